@@ -1,0 +1,67 @@
+"""Exact gradients through simulations written in plain NumPy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .errors import DataError, Error, GradientWarning, SolveError, TraceError
+    from .fitting.fit import fit
+    from .fitting.minimize import minimize
+    from .fitting.parameters import Param
+    from .fitting.result import FitResult
+    from .integrate.ivp import solve_ivp
+    from .integrate.odeint import odeint
+    from .transforms.check import check_grad
+    from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+    from .transforms.jit import jit
+    from .transforms.opaque import opaque
+
+__all__ = [
+    "DataError",
+    "Error",
+    "FitResult",
+    "GradientWarning",
+    "Param",
+    "SolveError",
+    "TraceError",
+    "check_grad",
+    "fit",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jit",
+    "jvp",
+    "minimize",
+    "odeint",
+    "opaque",
+    "solve_ivp",
+    "value_and_grad",
+    "vjp",
+]
+
+# Each name is imported on first use, so that `import retrodict` costs nothing.
+_HOMES = {
+    "errors": ("DataError", "Error", "GradientWarning", "SolveError", "TraceError"),
+    "fitting.fit": ("fit",),
+    "fitting.minimize": ("minimize",),
+    "fitting.parameters": ("Param",),
+    "fitting.result": ("FitResult",),
+    "integrate.ivp": ("solve_ivp",),
+    "integrate.odeint": ("odeint",),
+    "transforms.check": ("check_grad",),
+    "transforms.derivatives": ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"),
+    "transforms.jit": ("jit",),
+    "transforms.opaque": ("opaque",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(import_module(f".{home}", __name__), name)
+            return value
+    raise AttributeError(f"module 'retrodict' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,64 @@
+"""The errors and warnings that users can catch, and how they name a place in users' code."""
+
+import os
+import sys
+import sysconfig
+import warnings
+from functools import cache
+from types import FrameType
+
+
+class Error(Exception):
+    """Base of every error that Retrodict raises."""
+
+
+class TraceError(Error):
+    """Code that cannot be traced. The message names its file and line, and a way to write it."""
+
+
+class SolveError(Error):
+    """A solve that could not be finished."""
+
+
+class DataError(Error, ValueError):
+    """An argument, table or file that cannot be used."""
+
+
+class GradientWarning(UserWarning):
+    """A derivative that may not be valid."""
+
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_DEMOS = _PACKAGE + "demos" + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_LIBRARIES = ("numpy", "scipy", "pandas", "matplotlib", "rich", "numba")
+
+
+@cache
+def is_library(filename: str) -> bool:
+    """Whether a source file belongs to Retrodict, Python or a numerical library, not to a user."""
+    if filename.startswith(_PACKAGE):
+        return not filename.startswith(_DEMOS)
+    _, installed, inside = filename.rpartition("-packages" + os.sep)
+    if installed:
+        return inside.partition(os.sep)[0] in _LIBRARIES
+    return filename.startswith((_STANDARD, "<frozen "))
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame of users' code, and how many frames above the caller it is."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back is not None and is_library(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_place() -> str:
+    """The line of users' code that is running, as `file:line`."""
+    frame, _ = _user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of users' code that is running."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)

@@ -1,0 +1,1 @@
+"""Computations as data: operations, graphs and their derivatives."""

@@ -1,0 +1,1 @@
+"""Derivatives and replay of whole Python functions."""
