@@ -1,0 +1,222 @@
+"""Forward and reverse derivatives, as further blocks of the same graph.
+
+Both sweeps carry rows of slots, one row for each direction. Where a graph selects, a second set
+of rows says whether each derivative is *live*: one that a select has cut off stays zero even when
+it meets an infinite or undefined slope.
+"""
+
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import TraceError
+from .function import needed_blocks, renamed
+from .graph import ONE, VARIABLE, ZERO, Block, Graph, Indices, Slots, is_zero
+from .operations import ABS, LT, SELECT, Gate, Op, Term, choose, negative, plus, times
+from .structure import Node, Sum, sum_runs
+
+
+class Steep(Enum):
+    """What to make of an infinite slope, as of a root at zero."""
+
+    KEEP = auto()  # 0·∞ is NaN.
+    ZERO_WINS = auto()  # 0·∞ is 0: the limit for a state that starts at zero under a root.
+    DROP = auto()  # The slope is 0. Right only if the tangent that meets it is known to be 0.
+
+
+class _Independent(Op):
+    def levels(self, size: int, *operands: Any) -> Any:
+        return np.maximum(operands[0], VARIABLE)
+
+
+COPY = _Independent("copy", np.positive, (lambda y, x: 1,), "{r} = bitcast {T} {0} to {T}")
+
+
+def independent(graph: Graph, slots: Indices) -> Indices:
+    """New slots with the same values, to differentiate with respect to."""
+    if slots.size == 0:
+        return slots
+    return graph.append(COPY, (slots.item() if slots.size == 1 else slots.copy(),), slots.size)
+
+
+class _Sweep:
+    """The derivatives of a graph's slots, and the chain rule along one edge."""
+
+    def __init__(self, graph: Graph, blocks: list[Block], count: int, steep: Steep) -> None:
+        self.graph = graph
+        self.count = count
+        self.steep = steep
+        self.gated = any(block.op.elementwise and block.op.gated for block in blocks)
+        self.rows = np.zeros((count * (1 + self.gated), graph.size), np.intp)
+        self.single = len(self.rows) == 1
+
+    def with_live(self, derivatives: Indices) -> Indices:
+        if not self.gated:
+            return derivatives
+        return np.concatenate([derivatives, np.where(derivatives == ZERO, ZERO, ONE)])
+
+    def read(self, slots: Slots) -> Slots:
+        if type(slots) is not int:
+            return self.rows[:, slots]
+        return self.rows.item(slots) if self.single else self.rows[:, slots : slots + 1]
+
+    def slope(self, block: Block, position: int) -> Term | Gate | float:
+        formula = block.op.slopes[position]
+        if formula is None:
+            raise TraceError(
+                f"{block.op.name} has no derivative with respect to argument {position + 1}. "
+                "Hold that argument fixed, or wrap the function in rd.opaque."
+            )
+        return formula(*[Term(self.graph, slots) for slots in (block.results, *block.operands)])
+
+    def along(self, block: Block, slope: Term | Gate | float, d: Slots) -> Slots:
+        """The derivatives `d` times a slope."""
+        graph = self.graph
+        if isinstance(slope, Gate):
+            sides = (d, ZERO) if slope.when else (ZERO, d)
+            return choose(graph, slope.condition.slots, *sides)
+        if slope == 1:
+            return d
+        value, live = (d[: self.count], d[self.count :]) if self.gated else (d, ONE)
+        if isinstance(slope, Term):
+            passes = live
+            if block.op.steep and self.steep is not Steep.KEEP:
+                finite = LT(ABS(slope), np.inf)
+                if self.steep is Steep.DROP:
+                    slope = SELECT(finite, slope, 0)
+                else:
+                    passes = choose(graph, finite.slots, ONE, value)
+            value = times(graph, value, slope.slots)
+            if self.gated or passes is not live:
+                value = choose(graph, passes, value, ZERO)
+        elif slope == -1:
+            value = negative(graph, value)
+        else:
+            value = times(graph, value, graph.number(slope))
+        return np.concatenate([value, np.where(value == ZERO, ZERO, live)]) if self.gated else value
+
+    def add(self, a: Slots, b: Slots) -> Slots:
+        if not self.gated:
+            return plus(self.graph, a, b)
+        a, b = np.broadcast_arrays(a, b)
+        certain = (a == ONE) | (b == ONE)
+        certain[: self.count] = False
+        return plus(self.graph, np.where(certain, ONE, a), np.where(certain, ZERO, b))
+
+    def accumulate(self, slots: Slots, terms: Slots) -> None:
+        """Add terms to the derivatives of slots, which may repeat."""
+        if type(slots) is int:
+            if type(terms) is not int and terms.shape[1] > 1:
+                terms = sum_runs(self.graph, terms, np.array(terms.shape[1:]))
+            self.rows[:, slots : slots + 1] = self.add(self.read(slots), terms)
+            return
+        if not (slots[1:] > slots[:-1]).all():
+            order = slots.argsort(kind="stable")
+            slots, counts = np.unique(slots, return_counts=True)
+            terms = sum_runs(self.graph, terms[:, order], counts)
+        self.rows[:, slots] = self.add(self.rows[:, slots], terms)
+
+
+def forward(
+    graph: Graph,
+    start: int,
+    inputs: Indices,
+    seeds: Indices,
+    outputs: Indices,
+    steep: Steep = Steep.KEEP,
+) -> tuple[Indices, Indices]:
+    """The outputs and their tangents, for each row of tangents of the inputs.
+
+    The inputs are filled before block `start`. A solver gives values and tangents in one pass,
+    so what follows it is recomputed from those values, and a replay needs no plain solve.
+    """
+    blocks, _ = needed_blocks(graph, start, [outputs])
+    sweep = _Sweep(graph, blocks, len(seeds), steep)
+    sweep.rows[:, inputs] = sweep.with_live(seeds)
+    names: Indices | None = None
+    for old in blocks:
+        block = old if names is None else _recomputed(graph, old, names)
+        tangents: Slots = ZERO
+        if old.op.elementwise:
+            for position, slots in enumerate(old.operands):
+                if not is_zero(d := sweep.read(slots)):
+                    term = sweep.along(block, sweep.slope(block, position), d)
+                    tangents = term if tangents is ZERO else sweep.add(tangents, term)
+        elif old.size and not is_zero(d := sweep.read(old.operands[0])):
+            if isinstance(old.op, Node):
+                results, tangents = old.op.linearise(graph, block, d[: sweep.count])
+                tangents = sweep.with_live(tangents)
+                names = np.arange(sweep.rows.shape[1]) if names is None else names
+                names[old.span] = results
+            else:
+                tangents = old.op.push(graph, block, d)
+        if tangents is not ZERO:
+            sweep.rows[:, old.span] = tangents
+    return (outputs if names is None else names[outputs]), sweep.rows[: sweep.count, outputs]
+
+
+def _recomputed(graph: Graph, block: Block, names: Indices) -> Block:
+    """The block, added again if any of its operands has been replaced."""
+    operands = renamed(block, names)
+    if all(is_zero(new != old) for new, old in zip(operands, block.operands, strict=True)):
+        return block
+    names[block.span] = graph.repeat(block, operands)
+    if block.size == 0:
+        block.operands[0][:] = ONE  # The new check takes over.
+        return block
+    return Block(block.op, operands, names.item(block.start), block.size)
+
+
+def reverse(
+    graph: Graph,
+    start: int,
+    inputs: Indices,
+    seeds: Indices,
+    outputs: Indices,
+    steep: Steep = Steep.KEEP,
+) -> Indices:
+    """The cotangents of the inputs, for each row of cotangents of the outputs."""
+    blocks, _ = needed_blocks(graph, start, [outputs])
+    active = dependents(graph, blocks, inputs)
+    sweep = _Sweep(graph, blocks, len(seeds), steep)
+    sweep.accumulate(outputs, sweep.with_live(seeds))
+    for block in reversed(blocks):
+        if block.size == 0 or is_zero(d := sweep.read(block.results)):
+            continue
+        op, operands = block.op, block.operands
+        if op.elementwise:
+            for position, slots in enumerate(operands):
+                if active[slots] if type(slots) is int else active[slots].any():
+                    sweep.accumulate(slots, sweep.along(block, sweep.slope(block, position), d))
+        elif (wanted := active[operands[0]]).any():
+            d = np.reshape(d, (-1, block.size))
+            if isinstance(op, Node):
+                pulled = sweep.with_live(op.pull(graph, block, d[: sweep.count], wanted))
+            else:
+                pulled = op.pull(graph, block, d, wanted)
+            sweep.accumulate(operands[0][wanted], pulled[:, wanted])
+    return sweep.rows[: sweep.count, inputs]
+
+
+def dependents(graph: Graph, blocks: list[Block], inputs: Indices) -> NDArray[np.bool_]:
+    """A mask of the slots that depend on the inputs."""
+    active = np.zeros(graph.size, bool)
+    active[inputs] = True
+    for op, operands, start, size in blocks:
+        if size == 1 and op.elementwise:
+            active[start] |= any(active[slot] for slot in operands)
+        elif op.elementwise:
+            for slots in operands:
+                active[start : start + size] |= active[slots]
+        elif isinstance(op, Sum):
+            active[start : start + size] |= np.logical_or.reduceat(active[operands[0]], op.starts)
+        else:
+            active[start : start + size] |= active[operands[0]].any()
+    return active
+
+
+def identity(size: int) -> Indices:
+    """Seeds for each of `size` directions."""
+    return np.eye(size, dtype=np.intp)  # The slots ZERO and ONE.

@@ -1,0 +1,94 @@
+"""Any function as a program for the interpreter: nothing to compile, and one loop per block."""
+
+from functools import cache
+
+import numpy as np
+
+from ..graph.function import Function
+from ..graph.graph import Floats, Slots
+from ..graph.operations import Op
+from ..graph.structure import Check, Node, Sum, Take
+from .emit import Emitter
+from .kernel import Kernel, address, callback
+from .loops import native_loop
+from .native import program as instructions
+from .native.program import Program
+
+
+@cache
+def _elementwise(op: Op) -> Kernel:
+    """results[i] = op(values[slots[i]], values[slots[size + i]], ...) for i below size."""
+    code = Emitter()
+    values, slots, results, where_size = map(code.argument, (1, 2, 3, 4))
+    size = code.set(f"load i64, ptr {where_size}")
+    runs = [slots]
+    for _ in op.slopes[1:]:
+        runs.append(code.offset(runs[-1], size, "i32"))
+    with code.loop(size) as i:
+        found = [code.set(f"load i32, ptr {code.offset(run, i, 'i32')}") for run in runs]
+        operands = [code.load(values, code.set(f"zext i32 {slot} to i64")) for slot in found]
+        code.store(code.apply(op, operands), results, i)
+    return code.finish()
+
+
+def _calling(node: Node, size: int) -> Kernel:
+    def call(inputs: Floats, results: Floats) -> None:
+        with np.errstate(all="ignore"):
+            results[:] = node.value(inputs.copy())
+
+    return node.native() or callback(call, (size, node.size))
+
+
+def interpret(function: Function) -> Kernel:
+    """A kernel with memory of its own, so for one thread at a time."""
+    code: list[int] = []
+    runs: list[Slots] = []
+    scalars: list[int] = []
+    kernels: list[Kernel] = []
+    checks: dict[int, Check] = {}
+    failing = None
+    position = longest = 0
+
+    def add(kind: int, kernel: int, size: int, start: int, *operands: Slots) -> None:
+        nonlocal position, scalars
+        length = 1 if type(operands[0]) is int else len(operands[0])
+        code.extend((kind, kernel, size, start, position, length))
+        for slots in operands:
+            if type(slots) is int:
+                scalars += [slots] * size
+                position += size
+            else:
+                runs.extend((scalars, slots) if scalars else (slots,))
+                scalars = []
+                position += len(slots)
+
+    for i, slots in enumerate(function.inputs, 1):
+        add(instructions.READ, i, 0, 0, slots)
+    for op, operands, start, size in function.blocks:
+        if op.elementwise:
+            add(instructions.APPLY, _elementwise(op).handle, size, start, *operands)
+        elif isinstance(op, Sum):
+            add(instructions.SUM, 0, size, start, operands[0], op.counts)
+        elif isinstance(op, Check):
+            failing = failing or callback(lambda step: checks[int(step[0])].fail(), (1,))
+            checks[len(code) // instructions.WORDS] = op
+            add(instructions.CHECK, failing.handle, 0, 0, *operands)
+        elif isinstance(op, Node):
+            kernels.append(_calling(op, len(operands[0])))
+            longest = max(longest, len(operands[0]))
+            add(instructions.CALL, kernels[-1].handle, size, start, *operands)
+        else:
+            kind = instructions.TAKE if isinstance(op, Take) else instructions.SEARCH
+            add(kind, 0, size, start, *operands)
+    for i, slots in enumerate(function.outputs, 1 + len(function.inputs)):
+        add(instructions.WRITE, i, 0, 0, slots)
+
+    memory = (
+        np.array(code, np.int64),
+        np.concatenate([*runs, [*scalars, 0]], dtype=np.int32),
+        function.values.copy(),
+        np.empty(longest + 1),
+    )
+    state = Program(0, len(code) // instructions.WORDS, *map(address, memory))  # type: ignore[call-arg]
+    loop = native_loop("kernels.native.interpret", "interpret", "the interpreter")
+    return Kernel(loop.address, memory, kernels, failing, state=state)

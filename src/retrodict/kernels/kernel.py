@@ -1,0 +1,96 @@
+"""The one calling convention of native code, and how Python joins it.
+
+A kernel is a structure whose first field is the address of `int64 f(void *arguments[])`.
+`arguments[0]` is the structure itself; the inputs follow, then the outputs. The result is 0,
+unless Python code that the kernel called has raised.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..graph.graph import Floats
+from .machine import Code
+
+# Pointers: addresses in Python, and things to index in native loops.
+Doubles = Integers = ShortIntegers = Any
+_FIELDS = {
+    "int": ctypes.c_int64,
+    "float": ctypes.c_double,
+    **dict.fromkeys(("Doubles", "Integers", "ShortIntegers"), ctypes.c_void_p),
+}
+_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_RAISED = threading.local()
+
+T = TypeVar("T")
+
+
+def structure(cls: type[T]) -> type[T]:
+    """A C structure with the class's annotations (as strings) for fields."""
+    kinds = dict(cls.__annotations__)
+    fields = [(name, _FIELDS[kind]) for name, kind in kinds.items()]
+    return type(cls.__name__, (ctypes.Structure,), {"_fields_": fields, "kinds": kinds})
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def view(location: int, size: int) -> Floats:
+    return np.frombuffer((ctypes.c_double * size).from_address(location))
+
+
+class Kernel:
+    """A kernel, and whatever must stay alive for it to work."""
+
+    def __init__(self, function: int, *keep: Any, state: Any = None) -> None:
+        self.state = (ctypes.c_int64 * 1)() if state is None else state
+        self.handle = ctypes.addressof(self.state)
+        ctypes.c_int64.from_address(self.handle).value = function
+        self._function = _FUNCTION(function)
+        self._keep = keep
+
+    @staticmethod
+    def of(code: Code) -> "Kernel":
+        return Kernel(code.address, code)
+
+    def bind(self, *addresses: int) -> Callable[[], None]:
+        """A Python function that calls the kernel on fixed memory, without the GIL."""
+        arguments = (ctypes.c_int64 * (1 + len(addresses)))(self.handle, *addresses)
+
+        def call() -> None:
+            if self._function(arguments):
+                raise _RAISED.__dict__.pop("error")
+
+        return call
+
+    def __call__(self, *arrays: np.ndarray) -> None:
+        self.bind(*map(address, arrays))()
+
+
+def callback(function: Callable[..., None], sizes: Sequence[int]) -> Kernel:
+    """A kernel, for one thread at a time, that calls `function` with arrays of these sizes."""
+
+    def serve() -> Generator[int, int, None]:
+        # Ctrl-C strikes as soon as Python runs again. A function would not have entered its `try`
+        # by then, and ctypes would discard the exception; a generator waits inside it.
+        status = 0
+        while True:
+            try:
+                while True:
+                    pointers = (ctypes.c_int64 * (1 + len(sizes))).from_address((yield status))
+                    function(*map(view, pointers[1:], sizes))
+                    status = 0
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                _RAISED.__dict__.setdefault("error", error)
+                status = 1
+
+    server = serve()
+    next(server)
+    pointer = _FUNCTION(server.send)
+    return Kernel(ctypes.c_void_p.from_buffer(pointer).value or 0, pointer)

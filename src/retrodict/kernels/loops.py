@@ -1,0 +1,33 @@
+"""Loops that are written in Python, compiled once by Numba, and loaded afterwards without it.
+
+They take raw pointers, allocate nothing and raise nothing, so their machine code stands alone.
+That keeps Numba's start-up out of every later process, and lets them share our checked cache.
+"""
+
+import sys
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from .machine import ENTRY, Code
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+@cache
+def native_loop(module: str, name: str, purpose: str) -> Code:
+    """The kernel function `name` of a module in some `native` folder, such as `kernels.native.x`."""
+    folder = _PACKAGE.joinpath(*module.split(".")[:-1])
+    sources = sorted({*folder.glob("*.py"), _PACKAGE / "kernels" / "native" / "tools.py"})
+    key = "\n".join([module, name, *[source.read_text("utf-8") for source in sources]])
+
+    def text() -> str:
+        print(f"retrodict: compiling {purpose} (once per install)", file=sys.stderr, flush=True)
+        function = getattr(import_module(f"..{module}", __package__), name)
+        compiled = import_module(".native.tools", __package__).entry(function)
+        llvm = compiled.inspect_llvm()
+        return llvm.replace(f'@"{compiled.native_name}"', f"@{ENTRY}").replace(
+            f"@{compiled.native_name}", f"@{ENTRY}"
+        )
+
+    return Code(key, text, optimise=True)

@@ -1,0 +1,1 @@
+"""Native loops, and the structures that they share with Python."""

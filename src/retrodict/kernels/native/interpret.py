@@ -1,0 +1,69 @@
+"""The interpreter's loop."""
+
+from typing import Any
+
+import numpy as np
+
+from .program import APPLY, CALL, CHECK, READ, SEARCH, SUM, TAKE, WORDS, Program
+from .tools import at, doubles, invoke, loop, reader
+
+program_at = reader(Program)
+
+
+def interpret(arguments: Any) -> int:
+    program = program_at(arguments[0])
+    values = program.values
+    for step in range(program.count):
+        code = at(program.code, WORDS * step)
+        kind, kernel, size, length = code[0], code[1], code[2], code[5]
+        results, slots = at(values, code[3]), at(program.indices, code[4])
+        if kind == APPLY:
+            invoke(kernel, (values, slots, results, at(code, 2)))
+        elif kind == SUM:
+            term = 0
+            for i in range(size):
+                total = 0.0
+                for _ in range(slots[length + i]):
+                    total += values[slots[term]]
+                    term += 1
+                results[i] = total
+        elif kind == TAKE:
+            for i in range(size):
+                index = values[slots[length + i]]
+                results[i] = values[slots[int(index)]] if 0 <= index < length else np.nan
+        elif kind == SEARCH:
+            for i in range(size):
+                results[i] = _search(values, slots, length, values[slots[length + i]])
+        elif kind == CHECK:
+            holds = True
+            for i in range(length):
+                holds &= values[slots[i]] != 0
+            program.scratch[0] = step
+            if not holds and invoke(kernel, (program.scratch,)):
+                return 1
+        elif kind == CALL:
+            for i in range(length):
+                program.scratch[i] = values[slots[i]]
+            if invoke(kernel, (program.scratch, results)):
+                return 1
+        else:
+            argument = doubles(arguments[kernel])
+            if kind == READ:
+                for i in range(length):
+                    values[slots[i]] = argument[i]
+            else:
+                for i in range(length):
+                    argument[i] = values[slots[i]]
+    return 0
+
+
+@loop
+def _search(values: Any, table: Any, length: int, x: float) -> float:
+    low, high = 0, length
+    while low < high:
+        middle = (low + high) >> 1
+        if values[table[middle]] <= x:
+            low = middle + 1
+        else:
+            high = middle
+    return low if x == x else np.nan

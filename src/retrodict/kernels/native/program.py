@@ -1,0 +1,22 @@
+"""The interpreter's programs.
+
+An instruction is six integers: its kind, a kernel, a size, its first result slot, where its
+operands' slots start in the index table (one run after another), and the length of the first run.
+"""
+
+from __future__ import annotations
+
+from ..kernel import Doubles, Integers, ShortIntegers, structure
+
+WORDS = 6
+APPLY, SUM, TAKE, SEARCH, CHECK, CALL, READ, WRITE = range(8)
+
+
+@structure
+class Program:
+    function: int
+    count: int
+    code: Integers
+    indices: ShortIntegers
+    values: Doubles
+    scratch: Doubles

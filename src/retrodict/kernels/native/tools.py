@@ -1,0 +1,104 @@
+"""What Numba needs to write C-like loops: structures, pointer arithmetic and kernel calls."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.datamodel.models import RecordModel
+from numba.extending import intrinsic, register_model
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_TYPES = {
+    "int": types.int64,
+    "float": types.float64,
+    "Doubles": types.CPointer(types.float64),
+    "Integers": types.CPointer(types.int64),
+    "ShortIntegers": types.CPointer(types.int32),
+}
+_WORD = ir.IntType(64)
+
+loop: Callable[[Any], Any] = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def entry(function: Callable[[Any], int]) -> Any:
+    return numba.cfunc(types.int64(_TYPES["Integers"]), **_OPTIONS)(function)
+
+
+class _Structure(types.Record):
+    """A record that may hold pointers, for which NumPy has no dtype."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(f"V{self.size}")
+
+
+register_model(_Structure)(RecordModel)
+
+
+def _cast(target: Any) -> Any:
+    @intrinsic
+    def cast(context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(target))
+
+        return target(types.int64), generate
+
+    return cast
+
+
+def reader(structure: Any) -> Any:
+    """A native function from an address to the structure there."""
+    fields = [
+        (name, {"type": _TYPES[kind], "offset": getattr(structure, name).offset})
+        for name, kind in structure.kinds.items()
+    ]
+    return _cast(_Structure(fields, ctypes.sizeof(structure), True))
+
+
+doubles = _cast(_TYPES["Doubles"])
+integers = _cast(_TYPES["Integers"])
+
+
+@intrinsic
+def at(context: Any, pointer: Any, offset: Any) -> Any:
+    """pointer + offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], arguments[1:])
+
+    return pointer(pointer, types.int64), generate
+
+
+@intrinsic
+def invoke(context: Any, handle: Any, pointers: Any) -> Any:
+    """Call a kernel with a tuple of pointers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rest = cgutils.unpack_tuple(builder, arguments[1])
+        words = [arguments[0], *[builder.ptrtoint(pointer, _WORD) for pointer in rest]]
+        array = cgutils.alloca_once(builder, _WORD, size=len(words))
+        for i, word in enumerate(words):
+            builder.store(word, builder.gep(array, [_WORD(i)]))
+        function = ir.FunctionType(_WORD, [array.type]).as_pointer()
+        return builder.call(
+            builder.load(builder.inttoptr(words[0], function.as_pointer())), [array]
+        )
+
+    return types.int64(types.int64, pointers), generate
+
+
+@loop
+def copy(target: Any, source: Any, size: int) -> None:
+    for i in range(size):
+        target[i] = source[i]
+
+
+@loop
+def fill(target: Any, value: float, size: int) -> None:
+    for i in range(size):
+        target[i] = value

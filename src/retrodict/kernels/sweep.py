@@ -1,0 +1,178 @@
+"""A function of scalars, run on every entry of long vectors, between calls of other kernels.
+
+This is how one description of a method's step serves states of any size, with any number of
+derivative lanes. The kernel takes (vectors, scalars, table): rows of the same length; plain
+numbers; and the row length, two addresses that every call is given, and the callees' handles.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..graph.function import Function
+from ..graph.graph import Block
+from ..graph.operations import ADD
+from ..graph.structure import Node
+from .emit import Emitter, Value, number
+from .kernel import Kernel
+
+LENGTH, PARAMETERS, TOTALS, CALLEES = range(4)  # The table.
+
+
+class Row(NamedTuple):
+    index: int
+
+
+class Scalar(NamedTuple):
+    index: int
+
+
+class Total(NamedTuple):
+    """An output that is summed over the vectors, lane by lane, into the scalars from `index`."""
+
+    index: int
+
+
+class Argument(NamedTuple):
+    """A vector that is a further argument of the kernel."""
+
+    index: int
+
+
+Place = Row | Scalar | Total | Argument
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Node):
+    """Calls kernel(*operands, [totals], parameters, *results, [totals]) on whole vectors."""
+
+    callee: int
+    scalars: int  # How many of the operands, from the first, are plain numbers.
+    size: int = 1
+    accumulates: bool = False  # It adds to the totals.
+
+
+def sweep(
+    function: Function, places: Sequence[Place], width: int, spare: int
+) -> tuple[Kernel, int]:
+    """The kernel, and how many rows it needs, of which it may overwrite those from `spare` on.
+
+    Each input and output of the function is one slot, and has its place in `places`.
+    """
+    sweeper = _Sweeper(function, places, width, spare)
+    return sweeper.kernel(), sweeper.spare
+
+
+class _Sweeper(Emitter):
+    def __init__(self, function: Function, places: Sequence[Place], width: int, spare: int) -> None:
+        super().__init__(width)
+        self.function, self.spare = function, spare
+        self.rows, self.scalars, self.table = map(self.argument, (1, 2, 3))
+        self.length = self.word(LENGTH, "i64")
+        inputs = [slots.item() for slots in function.inputs]
+        self.stored = dict(zip(inputs, places, strict=False))
+        outputs = [slots.item() for slots in function.outputs]
+        self.outputs = list(zip(outputs, places[len(inputs) :], strict=True))
+        self.blocks = {block.start: block for block in function.blocks if block.op.elementwise}
+        self.varying = {slot for slot, place in self.stored.items() if type(place) is not Scalar}
+        for block in function.blocks:
+            if isinstance(block.op, Call) or self.varying.intersection(block.operands):
+                self.varying.update(range(block.start, block.start + block.size))
+        self.known: dict[int, Value] = {}
+
+    def word(self, index: int, kind: str = "ptr") -> str:
+        return self.set(f"load {kind}, ptr {self.offset(self.table, index, kind)}")
+
+    def pointer(self, place: Place) -> str:
+        if type(place) is Row:
+            return self.offset(self.rows, self.set(f"mul i64 {self.length}, {place.index}"))
+        if type(place) is Argument:
+            return self.argument(4 + place.index)
+        return self.offset(self.scalars, place.index)
+
+    def home(self, slot: int) -> Place:
+        """Where to keep a vector: in its output, unless that would overwrite an input."""
+        taken = [(type(place), place) for place in self.stored.values()]
+        for output, place in self.outputs:
+            if output == slot and type(place) is Row and (Row, place) not in taken:
+                return place
+        self.spare += 1
+        return Row(self.spare - 1)
+
+    def get(self, slot: int, index: str, known: dict[int, Value]) -> Value:
+        if slot not in known:
+            if slot in self.stored:
+                varying = slot in self.varying
+                pointer = self.pointer(self.stored[slot])
+                known[slot] = self.load(
+                    pointer, index if varying else 0, varying and self.width > 1
+                )
+            elif slot in self.blocks:
+                block = self.blocks[slot]
+                operands = [self.get(operand, index, known) for operand in block.operands]
+                known[slot] = self.apply(block.op, operands, fuse=slot in self.varying)
+            else:
+                return number(self.function.values[slot])
+        return known[slot]
+
+    def widen(self, value: Value) -> Value:
+        return self.splat(value) if self.width > 1 else value
+
+    def write(self, targets: list[tuple[int, Place]]) -> None:
+        """One loop that computes these vectors from those that are stored."""
+        if not targets:
+            return
+        wide = self.width > 1
+        pointers = [self.pointer(place) for _, place in targets]
+        for (_, place), pointer in zip(targets, pointers, strict=True):
+            if type(place) is Total:
+                self.store(self.widen(number(0.0)), pointer, 0)
+        for slot in self.stored.keys() - self.varying:
+            self.get(slot, "", self.known)
+        with self.loop(self.length, self.width) as i:
+            known = dict(self.known)
+            values = [self.widen(self.get(slot, i, known)) for slot, _ in targets]
+            for (_, place), pointer, value in zip(targets, pointers, values, strict=True):
+                if type(place) is Total:
+                    self.store(
+                        self.apply(ADD, [self.load(pointer, 0, wide), value], True), pointer, 0
+                    )
+                else:
+                    self.store(value, pointer, i)
+
+    def call(self, block: Block) -> str:
+        op, operands = block.op, block.operands[0].tolist()
+        vectors = operands[op.scalars :]
+        missing = {slot: None for slot in vectors if slot not in self.stored}
+        targets = [(slot, self.home(slot)) for slot in missing]
+        self.write(targets)
+        self.stored.update(targets)
+        results = range(block.start, block.start + block.size)
+        for slot in results:
+            self.stored[slot] = self.home(slot)
+
+        numbers = [self.reserve("double", 1) for _ in range(op.scalars)]
+        for slot, pointer in zip(operands, numbers, strict=False):
+            self.store(self.get(slot, "", self.known), pointer, 0)
+        handle = self.word(CALLEES + op.callee)
+        totals = [self.word(TOTALS)] * op.accumulates
+        inputs = [self.pointer(self.stored[slot]) for slot in vectors]
+        outputs = [self.pointer(self.stored[slot]) for slot in results]
+        words = [handle, *numbers, *inputs, *totals, self.word(PARAMETERS), *outputs, *totals]
+        arguments = self.reserve("ptr", len(words))
+        for i, word in enumerate(words):
+            self.lines.append(f"store ptr {word}, ptr {self.offset(arguments, i, 'ptr')}")
+        return self.set(f"call i64 {self.set(f'load ptr, ptr {handle}')}(ptr {arguments})")
+
+    def kernel(self) -> Kernel:
+        for block in self.function.blocks:
+            if isinstance(block.op, Call):
+                failed = self.set(f"icmp ne i64 {self.call(block)}, 0")
+                self.block = f"next{self._count}"
+                self.lines.append(
+                    f"br i1 {failed}, label %raised, label %{self.block}\n{self.block}:"
+                )
+        done = {(slot, type(place), place) for slot, place in self.stored.items()}
+        self.write([(s, p) for s, p in self.outputs if (s, type(p), p) not in done])
+        self.lines.append("ret i64 0\nraised:")
+        return self.finish("1")

@@ -1,0 +1,184 @@
+"""What to call in place of any callable while tracing. No shared module is ever patched."""
+
+import builtins
+import types
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..errors import is_library
+from .array import call_foreign, has_traced, lift, shadow
+from .branches import explore
+from .registry import method_replacement, replacement
+from .rewrite import HOOKS, rewritten
+from .tape import active
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+def adapt(function: Any) -> Any:
+    """A callable that does what `function` does, and also takes traced values."""
+    tape = active()
+    if tape is None:
+        return function
+    kind = type(function)
+    if kind is types.FunctionType and not is_library(function.__code__.co_filename):
+        return _users_function(function)
+    if (traced := replacement(function)) is not None:
+        return partial(_if_traced, traced, function)
+    if kind is partial:
+        return partial(adapt(function.func), *function.args, **function.keywords)
+    if kind is types.MethodType or kind is types.BuiltinMethodType:
+        return _method(function)
+    if kind is np.ufunc or kind is StandIn:
+        return function
+    if isinstance(function, type):
+        return _constructor(function)
+    if kind is not types.FunctionType:
+        if (traced := method_replacement(function, "__call__")) is not None:
+            return partial(_if_traced, partial(traced, function), function)
+        if _is_users(call := kind.__call__):
+            return partial(adapt(call), function)
+        # Behind a Numba dispatcher or functools.cache is a Python function.
+        inner = getattr(function, "py_func", None) or getattr(function, "__wrapped__", None)
+        if _is_users(inner) and not _is_ours(kind):
+            return partial(_if_traced, adapt(inner), function)
+    return function if _is_ours(function) else partial(call_foreign, function)
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is types.FunctionType and not is_library(function.__code__.co_filename)
+
+
+def _is_ours(function: Any) -> bool:
+    code = getattr(function, "__globals__", None)
+    module = code["__name__"] if code else getattr(function, "__module__", None)
+    return str(module).partition(".")[0] == _PACKAGE
+
+
+def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+    always = getattr(traced, "calls_back", False)
+    return (traced if always or has_traced(args) or has_traced(kwargs) else plain)(*args, **kwargs)
+
+
+def _method(method: Any) -> Any:
+    owner = method.__self__
+    if _is_users(function := getattr(method, "__func__", None)):
+        return partial(adapt(function), owner)
+    if isinstance(owner, list | dict):
+        if method.__name__ not in ("get", "items", "keys", "values", "index", "count", "copy"):
+            active().touch(owner)  # type: ignore[union-attr]
+        return method
+    name = method.__name__
+    if type(owner) is np.ndarray:
+        convert = shadow if name in ("fill", "put") else lift
+        return partial(_if_traced, lambda *a, **k: getattr(convert(owner), name)(*a, **k), method)
+    if (traced := method_replacement(owner, name)) is not None:
+        return partial(_if_traced, partial(traced, owner), method)
+    return method if owner is builtins or _is_ours(function) else partial(call_foreign, method)
+
+
+def _constructor(cls: Any) -> Any:
+    if not (_is_users(cls.__init__) and type(cls) is type and cls.__new__ is object.__new__):
+        return cls if cls.__module__ == "builtins" or _is_ours(cls) else partial(call_foreign, cls)
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        instance = object.__new__(cls)
+        adapt(cls.__init__)(instance, *args, **kwargs)
+        return instance
+
+    return construct
+
+
+def _users_function(function: Any) -> Any:
+    code = function.__code__
+    if HOOKS not in code.co_freevars:
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        new, namespace = rewritten(code, code.co_filename), function.__globals__
+        if new is None:
+            new, namespace = code, _Globals(namespace)
+            cells = {name: _stand_in_cell(cell) for name, cell in cells.items()}
+        cells[HOOKS] = types.CellType(import_module(".hooks", __package__))
+        closure = tuple([cells[name] for name in new.co_freevars])
+        original = function
+        function = types.FunctionType(new, namespace, None, original.__defaults__, closure)
+        function.__kwdefaults__ = original.__kwdefaults__
+    return partial(explore, code, function)
+
+
+# A function without source (from `python -c`, `exec` or a plain prompt) keeps its code, and runs
+# on globals in which modules and functions are stand-ins.
+
+
+class StandIn:
+    """A module or a callable, whose functions are adapted when they are called."""
+
+    def __init__(self, original: Any) -> None:
+        object.__setattr__(self, "_original", original)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and isinstance(self._original, type):
+            return np.dtype(self._original)  # So that `dtype=float` works.
+        return _stand_in(getattr(self._original, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return bool(adapt(isinstance)(instance, self._original))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(_original, args))
+        kwargs = {name: _original(value) for name, value in kwargs.items()}
+        result = adapt(self._original)(*args, **kwargs)
+        # Nothing sees such code assign into a plain array, so new arrays are traced from the start.
+        new = getattr(self._original, "__name__", "") in _CREATORS and active() is not None
+        return (
+            lift(result)
+            if new and type(result) is np.ndarray and result.dtype.kind in "fc"
+            else result
+        )
+
+
+_CREATORS = {"array", "copy", "eye", "identity"} | {
+    name + like for name in ("zeros", "ones", "empty", "full") for like in ("", "_like")
+}
+
+
+def _original(value: Any) -> Any:
+    return value._original if type(value) is StandIn else value
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, type):
+        wanted = replacement(value) is not None
+    else:
+        wanted = isinstance(value, types.ModuleType) or callable(value)
+        wanted = wanted and not hasattr(value, "__getitem__") and not _reads_its_frame(value)
+    return StandIn(value) if wanted and type(value) is not StandIn else value
+
+
+def _reads_its_frame(value: Any) -> bool:
+    return any(value is f for f in (eval, exec, locals, globals, vars))
+
+
+def _stand_in_cell(cell: types.CellType) -> types.CellType:
+    try:
+        contents = cell.cell_contents
+    except ValueError:  # Not assigned yet.
+        return cell
+    return cell if (new := _stand_in(contents)) is contents else types.CellType(new)
+
+
+class _Globals(dict[str, Any]):
+    """A function's globals and built-ins, as stand-ins."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        super().__init__(__name__=namespace.get("__name__"), __builtins__=builtins)
+        self.namespace = namespace
+
+    def __missing__(self, name: str) -> Any:
+        return _stand_in(self.namespace[name] if name in self.namespace else vars(builtins)[name])

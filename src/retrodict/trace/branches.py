@@ -1,0 +1,291 @@
+"""Branches on a model's time or state: run each side, and merge the outcomes with selects.
+
+A region of code (an `if`, a conditional expression, a call) runs once for each path through it.
+A region without such a branch runs once. If its outcomes cannot be merged, the trace starts again
+and leaves that branch to the enclosing region, where more code is repeated.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Number
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error, is_library
+from ..graph.graph import ONE, ZERO
+from ..graph.operations import EQ, choose, times
+from .array import Traced, common_kind, lift, see
+from .tape import OPAQUE, Tape, active, refuse
+
+MAX_PATHS = 1024
+MAX_DECISIONS = 200  # On one path.
+
+
+class Restart(BaseException):
+    """The outcomes of a region cannot be merged."""
+
+
+class _Unbound:
+    def __repr__(self) -> str:
+        return "<a variable that was not assigned>"
+
+
+UNBOUND = _Unbound()
+_FAILED = object()
+Decisions = list[tuple[int, bool]]
+
+
+def _put(container: Any, contents: Any) -> None:
+    if isinstance(container, dict):
+        container.clear()
+        container.update(contents)
+    else:
+        container[... if isinstance(container, np.ndarray) else slice(None)] = contents
+
+
+def _owner(array: np.ndarray) -> Any:
+    return array if array.base is None else array.base
+
+
+class Paths:
+    """The paths through one region. Iterate over it, and run the region inside `with`."""
+
+    def __init__(self, tape: Tape, site: Any) -> None:
+        self.tape = tape
+        self.site = site
+        self.outer = tape.paths
+        self.plan: list[bool] = []
+        self.taken: Decisions = []
+        self.touched: dict[int, tuple[Any, Any]] = {}  # Containers, and their contents before.
+        self.outcomes: list[tuple[Decisions, Any, dict[int, Any]]] = []
+        self.error: BaseException | None = None
+        self.failed = False
+        self.done = False
+
+    def __iter__(self) -> Iterator["Paths"]:
+        while not self.done:
+            yield self
+
+    def _decisions(self) -> Iterator[tuple[int, bool]]:
+        paths: Paths | None = self
+        while paths is not None:
+            yield from paths.taken
+            paths = paths.outer
+
+    @property
+    def branched(self) -> bool:
+        return next(self._decisions(), None) is not None
+
+    def decide(self, condition: int) -> bool:
+        """The truth of a condition on the path that is being run."""
+        depth = 0
+        for slot, side in self._decisions():
+            if slot == condition:
+                return side
+            depth += 1
+        if depth >= MAX_DECISIONS or len(self.outcomes) >= MAX_PATHS:
+            raise refuse(
+                f"the model has more than {MAX_PATHS} paths, or {MAX_DECISIONS} branches on one, "
+                "that depend on its time or state",
+                f"Give the loop a fixed number of rounds, choose with np.where, {OPAQUE}",
+            )
+        side = self.plan[len(self.taken)] if len(self.taken) < len(self.plan) else True
+        self.taken.append((condition, side))
+        return side
+
+    def touch(self, container: Any) -> None:
+        if isinstance(container, np.ndarray):
+            container = _owner(container)
+            site, _, *sources = self.tape.merged.get(id(container), (None, None))
+            if any(source() is not None for source in sources):
+                raise Restart(site)  # The write should reach one of two arrays that still exist.
+        if id(container) not in self.touched:
+            self.touched[id(container)] = container, container.copy()
+
+    def __enter__(self) -> "Paths":
+        self.taken, self.failed = [], False
+        self.tape.paths = self
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
+        self.failed = isinstance(error, Exception) and bool(self.taken)
+        self.failed = self.failed and not isinstance(error, Error | TypeError | AttributeError)
+        if self.failed:
+            # A side that raises is a failure of the solve, should the solution ever go there.
+            self.error = self.error or error
+            self.tape.failures.append((self.condition(), f"{place_of(trace)}: {error!r}"))
+        self.tape.paths = self.outer
+        if not self.taken or (error is not None and not self.failed):
+            self._finish()
+        return self.failed
+
+    def condition(self) -> int:
+        """The slot that says whether this path is the one taken."""
+        graph, whole = self.tape.graph, ONE
+        for slot, side in self._decisions():
+            whole = times(graph, whole, slot if side else graph.apply(EQ, slot, ZERO))
+        return whole
+
+    def _finish(self) -> None:
+        self.done = True
+        if self.outer is not None:
+            for key, before in self.touched.items():
+                self.outer.touched.setdefault(key, before)
+
+    def undo(self) -> None:
+        for container, before in self.touched.values():
+            _put(container, before)
+
+    def record(self, outcome: Any) -> Any:
+        """End a path. After the last one, return the merged outcome."""
+        if self.done:
+            return outcome
+        after = {key: container.copy() for key, (container, _) in self.touched.items()}
+        self.outcomes.append((self.taken, _FAILED if self.failed else outcome, after))
+        self.undo()
+        self.plan = [side for _, side in self.taken]
+        while self.plan and not self.plan[-1]:
+            self.plan.pop()
+        if not self.plan:
+            return self._merge_all()
+        self.plan[-1] = False
+        return None
+
+    def _merge_all(self) -> Any:
+        self._finish()
+        outcomes = [outcome for outcome in self.outcomes if outcome[1] is not _FAILED]
+        self.outcomes = []
+        if self.error is not None and not outcomes:
+            raise self.error
+        touched = self.touched.items() if self.outer is not None else ()
+        # Arrays first: lists and variables may refer to them.
+        for key, (container, before) in sorted(touched, key=lambda item: not _is_slots(item[1][0])):
+            states = [(taken, after.get(key, before)) for taken, _, after in outcomes]
+            merge = self._merge_slots if _is_slots(container) else self._merge
+            _put(container, _along_tree(states, 0, merge))
+        return _along_tree([(taken, outcome) for taken, outcome, _ in outcomes], 0, self._merge)
+
+    def _merge_slots(self, condition: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.dtype.kind != "c" and b.dtype.kind != "c":
+            return choose(self.tape.graph, condition, a, b)
+        real, imaginary = (
+            self._merge_slots(condition, part(a).astype(np.intp), part(b).astype(np.intp))
+            for part in (np.real, np.imag)
+        )
+        return real + 1j * imaginary
+
+    def _merge(self, condition: int, a: Any, b: Any) -> Any:
+        if a is b:
+            return a
+        if a is UNBOUND or b is UNBOUND:
+            other = see(b if a is UNBOUND else a)
+            if not isinstance(other, Traced | float):
+                return other
+            a, b = (np.full(np.shape(other), np.nan) if x is UNBOUND else x for x in (a, b))
+        if isinstance(a, dict) and isinstance(b, dict):
+            keys = {**a, **b}
+            return {k: self._merge(condition, a.get(k, UNBOUND), b.get(k, UNBOUND)) for k in keys}
+        if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
+            items = [self._merge(condition, *pair) for pair in zip(a, b, strict=True)]
+            return getattr(a, "_make", type(a))(items)
+        if isinstance(a, str | int) and isinstance(b, str | int) and a == b:
+            return a
+        numeric = Traced | Number | np.ndarray | np.bool_
+        if isinstance(a, numeric) and isinstance(b, numeric) and np.shape(a) == np.shape(b):
+            x, y = lift(a), lift(b)
+            merged = Traced(
+                self.tape, self._merge_slots(condition, x.array, y.array), common_kind(x, y)
+            )
+            if merged.ndim and self.outer is not None:
+                sources = (v.slots if isinstance(v, Traced) else v for v in (a, b))
+                owner = _owner(merged.slots)
+                self.tape.merged[id(owner)] = (
+                    self.site,
+                    owner,
+                    *[weakref.ref(_owner(s)) for s in sources],
+                )
+            return merged
+        raise Restart(self.site)
+
+
+def _is_slots(container: Any) -> bool:
+    return isinstance(container, np.ndarray)
+
+
+def _along_tree(leaves: list[tuple[Decisions, Any]], depth: int, merge: Callable[..., Any]) -> Any:
+    """Merge the values of paths that share their first `depth` decisions."""
+    while len(leaves) > 1:
+        sides = [[leaf for leaf in leaves if leaf[0][depth][1] is side] for side in (True, False)]
+        if all(sides):
+            yes, no = (_along_tree(side, depth + 1, merge) for side in sides)
+            return merge(leaves[0][0][depth][0], yes, no)
+        depth += 1
+    return leaves[0][1]
+
+
+def place_of(trace: TracebackType | None) -> str:
+    """The innermost line of users' code in a traceback."""
+    place = "the model"
+    while trace is not None:
+        if not is_library(filename := trace.tb_frame.f_code.co_filename):
+            place = f"{filename}:{trace.tb_lineno}"
+        trace = trace.tb_next
+    return place
+
+
+def _paths(site: Any) -> Paths | None:
+    tape = active()
+    return (
+        None if tape is None or tape.paths is None or site in tape.unmerged else Paths(tape, site)
+    )
+
+
+def explore(site: Any, region: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The value of a region of code, merged over its paths."""
+    if (paths := _paths(site)) is None:
+        return region(*args, **kwargs)
+    return run_paths(paths, region, *args, **kwargs)
+
+
+def run_paths(paths: Paths, region: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    for _ in paths:
+        outcome = None
+        with paths:
+            outcome = region(*args, **kwargs)
+        outcome = paths.record(outcome)
+    return outcome
+
+
+class Statement:
+    """The paths through a statement, whose outcome is the variables that it assigns."""
+
+    forked = False
+
+    def __init__(self, site: Any, names: Sequence[str], variables: Mapping[str, Any]) -> None:
+        self.paths = _paths(site)
+        self.names = names
+        self.before = self._read(variables) if self.paths is not None else []
+
+    def _read(self, variables: Mapping[str, Any]) -> list[Any]:
+        return [variables.get(name, UNBOUND) for name in self.names]
+
+    def __iter__(self) -> Iterator["Statement"]:
+        return iter((self,)) if self.paths is None else (self for _ in self.paths)
+
+    def __enter__(self) -> None:
+        if self.paths is not None:
+            self.paths.__enter__()
+
+    def __exit__(self, *error: Any) -> bool:
+        if self.paths is None:
+            return False
+        self.forked = bool(self.paths.taken)
+        return self.paths.__exit__(*error)
+
+    def next(self, variables: Mapping[str, Any]) -> list[Any]:
+        """The variables' values for the next path or, after the last, merged."""
+        assert self.paths is not None
+        merged = self.paths.record(self._read(variables))
+        return self.before if merged is None else merged

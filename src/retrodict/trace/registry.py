@@ -1,0 +1,65 @@
+"""Which library functions have a traced replacement.
+
+Functions are registered by name and matched by identity, so nothing imports SciPy: if its module
+has not been imported, none of its functions can be the one called.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FUNCTIONS: dict[str, list[tuple[str, Callable[..., Any]]]] = defaultdict(list)
+_METHODS: dict[str, list[tuple[str, Callable[..., Any]]]] = defaultdict(list)
+
+
+def replaces(module: str, *names: str) -> Callable[[F], F]:
+    """Use the decorated function for `module.name` whenever an argument is traced."""
+
+    def register(function: F) -> F:
+        for name in names:
+            _FUNCTIONS[name].append((module, function))
+        return function
+
+    return register
+
+
+def replaces_method(owner: str, *names: str) -> Callable[[F], F]:
+    """As `replaces`, for methods of the class `module.Class`; the instance is passed first."""
+
+    def register(function: F) -> F:
+        for name in names:
+            _METHODS[name].append((owner, function))
+        return function
+
+    return register
+
+
+@cache
+def _load() -> None:
+    import_module(".library", __package__)
+
+
+def _find(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, None)
+
+
+def replacement(function: Any) -> Callable[..., Any] | None:
+    _load()
+    name = getattr(function, "__name__", "")
+    for module, traced in _FUNCTIONS.get(name, ()):
+        if _find(module, name) is function:
+            return traced
+    return None
+
+
+def method_replacement(instance: Any, name: str) -> Callable[..., Any] | None:
+    _load()
+    for owner, traced in _METHODS.get(name, ()):
+        if isinstance(instance, _find(*owner.rsplit(".", 1)) or ()):
+            return traced
+    return None

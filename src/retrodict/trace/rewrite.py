@@ -1,0 +1,223 @@
+"""Rewrite a function's source so that tracing sees what operator overloading cannot.
+
+Calls, loads, stores and branches go through `hooks`, which the new code reaches as a closure
+variable. It runs on the function's own globals and cells, and on its own line numbers.
+"""
+
+import ast
+import copy
+import dis
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+HOOKS = "__rd__"
+Definition = ast.FunctionDef | ast.Lambda
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_NEED_THEIR_FRAME = {"super", "locals", "globals", "vars", "eval", "exec", "breakpoint"}
+
+
+def _walk(nodes: list[Any], stop: tuple[type, ...] = _SCOPES) -> Iterator[ast.AST]:
+    """The nodes and all within them, without entering those of the types `stop`."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, stop):
+            yield from _walk(list(ast.iter_child_nodes(node)), stop)
+
+
+def _leaves(body: list[Any], *jumps: type) -> bool:
+    """Whether control can leave these statements by a return, a yield or one of `jumps`."""
+    return any(isinstance(n, ast.Return | ast.Yield | ast.YieldFrom) for n in _walk(body)) or any(
+        isinstance(n, jumps) for n in _walk(body, (*_SCOPES, ast.For, ast.While))
+    )
+
+
+def _hook(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), [])
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, filename: str) -> None:
+        self.filename = filename
+        self.globals: set[str] = set()
+        self.guarded = False  # Inside a `try`, whose handlers must see what a branch raises.
+        self.count = 0
+
+    def visit(self, node: ast.AST) -> Any:
+        new = super().visit(node)
+        return ast.copy_location(new, node) if isinstance(new, ast.AST) else new
+
+    def _site(self, node: Any) -> ast.Constant:
+        return ast.Constant(f"{self.filename}:{node.lineno}:{node.col_offset}")
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer = self.globals, self.guarded
+        declared = (n for n in _walk(node.body) if isinstance(n, ast.Global))
+        self.globals, self.guarded = {name for n in declared for name in n.names}, False
+        body = ast.Module(node.body, [])
+        self.generic_visit(body)
+        node.body = body.body
+        self.globals, self.guarded = outer
+        return node
+
+    def visit_ClassDef(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_AsyncFunctionDef = visit_MatchValue = visit_MatchClass = visit_ClassDef
+    visit_MatchMapping = visit_ClassDef
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        outer, self.guarded = self.guarded, self.guarded or bool(node.handlers)
+        self.generic_visit(node)
+        self.guarded = outer
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return _hook("see", node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        owner = self.visit(node.value)
+        if isinstance(node.ctx, ast.Load):
+            return _hook("attribute", owner, ast.Constant(node.attr))
+        return ast.Attribute(_hook("owner", owner), node.attr, node.ctx)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return ast.Subscript(
+            _hook("Items", self.visit(node.value)), self.visit(node.slice), node.ctx
+        )
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id in _NEED_THEIR_FRAME:
+            return node
+        self.generic_visit(node)
+        node.func = ast.copy_location(_hook("callee", node.func), node)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return _hook("matmul", node.left, node.right) if isinstance(node.op, ast.MatMult) else node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name):
+            return node
+        target = _hook("updated", ast.Name(node.target.id, ast.Load()))
+        return [ast.copy_location(ast.Assign([node.target], target), node), node]
+
+    def _expression(self, node: Any) -> ast.AST:
+        """A region for an expression that may branch."""
+        needs_frame = any(
+            isinstance(n, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await)
+            or (isinstance(n, ast.Name) and n.id in _NEED_THEIR_FRAME)
+            for n in _walk([node])
+        )
+        self.generic_visit(node)
+        if needs_frame or self.guarded:
+            return node
+        no_arguments = ast.arguments([], [], None, [], [], None, [])
+        return _hook("explore", self._site(node), ast.Lambda(no_arguments, node))
+
+    visit_IfExp = visit_BoolOp = _expression
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        return self._expression(node) if len(node.ops) > 1 else self.generic_visit(node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _hook("negate", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        if _leaves([node], ast.Break, ast.Continue):
+            return self.generic_visit(node)
+        return self._statement(node)
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        if _leaves(node.body, ast.Break) or not _leaves(node.body, ast.Continue):
+            return self.generic_visit(node)
+        # `continue` only ends one round, so each round can be a region.
+        once = ast.For(ast.Name("__once__", ast.Store()), ast.Constant((0,)), node.body, [])
+        node.body = []
+        self.generic_visit(node)
+        node.body = [self._statement(ast.copy_location(once, node))]
+        return node
+
+    def _statement(self, node: ast.stmt) -> ast.stmt:
+        """A region for a statement that control leaves only at its end."""
+        assigned = {
+            n.id if isinstance(n, ast.Name) else n.name
+            for n in _walk([node], (*_SCOPES, *_COMPREHENSIONS))
+            if isinstance(n, ast.FunctionDef)
+            or (isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+        }
+        self.generic_visit(node)
+        if self.guarded or assigned & self.globals:
+            return node
+        self.count += 1
+        paths, names = f"__paths{self.count}__", tuple(sorted(assigned))
+        region: Any = ast.parse(
+            f"for {paths} in {HOOKS}.Statement({self._site(node).value!r}, {names!r}, locals()):\n"
+            f"    with {paths}: pass\n"
+            f"    if {paths}.forked: [{', '.join(names)}] = {paths}.next(locals())"
+        ).body[0]
+        for part in ast.walk(region):
+            ast.copy_location(part, node)
+        region.body[0].body = [node]
+        return region
+
+
+@lru_cache(maxsize=32)
+def _definitions(source: str) -> list[Definition]:
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, Definition)]
+    except SyntaxError:
+        return []
+
+
+def _compile(node: Definition, code: CodeType) -> CodeType:
+    """Compile a definition where the free variables of `code`, and the hooks, are in scope."""
+    scope: Any = ast.parse(f"def scope({', '.join((HOOKS, *code.co_freevars))}): pass")
+    if isinstance(node, ast.Lambda):
+        scope.body[0].body = [ast.Expr(node)]
+    else:
+        named = [] if node.name in code.co_freevars else [ast.Global([node.name])]
+        scope.body[0].body = [*named, node]
+    module = compile(ast.fix_missing_locations(scope), code.co_filename, "exec", dont_inherit=True)
+    inner = [c for c in _inner(_inner(module)[0]) if c.co_name == code.co_name]
+    return inner[-1].replace(co_qualname=code.co_qualname)
+
+
+def _inner(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _meaning(code: CodeType) -> list[Any]:
+    """The instructions, without the details that depend on what else was compiled with them."""
+    meaning: list[Any] = [code.co_varnames]
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            meaning.append(_meaning(step.argval))
+        elif step.opname in ("LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL"):
+            meaning.append(step.argval)
+        elif step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP"):
+            meaning.append((step.opname, None if step.opcode in dis.hasjrel else repr(step.argval)))
+    return meaning
+
+
+@lru_cache(maxsize=4096)
+def rewritten(code: CodeType, filename: str) -> CodeType | None:
+    """The rewritten code, or None if there is no source that compiles to `code`.
+
+    `filename` is only part of the cache's key: code objects from two files can be equal.
+    """
+    for node in _definitions("".join(linecache.getlines(filename))):
+        lines = [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]
+        if min(lines) != code.co_firstlineno or getattr(node, "name", "<lambda>") != code.co_name:
+            continue
+        node = copy.deepcopy(node)
+        if _meaning(_compile(node, code)) == _meaning(code):
+            return _compile(_Rewriter(filename).visit(node), code)
+    return None

@@ -1,0 +1,257 @@
+"""Derivatives of Python functions. Each traces its function, and adds the derivative's blocks."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, GradientWarning, warn
+from ..graph.derivatives import forward, identity, independent, reverse
+from ..graph.function import extract
+from ..graph.graph import SYMBOLIC, Indices
+from ..graph.operations import ABS, LT, Term
+from ..graph.structure import Check, Node
+from ..trace.adapt import adapt
+from ..trace.array import Traced, lift, map_traced
+from ..trace.tape import Tape, active, recording, users_code
+from .trees import flatten, ravel
+
+Positions = int | Sequence[int]
+_MODES = ("auto", "forward", "adjoint")
+_TWICE = "twice"  # A mode whose result can be differentiated again.
+
+_FINITE = Check(
+    lambda: warn(
+        "the derivative is not finite. Either the value is not, or a slope is infinite here, as "
+        "that of a root or a norm is at zero. Move the point, or smooth the function there, as in "
+        "np.sqrt(x + 1e-12).",
+        GradientWarning,
+    )
+)
+
+
+def _checked(tape: Tape, derivatives: Indices) -> Traced:
+    graph = tape.graph
+    if derivatives.size and graph.level(derivatives) < SYMBOLIC:
+        graph.append(_FINITE, (LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots,), 0)
+    return Traced(tape, derivatives)
+
+
+class _Call:
+    """One traced call of `f`, from the arguments to differentiate to its result."""
+
+    def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: Any) -> None:
+        self.tape, self.graph = tape, tape.graph
+        vector, self.unravel_input = ravel(argument, "the arguments to differentiate")
+        self.inputs = independent(self.graph, lift(vector).array)
+        self.start = len(self.graph.blocks)
+        tape.derivatives += 1
+        try:
+            with users_code(tape):
+                result = f(self.unravel_input(Traced(tape, self.inputs.copy())))
+        finally:
+            tape.derivatives -= 1
+        vector, self.unravel_output = ravel(result, "a differentiated function's results")
+        self.outputs = lift(vector).array
+
+    def value(self) -> Any:
+        return self.unravel_output(Traced(self.tape, self.outputs))
+
+    def push(self, seeds: Indices) -> Indices:
+        self.outputs, tangents = forward(self.graph, self.start, self.inputs, seeds, self.outputs)
+        return tangents
+
+    def pull(self, seeds: Indices) -> Indices:
+        return reverse(self.graph, self.start, self.inputs, seeds, self.outputs)
+
+    def jacobian(self, mode: str) -> Traced:
+        """The matrix of outputs by inputs."""
+        inputs, outputs = len(self.inputs), len(self.outputs)
+        if inputs == 0 or outputs == 0:
+            return Traced(self.tape, np.zeros((outputs, inputs), np.intp))
+        if mode not in ("forward", "adjoint"):
+            blocks = self.graph.blocks[self.start :]
+            costs = [block.op.adjoint_cost for block in blocks if isinstance(block.op, Node)]
+            cheaper = inputs <= max(costs, default=1) * outputs
+            mode = "forward" if cheaper or (mode == _TWICE and costs) else "adjoint"
+        if mode == "forward":
+            return _checked(self.tape, self.push(identity(inputs)).T)
+        return _checked(self.tape, self.pull(identity(outputs)))
+
+
+def in_trace(body: Callable[[Tape], Any]) -> Any:
+    """The result of `body`, as plain values unless an enclosing transform is still tracing."""
+    outermost = active() is None
+    with recording() as tape:
+        result = body(tape)
+        if not outermost:
+            return result
+        tape.graph.settle()
+        leaves, structure = flatten(result)
+        return structure.build(map_traced(Traced.peek, leaves))
+
+
+def _of_chosen(
+    f: Callable[..., Any], argnums: Positions, args: Any, kwargs: Any
+) -> tuple[Any, Any]:
+    """`f` as a function of the arguments that `argnums` names, and those arguments."""
+    single = isinstance(argnums, int | np.integer)
+    positions: Any = (argnums,) if single else tuple(argnums)  # type: ignore[arg-type]
+    valid = all(-len(args) <= i < len(args) for i in positions)
+    if not valid or len({i % len(args) for i in positions}) < len(positions):
+        raise DataError(
+            f"argnums={argnums} must name different positional arguments, and the call has "
+            f"{len(args)}. Pass what you differentiate by position."
+        )
+
+    def chosen(argument: Any) -> Any:
+        full = list(args)
+        for i, value in zip(positions, (argument,) if single else argument, strict=True):
+            full[i] = value
+        return adapt(f)(*full, **kwargs)
+
+    return chosen, args[positions[0]] if single else tuple(args[i] for i in positions)
+
+
+def _check_mode(mode: str) -> str:
+    if mode not in _MODES:
+        raise DataError(f"mode={mode!r} is unknown. Choose from {', '.join(map(repr, _MODES))}.")
+    return mode
+
+
+def _differentiated(
+    f: Callable[..., Any], argnums: Positions, mode: str, arrange: Callable[[_Call, str], Any]
+) -> Callable[..., Any]:
+    @wraps(f, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        function, argument = _of_chosen(f, argnums, args, kwargs)
+        return in_trace(lambda tape: arrange(_Call(tape, function, argument), mode))
+
+    return derivative
+
+
+def _gradient(call: _Call, mode: str) -> Any:
+    if len(call.outputs) != 1:
+        raise DataError(
+            f"grad needs a function that returns one number, and this one returns "
+            f"{len(call.outputs)}. Sum them, or use rd.jacobian."
+        )
+    return call.unravel_input(call.jacobian(mode)[0])
+
+
+def _jacobian(call: _Call, mode: str) -> Any:
+    """For each leaf of the output, a tree like the input."""
+    matrix = call.jacobian(mode)
+    rows, outer = flatten(call.unravel_output(np.arange(len(call.outputs))))
+    columns, inner = flatten(call.unravel_input(np.arange(len(call.inputs))))
+    return outer.build(
+        [
+            inner.build([matrix[np.reshape(r, r.shape + (1,) * c.ndim), c] for c in columns])
+            for r in rows
+        ]
+    )
+
+
+def _with_value(arrange: Callable[[_Call, str], Any]) -> Callable[[_Call, str], Any]:
+    def both(call: _Call, mode: str) -> Any:
+        derivative = arrange(call, mode)
+        return call.value(), derivative
+
+    return both
+
+
+def grad(f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto") -> Callable[..., Any]:
+    """The gradient of a function that returns one number.
+
+    Args:
+        f: NumPy code, which may call Retrodict's solvers.
+        argnums: The position of the argument to differentiate, or a tuple of positions. The
+            gradient has that argument's structure.
+        mode: "forward" (cost grows with the inputs), "adjoint" (with the outputs) or "auto".
+    """
+    return _differentiated(f, argnums, _check_mode(mode), _gradient)
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+) -> Callable[..., Any]:
+    """As `grad`, but the new function returns (value, gradient)."""
+    return _differentiated(f, argnums, _check_mode(mode), _with_value(_gradient))
+
+
+def jacobian(
+    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+) -> Callable[..., Any]:
+    """As `grad`, for any results. The shape is the output's, then the input's."""
+    return _differentiated(f, argnums, _check_mode(mode), _jacobian)
+
+
+def value_and_jacobian(
+    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+) -> Callable[..., Any]:
+    return _differentiated(f, argnums, _check_mode(mode), _with_value(_jacobian))
+
+
+def hessian(f: Callable[..., Any], argnums: Positions = 0) -> Callable[..., Any]:
+    """Second derivatives. The shape is the output's, then the input's twice."""
+    return jacobian(_differentiated(f, argnums, _TWICE, _jacobian), argnums, "forward")
+
+
+def _matching(tree: Any, like: Any, what: str) -> Indices:
+    """The slots of a tree that must have the structure and shapes of `like`."""
+
+    def ordered(tree: Any, like: Any) -> Any:
+        if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
+            return {key: ordered(tree[key], like[key]) for key in like}
+        if (
+            isinstance(tree, tuple | list)
+            and isinstance(like, tuple | list)
+            and len(tree) == len(like)
+        ):
+            return tuple(map(ordered, tree, like))
+        if isinstance(like, dict | tuple | list) or np.shape(tree) != np.shape(like):
+            raise DataError(f"{what}: got {tree!r:.60} where there is {like!r:.60}.")
+        return tree
+
+    return lift(ravel(ordered(tree, like), what)[0]).array
+
+
+def _positional(primals: Any) -> tuple[Any, ...]:
+    if not isinstance(primals, tuple | list):
+        raise DataError("primals and tangents are tuples, with one entry for each argument of f.")
+    return tuple(primals)
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """f(*primals), and its derivative in the direction `tangents`."""
+
+    def body(tape: Tape) -> Any:
+        call = _Call(tape, lambda args: adapt(f)(*args), _positional(primals))
+        like = call.unravel_input(np.zeros(len(call.inputs)))
+        seeds = _matching(_positional(tangents), like, "tangents must be shaped like primals")
+        tangent = _checked(tape, call.push(seeds[None])[0])
+        return call.value(), call.unravel_output(tangent)
+
+    return in_trace(body)
+
+
+def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """f(*primals), and a function from a cotangent of it to a tuple of those of the primals."""
+
+    def body(tape: Tape) -> Any:
+        call = _Call(tape, lambda args: adapt(f)(*args), primals)
+        start, seeds = len(tape.graph.blocks), tape.graph.symbols(1, len(call.outputs))
+        function, read = extract(
+            tape.graph, [seeds], [call.pull(seeds)], start=start, level=SYMBOLIC
+        )
+        like = call.unravel_output(np.zeros(len(call.outputs)))
+
+        def pull(now: Tape, cotangent: Any) -> Any:
+            seeds = _matching(cotangent, like, "the cotangent must be shaped like the result")
+            (pulled,) = function.inline(now.graph, seeds, lift(Traced(tape, read)).slots)
+            return call.unravel_input(_checked(now, pulled))
+
+        return call.value(), lambda cotangent: in_trace(lambda now: pull(now, cotangent))
+
+    return in_trace(body)

@@ -1,0 +1,188 @@
+"""Trace a function once, and replay its graph in native code."""
+
+import types
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..errors import SolveError
+from ..graph.derivatives import independent
+from ..graph.function import Function, extract
+from ..graph.graph import SYMBOLIC, Floats
+from ..graph.structure import GUARD, Stale
+from ..kernels.interpreter import interpret
+from ..kernels.kernel import address
+from ..trace.adapt import adapt
+from ..trace.array import Traced, has_traced, lift, unpack
+from ..trace.tape import Tape, active, users_code
+from .derivatives import in_trace
+from .trees import Structure, flatten, is_numeric
+
+MAX_SIGNATURES = 64  # Kept for one function: combinations of shapes, and for each, paths.
+MAX_PATHS = 8
+
+# Values that cannot change unnoticed, and so may select a trace or be part of its result.
+_FROZEN = (str, bytes, bool, np.bool_, type(None), type, slice, types.FunctionType, np.ufunc)
+
+
+def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, replayed without running it again.
+
+    Globals and closures are frozen at the first call. `f` is traced again when a shape changes,
+    or a truth value, an index or a length that it read.
+    """
+    traces: dict[Hashable, list[_Trace]] = {}
+
+    @wraps(f, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs) if kwargs else args)
+        tape = active()
+        signature, arrays = _signature(leaves, tape)
+        if signature is None:
+            return adapt(f)(*args, **kwargs)
+        key = structure, bool(kwargs), signature
+        for i, trace in enumerate(known := traces.get(key, [])):
+            try:
+                result = trace.replay(arrays) if tape is None else trace.inline(tape, arrays)
+            except Stale:
+                continue
+            except SolveError:
+                break  # `f` itself decides what a failure means: it may catch it.
+            if i:
+                traces[key] = [trace, *known[:i], *known[i + 1 :]]
+            return result
+
+        def record(tape: Tape) -> Any:
+            def call(leaves: list[Any]) -> Any:
+                built = structure.build(leaves)
+                return adapt(f)(*built[0], **built[1]) if kwargs else adapt(f)(*built)
+
+            result, trace = _record(tape, call, leaves)
+            if trace is not None:
+                traces[key] = [trace, *known[: MAX_PATHS - 1]]
+                for old in list(traces)[:-MAX_SIGNATURES]:
+                    traces.pop(old, None)
+            return result
+
+        return in_trace(record)
+
+    return jitted
+
+
+def _signature(leaves: list[Any], tape: Tape | None) -> tuple[Hashable, list[Any]]:
+    """What selects a trace (None if these arguments allow no replay), and the numeric leaves."""
+    signature, arrays = [], []
+    for leaf in leaves:
+        if type(leaf) is not np.ndarray and isinstance(leaf, _FROZEN):
+            signature.append(repr(leaf) if type(leaf) is slice else (type(leaf), leaf))
+            continue
+        if not is_numeric(leaf):
+            return None, []
+        array = np.asarray(leaf) if tape is None else lift(leaf)
+        kind = array.dtype.kind
+        if kind in "cO" or (tape is not None and array.level == SYMBOLIC):
+            return None, []
+        signature.append((array.shape, kind))
+        arrays.append(array)
+    return tuple(signature), arrays
+
+
+def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tuple[Any, Any]:
+    """The traced result of `f`, and a trace of it if that can be replayed."""
+    graph, inputs, arguments = tape.graph, [], []
+    for leaf in leaves:
+        if not isinstance(leaf, _FROZEN):
+            leaf = lift(leaf)
+            inputs.append(independent(graph, leaf.array.ravel()))
+            leaf = leaf.like(inputs[-1].reshape(leaf.shape).copy())
+        arguments.append(leaf)
+    start, before, tape.replayable = len(graph.blocks), tape.replayable, True
+    try:
+        with users_code(tape):
+            result = f(arguments)
+    finally:
+        replayable, tape.replayable = tape.replayable, before and tape.replayable
+
+    results, structure = flatten(result)
+    results = [
+        lift(x)
+        if has_traced(x) or (type(x) is not int and not isinstance(x, _FROZEN) and is_numeric(x))
+        else x
+        for x in results
+    ]
+    traced = [x for x in results if isinstance(x, Traced)]
+    function, captured = extract(
+        graph, [_joined(inputs)], [_joined([x.flat_slots for x in traced])], start=start
+    )
+    # A function among the results may hold traced values, which a replay would not renew.
+    frozen = all(isinstance(x, (Traced, int, *_FROZEN)) and not callable(x) for x in results)
+    trace = (
+        _Trace(function, structure, results)
+        if replayable and frozen and not len(captured)
+        else None
+    )
+    return structure.build(results), trace
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if parts else np.empty(0, np.intp)
+
+
+class _Trace:
+    """One path through a function, for arguments of one signature."""
+
+    def __init__(self, function: Function, structure: Structure, results: list[Any]) -> None:
+        self.function = function
+        self.structure = structure
+        self.guarded = any(block.op is GUARD for block in function.blocks)
+        self.results: list[tuple[Any, ...]] = []
+        self.idle: list[tuple[Callable[[], None], Floats, Floats]] = []
+        start = 0
+        for result in results:
+            if isinstance(result, Traced):
+                span = slice(start, start := start + len(result.flat_slots))
+                self.results.append((span, result.shape, result.kind))
+            else:
+                self.results.append((None, result, None))
+
+    def _run(self, arrays: list[Any]) -> Floats:
+        # Each thread, and each call within a call, takes an interpreter of its own.
+        try:
+            run, inputs, outputs = worker = self.idle.pop()
+        except IndexError:
+            inputs, outputs = (
+                np.empty(len(ends[0])) for ends in (self.function.inputs, self.function.outputs)
+            )
+            run = interpret(self.function).bind(address(inputs), address(outputs))
+            worker = run, inputs, outputs
+        start = 0
+        for array in arrays:
+            inputs[start : start + array.size] = array.ravel()
+            start += array.size
+        try:
+            run()
+            return outputs.copy()
+        finally:
+            self.idle.append(worker)
+
+    def replay(self, arrays: list[Any]) -> Any:
+        values = self._run(arrays)
+        return self.structure.build(
+            [
+                what if span is None else unpack(values[span], what, kind)
+                for span, what, kind in self.results
+            ]
+        )
+
+    def inline(self, tape: Tape, arrays: list[Traced]) -> Any:
+        if self.guarded:
+            self._run([np.asarray(array.peek()) for array in arrays])
+        (slots,) = self.function.inline(tape.graph, _joined([array.flat_slots for array in arrays]))
+
+        def leaf(span: slice, shape: tuple[int, ...], kind: str) -> Traced:
+            part = slots[span].astype(float).view(complex) if kind == "c" else slots[span]
+            return Traced(tape, part.reshape(shape), kind)
+
+        return self.structure.build([x[1] if x[0] is None else leaf(*x) for x in self.results])

@@ -1,0 +1,106 @@
+"""Arguments and results that are numbers, arrays, or tuples, lists and dicts of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from ..trace.array import Traced, asarray
+
+_NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
+
+
+class Structure(NamedTuple):
+    """A tree without its leaves."""
+
+    kind: Any = None  # The container's type; None for a leaf.
+    keys: tuple[Any, ...] = ()
+    children: tuple["Structure", ...] = ()
+
+    def build(self, leaves: Sequence[Any]) -> Any:
+        return self._take(iter(leaves))
+
+    def _take(self, leaves: Iterator[Any]) -> Any:
+        kind = self.kind
+        if kind is None:
+            return next(leaves)
+        items = [next(leaves) if child is LEAF else child._take(leaves) for child in self.children]
+        if kind is tuple:
+            return tuple(items)
+        if issubclass(kind, dict):
+            pairs = zip(self.keys, items, strict=True)
+            return dict(pairs) if hasattr(kind, "default_factory") else kind(pairs)
+        return getattr(kind, "_make", kind)(items)
+
+
+LEAF = Structure()
+
+
+def _array_shape(items: list[Any]) -> tuple[int, ...] | None:
+    """The shape of the array that a list of numbers, or of equal such lists, stands for."""
+    shapes = {
+        _array_shape(item) if type(item) is list else () if _is_number(item) else None
+        for item in items
+    }
+    inner = shapes.pop() if len(shapes) == 1 else None
+    return None if inner is None else (len(items), *inner)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMERIC) and getattr(value, "ndim", 0) == 0
+
+
+def is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype.kind in "biufcO"
+    return isinstance(leaf, _NUMERIC) or type(leaf) is list
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves in order, and what rebuilds the tree. A list of numbers is one leaf."""
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves)
+
+
+def _collect(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if kind is not np.ndarray:
+        if isinstance(tree, dict):
+            return Structure(kind, tuple(tree), tuple([_collect(x, leaves) for x in tree.values()]))
+        if isinstance(tree, tuple) or (kind is list and _array_shape(tree) is None):
+            return Structure(kind, (), tuple([_collect(item, leaves) for item in tree]))
+    leaves.append(tree)
+    return LEAF
+
+
+def real_array(leaf: Any, what: str) -> Any:
+    """A leaf as a real array, traced or plain."""
+    try:
+        if leaf is not None and not isinstance(leaf, str) and not np.iscomplexobj(leaf):
+            return asarray(leaf)
+    except (TypeError, ValueError):
+        pass
+    raise DataError(
+        f"{what} must be real numbers, arrays, or tuples, lists and dicts of them, "
+        f"not {leaf!r:.60}."
+    )
+
+
+def ravel(tree: Any, what: str = "the values") -> tuple[Any, Callable[[Any], Any]]:
+    """All numbers of a tree in one vector, and a function from such a vector back to a tree."""
+    leaves, structure = flatten(tree)
+    arrays = [real_array(leaf, what) for leaf in leaves]
+    shapes = [(array.size, array.shape) for array in arrays]
+
+    def unravel(vector: Any) -> Any:
+        parts, start = [], 0
+        for size, shape in shapes:
+            parts.append(vector[start : start + size].reshape(shape) if shape else vector[start])
+            start += size
+        return structure.build(parts)
+
+    if len(arrays) == 1:
+        return arrays[0].flatten(), unravel
+    return np.concatenate([np.empty(0), *[array.ravel() for array in arrays]]), unravel
