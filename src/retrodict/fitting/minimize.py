@@ -1,0 +1,109 @@
+"""Minimising a function of numbers, arrays, or containers of them."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from ..errors import DataError, warn
+from ..transforms.trees import ravel
+from .descent import adam, gradient_descent
+from .objective import STOPPED, Objective, limits
+from .parameters import listing
+from .progress import Progress
+from .searches import nelder_mead, quasi_newton
+from .trials import held_warnings
+
+_METHODS = {name.lower(): name for name in ("L-BFGS-B", "BFGS", "GD", "Adam", "Nelder-Mead")}
+_DESCENTS = {"GD": gradient_descent, "Adam": adam}
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    method: str = "L-BFGS-B",
+    *,
+    bounds: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    progress: bool | Literal["auto"] = "auto",
+) -> OptimizeResult:
+    """Minimise `f(x, *args)`, with exact gradients.
+
+    A trial point where a solve fails, or where `f` is not finite, is rejected.
+
+    Args:
+        f: Returns one number. It runs at every point, unless it is wrapped in `rd.jit`.
+        x0: The start: a number, an array, or a tuple, list or dict of them.
+        args: Further arguments of `f`, which are not varied.
+        method: "L-BFGS-B", "BFGS", "GD", "Adam" or "Nelder-Mead".
+        bounds: As in SciPy: a `Bounds`, or a (lower, upper) pair for each value.
+        lower: In place of `bounds`: a number, or bounds with the structure of `x0`.
+        upper: Likewise.
+        steps: How many steps GD and Adam take (1,000), or the most that the others may.
+        learning_rate: For GD and Adam (0.001).
+        callback: Called after each step with `x` or, if its argument is named
+            `intermediate_result`, with `x`, `fun` and `nit`. It may raise StopIteration.
+        progress: Whether to show progress on standard error; "auto" does so for long work.
+
+    Returns:
+        SciPy's `OptimizeResult`. `x` and `jac` have the structure of `x0`, and `history` holds
+        the value at the start and after each step.
+    """
+    name = _METHODS.get(str(method).lower())
+    if name is None:
+        raise DataError(f"There is no method {method!r}. Choose from {listing(_METHODS.values())}.")
+    x, unravel = ravel(x0)
+    if not len(x) or not np.isfinite(x).all():
+        raise DataError(f"x0 must hold at least one number, and only finite ones, not {x0!r:.60}.")
+    box = limits(unravel(x), x, bounds, lower, upper)
+    if name == "BFGS" and np.isfinite(box).any():
+        raise DataError("BFGS takes no bounds. Use method='L-BFGS-B'.")
+    if learning_rate is not None and name not in _DESCENTS:
+        raise DataError(f"{name} chooses its own steps. `learning_rate` is for 'GD' and 'Adam'.")
+    rate = 1e-3 if learning_rate is None else learning_rate
+    if not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
+        raise DataError(f"`learning_rate` must be a positive number, not {rate!r}.")
+    if steps is None:
+        steps = 1000 if name in _DESCENTS else max(15000, 400 * len(x))
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise DataError(f"`steps` must be a positive integer, not {steps!r}.")
+
+    args = args if isinstance(args, tuple) else (args,)
+    differentiate = name != "Nelder-Mead"
+    display = Progress(progress, name, "value", steps if name in _DESCENTS else None)
+    with display, held_warnings() as held:
+        objective = Objective(f, args, x, unravel, differentiate, callback, display, held)
+        if name in _DESCENTS:
+            try:
+                verdict = _DESCENTS[name](objective, box, steps, rate)
+            except StopIteration:
+                verdict = STOPPED
+        elif differentiate:
+            verdict = quasi_newton(objective, name, box, steps)
+        else:
+            verdict = nelder_mead(objective, box, steps)
+
+    end = objective.current
+    for warning in end.warnings:
+        warn(str(warning), type(warning))
+    result = OptimizeResult(
+        x=unravel(end.x),
+        fun=end.value,
+        success=verdict.status == 0,
+        status=verdict.status,
+        message=verdict.message,
+        nit=len(objective.history) - 1,
+        nfev=objective.evaluations,
+        history=np.array(objective.history),
+    )
+    if differentiate:
+        result.update(jac=unravel(end.gradient), njev=objective.evaluations)
+    return result

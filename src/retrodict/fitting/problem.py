@@ -1,0 +1,243 @@
+"""A model bound to a table: which columns it reads, and which its outputs are compared with."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from ..trace.adapt import adapt
+from ..trace.array import asarray
+from .cells import is_date
+from .parameters import Signature, listing
+from .tables import DATE_CURE, as_table
+
+_SOLE_OUTPUT = "y"  # What `columns` calls the output of a model that returns one array.
+
+
+class Output(NamedTuple):
+    """One of the model's outputs, and the column that it is compared with."""
+
+    name: Any
+    column: int
+    measured: np.ndarray  # A value for each row; NaN where it is missing.
+    sigma: np.ndarray | None  # Likewise.
+
+
+class Problem:
+    """The observations, and the model's predictions of them.
+
+    Observations run through the first output's rows, then the second's, leaving out the missing.
+    Only the model can say what its outputs are, so `outputs`, `present`, `observed` and `sigma`
+    are set by the first call of `predictions`.
+
+    Attributes:
+        inputs: The columns that the model reads, by argument.
+        present: Which cells of the outputs' columns, laid end to end, are observations.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        signature: Signature,
+        data: Any,
+        columns: Mapping[str, Any] | None,
+        y: Any,
+        sigma: Any,
+    ) -> None:
+        if columns is not None and not isinstance(columns, Mapping):
+            raise DataError(
+                f"`columns` must be a dict such as {{'t': 'Time (min)'}}, not {columns!r}."
+            )
+        self.model, self.signature = model, signature
+        self.columns, self.y, self._sigma = dict(columns or {}), y, sigma
+        expected = [*signature.columns, *self.columns.values(), *([] if y is None else [y])]
+        self.table = as_table(data, expected)
+        self._read = {name: self._find(name, "reads") for name in signature.columns}
+        self.inputs = {name: self.table.values(column) for name, column in self._read.items()}
+        self.outputs: list[Output] = []
+        self._refuse_columns_as_parameters(exact=True)
+        if self.axis is not None and np.count_nonzero(empty := np.isnan(self.axis)):
+            raise DataError(
+                f"{self.table.place(self._read[signature.columns[0]], int(empty.argmax()))}: "
+                "the cell is empty, but the model needs it. Fill it in, or delete the row."
+            )
+
+    @property
+    def axis(self) -> np.ndarray | None:
+        """The model's first column, if it holds numbers."""
+        first = next(iter(self.inputs.values()), None)
+        return first if first is not None and first.dtype.kind == "f" else None
+
+    def header(self, argument: str) -> str:
+        """The header of the column that an argument reads."""
+        return self.table.headers[self._read[argument]]
+
+    def predictions(self, parameters: Mapping[str, Any]) -> Any:
+        """The model's value for each observation. The parameters may be traced."""
+        returned = self.signature.call(adapt(self.model), {**self.inputs, **parameters})
+        if not self.outputs:
+            self._bind(returned)
+        pieces = self.split(returned, self.table.length)
+        whole = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+        return whole if len(self.observed) == len(self.present) else whole[self.present]
+
+    def split(self, returned: Any, rows: int) -> list[Any]:
+        """What the model returned, as one array of `rows` values for each output."""
+        pieces = []
+        for output in self.outputs:
+            value = returned[output.name] if isinstance(returned, Mapping) else returned
+            piece = asarray(value)
+            if piece.shape in ((1, rows), (rows, 1)):
+                piece = piece.reshape(rows)
+            elif piece.shape == ():
+                piece = piece + np.zeros(rows)
+            elif piece.shape != (rows,):
+                raise DataError(
+                    f"The model returned shape {piece.shape} for the column "
+                    f"{self.table.headers[output.column]!r}, which has {rows} rows. Return one "
+                    "value for each row (`t_eval=t` in a solve), and several outputs as a dict."
+                )
+            pieces.append(piece)
+        return pieces
+
+    def place(self, observation: int) -> str:
+        """Where an observation is in the table, and any input that its row lacks."""
+        output, row = divmod(int(np.flatnonzero(self.present)[observation]), self.table.length)
+        empty = [
+            self.header(name) for name, cells in self.inputs.items() if cells[row] != cells[row]
+        ]
+        lack = f", where {listing(empty)} is empty" if empty else ""
+        return self.table.place(self.outputs[output].column, row) + lack
+
+    def blame_text(self, error: Exception) -> None:
+        """Raise a DataError if a model's failure came of arithmetic on a column of text."""
+        symptoms = ("'<U", "str_", "'str'", "string", "for the input types", "multiply sequence")
+        if not any(symptom in str(error) for symptom in symptoms):
+            return
+        for name, cells in self.inputs.items():
+            if cells.dtype.kind == "U":
+                text = str(cells[0])
+                cure = "If it should hold numbers, write them without units or other marks."
+                raise DataError(
+                    f"{self.table.place(self._read[name], 0)}: {text[:60]!r} is text, and the "
+                    f"model failed with it ({error}). {DATE_CURE if is_date(text) else cure}"
+                ) from error
+
+    def _find(self, name: Any, verb: str) -> int:
+        cure = f"Rename one, or map it: columns={{{name!r}: HEADER}}, or --column {name}=HEADER."
+        if verb == "reads":
+            cure += f" If {name} is a parameter, give it a default value."
+        return self.table.find(self.columns.get(name, name), f"which the model {verb}", cure)
+
+    def _bind(self, returned: Any) -> None:
+        if isinstance(returned, Mapping):
+            if self.y is not None and self.y not in returned:
+                raise DataError(
+                    f"`y` is {self.y!r}, but the model returns {listing(returned)}. A dict's keys "
+                    "name its columns; use `columns` to map them to other headers."
+                )
+            names = list(returned) if self.y is None else [self.y]
+            found = {name: self._find(name, "predicts") for name in names}
+        elif returned is None:
+            found = {}
+        else:
+            found = dict([self._sole_output()])
+        if not found:
+            raise DataError("The model returned nothing. Return an array, or a dict by column.")
+        known = [*self.inputs, *(returned if isinstance(returned, Mapping) else found)]
+        for name in self.columns:
+            if name not in known:
+                raise DataError(
+                    f"A column is mapped to {name!r}, which the model neither reads nor "
+                    f"predicts. The names that can be mapped are {listing(known)}."
+                )
+
+        measured = [self.table.numbers(column) for column in found.values()]
+        sigmas = self._sigmas(found, measured)
+        outputs = list(map(Output, found, found.values(), measured, sigmas))
+        cells = np.concatenate(measured)
+        self.present = cells == cells
+        self.observed = cells[self.present]
+        self.sigma = None if self._sigma is None else np.concatenate(sigmas)[self.present]
+        if not len(self.observed):
+            headers = listing(self.table.headers[column] for column in found.values())
+            raise DataError(f"{self.table.source} has no values to fit in {headers}.")
+        self.outputs = outputs
+        self._refuse_columns_as_parameters(exact=False)
+
+    def _sole_output(self) -> tuple[Any, int]:
+        """The name and column of the one array that a model returns."""
+        if self.y is not None:
+            return self.y, self._find(self.y, "predicts")
+        if _SOLE_OUTPUT in self.columns and _SOLE_OUTPUT not in self.inputs:
+            return _SOLE_OUTPUT, self._find(_SOLE_OUTPUT, "predicts")
+        sigmas = self._sigma.values() if isinstance(self._sigma, Mapping) else [self._sigma]
+        used = [*self._read.values()]
+        used += [self._sigma_column(sigma) for sigma in sigmas if isinstance(sigma, str)]
+        left = {i: header for i, header in enumerate(self.table.headers) if i not in used}
+        if len(left) != 1:
+            choice = f"could be {listing(left.values())}" if left else "is not there"
+            raise DataError(
+                f"The model returns one array, and the column to compare it with {choice}. "
+                "Name it with y=HEADER or --column y=HEADER, or return a dict by column."
+            )
+        column, header = left.popitem()
+        return header, column
+
+    def _refuse_columns_as_parameters(self, exact: bool) -> None:
+        """A header that is only like a parameter's name is harmless if it has another use."""
+        used = {*self._read.values(), *(output.column for output in self.outputs)}
+        if not exact and len(used) == len(self.table.headers):
+            return
+        for name in self.signature.parameters:
+            if name in self.table.headers if exact else set(self.table.matches(name)) - used:
+                raise DataError(
+                    f"{name!r} is both a parameter of the model and a column of "
+                    f"{self.table.source}. To read the column, remove the argument's default; "
+                    "to keep the parameter, rename one of them."
+                )
+
+    def _sigma_column(self, name: str) -> int:
+        cure = "`sigma` is a number, an array, a column's name, or a dict of those by column."
+        return self.table.find(name, "which `sigma` names", cure)
+
+    def _sigmas(self, found: dict[Any, int], measured: list[np.ndarray]) -> list[Any]:
+        """For each output, a standard deviation for each row; or None for each output."""
+        if self._sigma is None:
+            return [None] * len(found)
+        given = dict.fromkeys(found.values(), self._sigma)
+        if isinstance(self._sigma, Mapping):
+            given = {
+                found[key] if key in found else self._sigma_column(key): value
+                for key, value in self._sigma.items()
+            }
+            if set(given) != set(found.values()):
+                raise DataError(
+                    f"`sigma` is given for {listing(self._sigma)}, but the model predicts "
+                    f"{listing(found)}. Give one for each of those."
+                )
+        return [
+            self._sigma_rows(given[c], c, m) for c, m in zip(found.values(), measured, strict=True)
+        ]
+
+    def _sigma_rows(self, sigma: Any, column: int, measured: np.ndarray) -> np.ndarray:
+        if isinstance(sigma, str):
+            column = self._sigma_column(sigma)
+            values = self.table.numbers(column)
+        else:
+            try:
+                values = np.broadcast_to(np.array(sigma, dtype=float), measured.shape)
+            except (TypeError, ValueError):
+                raise DataError(
+                    f"`sigma` for {self.table.headers[column]!r} must be a number, a column's "
+                    f"name or an array with a value for each of the {len(measured)} rows."
+                ) from None
+        bad = ~((values > 0) & np.isfinite(values)) & ~np.isnan(measured)
+        if bad.any():
+            row = int(bad.argmax())
+            raise DataError(
+                f"{self.table.place(column, row)}: sigma is {values[row]:g}. Every measured "
+                "value needs a positive, finite standard deviation."
+            )
+        return values

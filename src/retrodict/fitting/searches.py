@@ -1,0 +1,141 @@
+"""SciPy's minimisers, made to step round points where the function fails."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from .objective import STOPPED, Objective, Point, Verdict
+
+_CONVERGED = Verdict(0, "Converged.")
+
+
+def quasi_newton(
+    objective: Objective, method: str, bounds: tuple[np.ndarray, np.ndarray], steps: int
+) -> Verdict:
+    """L-BFGS-B or BFGS, run until the noise of a solve stops the line search."""
+    start = objective.current
+    tried: dict[bytes, Point | None] = {}
+    stopped = False
+
+    def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+        tried[x.tobytes()] = point = objective.at_trial(x)
+        if point is not None:
+            return point.value, point.gradient.copy()
+        # Given infinity, L-BFGS-B stops and reports convergence. So answer with the parabola
+        # from the current point whose minimum is a quarter of the way here.
+        here = objective.current
+        return here.value + abs(here.gradient @ (x - here.x)), -3 * here.gradient
+
+    def on_step(x: np.ndarray) -> None:
+        nonlocal stopped
+        point = tried.get(x.tobytes(), False)
+        point = objective.at_trial(x) if point is False else point
+        tried.clear()
+        if not isinstance(point, Point):
+            raise StopIteration
+        try:
+            objective.accept(point)
+        except StopIteration:
+            stopped = True
+            raise
+
+    # SciPy's tolerances are absolute below 1, which would stop a small loss at its start.
+    slope = min(_steepest(start, bounds), 1.0)
+    options: dict[str, Any] = {"maxiter": steps, "gtol": 1e-9 * slope}
+    if method == "L-BFGS-B":
+        options |= {"ftol": 1e-14 * min(abs(start.value), 1.0), "maxfun": 50 * steps, "maxls": 40}
+    found = optimize.minimize(
+        value_and_gradient,
+        start.x,
+        jac=True,
+        method=method,
+        bounds=optimize.Bounds(*bounds) if method == "L-BFGS-B" else None,
+        callback=on_step,
+        options=options,
+    )
+    if stopped:
+        return STOPPED
+
+    end = objective.current
+    if _steepest(end, bounds) <= 1e-6 * slope:
+        return _CONVERGED
+    if found.status == 1:
+        return _out_of_steps(steps)
+    if objective.failed_at >= len(objective.history) - 1 or not _is_flat(objective, start, bounds):
+        if objective.failed_at >= len(objective.history) - 2:
+            return objective.blocked()
+        return Verdict(
+            2,
+            "The line search found no lower point, though the gradient is not zero. The "
+            "function may have a kink or a jump here, or its solves may need a tighter `rtol`.",
+        )
+    return _CONVERGED
+
+
+def _downhill(point: Point, bounds: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """The negative gradient, without the parts that push on a bound."""
+    return np.where(point.x == np.where(point.gradient > 0, *bounds), 0.0, -point.gradient)
+
+
+def _steepest(point: Point, bounds: tuple[np.ndarray, np.ndarray]) -> float:
+    return float(np.abs(_downhill(point, bounds)).max())
+
+
+def _is_flat(objective: Objective, start: Point, bounds: tuple[np.ndarray, np.ndarray]) -> bool:
+    """Whether what is left to gain downhill is below a solver's noise.
+
+    That is so if the slope has halved within the step that would gain 10⁻⁷ of the value.
+    """
+    end = objective.current
+    direction = _downhill(end, bounds)
+    slope = direction @ direction
+    noise = 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
+    probe = objective.at_trial(np.clip(end.x + noise / slope * direction, *bounds))
+    return probe is not None and probe.gradient @ direction >= -0.5 * slope
+
+
+def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], steps: int) -> Verdict:
+    """The simplex method, which uses no gradient."""
+    best = objective.current
+
+    def value(x: np.ndarray) -> float:
+        nonlocal best
+        point = objective.at_trial(x)
+        if point is None:
+            return math.inf
+        if point.value < best.value:
+            best = point
+        return point.value
+
+    size = np.abs(best.x[best.x != 0]).min(initial=1.0)
+    found = optimize.minimize(
+        value,
+        best.x,
+        method="Nelder-Mead",
+        bounds=optimize.Bounds(*bounds),
+        callback=lambda _: objective.accept(best),
+        options={
+            "maxiter": steps + 1,  # SciPy counts the first simplex as a step.
+            "xatol": max(1e-8 * size, 1e-13 * np.abs(best.x).max()),
+            "fatol": math.inf,
+            "adaptive": len(best.x) > 2,
+        },
+    )
+    objective.current, objective.history[-1] = best, best.value
+    if found.status == STOPPED.status:
+        return STOPPED
+    if not found.success:
+        return _out_of_steps(steps)
+    if objective.failed_at > 0:
+        # A simplex also collapses against a region that fails, so look round the end point.
+        for shift in np.diag(1e-6 * np.maximum(np.abs(best.x), size)):
+            for x in (best.x + shift, best.x - shift):
+                if objective.at_trial(np.clip(x, *bounds)) is None:
+                    return objective.blocked()
+    return _CONVERGED
+
+
+def _out_of_steps(steps: int) -> Verdict:
+    return Verdict(1, f"Not converged after {steps} steps. Raise `steps`, or restart from `x`.")

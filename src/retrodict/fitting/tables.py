@@ -1,0 +1,190 @@
+"""Tables of measurements: finding a column by name, and reading its cells as numbers."""
+
+import math
+import numbers
+import os
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from .cells import Spelling, is_date, is_missing, is_number, readings
+from .parameters import listing
+
+DATE_CURE = "Replace dates and clock times by the time elapsed, as a number."
+
+
+def folded(name: Any) -> str:
+    """A name without what users vary by accident: letter case and spaces."""
+    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+class Table:
+    """Named columns of equal length, each converted only when a model asks for it.
+
+    Attributes:
+        source: What messages call the table.
+        headers: The columns' names, as written.
+        length: The number of rows.
+        notes: What the user should know about how it was read.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        headers: Sequence[Any],
+        columns: Sequence[np.ndarray],
+        file_rows: Sequence[int] | None = None,
+        separator: str | None = None,
+    ) -> None:
+        self.source = source
+        self.headers = [str(header) for header in headers]
+        self.length = len(columns[0]) if len(columns) else 0
+        self.notes: list[str] = []
+        self._columns = columns
+        self._file_rows = file_rows
+        self._spelling = Spelling(columns, separator)
+        if not self.length:
+            raise DataError(f"{source} has no rows of measurements.")
+
+    def matches(self, name: Any) -> list[int]:
+        """The columns with exactly this name or, failing that, with one that folds to it."""
+        name = str(name)
+        exact = [i for i, header in enumerate(self.headers) if header == name]
+        return exact or [i for i, h in enumerate(self.headers) if folded(h) == folded(name)]
+
+    def find(self, header: Any, purpose: str, cure: str) -> int:
+        """The one column called `header`. `purpose` and `cure` complete the error if none is."""
+        found = self.matches(header)
+        if not found:
+            raise DataError(
+                f"{self.source} has no column {header!r}, {purpose}. "
+                f"Its columns are {listing(self.headers)}. {cure}"
+            )
+        if len(found) > 1:
+            raise DataError(
+                f"{self.source} has {len(found)} columns that could be {header!r}: "
+                f"{listing(self.headers[i] for i in found)}. Give each a name of its own."
+            )
+        return found[0]
+
+    def place(self, column: int, row: int) -> str:
+        """A cell's place, for a message: the row of a file, or the index into an array."""
+        where = f"index {row}" if self._file_rows is None else f"row {self._file_rows[row]}"
+        return f"{self.source}, {where}, column {self.headers[column]!r}"
+
+    def numbers(self, column: int) -> np.ndarray:
+        """A column as floats, with NaN for missing values. Any other text is an error."""
+        cells = self._columns[column]
+        if cells.dtype.kind in "fiub":
+            values = cells.astype(float)
+        elif cells.dtype.kind in "mM":
+            raise DataError(f"{self.place(column, 0)}: {cells[0]} is not a number. {DATE_CURE}")
+        else:
+            values = np.array([self._number(c, column, i) for i, c in enumerate(cells.tolist())])
+        if np.count_nonzero(infinite := np.isinf(values)):
+            raise DataError(
+                f"{self.place(column, int(infinite.argmax()))}: the value is infinite. "
+                "Correct it, or leave the cell empty to mark it as missing."
+            )
+        return values
+
+    def values(self, column: int) -> np.ndarray:
+        """A column as a model receives it: floats, or else truth values or labels.
+
+        Text among cells that are mostly numbers is a mistake, not a label.
+        """
+        cells = self._columns[column]
+        if cells.dtype.kind == "b":
+            return cells
+        if cells.dtype.kind in "OUT":
+            texts = [cell.strip() if isinstance(cell, str) else cell for cell in cells.tolist()]
+            words = [cell for cell in texts if isinstance(cell, str) and not is_missing(cell)]
+            filled = len(words) + sum(is_number(c) for c in texts if not isinstance(c, str))
+            labels = sum(not is_number(word) for word in words)
+            meant_as_text = self._file_rows is None and not labels and len(words) == len(texts)
+            if meant_as_text or (labels and 2 * labels >= filled):
+                return np.array(["" if c is None or c != c else str(c) for c in texts])
+        return self.numbers(column)
+
+    def _number(self, cell: Any, column: int, row: int) -> float:
+        if cell is None:
+            return math.nan
+        if isinstance(cell, numbers.Number) and not isinstance(cell, complex):
+            return float(cell)  # type: ignore[arg-type]
+        text = str(cell).strip()
+        if is_missing(text):
+            return math.nan
+        with_point, with_comma = readings(text)
+        if with_point is None or with_comma is None or with_point == with_comma:
+            value = with_comma if with_point is None else with_point
+            if value is not None:
+                return value
+            cure = "Correct it, or leave the cell empty to mark it as missing."
+            raise DataError(
+                f"{self.place(column, row)}: {text[:60]!r} is not a number. "
+                f"{DATE_CURE if is_date(text) else cure}"
+            )
+        value = self._spelling.choose(text, with_point, with_comma)
+        if value is None:
+            raise DataError(
+                f"{self.place(column, row)}: {text!r} could be {with_point:g} or {with_comma:g}. "
+                "Save the table with decimal points, and no mark between thousands."
+            )
+        return value
+
+
+def as_table(data: Any, expected: Collection[str] = ()) -> Table:
+    """A table from a path, a DataFrame or a dict. `expected` names help find a file's header."""
+    if isinstance(data, str | os.PathLike):
+        from .reading import read_table
+
+        return read_table(data, expected)
+    if isinstance(data, Mapping):
+        return _from_dict(data)
+    if hasattr(data, "columns") and hasattr(data, "iloc"):
+        block = data.to_numpy()
+        if block.dtype.kind in "fiu":  # Several times faster than taking each column.
+            return Table("The DataFrame", data.columns.tolist(), list(block.T))
+        return Table("The DataFrame", data.columns.tolist(), [_cells(c) for _, c in data.items()])
+    raise DataError(
+        "The data must be the path of a CSV, TSV or xlsx file, a pandas DataFrame, or a dict of "
+        f"columns such as {{'t': times, 'y': values}}, not {type(data).__name__}."
+    )
+
+
+def _cells(column: Any) -> np.ndarray:
+    """A column as an array. Masked cells, and pandas' missing ones, become None."""
+    if isinstance(column, np.ma.MaskedArray):
+        return np.array(column.tolist(), dtype=object)
+    cells = np.asarray(column)
+    if cells.dtype.kind == "O" and hasattr(column, "isna"):
+        return np.where(np.asarray(column.isna()), np.array(None), cells)
+    if cells.dtype.kind == "U" and isinstance(column, list | tuple):
+        return np.array(column, dtype=object)
+    return cells
+
+
+def _from_dict(data: Mapping[Any, Any]) -> Table:
+    columns = {}
+    for name, column in data.items():
+        try:
+            columns[name] = cells = _cells(column)
+        except ValueError as error:
+            raise DataError(f"The data's column {name!r} is not an array: {error}") from None
+        if cells.ndim > 1:
+            raise DataError(
+                f"The data's column {name!r} has shape {cells.shape}. A column has one value "
+                "for each row: split it into columns with names of their own."
+            )
+    lengths = {name: len(cells) for name, cells in columns.items() if cells.ndim}
+    length = max(lengths.values(), default=1)
+    if min(lengths.values(), default=1) != length:
+        raise DataError(
+            f"The data's columns differ in length: {lengths}. Give every column a value for "
+            "each row, with NaN where one is missing."
+        )
+    filled = [cells if cells.ndim else np.full(length, cells) for cells in columns.values()]
+    return Table("The data", list(columns), filled)

@@ -1,0 +1,100 @@
+"""Measured data with known optima, fitted as ODEs at the default settings."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import retrodict as rd
+from retrodict.demos import pinene
+
+DATA = Path(__file__).parents[1] / "data"
+PINENE = Path(pinene.__file__).with_suffix(".csv")
+OPTIMA = json.loads((DATA / "fits.json").read_text())
+RATE = rd.Param(1.0, lower=0)
+
+
+def methanol(t, k1=RATE, k2=RATE, k3=RATE, k4=RATE, k5=RATE):
+    def rates(t, y):
+        y1, y2, _ = y
+        total = (k2 + k5) * y1 + y2
+        return [
+            -(2 * k2 - k1 * y2 / total + k3 + k4) * y1,
+            k1 * y1 * (k2 * y1 - y2) / total + k3 * y1,
+            k1 * y1 * (y2 + k5 * y1) / total + k4 * y1,
+        ]
+
+    y1, y2, y3 = rd.solve_ivp(rates, (0, t.max()), [1, 0, 0], t_eval=t).y
+    return {"y1": y1, "y2": y2, "y3": y3}
+
+
+def lynx_hare(year, alpha=0.5, beta=0.025, gamma=0.8, delta=0.025, hare0=30, lynx0=4):
+    def rates(t, y):
+        hare, lynx = y
+        return [(alpha - beta * lynx) * hare, (delta * hare - gamma) * lynx]
+
+    hare, lynx = rd.solve_ivp(rates, (1900, year.max()), [hare0, lynx0], t_eval=year).y
+    return {"hare": hare, "lynx": lynx}
+
+
+def saturation(t, b1, b2):
+    return rd.solve_ivp(lambda t, y: b2 * (b1 - y), (0, t.max()), [0], t_eval=t).y[0]
+
+
+def on_log_scale(start):
+    return {name: rd.Param(start, log=True) for name in OPTIMA["pinene"]["params"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "start"),
+    [
+        ("pinene", pinene.model, None),
+        ("pinene", pinene.model, on_log_scale(1e-4)),
+        ("methanol", methanol, None),
+        ("lynx_hare", lynx_hare, None),
+        ("misra1a", saturation, {"b1": 500, "b2": 1e-4}),
+        ("misra1a", saturation, {"b1": 250, "b2": 5e-4}),
+        ("boxbod", saturation, {"b1": 1, "b2": 1}),
+        ("boxbod", saturation, {"b1": 100, "b2": 0.75}),
+    ],
+)
+def test_reaches_the_optimum(name, model, start):
+    known = OPTIMA[name]
+    result = rd.fit(model, PINENE if name == "pinene" else DATA / f"{name}.csv", start=start)
+    errors = {k: math.nan if error is None else error for k, error in known["stderr"].items()}
+    assert result.success
+    assert result.warnings == []
+    assert result.dof == known["dof"]
+    assert result.sse == pytest.approx(known["sse"], rel=1e-6, abs=0)
+    assert result.params == pytest.approx(known["params"], rel=1e-4, abs=0)
+    assert result.stderr == pytest.approx(errors, rel=1e-3, abs=0, nan_ok=True)
+    assert result.at_bound == [k for k, error in errors.items() if math.isnan(error)]
+
+
+def test_pinene_takes_few_evaluations():
+    assert rd.fit(pinene.model, PINENE).nfev <= 12
+
+
+def test_a_wrong_minimum_is_called_poor():
+    # Near the minimum at which SciPy stops from (1, 0.05, 1, 0.05, 30, 4).
+    start = {"alpha": 2.0, "beta": 0.1, "gamma": 1.0, "delta": 0.03, "hare0": 30, "lynx0": 20}
+    result = rd.fit(lynx_hare, DATA / "lynx_hare.csv", start=start)
+    assert result.sse > 10 * OPTIMA["lynx_hare"]["sse"]
+    assert any("The fit is poor" in warning for warning in result.warnings)
+
+
+def test_a_log_scale_that_cannot_reach_zero_says_so():
+    result = rd.fit(methanol, DATA / "methanol.csv", start={"k5": rd.Param(1, log=True)})
+    assert result.sse == pytest.approx(OPTIMA["methanol"]["sse"], rel=1e-6)
+    assert any("'k5' towards zero" in warning for warning in result.warnings)
+
+
+def test_a_loose_solve_still_converges():
+    def loose(t, b1=100, b2=0.75):
+        return rd.solve_ivp(lambda t, y: b2 * (b1 - y), (0, 10), [0], t_eval=t, rtol=1e-4).y[0]
+
+    result = rd.fit(loose, DATA / "boxbod.csv")
+    assert result.success
+    assert np.isclose(result.sse, OPTIMA["boxbod"]["sse"], rtol=1e-2)
