@@ -1,0 +1,6 @@
+"""`python -m retrodict` is the `retrodict` command."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main()

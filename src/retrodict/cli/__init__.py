@@ -1,0 +1,5 @@
+"""The `retrodict` command."""
+
+from .commands import main
+
+__all__ = ["main"]

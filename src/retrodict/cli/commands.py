@@ -1,0 +1,138 @@
+"""The commands and their options. Each imports what it needs when it runs, so help is instant."""
+
+import io
+import json
+import sys
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import demos
+from ..errors import DataError
+from .failures import reported
+from .model_file import load_model
+
+app = typer.Typer(
+    help="Fit simulations written in plain NumPy to measurements, with exact gradients.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def fit(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL.py", help="A Python file that defines `model`.")
+    ],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV or xlsx table.")],
+    start: Annotated[
+        list[str] | None, typer.Option(metavar="k=V", help="Start parameter k at V.")
+    ] = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="k=V", help="Hold parameter k at V.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=HEADER", help="Find the model's NAME in the column HEADER."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", file_okay=False, help="Write result.json and fit.png here."),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the result as JSON, not as a table.")
+    ] = False,
+) -> None:
+    """Fit a model to a table of measurements.
+
+    --start, --fix and --column may be repeated. V is a number, or a list such as [1,0.5].
+    """
+    starts, fixed = _values(start, "--start"), _values(fix, "--fix")
+    columns = _pairs(column, "--column", "NAME=HEADER")
+    with reported():
+        with redirect_stdout(sys.stderr):  # What the model prints must not spoil the result.
+            function = load_model(model)
+            from ..fitting.fit import fit
+
+            result = fit(function, data, start=starts, fixed=fixed, columns=columns)
+        print(result.to_json() if as_json else result.summary(), flush=True)
+        if out is not None:
+            with redirect_stdout(sys.stderr):
+                result.save(out / "result.json")
+                result.plot(out / "fit.png")
+                print(f"Wrote {out / 'result.json'} and {out / 'fit.png'}")
+    if not result.success:
+        if as_json:
+            print(f"Error: {result.warnings[0]}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
+def demo(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The demo to run; none lists them.")
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="Write its files here.")
+    ] = Path("out"),
+) -> None:
+    """List the worked examples, or run one."""
+    catalogue = demos.catalogue()
+    if name is None:
+        width = max(map(len, catalogue))
+        for known, purpose in catalogue.items():
+            print(f"{known:<{width}}  {purpose}")
+        print(f"\nRun one with `retrodict demo NAME`. The scripts are in {demos.FOLDER}")
+        return
+    if name not in catalogue:
+        choices = ", ".join(catalogue)
+        raise typer.BadParameter(f"there is no demo {name!r}; try {choices}.", param_hint="NAME")
+    with reported():
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DataError(f"Cannot write in {out}: {error.strerror}.") from None
+        import_module(f"{demos.__name__}.{name}").main(out)
+        print(f"The files are in {out}. The script is {demos.FOLDER / name}.py", file=sys.stderr)
+
+
+def _pairs(texts: list[str] | None, option: str, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise typer.BadParameter(f"{text!r} is not of the form {form}.", param_hint=option)
+        if name in pairs:
+            raise typer.BadParameter(f"{name!r} is given twice.", param_hint=option)
+        pairs[name] = value
+    return pairs
+
+
+def _values(texts: list[str] | None, option: str) -> dict[str, Any]:
+    values = {}
+    for name, text in _pairs(texts, option, "k=V").items():
+        try:
+            if text.startswith("[") or text.isdecimal():
+                values[name] = json.loads(text) if text.startswith("[") else int(text)
+            else:
+                values[name] = float(text)
+        except ValueError:
+            raise typer.BadParameter(
+                f"{text!r}, given for {name}, is not a number such as 0.5 or a list such as "
+                "[1,0.5].",
+                param_hint=option,
+            ) from None
+    return values
+
+
+def main() -> None:
+    """Run the command. Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.
+    app(prog_name="retrodict")
