@@ -1,0 +1,1 @@
+"""Retrodict's speed and latency against its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,101 @@
+"""Warm timings at equal accuracy: find each contender's fastest setting, then time them in turn.
+
+Each contender has a process to itself, so that no library's threads or flags touch another's.
+"""
+
+import math
+import multiprocessing
+import os
+import sys
+import timeit
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .report import Row
+
+Call = Callable[[], Any]
+Ladder = Iterable[tuple[str, Call]]  # One method's settings, described, from loose to tight.
+
+ROUNDS = 25
+_BATCH_SECONDS = 0.02
+_HOPELESS = 3  # A ladder is left when it is this many times slower than the best setting so far.
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One library's ways to do a job. `ladders` must pickle, as a module's function does."""
+
+    name: str
+    ladders: Callable[[], Iterable[Ladder]]
+    target: float | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def race(
+    contenders: Sequence[Contender], error: Callable[[Any], float], required: float
+) -> list[Row]:
+    """Each contender's best time for a call whose result has `error(result) <= required`."""
+    with ExitStack() as stack:
+        workers, rows = [], []
+        for contender in contenders:
+            print(f"Tuning {contender.name}", file=sys.stderr)
+            workers.append(stack.enter_context(new_process(contender.environment)))
+            rows.append(workers[-1].submit(_tune, contender, error, required).result())
+        # Taking turns spreads any drift in the machine's speed over all contenders alike.
+        rounds = [[worker.submit(_time_best).result() for worker in workers] for _ in range(ROUNDS)]
+    return [
+        row if row.error is None else replace(row, seconds=min(times))
+        for row, times in zip(rows, zip(*rounds, strict=True), strict=True)
+    ]
+
+
+def new_process(environment: Mapping[str, str]) -> ProcessPoolExecutor:
+    """A fresh interpreter, with variables added to its environment before any peer is imported."""
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, _set_environment, (dict(environment),))
+
+
+def _set_environment(environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+
+
+_best: Call | None = None  # In a contender's process, the call that `_tune` chose.
+
+
+def _tune(contender: Contender, error: Callable[[Any], float], required: float) -> Row:
+    global _best
+    row = Row(contender.name, f"no setting reaches {required:g}", target=contender.target)
+    accurate: list[tuple[str, Call, float]] = []
+    fastest = math.inf
+    try:
+        for ladder in contender.ladders():
+            enough = len(accurate) + 2  # A tighter setting can be faster, by rejecting fewer steps.
+            for setting, call in ladder:
+                achieved = error(call())
+                seconds = min(timeit.repeat(call, number=1, repeat=2))
+                if achieved <= required:
+                    accurate.append((setting, call, achieved))
+                    fastest = min(fastest, seconds)
+                if len(accurate) == enough or seconds > _HOPELESS * fastest:
+                    break
+    except ModuleNotFoundError as missing:
+        return replace(row, setting=f"{missing.name} is not installed")
+    if not accurate:
+        return row
+    rounds = [[_time(call) for _, call, _ in accurate] for _ in range(5)]
+    times = [min(column) for column in zip(*rounds, strict=True)]
+    setting, _best, achieved = accurate[times.index(min(times))]
+    return replace(row, setting=setting, error=achieved)
+
+
+def _time_best() -> float:
+    return math.nan if _best is None else _time(_best)
+
+
+def _time(call: Call) -> float:
+    """The mean time of a batch of calls, after one that warms the processor's caches."""
+    number = math.ceil(_BATCH_SECONDS / timeit.timeit(call, number=1))
+    return timeit.timeit(call, number=number) / number
