@@ -113,6 +113,7 @@ def test_text_columns_reach_the_model():
         ({"T": -T, "t": T, "y": Y}, {"y": "y"}),
         ({" T ": T, "u": Y, "v": -Y}, {"columns": {"y": "u"}}),
         (pd.DataFrame({"t": T.astype(int), "B": Y}), {}),
+        (pd.DataFrame(DATA).set_index("t"), {}),
     ],
 )
 def test_columns_are_found(data, options):
@@ -174,6 +175,7 @@ def test_an_empty_column_is_noticed():
         (line, {"t": pd.date_range("2020", periods=6), "y": Y}, {}, "time elapsed"),
         (line, {"t": ["2020-01-01", "2020-01-02"], "y": [1, 2]}, {}, "time elapsed"),
         (line, np.ones((3, 2)), {}, "not ndarray"),
+        (lambda t, n=2: sum(t**i for i in range(n)), DATA, {}, "hold a count with fixed"),
         (lambda t: t, DATA, {}, "no parameters"),
         (lambda t, a=1.0: None, DATA, {}, "returned nothing"),
         (lambda t, a=1.0: a * t[:1], DATA, {}, "shape (1,) for the column 'y'"),

@@ -125,6 +125,16 @@ def test_a_start_on_a_plateau_is_not_a_success(k):
     assert "stalled" in result.warnings[0]
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1e-15, 0), (1e9, 0), (1, 1e9)])
+def test_the_data_may_have_any_scale_and_offset(scale, offset):
+    def model(t, a=1.0, k=1.0, c=0.0):
+        return a * np.exp(-k * t) + c
+
+    result = rd.fit(model, {"t": T, "y": scale * DECAY["y"] + offset}, start={"c": offset})
+    assert result.success
+    assert result.params["k"] == pytest.approx(rd.fit(model, DECAY).params["k"], rel=1e-3)
+
+
 def test_a_start_at_the_optimum_is_a_success():
     first = rd.fit(decay, DECAY)
     again = rd.fit(decay, DECAY, start=first.params)

@@ -62,6 +62,12 @@ def test_scipys_bounds(bounds):
     assert result.x == pytest.approx([0.5, 0.25])
 
 
+@pytest.mark.parametrize("start", [-1.0, 30.0])
+def test_a_simplex_does_not_stick_to_a_bound(start):
+    result = rd.minimize(lambda x: (x + 0.9) ** 2, start, method="Nelder-Mead", lower=-1)
+    assert result.x == pytest.approx(-0.9)
+
+
 def test_gradient_descent_is_never_rescaled():
     result = rd.minimize(lambda x: 3 * x**2, 2.0, method="GD", learning_rate=0.1, steps=4, lower=-9)
     assert result.x == pytest.approx(2 * 0.4**4)

@@ -51,7 +51,7 @@ class Spelling:
     """How one table writes its numbers, which settles cells such as 1,234 and 1.234.
 
     Args:
-        columns: All the table's cells. They are read only if a cell is in doubt.
+        columns: All the table's cells. They are read only when needed.
         separator: What parts the cells, if they came from a text file.
     """
 
@@ -67,6 +67,11 @@ class Spelling:
             return {"."}
         both = (readings(cell.strip()) for cell in cells)
         return {"." if c is None else "," for p, c in both if (p is None) != (c is None)}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the cells are all text, and a point in one is surely a decimal point."""
+        return self._separator is not None and self._marks != {","}
 
     def choose(self, text: str, with_point: float, with_comma: float) -> float | None:
         """The reading of a cell that has two, or None if the table does not settle it.

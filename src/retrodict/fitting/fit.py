@@ -110,11 +110,11 @@ class _Residuals:
             return None
         if not math.isfinite(r.dot(r)):
             i = int(np.abs(r).argmax())
-            return f"the residual is {r[i]:g} for {self._problem.place(i)}"
+            return f"the residual is {r[i]:g} ({self._problem.place(i)})"
         i, j = divmod(int(np.abs(J).argmax()), J.shape[1])
         return (
             f"the derivative with respect to {self._unknowns.names[j]} is {J[i, j]:g} "
-            f"for {self._problem.place(i)}"
+            f"({self._problem.place(i)})"
         )
 
     def at_start(self, x: np.ndarray) -> Linearisation:
@@ -125,6 +125,11 @@ class _Residuals:
             raise
         except (TypeError, ValueError, TraceError) as error:
             self._problem.blame_text(error)
+            if isinstance(error, TypeError) and "integer" in str(error):
+                raise DataError(
+                    f"The model needs an integer ({error}). An argument with a number as its "
+                    "default is fitted: hold a count with fixed={NAME: N}, or --fix NAME=N."
+                ) from error
             raise
         if fault := self._fault(r, J):
             raise DataError(

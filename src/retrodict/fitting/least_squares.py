@@ -148,7 +148,8 @@ def least_squares(
         # Moré's scaling, with a memory that fades. The floor keeps a parameter with little
         # effect from leaping to where it has none.
         floor = 0.1 * r_norm / np.maximum(np.abs(x) * linear, least_size)
-        D = np.maximum(np.maximum(norms, floor), 0.5 * D)
+        present = np.maximum(norms, floor)
+        D = np.maximum(present, np.minimum(0.5 * D, 1e3 * present))
         free = (x != np.where(gradient > 0, lower, upper)) & (norms > 0)
         plane = _Plane(r, J, D, free)
         if plane.offset <= _OFFSET * r_norm + 1e-15 * data_norm:
@@ -159,11 +160,12 @@ def least_squares(
         sse_noise = noise * (2 * r_norm + noise)
         if plane.offset <= noise and np.all(np.abs(plane.step(math.inf)) <= 1e-10 * np.abs(x)):
             return finish("converged")
-        close = plane.offset <= max(_NOISY_OFFSET * r_norm, 0.1 * noise)
+        near = plane.offset <= _NOISY_OFFSET * r_norm
+        acceptable = near or plane.offset <= 0.1 * noise
 
         while True:
             if evaluations >= 200 * (len(x) + 2):
-                return finish("converged" if close else "exhausted")
+                return finish("converged" if near else "exhausted")
             report(steps, sse)
             p = plane.step(radius)
             trial = x + p
@@ -177,14 +179,14 @@ def least_squares(
             p = trial - x
             predicted = _gain(r, J, p)
             if not predicted > 1e-15 * sse or noisy_failures >= 3:
-                return finish("converged" if close else "stalled")
+                return finish("converged" if acceptable else "stalled")
 
             evaluations += 1
             result, actual = evaluate(trial), -math.inf
             if result is not None:
                 new_sse = result[0].dot(result[0])
                 actual = sse - new_sse
-                if close and max(predicted, abs(actual)) <= sse_noise:
+                if near and max(predicted, abs(actual)) <= sse_noise:
                     # The trapezoidal rule on the slope: exact for a quadratic, and far less noisy.
                     actual = -p.dot(gradient + result[0].dot(result[1]))
                     noisy_failures += actual <= 0

@@ -87,6 +87,8 @@ class Problem:
         pieces = []
         for output in self.outputs:
             value = returned[output.name] if isinstance(returned, Mapping) else returned
+            if value is None or isinstance(value, str):
+                raise DataError(f"The model returned {value!r} for {output.name!r}, not numbers.")
             piece = asarray(value)
             if piece.shape in ((1, rows), (rows, 1)):
                 piece = piece.reshape(rows)

@@ -110,24 +110,31 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
         return point.value
 
     size = np.abs(best.x[best.x != 0]).min(initial=1.0)
-    found = optimize.minimize(
-        value,
-        best.x,
-        method="Nelder-Mead",
-        bounds=optimize.Bounds(*bounds),
-        callback=lambda _: objective.accept(best),
-        options={
-            "maxiter": steps + 1,  # SciPy counts the first simplex as a step.
-            "xatol": max(1e-8 * size, 1e-13 * np.abs(best.x).max()),
-            "fatol": math.inf,
-            "adaptive": len(best.x) > 2,
-        },
-    )
-    objective.current, objective.history[-1] = best, best.value
-    if found.status == STOPPED.status:
-        return STOPPED
-    if not found.success:
-        return _out_of_steps(steps)
+    while True:
+        before = best
+        found = optimize.minimize(
+            value,
+            best.x,
+            method="Nelder-Mead",
+            bounds=optimize.Bounds(*bounds),
+            callback=lambda _: objective.accept(best),
+            options={
+                "initial_simplex": _simplex(best.x, bounds, size),
+                "maxiter": steps + 2 - len(objective.history),  # SciPy counts from 1.
+                "xatol": max(1e-8 * size, 1e-13 * np.abs(best.x).max()),
+                "fatol": math.inf,
+                "adaptive": len(best.x) > 2,
+            },
+        )
+        objective.current, objective.history[-1] = best, best.value
+        if found.status == STOPPED.status:
+            return STOPPED
+        if not found.success:
+            return _out_of_steps(steps)
+        # Bounds and failures flatten a simplex, so start afresh until that gains nothing.
+        flattened = objective.failed_at > 0 or np.any(best.x == bounds)
+        if not flattened or before.value - best.value <= 1e-9 * abs(best.value):
+            break
     if objective.failed_at > 0:
         # A simplex also collapses against a region that fails, so look round the end point.
         for shift in np.diag(1e-6 * np.maximum(np.abs(best.x), size)):
@@ -135,6 +142,12 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
                 if objective.at_trial(np.clip(x, *bounds)) is None:
                     return objective.blocked()
     return _CONVERGED
+
+
+def _simplex(x: np.ndarray, bounds: tuple[np.ndarray, np.ndarray], size: float) -> np.ndarray:
+    """x, and x with each value moved by 5% towards its farther bound."""
+    move = 0.05 * np.maximum(np.abs(x), size) * np.where(bounds[1] - x >= x - bounds[0], 1, -1)
+    return np.vstack([x, np.clip(x + np.diag(move), *bounds)])
 
 
 def _out_of_steps(steps: int) -> Verdict:

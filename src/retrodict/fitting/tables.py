@@ -82,6 +82,8 @@ class Table:
             values = cells.astype(float)
         elif cells.dtype.kind in "mM":
             raise DataError(f"{self.place(column, 0)}: {cells[0]} is not a number. {DATE_CURE}")
+        elif (plain := self._plain(column)) is not None:
+            values = plain
         else:
             values = np.array([self._number(c, column, i) for i, c in enumerate(cells.tolist())])
         if np.count_nonzero(infinite := np.isinf(values)):
@@ -99,7 +101,7 @@ class Table:
         cells = self._columns[column]
         if cells.dtype.kind == "b":
             return cells
-        if cells.dtype.kind in "OUT":
+        if cells.dtype.kind in "OUT" and self._plain(column) is None:
             texts = [cell.strip() if isinstance(cell, str) else cell for cell in cells.tolist()]
             words = [cell for cell in texts if isinstance(cell, str) and not is_missing(cell)]
             filled = len(words) + sum(is_number(c) for c in texts if not isinstance(c, str))
@@ -108,6 +110,16 @@ class Table:
             if meant_as_text or (labels and 2 * labels >= filled):
                 return np.array(["" if c is None or c != c else str(c) for c in texts])
         return self.numbers(column)
+
+    def _plain(self, column: int) -> np.ndarray | None:
+        """A column of a text file, converted at once if it holds only ordinary numbers."""
+        if not self._spelling.is_plain:
+            return None
+        cells = self._columns[column]
+        try:  # float() would also take 1_000.
+            return None if "_" in "".join(cells) else np.where(cells, cells, "nan").astype(float)
+        except ValueError:
+            return None
 
     def _number(self, cell: Any, column: int, row: int) -> float:
         if cell is None:
@@ -145,6 +157,8 @@ def as_table(data: Any, expected: Collection[str] = ()) -> Table:
     if isinstance(data, Mapping):
         return _from_dict(data)
     if hasattr(data, "columns") and hasattr(data, "iloc"):
+        if data.index.name in expected and data.index.name not in data.columns:
+            data = data.reset_index()
         block = data.to_numpy()
         if block.dtype.kind in "fiu":  # Several times faster than taking each column.
             return Table("The DataFrame", data.columns.tolist(), list(block.T))

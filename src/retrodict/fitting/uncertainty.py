@@ -126,13 +126,17 @@ def _describe(w: np.ndarray, names: list[str], values: np.ndarray, C: np.ndarray
             f"{'*' if k > 0 else '/'}{name}{'' if abs(k) == 1 else f'^{abs(k):g}'}"
             for name, k in zip(names, powers, strict=True)
         )
-        return f"{text[1:]} = {value:.6g} ± {error * abs(value / values[0]):.2g}"
+        return f"{text[1:]} = {_estimate(value, error * abs(value / values[0]))}"
     text = "".join(
         f" {'+' if k > 0 else '-'} {f'{abs(k):.4g}*'.removeprefix('1*')}{name}"
         for name, k in zip(names, w, strict=True)
     )
     where = "" if is_sum else " (near these values)"
-    return f"{text[3:]} = {w @ values:.6g} ± {error:.2g}{where}"
+    return f"{text[3:]} = {_estimate(w @ values, error)}{where}"
+
+
+def _estimate(value: float, error: float) -> str:
+    return f"{value:.6g}" if math.isnan(error) else f"{value:.6g} ± {error:.2g}"
 
 
 def _whole(numbers: np.ndarray) -> bool:
