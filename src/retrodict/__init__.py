@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .fitting.minimize import minimize
     from .fitting.parameters import Param
     from .fitting.result import FitResult
+    from .integrate.events import Event
     from .integrate.ivp import solve_ivp
     from .integrate.odeint import odeint
     from .transforms.check import check_grad
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DataError",
     "Error",
+    "Event",
     "FitResult",
     "GradientWarning",
     "Param",
@@ -46,6 +48,7 @@ _HOMES = {
     "fitting.minimize": ("minimize",),
     "fitting.parameters": ("Param",),
     "fitting.result": ("FitResult",),
+    "integrate.events": ("Event",),
     "integrate.ivp": ("solve_ivp",),
     "integrate.odeint": ("odeint",),
     "transforms.check": ("check_grad",),

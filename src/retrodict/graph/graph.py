@@ -57,6 +57,12 @@ class Block(NamedTuple):
     def span(self) -> slice:
         return slice(self.start, self.start + self.size)
 
+    def rows(self) -> Iterable[tuple[int, ...]]:
+        """For each result of an elementwise block, the slots of its operands."""
+        if self.size == 1:
+            return [self.operands]
+        return zip(*[spread(slots, (self.size,)).tolist() for slots in self.operands], strict=True)
+
 
 def evaluate(blocks: Iterable[Block], values: Floats) -> None:
     """Fill in `values` with NumPy."""
@@ -133,9 +139,9 @@ class Graph:
             levels = SYMBOLIC  # Such a block cannot be split between a model and its caller.
         block = Block(op, operands, self._allocate(size), size)
         self.levels[block.span] = levels
-        if np.count_nonzero(levels):
+        if varying := np.count_nonzero(levels):
             self.blocks.append(block)
-        else:
+        if varying < getattr(levels, "size", 1):  # Whatever is constant has its value at once.
             evaluate([block], self.values)
         return np.arange(block.start, self.size)
 

@@ -211,11 +211,15 @@ MIN = Op(
 ABS = Op("abs", np.abs, (lambda y, x: LT(0, x) - LT(x, 0),), _intrinsic("fabs"))
 FLOOR = Op("floor", np.floor, (_flat,), _intrinsic("floor"), jumps=True)
 RINT = Op("rint", np.rint, (_flat,), _intrinsic("rint"), jumps=True)
-FMOD = Op(
-    "fmod",
-    np.fmod,
+MOD = Op(  # Python's %, which takes the divisor's sign.
+    "mod",
+    np.remainder,
     (lambda y, a, b: 1, lambda y, a, b: -RINT((a - y) / b)),
-    libm="fmod",
+    "{r}.r = frem {T} {0}, {1}\n"
+    "{r}.p = fmul {T} {r}.r, {1}\n"
+    "{r}.c = fcmp olt {T} {r}.p, zeroinitializer\n"
+    "{r}.s = fadd {T} {r}.r, {1}\n"
+    "{r} = select {B} {r}.c, {T} {r}.s, {T} {r}.r",
     jumps=True,
 )
 
@@ -273,6 +277,20 @@ LGAMMA: Op = _libm("lgamma", _scipy("gammaln"), lambda y, x: DIGAMMA(x))
 GAMMAINC = _special(
     "gammainc", None, lambda y, a, x: POW(x, a - 1) * EXP(-x - LGAMMA(a)), steep=True
 )
+GAMMAINCC = _special(
+    "gammaincc", None, lambda y, a, x: -POW(x, a - 1) * EXP(-x - LGAMMA(a)), steep=True
+)
+LOG_NDTR = _special("log_ndtr", lambda y, x: _GAUSS / math.sqrt(2) / ERFCX(-x / math.sqrt(2)))
+DAWSN = _special("dawsn", lambda y, x: 1 - 2 * x * y)
+EXPI = _special("expi", lambda y, x: EXP(x) / x)
+WRIGHTOMEGA = _special("wrightomega", lambda y, x: y / (1 + y))
+IVE: Op = _special(
+    "ive",
+    None,
+    lambda y, v, x: (IVE(v - 1, x) + IVE(v + 1, x)) / 2 - (LT(0, x) - LT(x, 0)) * y,
+    steep=True,
+)
+KVE: Op = _special("kve", None, lambda y, v, x: y - (KVE(v - 1, x) + KVE(v + 1, x)) / 2)
 JV: Op = _special("jv", None, lambda y, v, x: (JV(v - 1, x) - JV(v + 1, x)) / 2, steep=True)
 YV: Op = _special("yv", None, lambda y, v, x: (YV(v - 1, x) - YV(v + 1, x)) / 2)
 IV: Op = _special("iv", None, lambda y, v, x: (IV(v - 1, x) + IV(v + 1, x)) / 2, steep=True)

@@ -4,6 +4,7 @@ They take raw pointers, allocate nothing and raise nothing, so their machine cod
 That keeps Numba's start-up out of every later process, and lets them share our checked cache.
 """
 
+import re
 import sys
 from functools import cache
 from importlib import import_module
@@ -25,9 +26,10 @@ def native_loop(module: str, name: str, purpose: str) -> Code:
         print(f"retrodict: compiling {purpose} (once per install)", file=sys.stderr, flush=True)
         function = getattr(import_module(f"..{module}", __package__), name)
         compiled = import_module(".native.tools", __package__).entry(function)
-        llvm = compiled.inspect_llvm()
-        return llvm.replace(f'@"{compiled.native_name}"', f"@{ENTRY}").replace(
-            f"@{compiled.native_name}", f"@{ENTRY}"
+        llvm = re.sub(
+            rf'@"?{re.escape(compiled.native_name)}"?', f"@{ENTRY}", compiled.inspect_llvm()
         )
+        # Numba reports an exception by way of this call. Without it, none of its runtime is used.
+        return re.sub(r"declare (.*@numba_gil_ensure\(.*?\)).*", r"define \1 { unreachable }", llvm)
 
     return Code(key, text, optimise=True)

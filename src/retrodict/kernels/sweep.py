@@ -7,11 +7,10 @@ numbers; and the row length, two addresses that every call is given, and the cal
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..graph.function import Function
 from ..graph.graph import Block
-from ..graph.operations import ADD
+from ..graph.operations import ADD, Op
 from ..graph.structure import Node
 from .emit import Emitter, Value, number
 from .kernel import Kernel
@@ -19,21 +18,25 @@ from .kernel import Kernel
 LENGTH, PARAMETERS, TOTALS, CALLEES = range(4)  # The table.
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class Row:
     index: int
 
 
-class Scalar(NamedTuple):
+@dataclass(frozen=True)
+class Scalar:
     index: int
 
 
-class Total(NamedTuple):
+@dataclass(frozen=True)
+class Total:
     """An output that is summed over the vectors, lane by lane, into the scalars from `index`."""
 
     index: int
 
 
-class Argument(NamedTuple):
+@dataclass(frozen=True)
+class Argument:
     """A vector that is a further argument of the kernel."""
 
     index: int
@@ -73,11 +76,16 @@ class _Sweeper(Emitter):
         self.stored = dict(zip(inputs, places, strict=False))
         outputs = [slots.item() for slots in function.outputs]
         self.outputs = list(zip(outputs, places[len(inputs) :], strict=True))
-        self.blocks = {block.start: block for block in function.blocks if block.op.elementwise}
         self.varying = {slot for slot, place in self.stored.items() if type(place) is not Scalar}
+        self.formulas: dict[int, tuple[Op, tuple[int, ...]]] = {}
         for block in function.blocks:
-            if isinstance(block.op, Call) or self.varying.intersection(block.operands):
+            if isinstance(block.op, Call):
                 self.varying.update(range(block.start, block.start + block.size))
+                continue
+            for slot, operands in enumerate(block.rows(), block.start):
+                self.formulas[slot] = block.op, operands
+                if self.varying.intersection(operands):
+                    self.varying.add(slot)
         self.known: dict[int, Value] = {}
 
     def word(self, index: int, kind: str = "ptr") -> str:
@@ -92,9 +100,8 @@ class _Sweeper(Emitter):
 
     def home(self, slot: int) -> Place:
         """Where to keep a vector: in its output, unless that would overwrite an input."""
-        taken = [(type(place), place) for place in self.stored.values()]
         for output, place in self.outputs:
-            if output == slot and type(place) is Row and (Row, place) not in taken:
+            if output == slot and type(place) is Row and place not in self.stored.values():
                 return place
         self.spare += 1
         return Row(self.spare - 1)
@@ -107,10 +114,10 @@ class _Sweeper(Emitter):
                 known[slot] = self.load(
                     pointer, index if varying else 0, varying and self.width > 1
                 )
-            elif slot in self.blocks:
-                block = self.blocks[slot]
-                operands = [self.get(operand, index, known) for operand in block.operands]
-                known[slot] = self.apply(block.op, operands, fuse=slot in self.varying)
+            elif slot in self.formulas:
+                op, operands = self.formulas[slot]
+                values = [self.get(operand, index, known) for operand in operands]
+                known[slot] = self.apply(op, values, fuse=slot in self.varying)
             else:
                 return number(self.function.values[slot])
         return known[slot]
@@ -127,7 +134,7 @@ class _Sweeper(Emitter):
         for (_, place), pointer in zip(targets, pointers, strict=True):
             if type(place) is Total:
                 self.store(self.widen(number(0.0)), pointer, 0)
-        for slot in self.stored.keys() - self.varying:
+        for slot in sorted(self.stored.keys() - self.varying):
             self.get(slot, "", self.known)
         with self.loop(self.length, self.width) as i:
             known = dict(self.known)
@@ -172,7 +179,6 @@ class _Sweeper(Emitter):
                 self.lines.append(
                     f"br i1 {failed}, label %raised, label %{self.block}\n{self.block}:"
                 )
-        done = {(slot, type(place), place) for slot, place in self.stored.items()}
-        self.write([(s, p) for s, p in self.outputs if (s, type(p), p) not in done])
+        self.write([output for output in self.outputs if output not in self.stored.items()])
         self.lines.append("ret i64 0\nraised:")
         return self.finish("1")

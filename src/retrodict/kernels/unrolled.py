@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph.function import Function
-from ..graph.graph import Block, Indices, spread
+from ..graph.graph import Block, Indices
 from ..graph.operations import ADD, LE, SELECT
 from ..graph.structure import Sum, Take
 from .emit import Emitter, Value, number
@@ -71,8 +71,7 @@ class _Unroller(Emitter):
     def results(self, block: Block) -> list[Value]:
         op, operands = block.op, block.operands
         if op.elementwise:
-            columns = [spread(slots, (block.size,)).tolist() for slots in operands]
-            return [self.operate(op, *map(self.get, row)) for row in zip(*columns, strict=True)]
+            return [self.operate(op, *map(self.get, row)) for row in block.rows()]
         if isinstance(op, Sum):
             return [self.total(run.tolist()) for run in np.split(operands[0], op.starts[1:])]
         table = self.table(operands[0])

@@ -15,7 +15,8 @@ from ..graph.structure import GUARD, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
 from ..trace.adapt import adapt
-from ..trace.array import Traced, has_traced, lift, unpack
+from ..trace.array import Traced, from_flat, has_traced, lift
+from ..trace.slots import unpack
 from ..trace.tape import Tape, active, users_code
 from .derivatives import in_trace
 from .trees import Structure, flatten, is_numeric
@@ -182,7 +183,6 @@ class _Trace:
         (slots,) = self.function.inline(tape.graph, _joined([array.flat_slots for array in arrays]))
 
         def leaf(span: slice, shape: tuple[int, ...], kind: str) -> Traced:
-            part = slots[span].astype(float).view(complex) if kind == "c" else slots[span]
-            return Traced(tape, part.reshape(shape), kind)
+            return from_flat(tape, slots[span], shape, kind)
 
         return self.structure.build([x[1] if x[0] is None else leaf(*x) for x in self.results])

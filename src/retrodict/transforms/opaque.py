@@ -95,6 +95,7 @@ class _Opaque(Node):
 
     jacobian: Callable[[Floats], Floats] | None = None
     approximate = False
+    guarded = True
 
     def __init__(self, function: Callable[[Floats], Floats], size: int, what: str) -> None:
         self.function, self.size, self.what = function, size, what

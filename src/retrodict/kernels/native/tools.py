@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel.models import RecordModel
-from numba.extending import intrinsic, register_model
+from numba.extending import intrinsic, register_jitable, register_model
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _TYPES = {
@@ -22,7 +22,8 @@ _TYPES = {
 }
 _WORD = ir.IntType(64)
 
-loop: Callable[[Any], Any] = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+# Unlike njit, this does not compile a function again for each constant that it is called with.
+loop: Callable[[Any], Any] = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
 
 def entry(function: Callable[[Any], int]) -> Any:

@@ -1,0 +1,95 @@
+"""The discrete adjoint of a solve, in bounded memory.
+
+The forward pass fills a tape of limited length again and again, and keeps a checkpoint at some
+of the times when it empties it. Going back, each stretch is solved again from its checkpoint,
+which gives the very same steps. If checkpoints get too many, every other one is dropped, and the
+longer stretches are reversed in the same way.
+"""
+
+import ctypes
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..graph.graph import Floats
+from ..kernels.kernel import Kernel, address
+from ..kernels.loops import native_loop
+from .native import state as s
+from .run import Plan, Run
+
+TAPE_BYTES = 8 << 20
+CHECKPOINT_BYTES = 32 << 20
+
+
+class Adjoint:
+    """The plan's lanes carry probes: tangents that make error control cover the derivatives."""
+
+    def __init__(self, plan: Plan) -> None:
+        system = plan.system
+        records = max(TAPE_BYTES // (8 * (s.HEADER + system.n + system.memory)), 16)
+        self.forward = Run(plan, tape_limit=records)
+        self.backward = Run(replace(plan, lanes=1, directions=0), switching=0)
+        self.checkpoints = 2 * max(
+            CHECKPOINT_BYTES // (2 * self.forward.snapshot()[1].nbytes + 2000), 4
+        )
+        loop = native_loop("integrate.native.backward", "backward", "the adjoint's loop")
+        self.sweep = Kernel(loop.address).bind(ctypes.addressof(self.backward.state))
+
+    def __call__(self, inputs: Floats, cotangents: Floats) -> Floats:
+        """For each row of cotangents, those of the times, the state and the active parameters."""
+        plan, backward = self.forward.plan, self.backward
+        system, times = plan.system, (1 + plan.samples) * plan.lanes
+        backward.part("times")[:] = inputs[: times : plan.lanes]
+        backward.part("p")[: system.size] = inputs[times + system.n * plan.lanes :][: system.size]
+        self.inputs, self.cotangents = inputs, cotangents
+        self.sums = np.zeros((len(cotangents), 1 + plan.samples + system.n + len(plan.active)))
+        self.pending = np.zeros((len(cotangents), 2))
+        self._reverse(None, None)
+        return self.sums
+
+    def _fill_tape(self, checkpoint: Any, first: bool) -> bool:
+        """Solve until the tape is full, and say whether there is more."""
+        run, state = self.forward, self.forward.state
+        if first and checkpoint is None:
+            run.start(self.inputs)
+        else:
+            if first:
+                run.restore(checkpoint)
+            state.taped = 0
+        while state.status == s.PAUSED and state.taped < state.tape_limit:
+            run.resume()
+        return bool(state.status == s.PAUSED)
+
+    def _reverse(self, checkpoint: Any, stretches: int | None) -> None:
+        """Reverse so many tapes' worth from a checkpoint; by default all, from the start."""
+        kept, stride, count = [checkpoint], 1, 0
+        while self._fill_tape(checkpoint, first=count == 0) and count + 1 != stretches:
+            count += 1
+            if count % stride == 0:
+                kept.append(self.forward.snapshot())
+                if len(kept) > self.checkpoints:
+                    kept, stride = kept[::2], 2 * stride
+        if stretches is None:
+            self.forward.complete()
+            self.backward.state.terminal = self.forward.state.terminal
+        self._sweep_tape()
+        while kept:
+            checkpoint = kept.pop()
+            if left := min(stride, count - len(kept) * stride):
+                self._reverse(checkpoint, left)
+
+    def _sweep_tape(self) -> None:
+        run, state = self.backward, self.backward.state
+        run.use_log(s.TAPE, self.forward.logs[s.TAPE])
+        parts = run.part("time_adjoints"), run.row(s.ADJOINT), run.part("totals")
+        edges = np.cumsum([len(part) for part in parts])[:-1]
+        for cotangent, sums, pending in zip(self.cotangents, self.sums, self.pending, strict=True):
+            for part, values in zip(parts, np.split(sums, edges), strict=True):
+                part[:] = values
+            state.shift_adjoint, state.end_adjoint = pending
+            state.cotangents, state.taped = address(cotangent), self.forward.state.taped
+            while state.taped:
+                self.sweep()
+            sums[:] = np.concatenate(parts)
+            pending[:] = state.shift_adjoint, state.end_adjoint

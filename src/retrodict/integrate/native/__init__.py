@@ -1,0 +1,1 @@
+"""The solver's native loops, and the structure that they share with Python."""

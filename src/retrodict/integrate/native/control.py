@@ -1,0 +1,151 @@
+"""Step size control, and the choice between the explicit and the stiff method.
+
+Hairer, Nørsett & Wanner (1993), §II.4, and Hairer & Wanner (1996), §IV.2.
+"""
+
+import math
+from typing import Any
+
+from ...kernels.native.tools import at, loop
+from . import state as s
+from .common import connect, rate, row
+
+_UNIT, _RELATIVE, _FACTOR = (i * s.MAX_LANES for i in range(3))  # Parts of `lane_state`.
+_TINY = 1e-290
+
+
+@loop
+def _set_tolerance(run: Any, lane: int, factor: float) -> None:
+    run.lane_state[_FACTOR + lane] = factor
+    tolerance = row(run, s.TOLERANCE)
+    for i in range(run.n):
+        tolerance[i * run.lanes + lane] = max(run.atol[i] * factor, _TINY)
+
+
+@loop
+def _measure_seeds(run: Any, values: Any, seeds: Any) -> None:
+    for lane in range(1, run.lanes):
+        if seeds[lane] != 0:
+            size = abs(seeds[lane])
+            run.lane_state[_UNIT + lane] = max(run.lane_state[_UNIT + lane], size)
+            run.lane_state[_RELATIVE + lane] = max(
+                run.lane_state[_RELATIVE + lane], size / abs(values)
+            )
+
+
+@loop
+def start_tolerances(run: Any) -> None:
+    """`atol` applies to p·∂y/∂p, or to ∂y/∂p over max(1, its size so far): whichever is stricter.
+
+    The first alone would leave the derivative by a parameter near zero without control.
+    """
+    for i in range(3 * s.MAX_LANES):
+        run.lane_state[i] = 0.0
+    for i in range(run.n):
+        state = at(row(run, s.Y), i * run.lanes)
+        _measure_seeds(run, state[0], state)
+    for i in range(run.actives):
+        _measure_seeds(run, run.p[run.active[i]], at(run.p, run.parameters + i * run.lanes))
+    _measure_seeds(run, 1.0, run.times)
+    for i in range(run.n * run.lanes, run.length):
+        row(run, s.TOLERANCE)[i] = 1.0
+    for lane in range(run.lanes):
+        factor = min(run.lane_state[_UNIT + lane], run.lane_state[_RELATIVE + lane])
+        _set_tolerance(run, lane, factor if factor > 0 else 1.0)
+
+
+@loop
+def follow_sizes(run: Any) -> None:
+    for lane in range(1, run.lanes):
+        factor, most = run.lane_state[_FACTOR + lane], run.lane_state[_RELATIVE + lane]
+        square = run.scalars[s.SIZE + lane]
+        if factor < most and 4 * factor * factor * run.n < square < math.inf:
+            _set_tolerance(run, lane, min(math.sqrt(square / run.n), most))
+
+
+@loop
+def first_step(run: Any, span: float) -> float:
+    y, slope, tolerance = row(run, s.Y), row(run, s.RATE_NOW), row(run, s.TOLERANCE)
+    span = min(span, 1e9 * max(abs(run.t), 1.0))  # It may be open-ended.
+    size = speed = bend = 0.0
+    for i in range(0, run.n * run.lanes, run.lanes):
+        scale = tolerance[i] + run.rtol * abs(y[i])
+        size, speed = max(size, abs(y[i]) / scale), max(speed, abs(slope[i]) / scale)
+    h = min(0.01 * size / speed if min(size, speed) > 1e-5 else 1e-6 * span, span)
+    trial, change = row(run, s.POINT), row(run, s.SLOPE_AT)
+    for i in range(run.n * run.lanes):
+        trial[i] = y[i] + run.direction * h * slope[i]
+    rate(run, run.t + run.direction * 0.999 * h, trial, change)
+    for i in range(0, run.n * run.lanes, run.lanes):
+        bend = max(bend, abs(change[i] - slope[i]) / (tolerance[i] + run.rtol * abs(y[i])) / h)
+    h = min(100 * h, (0.01 / max(speed, bend)) ** run.facts[run.method * s.FACTS + s.EXPONENT])
+    return max(h, 1e-13 * abs(run.t), 1e-30 * span)
+
+
+@loop
+def _sum(run: Any, total: int) -> float:
+    result = 0.0
+    for lane in range(run.width):
+        result += run.scalars[total + lane]
+    return result
+
+
+@loop
+def squared_error(run: Any) -> float:
+    """The worst lane's mean square error, in units of the tolerance; infinite if not a number."""
+    estimates = run.facts[run.method * s.FACTS + s.ESTIMATES]
+    worst = 0.0
+    for lane in range(run.lanes):
+        if run.lanes == 1:
+            size, error, second = _sum(run, s.SIZE), _sum(run, s.ERROR), _sum(run, s.SECOND_ERROR)
+        else:
+            sums = at(run.scalars, lane)
+            size, error, second = sums[s.SIZE], sums[s.ERROR], sums[s.SECOND_ERROR]
+        if not size + error + second < math.inf:
+            run.culprit = lane
+            return math.inf
+        if run.method == s.STIFF:
+            error = max(error, second)
+        elif estimates == 2 and error > 0:
+            error *= error / (error + 0.01 * second)
+        if error > worst:
+            worst, run.culprit = error, lane
+    return worst / run.n
+
+
+@loop
+def growth(run: Any, error: float) -> float:
+    """The next step over this one, by Gustafsson's PI control. `error` is squared."""
+    facts = at(run.facts, run.method * s.FACTS)
+    logarithm = 0.5 * math.log(max(error, 1e-40))
+    if error > 1:
+        run.rejected = 1
+        return max(0.9 * math.exp(-facts[s.EXPONENT] * logarithm), 0.2)
+    smoothing = facts[s.SMOOTHING]
+    exponent = smoothing * run.previous_error - (facts[s.EXPONENT] - 0.75 * smoothing) * logarithm
+    most = 1.0 if run.rejected else 10.0
+    run.previous_error, run.rejected = max(logarithm, -9.0), 0
+    return min(max(0.9 * math.exp(exponent), 0.2), most)
+
+
+@loop
+def reconsider_method(run: Any, remaining: float) -> None:
+    """Go stiff when stability sets the step, and back when an explicit step would be stable.
+
+    Each return doubles the patience, which bounds the cost of a wrong guess.
+    """
+    stability, h = run.facts[s.STABILITY], abs(run.scalars[s.H])
+    costlier = max(1.0, run.n / 40)  # A factorisation grows faster with n than an explicit step.
+    if run.method == s.EXPLICIT:
+        limited = h * h * _sum(run, s.RATE_GAP) > (0.25 * stability) ** 2 * _sum(run, s.STATE_GAP)
+        other = limited and remaining > 100 * costlier**2 * h
+    else:
+        other = h * run.radius < costlier * stability
+    run.streak = run.streak + 2 if other else max(run.streak - 1, 0)
+    if run.streak > 2 * run.patience:
+        run.streak = 0
+        if run.method == s.STIFF:
+            run.patience *= 2
+            rate(run, run.t, row(run, s.Y), row(run, s.RATE_NOW))
+        run.method = 1 - run.method
+        connect(run, False)

@@ -1,0 +1,134 @@
+"""The linear systems of a Rosenbrock step, W u = r with W = I/(γh) − J, and their derivatives.
+
+Differentiating gives W du = dr + (dJ) u, so every derivative reuses the step's factorisation.
+These three kernels are all that the steps know of the matrix.
+"""
+
+import math
+from typing import Any
+
+from ...kernels.native.tools import at, copy, doubles, integers, loop
+from . import state as s
+from .common import call, plain, row, run_at
+
+
+def factorise(arguments: Any) -> int:
+    """(t, 1/(γh), y, p): LU with partial pivoting. The diagonal holds the pivots' reciprocals."""
+    run = run_at(integers(arguments[0])[1])
+    n, matrix, y = run.n, run.matrix, doubles(arguments[3])
+    run.njev += 1
+    call(run, s.JACOBIAN, run.motion, (doubles(arguments[1]), plain(run, y), run.p, matrix))
+    if run.switching:
+        _estimate_radius(run)
+    for i in range(n * n):
+        matrix[i] = -matrix[i]
+    for k in range(n):
+        matrix[k * n + k] += doubles(arguments[2])[0]
+    for k in range(n):
+        top, pivot = at(matrix, k * n), k
+        # A state that no other state drives is its own pivot, so that a constant one stays exact.
+        if not _alone(top, k, n):
+            for i in range(k + 1, n):
+                if abs(matrix[i * n + k]) > abs(matrix[pivot * n + k]):
+                    pivot = i
+        run.pivots[k] = pivot
+        if pivot != k:
+            for j in range(n):
+                top[j], matrix[pivot * n + j] = matrix[pivot * n + j], top[j]
+        top[k] = 1 / top[k]
+        for i in range(k + 1, n):
+            other = at(matrix, i * n)
+            if other[k] != 0:
+                other[k] = factor = other[k] * top[k]
+                for j in range(k + 1, n):
+                    other[j] -= factor * top[j]
+    return run.status == s.RAISED
+
+
+@loop
+def _alone(entries: Any, k: int, n: int) -> bool:
+    for j in range(k + 1, n):
+        if entries[j] != 0:
+            return False
+    return entries[k] != 0
+
+
+@loop
+def _estimate_radius(run: Any) -> None:
+    """The Jacobian's spectral radius, by two more rounds of a power iteration at each step."""
+    n, vector, product = run.n, run.mode, row(run, s.SPARE)
+    run.radius = 1.0
+    for _ in range(2):
+        length = 0.0
+        for i in range(n):
+            total = 0.0
+            for j in range(n):
+                total += run.matrix[i * n + j] * vector[j]
+            product[i] = total
+            length = max(length, abs(total))
+        run.radius *= math.sqrt(length)
+        for i in range(n):
+            vector[i] = product[i] / length if 0 < length < math.inf else math.sin(1.0 + i * i)
+
+
+@loop
+def _substitute(run: Any, x: Any) -> None:
+    """Overwrite the plain vector x with W⁻¹x."""
+    n = run.n
+    for i in range(n):
+        entries, total = at(run.matrix, i * n), x[run.pivots[i]]
+        x[run.pivots[i]] = x[i]
+        for j in range(i):
+            total -= entries[j] * x[j]
+        x[i] = total
+    for i in range(n - 1, -1, -1):
+        entries, total = at(run.matrix, i * n), x[i]
+        for j in range(n - 1, i, -1):
+            total -= entries[j] * x[j]
+        x[i] = total * entries[i]
+
+
+def solve(arguments: Any) -> int:
+    """(t, y, r, factors, p) to u."""
+    run = run_at(integers(arguments[0])[1])
+    t, y, r, u = (
+        doubles(arguments[1]),
+        doubles(arguments[2]),
+        doubles(arguments[3]),
+        doubles(arguments[6]),
+    )
+    n, lanes, bend = run.n, run.lanes, row(run, s.SPARE)
+    x = plain(run, r)
+    _substitute(run, x)
+    for i in range(n):
+        u[i * lanes] = x[i]
+    if lanes > 1:
+        call(run, s.CURVATURE, run.motion, (t, y, x, run.p, bend))
+        for lane in range(1, run.directions + 1):
+            for i in range(n):
+                x[i] = r[i * lanes + lane] + bend[i * lanes + lane]
+            _substitute(run, x)
+            for i in range(n):
+                u[i * lanes + lane] = x[i]
+    return run.status == s.RAISED
+
+
+def solve_pull(arguments: Any) -> int:
+    """(t, y, u, ū, totals, p) to (ȳ, r̄, totals): r̄ = W⁻ᵀū, and ȳ and p̄ are those of r̄ᵀJu."""
+    run = run_at(integers(arguments[0])[1])
+    t, y, u = doubles(arguments[1]), doubles(arguments[2]), doubles(arguments[3])
+    n, x = run.n, doubles(arguments[8])
+    copy(x, doubles(arguments[4]), n)
+    for i in range(n):
+        entries = at(run.matrix, i * n)
+        x[i] *= entries[i]
+        for j in range(i + 1, n):
+            x[j] -= entries[j] * x[i]
+    for i in range(n - 1, -1, -1):
+        for j in range(i):
+            x[j] -= run.matrix[i * n + j] * x[i]
+    for i in range(n - 1, -1, -1):
+        x[i], x[run.pivots[i]] = x[run.pivots[i]], x[i]
+    pointers = (t, y, u, x, run.totals, run.p, doubles(arguments[7]), run.totals)
+    call(run, s.CURVATURE_PULL, run.motion, pointers)
+    return run.status == s.RAISED

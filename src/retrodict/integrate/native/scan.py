@@ -1,0 +1,202 @@
+"""Find the first guard that crosses zero inside the step just taken.
+
+Each guard is sampled at Chebyshev points and written in Bernstein's basis, whose coefficients
+enclose the interpolating polynomial and change sign at least as often as it does (Descartes'
+rule). No change clears the interval; one brackets a root; anything else halves the interval. A
+guard that the samples do not resolve gives wild coefficients, so it is halved too.
+"""
+
+import math
+from typing import Any
+
+from ...kernels.native.tools import at, copy, integers, loop
+from . import state as s
+from .common import call, guard_array, interpolate, plain, row, run_at, when, window
+
+_POINTS = s.SCAN_POINTS
+_MAX_INTERVALS = 512  # Then the step is cut, so that a rapid guard cannot hide its work.
+_CLEAR, _UNCLEAR = _POINTS, -1
+
+
+@loop
+def evaluate_guards(run: Any, t: float, y: Any, values: Any) -> None:
+    pointers = (when(run, t), y, run.p, values, guard_array(run, s.FREE))
+    call(run, s.GUARDS, run.motion, pointers)
+
+
+@loop
+def _look(run: Any, t: float, values: Any) -> None:
+    y = row(run, s.Y)
+    if run.guards_read_state:
+        interpolate(run, s.INTERPOLATE, t, row(run, s.POINT))
+        y = row(run, s.POINT)
+    evaluate_guards(run, t, plain(run, y), values)
+
+
+@loop
+def margin(run: Any, guard: int, value: float) -> float:
+    """Negative once the guard has left its side. With side 0, it is resting at zero."""
+    side, slack = guard_array(run, s.SIDE)[guard], guard_array(run, s.SLACK)[guard]
+    if value != value or guard + 1 == run.motion:
+        return 0.0
+    return max(min(side * value + slack if side else slack - abs(value), 1e100), -1e100)
+
+
+@loop
+def doubt(run: Any, kind: int, t: float, guard: int, other: int) -> None:
+    if not run.doubted & (1 << kind):
+        run.doubted |= 1 << kind
+        run.doubts[3 * kind], run.doubts[3 * kind + 1], run.doubts[3 * kind + 2] = t, guard, other
+
+
+@loop
+def _judge(run: Any, guard: int, t: float, span: float, finest: bool) -> int:
+    """The first sample at which a guard has crossed, _CLEAR, or _UNCLEAR."""
+    samples, margins = at(run.scan, guard), at(run.scan, (_POINTS + 1) * run.guards)
+    low, high, crossed, lowest = math.inf, -math.inf, _CLEAR, 0
+    for k in range(_POINTS):
+        margins[k] = value = margin(run, guard, samples[k * run.guards])
+        high = max(high, value)
+        if value < low:
+            low, lowest = value, k
+        if value < 0 and k > 0 and crossed == _CLEAR:
+            crossed = k
+    scale, peak = guard_array(run, s.SCALE), guard_array(run, s.PEAK)
+    if crossed == _CLEAR and high < 1e100:
+        scale[guard], peak[guard] = max(scale[guard], high), max(peak[guard], high)
+    if low > 2 * (high - low):
+        return crossed
+    facts = at(run.guard_facts, guard * s.GUARD_FACTS)
+    touches = 0 < lowest < _POINTS - 1 and 0 <= low < 1e-9 * scale[guard] < 0.1 * high
+    if touches and run.lanes > 1 and facts[s.GUARD_KIND] == s.EVENT:
+        if (
+            facts[s.DIRECTION] * guard_array(run, s.SIDE)[guard]
+            <= 0
+            < min(margins[0], margins[_POINTS - 1])
+        ):
+            doubt(run, s.GRAZING, t + span * run.nodes[lowest], guard, guard)
+    if finest or high - low <= 1e-14 * scale[guard] or guard_array(run, s.SIDE)[guard] == 0:
+        return crossed
+
+    noise, changes, sign = 1e-11 * max(high, -low), 0, 1.0
+    for i in range(_POINTS):
+        coefficient = 0.0
+        for k in range(_POINTS):
+            coefficient += run.nodes[(1 + i) * _POINTS + k] * margins[k]
+        if sign * coefficient < -noise:
+            changes, sign = changes + 1, -sign
+    return crossed if changes <= (crossed != _CLEAR) else _UNCLEAR
+
+
+@loop
+def _least(run: Any, values: Any) -> float:
+    """The least margin among the guards that crossed."""
+    least, crossed = math.inf, guard_array(run, s.MARK)
+    for guard in range(run.guards):
+        if crossed[guard]:
+            least = min(least, margin(run, guard, values[guard]))
+    return least
+
+
+@loop
+def _locate(run: Any, a: float, b: float, before: Any, after: Any) -> float:
+    """The last time before a crossing, by the Anderson–Björck method with bisection in reserve."""
+    trial = at(run.scan, _POINTS * run.guards)
+    fa, fb, moved = max(_least(run, before), 0.0), _least(run, after), 0
+    tolerance = max(window(max(abs(a), abs(b))), window(1e-3 * run.scalars[s.H])) / 8
+    width, slow = abs(b - a), 0
+    while abs(b - a) > 2 * tolerance and run.status == s.RUNNING:
+        fraction, edge = 0.5 if slow > 2 else fa / (fa - fb), tolerance / abs(b - a)
+        t = a + (b - a) * min(max(fraction, edge), 1 - edge)
+        _look(run, t, trial)
+        value = _least(run, trial)
+        if value >= 0:
+            if moved < 0:
+                fb *= 1 - value / fa if value < fa else 0.5
+            a, fa, moved = t, value, -1
+        else:
+            if moved > 0:
+                fa *= 1 - value / fb if value > fb else 0.5
+            b, fb, moved = t, value, 1
+        slow += 1
+        if abs(b - a) <= 0.51 * width:
+            width, slow = abs(b - a), 0
+    return a
+
+
+@loop
+def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
+    """Mark the guards that cross between t and a little ahead."""
+    values, beyond = guard_array(run, s.VALUE), at(run.scan, _POINTS * run.guards)
+    _look(run, t, values)
+    _look(run, t + run.direction * ahead, beyond)
+    for guard in range(run.guards):
+        kind = run.guard_facts[guard * s.GUARD_FACTS + s.GUARD_KIND]
+        crossed = margin(run, guard, beyond[guard]) < 0 and (kind <= s.TIMED or not at_end)
+        guard_array(run, s.MARK)[guard] = crossed
+        if crossed:
+            run.hit = 1
+            side = guard_array(run, s.SIDE)[guard]
+            guard_array(run, s.HEADING)[guard] = (
+                -side if side else math.copysign(1.0, beyond[guard])
+            )
+            guard_array(run, s.BAND)[guard] = 4 * (abs(values[guard]) + abs(beyond[guard]))
+            if kind == s.TIMED and t != run.scalars[s.T_NEW] and t != run.t:
+                run.stop = t + run.direction * values[guard]  # Exactly the time that was given.
+    if run.hit and run.lanes > 1:
+        _look(run, t - 1e-3 * run.scalars[s.H], guard_array(run, s.EARLIER))
+
+
+def scan(arguments: Any) -> int:
+    """Set `stop`, and if guards cross there, `hit` and their marks."""
+    run = run_at(integers(arguments[0])[1])
+    guards, values, marks = run.guards, guard_array(run, s.VALUE), guard_array(run, s.MARK)
+    start, h, new = run.t, run.scalars[s.H], run.scalars[s.T_NEW]
+    end = run.times[run.samples * run.lanes]
+    done, width, first = 0.0, 1.0, _CLEAR
+    for _ in range(_MAX_INTERVALS):
+        t, span = start + done * h, width * h
+        copy(run.scan, values, guards)
+        for k in range(1, _POINTS):
+            _look(
+                run,
+                min(t + span * run.nodes[k], new) if h > 0 else max(t + span * run.nodes[k], new),
+                at(run.scan, k * guards),
+            )
+        finest, first, unclear = abs(span) < 16 * window(new) or width < 1e-13, _CLEAR, False
+        for guard in range(guards):
+            verdict = _judge(run, guard, t, span, finest)
+            marks[guard] = 0 < verdict < _CLEAR
+            unclear |= verdict == _UNCLEAR
+            first = min(first, verdict) if verdict > 0 else first
+        if run.status != s.RUNNING:
+            return 1
+        if unclear:
+            width, first = 0.5 * width, _CLEAR
+        elif first != _CLEAR:
+            a, b = t + span * run.nodes[first - 1], t + span * run.nodes[first]
+            before = at(run.scan, (first - 1) * guards)
+            run.stop = _locate(run, a, b, before, at(before, guards))
+            break
+        else:
+            copy(values, at(run.scan, (_POINTS - 1) * guards), guards)
+            done += width
+            width = min(2 * width, 1 - done)
+            if done >= 1:
+                break
+    else:
+        run.stop = start + done * h
+    if run.direction * (new - run.stop) <= window(new):
+        run.stop = new
+    ahead = max(window(run.stop), window(1e-3 * h))
+    if run.stop == end:
+        _mark(run, end, ahead, True)
+    # Where rounding makes a guard waver about zero, it takes a longer look to see it cross.
+    while first != _CLEAR and run.stop != end and not run.hit and ahead < abs(h):
+        _mark(run, run.stop, ahead, False)
+        ahead *= 2
+    sides, slack = guard_array(run, s.SIDE), guard_array(run, s.SLACK)
+    for guard in range(guards):
+        if sides[guard] * values[guard] > 0:
+            slack[guard] = 0.0
+    return run.status == s.RAISED

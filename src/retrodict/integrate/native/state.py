@@ -1,0 +1,162 @@
+"""The state of one solve, as native loops and Python both see it.
+
+A number under a derivative is a row of `lanes`: its value, then its derivative in each direction.
+"""
+
+from __future__ import annotations
+
+from ...kernels.kernel import Doubles, Integers, structure
+
+MAX_LANES = 16
+MAX_PIECES = 8  # Vectors that make up an interpolant.
+SCAN_POINTS = 9  # At which guards are sampled in an interval.
+
+# Rows of `work`. Those up to TOLERANCE carry over from one step to the next.
+Y, RATE_NOW, TOLERANCE, Y_NEW, RATE_NEW, POINT, SLOPE_AT, PLAIN, ADJOINT, SPARE = range(10)
+PIECES = 10
+PIECE_ADJOINTS = PIECES + MAX_PIECES
+STAGES = PIECE_ADJOINTS + MAX_PIECES
+ROWS = 112
+
+# Entries of `scalars`. Each of the sums takes MAX_LANES entries.
+T, H, T_NEW, RTOL, THETA, WHEN = range(6)
+SIZE, ERROR, SECOND_ERROR, RATE_GAP, STATE_GAP, SCALARS = range(16, 112, MAX_LANES)
+
+# Kernels, which Python builds when the loop first asks for one. The first seven are called by steps.
+(
+    # One for the model's own motion, and one for sliding along each switch:
+    RATE, DRIFT, FACTORISE, SOLVE, RATE_PULL, DRIFT_PULL, SOLVE_PULL,
+    JACOBIAN, CURVATURE, CURVATURE_PULL, GUARDS,
+    # One for each method:
+    STEP, DENSE, INTERPOLATE, SLOPE, STEP_PULL, DENSE_PULL, INTERPOLATE_PULL,
+    # One for each guard:
+    GRADIENT, ENABLED, RESET, RESET_PULL,
+    # One in all:
+    OBSERVE, OBSERVE_PULL, SCAN, INSTANT,
+    KERNELS,
+) = range(27)  # fmt: skip
+GROW = -1  # Asked for like a kernel: doubles one of the logs.
+
+# Methods, and what the loop knows of each.
+EXPLICIT, STIFF = range(2)
+EXPONENT, SMOOTHING, STABILITY, ESTIMATES, STEP_COST, DENSE_COST, FACTS = range(7)
+
+# Logs, and what a record of the tape holds before its state and the model's memory.
+TAPE, STEP_LOG, EVENT_LOG = range(3)
+KIND, START, END, STOP, FIRST, LAST, METHOD, MOTION, HEADER = range(9)
+STEPPED, ARRIVED, FIRED, LEFT = range(4)
+
+# Guards: the columns of `guard_facts`, the kinds, and the arrays in `guard_state`.
+GUARD_KIND, DIRECTION, TERMINAL, CELL, ACTS, TIME_ONLY, GUARD_FACTS = range(7)
+EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
+(
+    VALUE, FREE, BEFORE, SIDE, SLACK, BAND, HEADING, MARK, EARLIER,
+    SCALE, PEAK, LAST_TIME, CRAMPED, COUNT,
+    GUARD_ARRAYS,
+) = range(15)  # fmt: skip
+
+# The last outputs of a solve.
+REACHED, STATUS, EVENT_COUNT, NFEV, NJEV, STEP_COUNT, SUMMARY = range(7)
+
+# Statuses. From UNDEFINED on, the solve has failed.
+RUNNING, RAISED, PAUSED, FINISHED, TERMINATED = range(5)
+UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING, SLIDES_TWICE = range(5, 11)
+
+# Reasons to doubt a derivative; each has a time and two guards in `doubts`.
+GRAZING, SIMULTANEOUS, DOUBTS = range(3)
+
+
+@structure
+class Run:
+    function: int
+    provider: int
+    assistant: int
+
+    # The problem.
+    n: int
+    lanes: int
+    directions: int  # The lanes after the first that are in use.
+    length: int  # Of a row of `work`.
+    width: int  # Of the vectors in which rows are swept.
+    observed: int  # Outputs at each sample: the states, then any algebraic variables.
+    parameters: int  # Including the model's memory, which comes last and starts with `direction`.
+    memory: int
+    actives: int
+    samples: int  # The last one is the end of the span.
+    guards: int
+    event_rows: int
+    moving: int  # Whether the sample times have derivatives.
+    guards_read_state: int
+
+    # Options.
+    rtol: float
+    dt: float
+    first_step: float
+    max_step: float
+    max_steps: int
+    first_method: int
+    switching: int
+    tape_limit: int
+    logging: int
+    pause_every: int
+
+    # Memory.
+    kernels: Integers
+    logs: Integers  # For each log, its address and its capacity.
+    table: Integers
+    active: Integers
+    guard_facts: Integers
+    facts: Doubles
+    atol: Doubles
+    nodes: Doubles  # The scan's points, then the matrix from values there to Bernstein's basis.
+    times: Doubles  # The start, then the samples.
+    outputs: Doubles
+    scalars: Doubles
+    gradient: Doubles
+    scan: Doubles
+    shifts: Doubles  # The derivatives of the time of each guard's crossing, and two more rows.
+    saved: Doubles
+    matrix: Doubles
+    pivots: Integers
+    doubts: Doubles
+    # The rest, up to row TOLERANCE of `work`, is one piece: all that a checkpoint needs.
+    lane_state: Doubles
+    mode: Doubles
+    guard_state: Doubles
+    p: Doubles
+    work: Doubles
+
+    # Progress.
+    status: int
+    t: float
+    h: float
+    direction: float
+    stop: float  # Where the step just taken is cut.
+    hit: int
+    dense: int  # Whether its interpolant has been built.
+    previous_error: float
+    rejected: int
+    grid: int
+    method: int
+    motion: int  # 0, or 1 + the guard that the solution slides along.
+    radius: float
+    streak: int
+    patience: int
+    rate_scale: float
+    sample: int
+    steps: int
+    nfev: int
+    njev: int
+    taped: int
+    logged: int
+    events: int
+    terminal: int
+    culprit: int  # The guard or lane behind a failure.
+    doubted: int
+
+    # The backward sweep.
+    cotangents: Doubles
+    time_adjoints: Doubles
+    totals: Doubles
+    shift_adjoint: float
+    end_adjoint: float

@@ -1,0 +1,171 @@
+"""A solve as one node of a graph, with its forward sensitivities and its adjoint."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import TraceError
+from ..graph import operations as ops
+from ..graph.graph import ZERO, Block, Floats, Graph, Indices, Slots
+from ..graph.operations import Term
+from ..graph.structure import Node
+from ..kernels.kernel import Kernel, callback
+from ..kernels.machine import simd_width
+from .adjoint import Adjoint
+from .native import state as s
+from .run import Plan, Run
+
+_PROBE_LANES = 4
+
+
+def _most_directions(plan: Plan) -> int:
+    """How many derivatives one solve carries."""
+    return (s.MAX_LANES if plan.system.small and simd_width() >= 4 else s.MAX_LANES // 2) - 1
+
+
+class Solve(Node):
+    """Runs a plan. With lanes, it is the forward derivative of the solve without them."""
+
+    def __init__(self, plan: Plan, known: tuple[Floats, Floats] | None = None) -> None:
+        self.plan = plan
+        self.size = plan.outputs
+        self.adjoint_cost = _most_directions(plan)
+        self._known = known  # The inputs and outputs of the solve that tracing has done already.
+
+    def value(self, *operands: Any) -> Floats:
+        known, self._known = self._known, None
+        if known is not None and known[0].tobytes() == operands[0].tobytes():
+            return known[1]
+        run = Run(self.plan)
+        outputs = run.start(operands[0])
+        run.complete()
+        return outputs
+
+    def native(self) -> Kernel:
+        run = Run(self.plan, assisted=True)
+        return Kernel(run.state.function, run, state=run.state)
+
+    def _with_lanes(self, inputs: Indices, tangents: Indices, lanes: int) -> tuple[Plan, Indices]:
+        """The plan that carries these tangents, and its inputs."""
+        plan, system = self.plan, self.plan.system
+        first = 1 + plan.samples + system.n  # Of the parameters.
+        rows = np.zeros((len(inputs), lanes), np.intp)
+        rows[:, 1 : 1 + len(tangents)] = tangents.T
+        varied = rows.any(axis=1)
+        active = np.flatnonzero(varied[first : first + system.equations.parameters])
+        rows[:first, 0] = inputs[:first]
+        moving = bool(varied[1 : 1 + plan.samples].any())
+        plan = replace(plan, lanes=lanes, directions=len(tangents), active=active, moving=moving)
+        return plan, np.concatenate(
+            [rows[:first].ravel(), inputs[first:], rows[first + active].ravel()]
+        )
+
+    def linearise(self, graph: Graph, block: Block, tangents: Indices) -> tuple[Slots, Indices]:
+        if self.plan.lanes > 1:
+            plain, inputs, padded, kept = self._as_plain(block.operands[0], tangents)
+            results, pushed = plain.linearise(graph, block._replace(operands=(inputs,)), padded)
+            return self._from_plain(results, kept, block.results), self._from_plain(
+                pushed, kept, ZERO
+            )
+        results, pushed = block.results, np.full((len(tangents), self.size), ZERO)
+        used, most = np.flatnonzero(tangents.any(axis=1)), _most_directions(self.plan)
+        for start in range(0, len(used), most):
+            batch = used[start : start + most]
+            lanes = 1 << len(batch).bit_length()
+            plan, inputs = self._with_lanes(block.operands[0], tangents[batch], lanes)
+            rows = Solve(plan)(graph, inputs).reshape(-1, lanes)
+            results = rows[:, 0]
+            pushed[batch, : -s.SUMMARY] = rows[: -s.SUMMARY, 1 : 1 + len(batch)].T
+        return results, pushed
+
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+        if self.plan.lanes > 1:
+            positions = np.arange(1, len(wanted) + 1)
+            plain, inputs, (places,), kept = self._as_plain(block.operands[0], positions[None])
+            seeds = np.full((len(cotangents), plain.size), ZERO)
+            seeds[:, :kept] = cotangents[:, :kept]
+            pulled = plain.pull(
+                graph, block._replace(operands=(inputs,)), seeds, np.append(False, wanted)[places]
+            )
+            result = np.full((len(cotangents), len(wanted) + 1), ZERO)
+            result[:, places] = pulled
+            return result[:, 1:]
+        inputs, system = block.operands[0], self.plan.system
+        # Three probes in fixed, irregular directions: relative, absolute, and the larger of both.
+        chosen = np.flatnonzero(wanted[: len(inputs) - system.memory])
+        size = ops.ABS(Term(graph, inputs[chosen]))
+        turns = np.outer(np.sqrt([2.0, 3.0, 5.0]), 1.0 + np.arange(len(chosen)) ** 2) % 2 - 1
+        weights = graph.constants(np.copysign(0.5, turns) + turns / 2)
+        probes = np.full((3, len(inputs)), ZERO)
+        probes[0, chosen] = ops.times(graph, weights[0], size.slots)
+        probes[1, chosen] = weights[1]
+        probes[2, chosen] = ops.times(graph, weights[2], ops.MAX(size, 1).slots)
+        plan, probed = self._with_lanes(inputs, probes, _PROBE_LANES)
+        sums = _Adjoint(plan, len(probed), len(cotangents))(graph, probed, cotangents)
+        first = len(inputs) - system.size
+        pulled = np.full((len(cotangents), len(inputs)), ZERO)
+        pulled[:, np.concatenate([np.arange(first), first + plan.active])] = sums.reshape(
+            len(cotangents), -1
+        )
+        return pulled
+
+    def _as_plain(self, inputs: Indices, rows: Indices) -> tuple["Solve", Indices, Indices, int]:
+        """This solve as one of a larger system without lanes, which can be differentiated again.
+
+        Also its inputs, `rows` arranged like them, and how many outputs the two have in common.
+        """
+        plan, lanes = self.plan, self.plan.lanes
+        times = (1 + plan.samples) * lanes
+        if (
+            plan.system.guards
+            or plan.system.observed > plan.system.n
+            or inputs[:times].reshape(-1, lanes)[:, 1:].any()
+        ):
+            raise TraceError(
+                "second derivatives are not available through events, switches, algebraic "
+                "equations or differentiated times. Take differences of the gradient instead."
+            )
+        system = plan.system.augmented(lanes, plan.active)
+        options = replace(plan.options, atol=plan.options.atol.repeat(lanes))
+        both = np.vstack([inputs, rows])
+        both = np.hstack(
+            [both[:, :times:lanes], both[:, times:], np.full((len(both), system.memory), ZERO)]
+        )
+        plain = Solve(Plan(system, options, plan.samples, failures=plan.failures))
+        return plain, both[0], both[1:], plan.samples * system.n + 1
+
+    def _from_plain(self, slots: Indices, kept: int, rest: Slots) -> Indices:
+        result = np.empty((*slots.shape[:-1], self.size), np.intp)
+        result[...] = rest
+        result[..., :kept] = slots[..., :kept]
+        return result
+
+
+class _Adjoint(Node):
+    """From a plan's inputs and rows of cotangents, to those of its times, state and parameters."""
+
+    def __init__(self, plan: Plan, inputs: int, rows: int) -> None:
+        self.plan, self.inputs, self.rows = plan, inputs, rows
+        self.size = rows * (1 + plan.samples + plan.system.n + len(plan.active))
+
+    def _apply(self, adjoint: Adjoint, given: Floats) -> Floats:
+        return adjoint(given[: self.inputs], given[self.inputs :].reshape(self.rows, -1)).ravel()
+
+    def value(self, *operands: Any) -> Floats:
+        return self._apply(Adjoint(self.plan), operands[0])
+
+    def native(self) -> Kernel:
+        adjoint = Adjoint(self.plan)
+        size = self.inputs + self.rows * self.plan.outputs // self.plan.lanes
+        return callback(
+            lambda given, sums: np.copyto(sums, self._apply(adjoint, given)), (size, self.size)
+        )
+
+    def push(self, *arguments: Any) -> Indices:  # type: ignore[override]
+        raise TraceError(
+            "a solver's adjoint cannot be differentiated again. Use rd.hessian, or give the inner "
+            'derivative mode="forward".'
+        )
+
+    pull = push  # type: ignore[assignment]

@@ -1,0 +1,85 @@
+"""`odeint`, as SciPy's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DataError
+from ..trace.array import concrete
+from .ivp import extra_arguments, initial_state
+from .options import MAX_STEPS, check_options
+from .problem import pose, real_vector
+from .tracing import Model
+
+
+def odeint(
+    func: Callable[..., Any],
+    y0: ArrayLike,
+    t: ArrayLike,
+    args: Any = (),
+    Dfun: Any = None,
+    col_deriv: Any = 0,
+    full_output: Any = 0,
+    ml: Any = None,
+    mu: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    tcrit: Any = None,
+    h0: float = 0.0,
+    hmax: float = 0.0,
+    hmin: float = 0.0,
+    ixpr: Any = 0,
+    mxstep: int = 0,
+    mxhnil: Any = 0,
+    mxordn: Any = 12,
+    mxords: Any = 5,
+    printmessg: Any = 0,
+    tfirst: bool = False,
+) -> Any:
+    """Solve y′ = func(y, t, *args) from y(t[0]) = y0, and return times by states.
+
+    This is `solve_ivp` with method "auto", so the options that tune LSODA have no effect. If the
+    first sample is not the initial time, use `solve_ivp`, whose span states it. Times that a failed
+    solve did not reach get NaN. With `full_output`, a dict follows with `message` and, for the
+    whole solve, `nst`, `nfe` and `nje`.
+    """
+    start, times, more = initial_state("y0", y0), real_vector("t", t), extra_arguments(args)
+    if len(times) == 0:
+        raise DataError("t is empty. Give the initial time, then the times to sample.")
+    n, later = len(start), concrete((times >= times[0]).all())
+    if not (later or concrete((times <= times[0]).all())):
+        raise DataError("t[0] is the initial time, so all of t must be numbers on one side of it.")
+    options = check_options(
+        n,
+        n,
+        "auto",
+        rtol=1e-8 if rtol is None else rtol,
+        atol=1e-10 if atol is None else atol,
+        dt=None,
+        first_step=abs(h0) or None,
+        max_step=hmax or np.inf,
+        max_steps=max(MAX_STEPS, mxstep * len(times)),
+    )
+
+    def call(function: Any, t: Any, y: Any) -> Any:
+        return function(t, y, *more) if tfirst else function(y, t, *more)
+
+    span = [times[0], times.max() if later else times.min()]
+    solution = pose(Model(func, None, [], call, n), span, start, options).result(
+        times, False, False
+    )
+    y = solution.y.T
+    if not solution.success:
+        y = np.full((len(times), n), np.nan)
+        y[np.isin(concrete(times), concrete(solution.t))] = solution.y.T
+    if printmessg:
+        print(solution.message)
+    if not full_output:
+        return y.copy()
+    counts = {"nst": solution.nsteps, "nfe": solution.nfev, "nje": solution.njev}
+    message = "Integration successful." if solution.success else solution.message
+    return y.copy(), {"message": message} | {
+        k: np.full(len(times) - 1, v) for k, v in counts.items()
+    }

@@ -1,0 +1,112 @@
+"""A solve's method and tolerances, checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, warn
+from ..graph.graph import Floats
+from ..trace.array import concrete
+from .methods import DOP853, EULER, RK4, RK23, RK45, TSIT5
+from .rosenbrock import RODAS5P
+from .tableau import Tableau
+
+MAX_STEPS = 2_000_000  # The default for adaptive methods.
+MAX_FIXED_STEPS = 10**11
+MAX_STIFF_STATES = 4000  # The stiff method's matrix is dense.
+MIN_RTOL = 100 * float(np.finfo(float).eps)
+
+_EXPLICIT = {method.name: method for method in (TSIT5, RK23, RK45, DOP853, EULER, RK4)}
+_SWITCHING = ("auto", "LSODA")
+_STIFF = (RODAS5P.name, "Radau", "BDF")
+_NAMES = {name.lower(): name for name in (*_SWITCHING, *_EXPLICIT, *_STIFF)}
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    explicit: Tableau | None  # None leaves the choice to the solver.
+    stiff: bool
+    switching: bool
+    rtol: float
+    atol: Floats
+    dt: float
+    first_step: float
+    max_step: float
+    max_steps: int
+
+    def explicit_method(self, rough: bool) -> Tableau:
+        return self.explicit or (TSIT5 if rough or self.rtol > 1e-6 else DOP853)
+
+
+def _positive(name: str, value: Any) -> float:
+    try:
+        number = float(concrete(value))
+    except (TypeError, ValueError):
+        number = np.nan
+    if not number > 0:
+        raise DataError(f"{name} must be a positive number, not {value!r:.40}.")
+    return number
+
+
+def _tolerance(name: str, value: Any, n: int, observed: int) -> Floats:
+    try:
+        values = np.asarray(concrete(value), dtype=float)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if (
+        values.shape not in ((), (1,), (n,), (observed,))
+        or not 0 <= values.min() <= values.max() < np.inf
+    ):
+        raise DataError(
+            f"{name} must be a number that is not negative, or one for each of the {n} states, "
+            f"not {value!r:.40}."
+        )
+    return np.full(n, values[:n] if values.ndim else values)
+
+
+def check_options(
+    n: int,
+    observed: int,
+    method: Any,
+    rtol: Any,
+    atol: Any,
+    dt: Any,
+    first_step: Any,
+    max_step: Any,
+    max_steps: Any,
+) -> Options:
+    name = _NAMES.get(str(getattr(method, "__name__", method)).lower())  # SciPy's classes, too.
+    if name is None:
+        raise DataError(f"method={method!r} is unknown. Choose from {', '.join(_NAMES.values())}.")
+    explicit = _EXPLICIT.get(name)
+    if dt is None and explicit is not None and not explicit.errors:
+        raise DataError(f"{name} takes a fixed step. Pass dt, or choose an adaptive method.")
+    if name in _STIFF and n > MAX_STIFF_STATES:
+        raise DataError(
+            f"the stiff method takes at most {MAX_STIFF_STATES} states, and this model has {n}. "
+            "Choose an explicit method."
+        )
+    relative = (
+        rtol
+        if type(rtol) is float and 0 <= rtol < 1
+        else float(_tolerance("rtol", rtol, n, observed).min())
+    )
+    if relative < MIN_RTOL:
+        warn(f"rtol={relative:g} is below what rounding allows, so {MIN_RTOL:.1e} is used.")
+    default = MAX_STEPS if dt is None else MAX_FIXED_STEPS
+    return Options(
+        explicit=explicit or (None if dt is None else TSIT5),
+        stiff=name in _STIFF,
+        switching=name in _SWITCHING and dt is None and n <= MAX_STIFF_STATES,
+        rtol=max(relative, MIN_RTOL),
+        atol=np.full(n, atol)
+        if type(atol) is float and 0 <= atol < np.inf
+        else _tolerance("atol", atol, n, observed),
+        dt=0.0 if dt is None else min(_positive("dt", dt), 1e300),
+        first_step=0.0 if first_step is None else _positive("first_step", first_step),
+        max_step=_positive("max_step", max_step),
+        max_steps=default
+        if max_steps is None
+        else int(min(_positive("max_steps", max_steps), 2**62)),
+    )

@@ -1,0 +1,247 @@
+"""From a user's model and times to a result, through a plan and, in a trace, its node."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, SolveError, warn
+from ..graph.graph import CONSTANT, ZERO, Floats, Indices
+from ..graph.structure import Node, Stale
+from ..trace.array import Traced, asarray, concrete, lift
+from ..trace.tape import Tape, active, recording
+from . import messages
+from .dense import DenseOutput
+from .native import state as s
+from .nodes import Solve
+from .options import Options
+from .result import Later, OdeResult
+from .run import Plan, Run
+from .tracing import Model, in_order, trace_system
+
+MAX_RESULT_BYTES = 4 << 30
+_COINCIDENT = 16 * float(np.finfo(float).eps)
+_OPEN_END = 1e300
+
+
+def real_vector(name: str, value: Any) -> Any:
+    """An argument as a vector of finite real numbers, traced or plain."""
+    try:
+        if np.iscomplexobj(value):
+            raise DataError(
+                f"{name} is complex. Solve for real and imaginary parts as separate states."
+            )
+        vector = asarray(value)
+    except DataError:
+        raise
+    except (TypeError, ValueError):
+        raise DataError(f"{name} must be numbers, not {value!r:.60}.") from None
+    if vector.ndim > 1:
+        raise DataError(
+            f"{name} must have one dimension, and has shape {vector.shape}. Use .ravel()."
+        )
+    return vector if vector.ndim else vector.reshape(1)
+
+
+def _values(vector: Any) -> Floats:
+    return np.asarray(vector.peek(), float) if isinstance(vector, Traced) else vector
+
+
+class _Steps(Node):
+    """The times at which the steps of a solve end, but the last. Their number must not change."""
+
+    def __init__(self, plan: Plan, times: Floats) -> None:
+        self.plan, self.size, self.known = plan, len(times) + 1, times
+
+    def value(self, *operands: Any) -> Floats:
+        times, self.known = self.known, None
+        if times is None:
+            run = Run(self.plan, logging=True)
+            run.start(operands[0])
+            run.complete()
+            times = _step_log(run)[1:-1, 0]
+        if len(times) + 1 != self.size:
+            raise Stale
+        return np.append(times, 0.0)
+
+
+def _step_log(run: Run) -> Floats:
+    size = 1 + run.state.observed
+    return run.logs[s.STEP_LOG][: run.state.logged * size].reshape(-1, size)
+
+
+class Problem:
+    """A traced model with its span and its start, which can be sampled at any times."""
+
+    def __init__(
+        self, tape: Tape, model: Model, span: Any, start: Any, options: Options, nested: bool
+    ) -> None:
+        t0, t1 = ends = _values(span)
+        if not (abs(t0) < np.inf and t1 == t1) or (
+            abs(t1) == np.inf and not any(e.terminal for e in model.events)
+        ):
+            raise DataError(f"t_span must be finite, unless an event ends the solve; it is {ends}.")
+        self.span = span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
+        self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
+        self.tape, self.events = tape, model.events
+        system, parameters, failures = trace_system(tape, model, t0, _values(start), self.direction)
+        self.plan = Plan(system, options, 1, failures=failures)
+        start = lift(start).slots
+        # Guesses for the algebraic variables are the end of the memory.
+        memory = np.concatenate([np.full(system.memory, ZERO), start[model.n :][system.guessed]])
+        self.rest = Traced(
+            tape, np.concatenate([start[: model.n], parameters, memory[len(system.guessed) :]])
+        )
+        self.numbers = self.rest.peek()
+        self.traced = nested and (self.rest.level > CONSTANT or isinstance(span, Traced))
+        if not np.isfinite(self.numbers[: model.n]).all():
+            error = SolveError if self.traced else DataError
+            raise error(f"the initial state must be finite, and is {self.numbers[: model.n]}.")
+
+    def _times(self, samples: Any) -> Any:
+        return np.concatenate([self.span[:1], samples, self.span[1:]])
+
+    def _inputs(self, samples: Any) -> Indices:
+        return np.concatenate([lift(self._times(samples)).slots, lift(self.rest).slots])
+
+    def run(self, samples: Any, logging: bool = False) -> tuple[Run, Any]:
+        """Solve, and return the outputs, traced if they depend on anything that is."""
+        plan = replace(self.plan, samples=len(samples) + 1)
+        span = _values(self.span)
+        inputs = np.concatenate([span[:1], _values(samples), span[1:], self.numbers])
+        run = Run(plan, logging=logging)
+        outputs = run.start(inputs)
+        run.finish()
+        state, tape = run.state, active()
+        if state.events:
+            plan = replace(plan, event_rows=state.events)
+            table = run.logs[s.EVENT_LOG][: state.events * (2 + 2 * state.observed)]
+            outputs = np.concatenate([outputs[: -s.SUMMARY], table, outputs[-s.SUMMARY :]])
+        if state.status >= s.UNDEFINED:
+            if tape is not None and tape.derivatives:
+                raise SolveError(messages.outcome(run))
+            warn(messages.outcome(run), RuntimeWarning)
+            if tape is not None:
+                tape.replayable = False
+        elif tape is not None and (
+            (self.traced and tape is self.tape) or isinstance(samples, Traced)
+        ):
+            outputs = Traced(
+                tape, Solve(plan, (inputs, outputs))(tape.graph, self._inputs(samples))
+            )
+        return run, outputs
+
+    def sample(self, times: Any, logging: bool = False) -> tuple[Run, Any, Any, Any]:
+        """The run and its outputs; the times that it reached, and the solution there."""
+        order = in_order(times, self.direction)
+        ordered = times[order]
+        if len(order):
+            t0, t1, first, last = self.span[0], self.span[1], ordered[0], ordered[-1]
+            inside = (self.direction * (first - t0) >= -_COINCIDENT * abs(t0)) & (
+                self.direction * (t1 - last) >= -_COINCIDENT * abs(t1)
+            )
+            if not concrete(inside):
+                low, high = np.sort(_values(self.span))
+                outside = next(t for t in _values(ordered)[[0, -1]] if not low <= t <= high)
+                raise DataError(
+                    f"the time {outside:.17g} is outside t_span, which is from {low:.17g} to "
+                    f"{high:.17g}. Widen t_span, or leave that time out."
+                )
+        run, outputs = self.run(ordered, logging)
+        size, rank = self.plan.system.observed, order.argsort()
+        if self.events or run.state.status != s.FINISHED:
+            reached = rank < concrete(outputs[s.REACHED - s.SUMMARY])
+            times, rank = times[reached], rank[reached]
+        return run, outputs, times.copy(), outputs[: len(order) * size].reshape(-1, size)[rank].T
+
+    def at_steps(self) -> tuple[Run, Any, Any, Any]:
+        """As `sample`, at the ends of the solver's own steps."""
+        options, span, size = self.plan.options, _values(self.span), self.plan.system.observed
+        if (
+            options.dt
+            and 8 * size * abs(span[1] - span[0]) / options.dt > MAX_RESULT_BYTES
+            and abs(span[1]) < _OPEN_END
+        ):
+            raise DataError(
+                f"keeping all {abs(span[1] - span[0]) / options.dt:.3g} steps would take over "
+                f"{MAX_RESULT_BYTES >> 30} GB. Pass t_eval, or lengthen dt."
+            )
+        run, outputs = self.run(self.span[:1], logging=True)
+        log = _step_log(run)
+        if not isinstance(outputs, Traced):
+            return run, outputs, log[:, 0].copy(), log[:, 1:].T.copy()
+        # The ends are one solve and the inside another, so code that reads only the ends is
+        # replayed however the steps change.
+        inside: Any = log[1:-1, 0]
+        steps = _Steps(self.plan, inside)(self.tape.graph, self._inputs(span[:0]))
+        inside, states = Traced(self.tape, steps[:-1]), log[1:-1, 1:]
+        plan = replace(self.plan, samples=len(inside) + 1)
+        inputs = np.concatenate([span[:1], log[1:-1, 0], span[1:], self.numbers])
+        known = np.concatenate([states.ravel(), np.zeros(plan.outputs - states.size)])
+        solved = Solve(plan, (inputs, known))(self.tape.graph, self._inputs(inside))
+        rows = [outputs[:size], Traced(self.tape, solved[: states.size]), outputs[size : 2 * size]]
+        t = np.concatenate([self.span[:1], inside, outputs[2 * size : 2 * size + 1]])
+        return run, outputs, t, np.concatenate(rows).reshape(-1, size).T
+
+    def event_table(self, run: Run, outputs: Any) -> tuple[Any, Any, Any, Any]:
+        """For all events in order: which they are, their times, and the states before and after."""
+        size, count = self.plan.system.observed, run.state.events
+        concrete(outputs[s.EVENT_COUNT - s.SUMMARY])
+        table = outputs[: -s.SUMMARY][run.plan.samples * size + 1 :].reshape(count, 2 + 2 * size)
+        return concrete(table[:, 0]), table[:, 1], table[:, 2 : 2 + size], table[:, 2 + size :]
+
+    def result(self, t_eval: Any, dense_output: bool, with_events: bool) -> OdeResult:
+        if t_eval is None:
+            run, outputs, t, y = self.at_steps()
+        else:
+            run, outputs, t, y = self.sample(real_vector("t_eval", t_eval), dense_output)
+        state, traced = run.state, isinstance(outputs, Traced)
+
+        def by_event(column: int) -> Any:
+            def split() -> list[Any]:
+                table = self.event_table(run, outputs)
+                return [table[column][table[0] == i] for i in range(len(self.events))]
+
+            return None if not with_events else Later(split) if traced else split()
+
+        def count(index: int) -> Any:
+            value = outputs[index - s.SUMMARY]
+            return Traced(value.tape, value.slots, "i") if traced else int(value)
+
+        if self.events:
+            concrete(outputs[s.STATUS - s.SUMMARY])
+        dense = None
+        if dense_output:
+            polynomial = not self.traced and state.observed == state.n
+            dense = DenseOutput(self._resample, _step_log(run)[:, 0].copy(), polynomial)
+        return OdeResult(
+            message=messages.outcome(run),
+            success=state.status < s.UNDEFINED,
+            status={s.FINISHED: 0, s.TERMINATED: 1}.get(state.status, -1),
+            t=t,
+            y=y,
+            sol=dense,
+            t_events=by_event(1),
+            y_events=by_event(2),
+            nfev=count(s.NFEV),
+            njev=count(s.NJEV),
+            nlu=count(s.NJEV),
+            nsteps=count(s.STEP_COUNT),
+        )
+
+    def _resample(self, times: Any) -> Any:
+        _, _, reached, y = self.sample(times)
+        if len(reached) < len(times):
+            raise DataError("the solve ended before one of these times.")
+        return y
+
+
+def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:
+    span = real_vector("t_span", t_span)
+    if len(span) != 2:
+        raise DataError(
+            f"t_span must be (start, end), and has {len(span)} numbers. Pass more as t_eval."
+        )
+    nested = active() is not None
+    with recording() as tape:
+        return Problem(tape, model, span, start, options, nested)

@@ -1,0 +1,47 @@
+"""What a solve returns."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class Later:
+    """A field that is computed when it is first read."""
+
+    def __init__(self, compute: Callable[[], Any]) -> None:
+        self.compute = compute
+
+
+class OdeResult(dict[str, Any]):
+    """SciPy's fields, as attributes or as keys.
+
+    In a trace, the event fields wait until they are read: only a replay that uses them depends on
+    which events happen.
+    """
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if isinstance(value, Later):
+            self[name] = value = value.compute()
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        for name in self.keys():
+            self[name]
+        return super().__iter__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(
+                f"a solution has no field {name!r}; it has {', '.join(self.keys())}"
+            )
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __dir__(self) -> list[str]:
+        return list(self.keys())
+
+    def __repr__(self) -> str:
+        indent = "\n" + " " * 10
+        return "\n".join(f"{name:>8}: " + str(self[name]).replace("\n", indent) for name in self)

@@ -1,0 +1,221 @@
+"""The memory of one solve, and what its native loop asks of Python."""
+
+import ctypes
+import weakref
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from math import comb
+from typing import Any
+
+import numpy as np
+
+from ..errors import GradientWarning, SolveError, warn
+from ..graph.graph import Floats, Indices
+from ..kernels import sweep
+from ..kernels.kernel import Kernel, address, callback
+from ..kernels.loops import native_loop
+from ..kernels.machine import simd_width
+from . import messages
+from .native import state as s
+from .options import Options
+from .rosenbrock import RODAS5P
+from .steps import step_kernel
+from .system import System
+from .tableau import Tableau
+
+_SPELL = 3e7  # Operations between returns to Python, where Ctrl-C is noticed.
+_LOOPS = {
+    s.FACTORISE: ("linear", "factorise", "the stiff solver's factorisation"),
+    s.SOLVE: ("linear", "solve", "the stiff solver's substitution"),
+    s.SOLVE_PULL: ("linear", "solve_pull", "the stiff solver's adjoint"),
+    s.SCAN: ("scan", "scan", "the search for events"),
+    s.INSTANT: ("instant", "instant", "the handling of events"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All about a solve but its numbers.
+
+    Its inputs are the times (the start, the samples in order, the end), the state, the parameters
+    with the memory, and the derivatives of the active parameters. Its outputs are the samples and
+    the final state, the final time, a table of events and a summary. All but the parameters are
+    rows of `lanes`.
+    """
+
+    system: System
+    options: Options
+    samples: int  # With the end.
+    event_rows: int = 0
+    failures: tuple[str, ...] = ()
+    lanes: int = 1
+    directions: int = 0
+    active: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    moving: bool = False
+
+    @cached_property
+    def outputs(self) -> int:
+        observed = self.system.observed
+        rows = self.samples * observed + 1 + self.event_rows * (2 + 2 * observed) + s.SUMMARY
+        return rows * self.lanes
+
+
+@cache
+def _scan_nodes() -> Floats:
+    degree, powers = s.SCAN_POINTS - 1, np.arange(s.SCAN_POINTS)
+    x = np.sin(np.pi / 2 * powers / degree)[:, None] ** 2
+    bernstein = [comb(degree, k) for k in powers] * x**powers * (1 - x) ** (degree - powers)
+    return np.concatenate([x.ravel(), np.linalg.inv(bernstein).ravel()])
+
+
+@cache
+def _facts(explicit: Tableau) -> Floats:
+    """For each method, the columns from EXPONENT to DENSE_COST."""
+    smoothing, extra = 0.04 * (len(explicit.errors) == 1), len(explicit.c) - explicit.last - 1
+    return np.array(
+        [
+            (
+                1 / (explicit.error_order + 1),
+                smoothing,
+                explicit.stability,
+                len(explicit.errors),
+                explicit.last,
+                extra,
+            ),
+            (1 / (RODAS5P.error_order + 1), 0, np.inf, 2, len(RODAS5P.c) + 1, 0),
+        ]
+    ).ravel()
+
+
+class Run:
+    """A plan with memory of its own, so for one thread at a time. It can be run again."""
+
+    def __init__(self, plan: Plan, assisted: bool = False, **settings: int) -> None:
+        system, options, lanes = plan.system, plan.options, plan.lanes
+        n, guards, actives = system.n, len(system.guards), len(plan.active)
+        self.plan = plan
+        self.methods = options.explicit_method(system.rough), RODAS5P
+        width = lanes if lanes > 1 else simd_width() if n >= 16 else 1
+        length = -(-n * lanes // width) * width
+        self.state: Any = s.Run()
+        fields = dict(
+            n=n, lanes=lanes, directions=plan.directions, length=length, width=width,
+            observed=system.observed, parameters=system.size, memory=system.memory,
+            actives=actives, samples=plan.samples, guards=guards, event_rows=plan.event_rows,
+            moving=plan.moving, guards_read_state=system.guards_read_state,
+            rtol=options.rtol, dt=options.dt, first_step=options.first_step,
+            max_step=options.max_step, max_steps=options.max_steps,
+            first_method=options.stiff, switching=options.switching,
+            pause_every=int(_SPELL / (20 * lanes * (system.latched.work + 5 * n) + n**3 / 30 * (options.stiff or options.switching))) + 1,
+        )  # fmt: skip
+        for name, value in (fields | settings).items():
+            setattr(self.state, name, value)
+
+        # One allocation, with each part on a cache line of its own. Untouched pages cost nothing.
+        sizes = dict(
+            kernels=s.KERNELS * (guards + 2), logs=6, table=sweep.CALLEES + s.SOLVE_PULL + 1,
+            times=(1 + plan.samples) * lanes, scalars=s.SCALARS, gradient=1 + n + actives,
+            scan=(s.SCAN_POINTS + 1) * guards + s.SCAN_POINTS, shifts=(guards + 2) * lanes,
+            saved=s.GUARD_ARRAYS * guards + system.memory, pivots=n, doubts=3 * s.DOUBTS,
+            time_adjoints=1 + plan.samples, totals=actives,
+            lane_state=3 * s.MAX_LANES, mode=n, guard_state=s.GUARD_ARRAYS * guards,
+            p=system.size + actives * lanes, work=s.ROWS * length,
+        )  # fmt: skip
+        self._memory = np.zeros(sum(sizes.values()) + 8 * len(sizes) + 8)
+        base = address(self._memory)
+        self._spans: dict[str, slice] = {}
+        start = -base // 8 % 8
+        for name, size in sizes.items():
+            setattr(self.state, name, base + 8 * start)
+            self._spans[name] = slice(start, start + size)
+            start += (size + 7) & ~7
+        self._integers = self._memory.view(np.int64)
+        self._integers[self._spans["table"]][: sweep.CALLEES] = (
+            length,
+            self.state.p,
+            self.state.totals,
+        )
+
+        self._keep: dict[Any, Any] = {}
+        self._hold(active=plan.active, atol=options.atol, facts=_facts(self.methods[0]))
+        if guards:
+            self._hold(guard_facts=system.guard_facts, nodes=_scan_nodes())
+        self.logs = [np.empty(0)] * 3
+        this = weakref.proxy(self)  # A cycle would keep the memory until the next collection.
+        self._helpers = [callback(lambda what: this._provide(*map(int, what.tolist())), (2,))]
+        self.state.provider = self._helpers[0].handle
+        if assisted:
+            self._helpers.append(callback(lambda: this.complete(), ()))
+            self.state.assistant = self._helpers[1].handle
+        loop = native_loop("integrate.native.forward", "solve", "the solver's loop")
+        self.kernel = Kernel(loop.address, state=self.state)
+
+    def _hold(self, **arrays: np.ndarray) -> None:
+        self._keep.update(arrays)
+        for name, array in arrays.items():
+            setattr(self.state, name, address(array))
+
+    def part(self, name: str) -> Floats:
+        return self._memory[self._spans[name]]
+
+    def row(self, index: int) -> Floats:
+        state = self.state
+        return self.part("work")[index * state.length :][: state.n * state.lanes]
+
+    def use_log(self, log: int, entries: Floats) -> None:
+        self.logs[log] = entries
+        self._integers[self._spans["logs"]][2 * log : 2 * log + 2] = address(entries), len(entries)
+
+    def _provide(self, kind: int, index: int) -> None:
+        plan, state = self.plan, self.state
+        if kind == s.GROW:
+            least = max(s.HEADER + state.n + state.memory, (2 + 2 * state.observed) * state.lanes)
+            old = self.logs[index]
+            self.use_log(index, np.concatenate([old, np.empty(max(len(old), 16 * least))]))
+            return
+        if kind in _LOOPS:
+            if kind == s.FACTORISE and not state.matrix:
+                self._hold(matrix=np.empty(state.n**2))
+            module, name, purpose = _LOOPS[kind]
+            loop = native_loop(f"integrate.native.{module}", name, purpose)
+            kernel = Kernel(loop.address, state=(ctypes.c_int64 * 2)(0, ctypes.addressof(state)))
+        elif s.STEP <= kind <= s.INTERPOLATE_PULL:
+            kernel = step_kernel(self.methods[index], kind, state.width)
+        else:
+            kernel = plan.system.maker(kind, index, plan.lanes, plan.active)()
+        self._keep[kind, index] = kernel
+        self._integers[self._spans["kernels"]][index * s.KERNELS + kind] = kernel.handle
+
+    def start(self, inputs: Floats) -> Floats:
+        """Begin a solve, and return the array that its outputs go to."""
+        self._keep["outputs"] = outputs = np.empty(self.plan.outputs)
+        self.kernel(inputs, outputs)
+        return outputs
+
+    def resume(self) -> None:
+        self.kernel.bind(0, 0)()
+
+    def finish(self) -> None:
+        while self.state.status == s.PAUSED:
+            self.resume()
+
+    def complete(self) -> None:
+        """Finish a solve whose derivatives are wanted, or that a replay relies on."""
+        self.finish()
+        if self.state.status >= s.UNDEFINED:
+            raise SolveError(messages.outcome(self))
+        for doubt in messages.doubts(self):
+            warn(doubt, GradientWarning)
+
+    def snapshot(self) -> tuple[bytes, Floats]:
+        """All that a paused solve needs to go on."""
+        return bytes(self.state), self._carried().copy()
+
+    def restore(self, snapshot: tuple[bytes, Floats]) -> None:
+        matrix = self.state.matrix
+        ctypes.memmove(ctypes.addressof(self.state), snapshot[0], len(snapshot[0]))
+        self._carried()[:], self.state.matrix = snapshot[1], matrix
+
+    def _carried(self) -> Floats:
+        end = self._spans["work"].start + (s.TOLERANCE + 1) * self.state.length
+        return self._memory[self._spans["lane_state"].start : end]

@@ -1,0 +1,192 @@
+"""Find where a model jumps, and hold each jump still between the times at which it happens.
+
+Every comparison, floor, remainder and table search that moves with time or the state becomes a
+cell of memory and one or two guards. The solver integrates a smooth model, finds where a guard
+crosses zero, and only then changes the cell.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph import operations as ops
+from ..graph.function import Function, extract
+from ..graph.graph import ZERO, Block, Graph, Slots, spread
+from ..graph.operations import Term
+from ..graph.structure import SEARCH, TAKE, Node, Sum, take
+from .native import state as s
+
+TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
+
+
+class Guard(NamedTuple):
+    """A row of the loop's `guard_facts`."""
+
+    kind: int
+    direction: int = 0
+    terminal: int = 0
+    cell: int = 0
+    acts: bool = False
+    time_only: bool = False
+
+
+def motions(function: Function, moving: np.ndarray) -> np.ndarray:
+    """The bits of each slot of a function of (t, y, ...), where `moving` masks y."""
+    bits = np.zeros(len(function.values), np.uint8)
+    bits[function.inputs[0]], bits[function.inputs[1][moving]] = TIME, STATE
+    for block in function.blocks:
+        op, operands = block.op, block.operands
+        if op.elementwise and (not op.jumps or op is ops.MOD):
+            for slots in operands[op is ops.SELECT :]:
+                bits[block.span] |= bits[slots]
+        elif isinstance(op, Sum):
+            bits[block.span] = np.bitwise_or.reduceat(bits[operands[0]], op.starts)
+        elif op is TAKE or isinstance(op, Node):
+            bits[block.span] = np.bitwise_or.reduce(bits[operands[0]])
+    return bits
+
+
+def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Function, list[Guard]]:
+    """A function of (t, y, p) with its jumps latched, and its switches' guards.
+
+    The cells follow p. Two outputs are added: the guards, and for each the value that its cell
+    would take if it were free.
+    """
+    return _Latcher(function, motions(function, moving), first_cell).result()
+
+
+class _Latcher:
+    def __init__(self, function: Function, bits: np.ndarray, first_cell: int) -> None:
+        self.function, self.bits, self.first_cell = function, bits, first_cell
+        self.graph = Graph()
+        self.cells: list[int] = []
+        self.guards: list[Guard] = []
+        self.values: list[int] = []
+        self.free: list[int] = []
+        self.known: dict[tuple[object, ...], Term] = {}
+        self.nodes: dict[int, Slots] = {}
+        self.divisors = np.zeros(len(bits), bool)
+        for block in function.blocks:
+            if block.op is ops.DIV:
+                self.divisors[block.operands[1]] = True
+
+    def result(self) -> tuple[Function, list[Guard]]:
+        graph, function = self.graph, self.function
+        inputs = [graph.symbols(len(slots)) for slots in function.inputs]
+        unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
+        outputs = function.inline(graph, *inputs, rewrite=self._latched)
+        # A step may reach past a switch, where the side that it holds has no value, as a root has
+        # none below zero. There the rate is the model's own.
+        if self.guards and any(map(_partial, function.blocks)):
+            defined = ops.LT(ops.ABS(Term(graph, outputs[0])), np.inf)
+            outputs[0] = ops.choose(graph, defined.slots, outputs[0], unlatched[0])
+        cells, *more = (np.array(x, np.intp) for x in (self.cells, self.values, self.free))
+        inputs[-1] = np.concatenate([inputs[-1], cells])
+        return extract(graph, inputs, outputs + more)[0], self.guards
+
+    def _as_it_is(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
+        self.nodes[block.start] = results = self.graph.repeat(block, operands)
+        return results
+
+    def _latched(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
+        op = block.op
+        if isinstance(op, Node) and op.guarded:
+            return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
+        if op is SEARCH:
+            bits = self.bits[block.operands[1]] | np.bitwise_or.reduce(self.bits[block.operands[0]])
+            rule, rows = self._search, [(operands[0], x) for x in operands[1].tolist()]
+        elif op in _RULES:
+            bits = np.zeros(block.size, np.uint8)
+            for slots in block.operands:
+                bits |= self.bits[slots]
+            if not op.jumps:
+                # A kink in the state is left to error control, unless it divides: x/|x| jumps. One
+                # in time alone may be the edge of a pulse.
+                bits[(bits != TIME) & ~(self.divisors[block.span] & (op is ops.ABS))] = 0
+            rule = getattr(self, _RULES[op])
+            rows = list(block._replace(operands=operands).rows()) if bits.any() else []
+        else:
+            return self.graph.repeat(block, operands)
+        results = spread(self.graph.repeat(block, operands), (block.size,))
+        for i in np.flatnonzero(bits):
+            results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
+        return results
+
+    def _cell(self) -> Term:
+        self.cells.append(self.graph.symbols(1).item())
+        return Term(self.graph, self.cells[-1])
+
+    def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
+        cell = self.first_cell + len(self.cells) - 1
+        self.guards.append(Guard(kind, cell=cell, time_only=time_only))
+        self.values.append(value.slots)
+        self.free.append(free)
+
+    def _side(self, time_only: bool, a: Term, b: Term) -> Term:
+        """The sign of b − a."""
+        if (b.slots, a.slots) in self.known:
+            return -self.known[b.slots, a.slots]
+        if (a.slots, b.slots) not in self.known:
+            self.known[a.slots, b.slots] = self._cell()
+            self._guard(s.COMPARISON, time_only, b - a)
+        return self.known[a.slots, b.slots]
+
+    def _less(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.LT(0, self._side(time_only, a, b))
+
+    def _at_most(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.LE(0, self._side(time_only, a, b))
+
+    def _max(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.SELECT(self._less(time_only, a, b), b, a)
+
+    def _min(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.SELECT(self._less(time_only, a, b), a, b)
+
+    def _abs(self, time_only: bool, x: Term) -> Term:
+        return ops.SELECT(self._less(time_only, x, Term(self.graph, ZERO)), -x, x)
+
+    def _floor(self, time_only: bool, x: Term) -> Term:
+        if (key := ("floor", x.slots)) not in self.known:
+            self.known[key] = k = self._cell()
+            self._guard(s.LOWER, time_only, x - k, ops.FLOOR(x).slots)
+            self._guard(s.UPPER, time_only, k + 1 - x, ops.FLOOR(x).slots)
+        return self.known[key]
+
+    def _rint(self, time_only: bool, x: Term) -> Term:
+        return self._floor(time_only, x + 0.5)
+
+    def _mod(self, time_only: bool, a: Term, b: Term) -> Term:
+        return a - b * self._floor(time_only, a / b)
+
+    def _search(self, time_only: bool, table: Term, x: Term) -> Term:
+        graph, knots = self.graph, table.slots
+        if (key := ("search", knots.tobytes(), x.slots)) not in self.known:
+            self.known[key] = k = self._cell()
+            free = graph.append(SEARCH, (knots, np.array([x.slots])), 1).item()
+            below, above = (
+                Term(graph, take(graph, knots, np.array([i.slots])).item()) for i in (k - 1, k)
+            )
+            self._guard(s.LOWER, time_only, ops.SELECT(k, x - below, np.inf), free)
+            self._guard(
+                s.UPPER, time_only, ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf), free
+            )
+        return self.known[key]
+
+
+_RULES = {
+    ops.LT: "_less",
+    ops.LE: "_at_most",
+    ops.MAX: "_max",
+    ops.MIN: "_min",
+    ops.ABS: "_abs",
+    ops.FLOOR: "_floor",
+    ops.RINT: "_rint",
+    ops.MOD: "_mod",
+}
+
+
+def _partial(block: Block) -> bool:
+    """Whether a block has no value for some operands."""
+    op = block.op
+    return op.steep or op is ops.POW15 if op.elementwise else not isinstance(op, Sum)

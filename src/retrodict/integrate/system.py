@@ -1,0 +1,285 @@
+"""A traced model as the functions that the loops call, with all their derivatives generated."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..graph import operations as ops
+from ..graph.derivatives import Steep, forward, identity, independent, reverse
+from ..graph.function import Function, define
+from ..graph.graph import ONE, ZERO, Graph, Indices
+from ..graph.operations import Term
+from ..graph.structure import SEARCH
+from ..kernels.compiler import Maker, compiled_on_duals, is_small, on_duals
+from ..kernels.interpreter import interpret
+from .native import state as s
+from .switches import STATE, Guard, latch, motions
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A traced function of (t, y), and which of the system's parameters it reads.
+
+    The guard and the reset of a timed event also take how many of its times have passed.
+    """
+
+    function: Function
+    columns: Indices
+
+    @property
+    def key(self) -> Hashable:
+        return self.function.key, self.columns.tobytes()
+
+
+@dataclass(frozen=True, eq=False)
+class EventPieces:
+    facts: Guard
+    guard: Piece
+    reset: Piece | None = None
+    when: Piece | None = None
+
+    @property
+    def key(self) -> Hashable:
+        return self.facts, *[piece and piece.key for piece in (self.guard, self.reset, self.when)]
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """x′ = rate(t, y) and 0 = constraint(t, y), where y is x followed by any algebraic z."""
+
+    parameters: int
+    rate: Piece
+    constraint: Piece | None = None
+    events: tuple[EventPieces, ...] = ()
+
+    @cached_property
+    def key(self) -> Hashable:
+        return self.rate.key, self.constraint and self.constraint.key, *[e.key for e in self.events]
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Equations) and self.key == other.key
+
+
+class System:
+    """Functions of (t, x, p), where p is the parameters and then the memory.
+
+    The memory is the direction of time, a count for each event, and the switches' cells.
+    """
+
+    def __init__(self, equations: Equations) -> None:
+        self.equations = equations
+        self.n = len(equations.rate.function.outputs[0])
+        self.observed = len(equations.rate.function.inputs[1])
+        self.verified = False
+        self.guessed = np.empty(0, np.intp)  # The algebraic variables that the memory ends with.
+        self._makers: dict[Hashable, Maker] = {}
+        events = equations.events
+        self.guards = [event.facts._replace(cell=1 + i) for i, event in enumerate(events)]
+
+        def joint(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
+            pieces = [equations.rate, equations.constraint]
+            rate, constraint = (self._inline(graph, piece, t, y, p) for piece in pieces)
+            guards = [self._inline(graph, e.guard, t, y, p, i) for i, e in enumerate(events)]
+            return [rate, constraint, np.concatenate([t[:0], *guards])]
+
+        function = define(joint, 1, self.observed, equations.parameters + 1 + len(events))
+        moving = np.ones(self.observed, bool)
+        moving[: self.n] = function.outputs[0] != ZERO
+        self.latched, switches = latch(function, moving, 1 + len(events))
+        self.guards += switches
+        self.slides = any(not guard.time_only for guard in switches)
+        self.guards += [Guard(s.EXIT)] * self.slides
+        self.guard_facts = np.array(self.guards, np.int64)
+        self.size = len(self.latched.inputs[-1])
+
+        bits = motions(self.latched, moving)
+        self.guards_read_state = bool(
+            (bits[np.concatenate(self.latched.outputs[2:4])] & STATE).any()
+        )
+        # Kinks and knots spoil a high order. Those in the guards do not.
+        rate = equations.rate.function
+        bits, kinks = motions(rate, moving), (ops.MAX, ops.MIN, ops.ABS)
+        self.rough = any(
+            block.op is SEARCH or (block.op in kinks and (bits[block.span] & STATE).any())
+            for block in rate.blocks
+        )
+        self.small = is_small(rate)
+
+    @property
+    def memory(self) -> int:
+        return self.size - self.equations.parameters
+
+    def _inline(
+        self, graph: Graph, piece: Piece | None, t: Any, y: Any, p: Any, event: int = 0
+    ) -> Any:
+        if piece is None:
+            return t[:0]
+        count = p[self.equations.parameters + 1 + event :][: len(piece.function.inputs) - 3]
+        return piece.function.inline(graph, t, y, *count, p[piece.columns])[0]
+
+    def complete(self, graph: Graph, t: Indices, x: Indices, p: Indices) -> Indices:
+        """All variables, from the states."""
+        return x
+
+    def prepare(self, maker: Maker, inputs: int, lanes: int) -> Maker:
+        """The kernel to call for one whose inputs start with (t, x) and end with p."""
+        return maker
+
+    def parts(self, graph: Graph, t: Indices, x: Indices, p: Indices) -> tuple[Indices, ...]:
+        """The rate, the guards but the last, and what the cells would be if free."""
+        held = p[: len(self.latched.inputs[-1])]
+        rate, _, events, switches, free = self.latched.inline(
+            graph, t, self.complete(graph, t, x, p), held
+        )
+        return rate, np.concatenate([events, switches]), np.concatenate([0 * events, free])
+
+    def moving(
+        self, graph: Graph, t: Indices, x: Indices, p: Indices, motion: int
+    ) -> tuple[Indices, ...]:
+        """The rate, the guards and the free cells; while sliding, by Filippov's rule.
+
+        With f₊ and f₋ the rates on either side, and r₊ ≤ 0 ≤ r₋ how they change the guard, the
+        rate is (r₋f₊ − r₊f₋) / (r₋ − r₊). Sliding ends when one of the two turns away.
+        """
+        rate, guards, free = self.parts(graph, t, x, p)
+        leaving, side = np.array([graph.number(np.inf)]), np.array([ZERO])
+        if motion:
+            facts, other = self.guards[motion - 1], p.copy()
+            cell = self.equations.parameters + facts.cell
+            step = {s.COMPARISON: -2.0, s.LOWER: -1.0, s.UPPER: 1.0}[facts.kind]
+            other[cell] = (Term(graph, p[cell : cell + 1]) + step).slots.item()
+            rates = rate, self.parts(graph, t, x, other)[0]
+            seeds = np.array([[ONE, *f] for f in rates])
+            speeds = _pushed(
+                graph, lambda t, x: self.parts(graph, t, x, p)[1][[motion - 1]], (t, x), seeds
+            )
+            direction = Term(graph, p.item(self.equations.parameters))
+            (f_plus, f_minus), (plus, minus) = (
+                [Term(graph, v) for v in pair] for pair in (rates, speeds)
+            )
+            share = ops.SELECT(minus - plus, minus / (minus - plus), 0)
+            rate = (f_minus + share * (f_plus - f_minus)).slots
+            leaving = ops.MIN(direction * minus, -(direction * plus)).slots
+            side = (direction * (plus + minus)).slots
+        if self.slides:
+            guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
+        return rate, guards, free
+
+    def function(self, kind: int, index: int = 0) -> Function:
+        """The function behind a kernel, without derivative lanes."""
+        event = self.equations.events[index] if kind in (s.ENABLED, s.RESET) else None
+
+        def body(graph: Graph, t: Indices, x: Indices, *rest: Indices) -> Sequence[Indices]:
+            p = rest[-1]
+
+            def rate(t: Indices, x: Indices) -> Indices:
+                return self.moving(graph, t, x, p, index)[0]
+
+            if kind == s.RATE:
+                return [rate(t, x)]
+            if kind == s.GUARDS:
+                return self.moving(graph, t, x, p, index)[1:]
+            if kind == s.GRADIENT:
+                return [self.parts(graph, t, x, p)[1][[index]]]
+            if kind == s.DRIFT:
+                return _pushed(graph, lambda t: rate(t, x), (t,), identity(1))
+            if kind == s.JACOBIAN:
+                return [_pushed(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
+            if kind == s.CURVATURE:
+                return _pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])
+            y = self.complete(graph, t, x, p)
+            if event is None:
+                return [y]
+            piece = event.reset if kind == s.RESET else event.when
+            return [ONE if piece is None else self._inline(graph, piece, t, y, p, index)]
+
+        return define(body, 1, self.n, *[self.n] * (kind == s.CURVATURE), self.size)
+
+    def maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
+        key = kind, index, lanes, active.tobytes()
+        if key not in self._makers:
+            self._makers[key] = self._maker(kind, index, lanes, active)
+        return self._makers[key]
+
+    def _maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
+        function = self.function(_PULLED.get(kind, kind), index)
+        if kind == s.GRADIENT:
+            function = _gradient(function, active)
+        elif kind in _PULLED:
+            function = _pullback(function, active, with_time=kind in (s.RESET_PULL, s.OBSERVE_PULL))
+        plain = _PLAIN_INPUTS.get(kind)
+        lanes = 1 if plain is None else lanes
+        if kind in (s.GRADIENT, s.ENABLED, s.RESET, s.RESET_PULL):  # Many, and seldom called.
+            function = on_duals(function, lanes, active, ()) if lanes > 1 else function
+            maker: Maker = lambda: interpret(function)  # noqa: E731
+        else:
+            maker = compiled_on_duals(function, lanes, active, plain or ())
+        return self.prepare(maker, len(function.inputs), lanes)
+
+    def augmented(self, lanes: int, active: Indices) -> "System":
+        """The system whose states are these states with their derivatives."""
+        function = on_duals(self.function(s.RATE), lanes, active, (0,))
+        count = len(function.inputs[-1])
+        return system(Equations(count, Piece(function, np.arange(count))))
+
+
+_PULLED = {
+    s.RATE_PULL: s.RATE,
+    s.DRIFT_PULL: s.DRIFT,
+    s.CURVATURE_PULL: s.CURVATURE,
+    s.RESET_PULL: s.RESET,
+    s.OBSERVE_PULL: s.OBSERVE,
+}
+# The kernels that take derivative lanes, and which of their inputs do not.
+_PLAIN_INPUTS = {s.RATE: (0,), s.DRIFT: (0,), s.CURVATURE: (0, 2), s.RESET: (), s.OBSERVE: ()}
+
+
+@lru_cache(maxsize=64)
+def system(equations: Equations) -> System:
+    return System(equations)
+
+
+def _pushed(
+    graph: Graph, body: Callable[..., Indices], arguments: Sequence[Indices], seeds: Indices
+) -> Indices:
+    fresh = [independent(graph, slots) for slots in arguments]
+    start = len(graph.blocks)
+    return forward(graph, start, np.concatenate(fresh), seeds, body(*fresh), Steep.DROP)[1]
+
+
+# An adjoint may drop infinite slopes: the solve that it reverses carried tangents, and would have
+# failed had any of them met one.
+
+
+def _gradient(function: Function, active: Indices) -> Function:
+    """(t, x, p) to the derivatives of one number by t, x and the active parameters."""
+
+    def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> Indices:
+        inputs = np.concatenate([t, x, p[active]])
+        return reverse(
+            graph, 0, inputs, identity(1), function.inline(graph, t, x, p)[0], Steep.DROP
+        )
+
+    return define(body, *map(len, function.inputs))
+
+
+def _pullback(function: Function, active: Indices, with_time: bool) -> Function:
+    """(t, x, ..., cotangent, totals, p) to ([t̄], x̄, totals + p̄)."""
+
+    def body(graph: Graph, *inputs: Indices) -> list[Indices]:
+        *arguments, cotangent, totals, p = inputs
+        t, x = arguments[0][:with_time], arguments[1]
+        (result,) = function.inline(graph, *arguments, p)
+        wanted = np.concatenate([t, x, p[active]])
+        pulled = reverse(graph, 0, wanted, cotangent[None], result, Steep.DROP)[0]
+        by_time, by_state, by_parameter = np.split(pulled, [len(t), len(t) + len(x)])
+        return [by_time, by_state, ops.plus(graph, totals, by_parameter)][not with_time :]
+
+    *sizes, size = map(len, function.inputs)
+    return define(body, *sizes, len(function.outputs[0]), len(active), size)

@@ -1,0 +1,229 @@
+"""Trace a user's right-hand side, constraints and events into the equations of a system."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, Error, TraceError, warn
+from ..graph.graph import Floats, Indices
+from ..trace.adapt import adapt
+from ..trace.array import Traced, asarray, concrete, lift
+from ..trace.branches import place_of
+from ..trace.library.indexing import look_up
+from ..trace.model import TracedModel, trace_model
+from ..trace.tape import OPAQUE, Tape, suspended
+from ..transforms.opaque import opaque
+from .events import Event
+from .native import state as s
+from .switches import Guard
+from .system import Equations, EventPieces, Piece, System, system
+
+# Calls one of the user's functions at (t, y), with whatever else its convention needs.
+Caller = Callable[..., Any]
+
+
+@dataclass
+class Model:
+    """A user's functions, and how to call them."""
+
+    rate: Callable[..., Any]
+    constraint: Callable[..., Any] | None
+    events: list[Event]
+    call: Caller
+    n: int
+
+
+def _name(function: Any) -> str:
+    code = getattr(function, "__code__", None)
+    return "" if code is None else f" ({code.co_filename}:{code.co_firstlineno})"
+
+
+def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
+    """What a user's function returned, as `size` real numbers."""
+    try:
+        if isinstance(result, tuple | list):
+            # SciPy lets scalars and arrays of one element stand side by side.
+            parts = [lift(item) for item in result]
+            if all(part.size == 1 for part in parts):
+                result = [
+                    part if part.ndim == 0 else part.like(part.array.reshape(())) for part in parts
+                ]
+        value = lift(result)
+    except (TypeError, ValueError):
+        got = "nothing; it needs a `return`" if result is None else f"{result!r:.60}"
+        raise DataError(
+            f"{what}{_name(function)} must return {size} numbers, and returns {got}."
+        ) from None
+    if value.size != size:
+        raise DataError(
+            f"{what}{_name(function)} returns {value.size} numbers, where {size} "
+            f"{'is' if size == 1 else 'are'} needed. Check it against the initial state."
+        )
+    if value.kind == "c":
+        raise DataError(f"{what}{_name(function)} returns complex numbers. Return their .real.")
+    return Traced(value.tape, value.array.ravel())
+
+
+class _Tracer:
+    def __init__(self, tape: Tape, model: Model, t0: float, y0: Floats, direction: float) -> None:
+        self.tape, self.model, self.point, self.direction = tape, model, (t0, y0), direction
+        self.traced: list[TracedModel] = []
+        self.compiled = True
+
+    def plainly(self, function: Any, *more: Any) -> Any:
+        """Call the function itself at the initial point, with traced values acting as plain ones."""
+        t0, y0 = self.point
+        self.tape.open = False
+        try:
+            with suspended(), np.errstate(all="ignore"):
+                return self.model.call(function, t0, y0.copy(), *more)
+        finally:
+            self.tape.open = True
+
+    def trace(self, body: Callable[..., Traced], *more: float) -> int:
+        self.traced.append(trace_model(self.tape, body, (*self.point, *more)))
+        return len(self.traced) - 1
+
+    def users(self, function: Any, size: int, what: str, values: Any = None) -> int:
+        """Trace one of the user's functions; if it cannot be, and need not be, call it instead."""
+
+        def attempt(callee: Any) -> int:
+            def body(t: Traced, y: Traced, *count: Traced) -> Traced:
+                more = [look_up(values, k) for k in count]
+                return _numbers(self.model.call(adapt(callee), t, y, *more), size, what, function)
+
+            return self.trace(body, *[0.0] * (values is not None))
+
+        try:
+            try:
+                return attempt(function)
+            except Error:
+                raise
+            except Exception as error:
+                failure = error
+            self.plainly(
+                function, *([] if values is None else [values[0]])
+            )  # The user's own error?
+            raise TraceError(
+                f"{place_of(failure.__traceback__)}: {failure!r} was raised on traced values, but "
+                f"not on plain ones. Write that line with NumPy's own functions, {OPAQUE}."
+            ) from failure
+        except TraceError as error:
+            self.give_up(error)
+        return attempt(opaque(function))
+
+    def give_up(self, error: TraceError) -> None:
+        if self.tape.derivatives:
+            raise error
+        self.compiled = False
+        warn(
+            f"the model cannot be traced, so it runs uncompiled and slowly. {error}", RuntimeWarning
+        )
+
+    def event(self, i: int, event: Event) -> tuple[Guard, int, int | None, int | None]:
+        if event.times is None:
+            guard, values = self.users(event.guard, 1, f"the guard of event {i}"), None
+            facts = Guard(s.EVENT, int(np.sign(event.direction)), int(event.terminal or 0))
+        else:
+            times, values = _schedule(i, event, self.direction)
+            guard = self.trace(
+                lambda t, y, k: lift([self.direction * (look_up(times, k) - t)]), 0.0
+            )
+            facts = Guard(s.TIMED)
+            if len(times) == 1:
+                return facts, guard, None, None
+        reset = event.reset and self.users(
+            event.reset, self.model.n, f"the reset of event {i}", values
+        )
+        when = event.when and self.users(event.when, 1, f"`when` of event {i}")
+        return facts._replace(acts=reset is not None), guard, reset, when
+
+    def system(
+        self, rate: int, constraint: int | None, events: list[Any]
+    ) -> tuple[System, Indices]:
+        if len(self.traced) == 1:
+            slots = self.traced[0].parameters
+        else:
+            slots = np.unique(np.concatenate([traced.parameters for traced in self.traced]))
+
+        def piece(index: int | None) -> Any:
+            if index is None:
+                return None
+            return Piece(
+                self.traced[index].function, slots.searchsorted(self.traced[index].parameters)
+            )
+
+        declared = tuple([EventPieces(facts, *map(piece, parts)) for facts, *parts in events])
+        return system(Equations(len(slots), piece(rate), piece(constraint), declared)), slots
+
+    def mismatch(self, function: Any, index: int) -> TraceError | None:
+        """Whether the graph differs from the function itself, called twice at the initial point."""
+        traced = self.traced[index]
+        (expected,) = traced.function(*self.point, self.tape.graph.value(traced.parameters))
+        for _ in range(2):
+            try:
+                result = self.plainly(function)
+                actual = (
+                    np.hstack([asarray(x).ravel() for x in result])
+                    if isinstance(result, tuple | list)
+                    else asarray(result).ravel()
+                )
+            except (ArithmeticError, ValueError):
+                return None  # The graph gives NaN or infinity there, which the solver reports.
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            if np.isfinite(actual).all() and not np.allclose(
+                actual, expected, 1e-6, 1e-9 * scale + 1e-12
+            ):
+                return TraceError(
+                    f"the model{_name(function)} gives {actual} at the initial point, and its trace "
+                    f"gives {expected}. It may draw random numbers, or keep something from one call "
+                    "to the next. Make it depend on its arguments alone."
+                )
+        return None
+
+
+def _schedule(i: int, event: Event, direction: float) -> tuple[Any, Any]:
+    """An event's times in the order of the solve, with one that is never reached; and its values."""
+    times = asarray(event.times).ravel()
+    values = None if event.values is None else asarray(event.values)
+    if values is not None and values.ndim == 0:
+        values = values * np.ones(len(times))
+    if values is not None and len(values) != len(times):
+        raise DataError(
+            f"event {i} has {len(times)} times and {len(values)} values. Give one for each."
+        )
+    if concrete(np.isnan(times).any()):
+        raise DataError(f"a time of event {i} is NaN. Leave it out.")
+    order = in_order(times, direction)
+    return np.append(times[order], direction * np.inf), None if values is None else values[order]
+
+
+def in_order(times: Any, direction: float) -> Indices:
+    """The order in which a solve meets these times. A replay checks that it still holds."""
+    if not isinstance(times, Traced):
+        return np.argsort(direction * times, kind="stable")
+    order = np.argsort(direction * times.peek(), kind="stable")
+    gaps = direction * (times[order[1:]] - times[order[:-1]])
+    concrete(np.where(order[1:] > order[:-1], gaps >= 0, gaps > 0))
+    return order
+
+
+def trace_system(
+    tape: Tape, model: Model, t0: float, y0: Floats, direction: float
+) -> tuple[System, Indices, tuple[str, ...]]:
+    """The system, the slots of its parameters, and what it raises on some paths."""
+    tracer = _Tracer(tape, model, t0, y0, direction)
+    tape.promoted = False
+    rate = tracer.users(model.rate, model.n, "the right-hand side")
+    constraint = model.constraint and tracer.users(model.constraint, len(y0) - model.n, "g")
+    events = [tracer.event(i, event) for i, event in enumerate(model.events)]
+    found, slots = tracer.system(rate, constraint, events)
+    if not found.verified and tracer.compiled and not tape.promoted:
+        if (error := tracer.mismatch(model.rate, rate)) is not None:
+            tracer.give_up(error)
+            rate = tracer.users(opaque(model.rate), model.n, "the right-hand side")
+            found, slots = tracer.system(rate, constraint, events)
+        found.verified = True
+    return found, slots, tuple([text for traced in tracer.traced for text in traced.failures])
