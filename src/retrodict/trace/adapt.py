@@ -2,7 +2,8 @@
 
 import builtins
 import types
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import is_library
-from .array import call_foreign, has_traced, lift, shadow
-from .branches import explore
-from .registry import method_replacement, replacement
+from .array import has_traced, lift, see
+from .branches import contents_of, explore
+from .foreign import call_foreign, call_replacement
+from .registry import method_replacement, replacement, rule
 from .rewrite import HOOKS, rewritten
+from .shadows import shadow
 from .tape import active
 
 _PACKAGE = __name__.partition(".")[0]
@@ -27,25 +30,27 @@ def adapt(function: Any) -> Any:
     kind = type(function)
     if kind is types.FunctionType and not is_library(function.__code__.co_filename):
         return _users_function(function)
+    if kind is np.ufunc:
+        return partial(_ufunc, function)
     if (traced := replacement(function)) is not None:
         return partial(_if_traced, traced, function)
     if kind is partial:
         return partial(adapt(function.func), *function.args, **function.keywords)
     if kind is types.MethodType or kind is types.BuiltinMethodType:
         return _method(function)
-    if kind is np.ufunc or kind is StandIn:
+    if kind is StandIn:
         return function
     if isinstance(function, type):
         return _constructor(function)
     if kind is not types.FunctionType:
-        if (traced := method_replacement(function, "__call__")) is not None:
-            return partial(_if_traced, partial(traced, function), function)
         if _is_users(call := kind.__call__):
             return partial(adapt(call), function)
+        if (traced := method_replacement(function, "__call__")) is not None:
+            return partial(_if_traced, partial(traced, function), function)
         # Behind a Numba dispatcher or functools.cache is a Python function.
         inner = getattr(function, "py_func", None) or getattr(function, "__wrapped__", None)
         if _is_users(inner) and not _is_ours(kind):
-            return partial(_if_traced, adapt(inner), function)
+            return partial(_unwrapped, inner, function)
     return function if _is_ours(function) else partial(call_foreign, function)
 
 
@@ -60,34 +65,87 @@ def _is_ours(function: Any) -> bool:
 
 
 def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
-    always = getattr(traced, "calls_back", False)
-    return (traced if always or has_traced(args) or has_traced(kwargs) else plain)(*args, **kwargs)
+    if has_traced(args) or (kwargs and has_traced(kwargs)) or hasattr(traced, "calls_back"):
+        return call_replacement(traced, plain, args, kwargs)
+    if args and getattr(plain, "__name__", "") in _WRITERS:
+        _writing(args[0])
+    if kwargs:
+        _writing(kwargs.get("out"))
+    return plain(*args, **kwargs)
+
+
+_WRITERS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+
+
+def _writing(target: Any) -> None:
+    """Announce that code which tracing does not see may change `target`."""
+    if (tape := active()) is None or tape.paths is None:
+        return
+    if type(target) is np.ndarray:
+        tape.touch_plain(target)
+    elif isinstance(target, list | dict):
+        tape.touch(target)
+    elif type(target) is tuple:
+        for item in target:
+            _writing(item)
+    elif isinstance(target, Iterator | set | deque):
+        tape.spoil()
+
+
+def _ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
+    if len(args) > ufunc.nin:
+        args, options["out"] = args[: ufunc.nin], args[ufunc.nin :]
+    if (has_traced(args) or (options and has_traced(options))) and active() is not None:
+        return rule(ufunc, "__call__")(ufunc, *args, **options)
+    if options:
+        _writing(options.get("out"))
+    return ufunc(*args, **options)
+
+
+def _unwrapped(inner: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # In a model, what it writes into plain arrays must be seen too.
+    tape = active()
+    in_model = tape is not None and tape.paths is not None
+    if has_traced((args, kwargs)) or (in_model and any(type(a) is np.ndarray for a in args)):
+        return adapt(inner)(*args, **kwargs)
+    return wrapper(*args, **kwargs)
 
 
 def _method(method: Any) -> Any:
     owner = method.__self__
     if _is_users(function := getattr(method, "__func__", None)):
         return partial(adapt(function), owner)
-    if isinstance(owner, list | dict):
-        if method.__name__ not in ("get", "items", "keys", "values", "index", "count", "copy"):
-            active().touch(owner)  # type: ignore[union-attr]
-        return method
-    name = method.__name__
+    name = getattr(method, "__name__", "")
     if type(owner) is np.ndarray:
-        convert = shadow if name in ("fill", "put") else lift
+        if writes := name in ("fill", "partition", "put", "sort"):
+            _writing(owner)
+        convert = shadow if writes else lift
         return partial(_if_traced, lambda *a, **k: getattr(convert(owner), name)(*a, **k), method)
     if (traced := method_replacement(owner, name)) is not None:
         return partial(_if_traced, partial(traced, owner), method)
-    return method if owner is builtins or _is_ours(function) else partial(call_foreign, method)
+    if isinstance(owner, list | dict | set | deque):
+        if name not in ("get", "items", "keys", "values", "index", "count", "copy"):
+            _writing(owner)
+        return method
+    if owner is builtins or isinstance(owner, str) or _is_ours(function):
+        return method
+    return partial(call_foreign, method)
 
 
 def _constructor(cls: Any) -> Any:
-    if not (_is_users(cls.__init__) and type(cls) is type and cls.__new__ is object.__new__):
+    initialise = cls.__init__
+    if not (_is_users(initialise) and type(cls) is type and cls.__new__ is object.__new__):
         return cls if cls.__module__ == "builtins" or _is_ours(cls) else partial(call_foreign, cls)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
-        instance = object.__new__(cls)
-        adapt(cls.__init__)(instance, *args, **kwargs)
+        instance: Any = object.__new__(cls)
+        # A dataclass's generated __init__ has no source in which to adapt this call.
+        hooked = hasattr(cls, "__post_init__") and hasattr(instance, "__dict__")
+        if hooked:
+            vars(instance)["__post_init__"] = adapt(instance.__post_init__)
+        adapt(initialise)(instance, *args, **kwargs)
+        if hooked:
+            del vars(instance)["__post_init__"]
         return instance
 
     return construct
@@ -106,11 +164,18 @@ def _users_function(function: Any) -> Any:
         original = function
         function = types.FunctionType(new, namespace, None, original.__defaults__, closure)
         function.__kwdefaults__ = original.__kwdefaults__
+        if new is code:
+            return partial(explore, code, partial(_without_source, function))
     return partial(explore, code, function)
 
 
 # A function without source (from `python -c`, `exec` or a plain prompt) keeps its code, and runs
 # on globals in which modules and functions are stand-ins.
+
+
+def _without_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _writing((*args, *kwargs.values(), *map(contents_of, function.__closure__ or ())))
+    return function(*args, **kwargs)
 
 
 class StandIn:
@@ -136,11 +201,8 @@ class StandIn:
         result = adapt(self._original)(*args, **kwargs)
         # Nothing sees such code assign into a plain array, so new arrays are traced from the start.
         new = getattr(self._original, "__name__", "") in _CREATORS and active() is not None
-        return (
-            lift(result)
-            if new and type(result) is np.ndarray and result.dtype.kind in "fc"
-            else result
-        )
+        real = type(result) is np.ndarray and result.dtype.kind in "fc"
+        return lift(result) if new and real else result
 
 
 _CREATORS = {"array", "copy", "eye", "identity"} | {
@@ -181,4 +243,6 @@ class _Globals(dict[str, Any]):
         self.namespace = namespace
 
     def __missing__(self, name: str) -> Any:
-        return _stand_in(self.namespace[name] if name in self.namespace else vars(builtins)[name])
+        value = self.namespace[name] if name in self.namespace else vars(builtins)[name]
+        _writing(value)
+        return _stand_in(see(value))

@@ -7,17 +7,20 @@ and leaves that branch to the enclosing region, where more code is repeated.
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from numbers import Number
-from types import TracebackType
+from types import CellType, TracebackType
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error, is_library
-from ..graph.graph import ONE, ZERO
+from ..errors import Error, is_library, user_place
+from ..graph.graph import ONE, SYMBOLIC, ZERO
 from ..graph.operations import EQ, choose, times
 from .array import Traced, common_kind, lift, see
-from .tape import OPAQUE, Tape, active, refuse
+from .shadows import shadow, slots_like
+from .slots import PAIR, owner_of, paired
+from .tape import OPAQUE, Tape, active, current, refuse
 
 MAX_PATHS = 1024
 MAX_DECISIONS = 200  # On one path.
@@ -37,16 +40,24 @@ _FAILED = object()
 Decisions = list[tuple[int, bool]]
 
 
+def contents_of(container: Any) -> Any:
+    if type(container) is not CellType:
+        return container.copy()
+    try:
+        return container.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
 def _put(container: Any, contents: Any) -> None:
     if isinstance(container, dict):
-        container.clear()
-        container.update(contents)
+        for key in container.keys() - contents.keys():
+            del container[key]
+        dict.update(container, contents)
+    elif type(container) is CellType:
+        container.cell_contents = contents
     else:
         container[... if isinstance(container, np.ndarray) else slice(None)] = contents
-
-
-def _owner(array: np.ndarray) -> Any:
-    return array if array.base is None else array.base
 
 
 class Paths:
@@ -59,6 +70,9 @@ class Paths:
         self.plan: list[bool] = []
         self.taken: Decisions = []
         self.touched: dict[int, tuple[Any, Any]] = {}  # Containers, and their contents before.
+        self.written: dict[int, tuple[Any, Any]] = {}  # The same, for plain arrays.
+        self.spoiled = False
+        self.handled = tape.handlers > 0  # What a side raises may be caught outside.
         self.outcomes: list[tuple[Decisions, Any, dict[int, Any]]] = []
         self.error: BaseException | None = None
         self.failed = False
@@ -95,14 +109,30 @@ class Paths:
         self.taken.append((condition, side))
         return side
 
-    def touch(self, container: Any) -> None:
+    def _restart(self, site: Any) -> BaseException:
+        self.tape.restart = Restart(site)  # Kept, in case a bare `except` swallows it.
+        return self.tape.restart
+
+    def touch(self, container: Any, plain: bool = False) -> None:
         if isinstance(container, np.ndarray):
-            container = _owner(container)
-            site, _, *sources = self.tape.merged.get(id(container), (None, None))
-            if any(source() is not None for source in sources):
-                raise Restart(site)  # The write should reach one of two arrays that still exist.
-        if id(container) not in self.touched:
-            self.touched[id(container)] = container, container.copy()
+            container = owner_of(container)
+        if (alias := self.tape.aliases.get(id(container))) is not None:
+            site, itself, *others = alias
+            if itself() is container and any(other() is not None for other in others):
+                raise self._restart(site)  # On some path, the write should reach the other too.
+        journal = self.written if plain else self.touched
+        if id(container) not in journal:
+            journal[id(container)] = container, contents_of(container)
+
+    def _shadow_written(self) -> None:
+        """Turn the plain arrays that this path changed into traced ones, which can be merged."""
+        for key, (array, before) in self.written.items():
+            if key in self.tape.shadows or array.tobytes() != before.tobytes():
+                shadow(array)
+                _, contents, slots, _ = self.tape.shadows[key]
+                contents[...] = before
+                self.touched[id(slots)] = slots, slots_like(array, lift(before))
+        self.written = {}
 
     def __enter__(self) -> "Paths":
         self.taken, self.failed = [], False
@@ -112,6 +142,9 @@ class Paths:
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
         self.failed = isinstance(error, Exception) and bool(self.taken)
         self.failed = self.failed and not isinstance(error, Error | TypeError | AttributeError)
+        if self.taken and self.outer is not None and (self.spoiled or self.failed & self.handled):
+            self.tape.paths = self.outer
+            raise self._restart(self.site)
         if self.failed:
             # A side that raises is a failure of the solve, should the solution ever go there.
             self.error = self.error or error
@@ -133,16 +166,24 @@ class Paths:
         if self.outer is not None:
             for key, before in self.touched.items():
                 self.outer.touched.setdefault(key, before)
+            for key, before in self.written.items():
+                self.outer.written.setdefault(key, before)
+            self.outer.spoiled |= self.spoiled
 
     def undo(self) -> None:
         for container, before in self.touched.values():
             _put(container, before)
 
+    def restore_plain(self) -> None:
+        for array, before in self.written.values():
+            array[...] = before
+
     def record(self, outcome: Any) -> Any:
         """End a path. After the last one, return the merged outcome."""
         if self.done:
             return outcome
-        after = {key: container.copy() for key, (container, _) in self.touched.items()}
+        self._shadow_written()
+        after = {key: contents_of(container) for key, (container, _) in self.touched.items()}
         self.outcomes.append((self.taken, _FAILED if self.failed else outcome, after))
         self.undo()
         self.plan = [side for _, side in self.taken]
@@ -167,14 +208,24 @@ class Paths:
             _put(container, _along_tree(states, 0, merge))
         return _along_tree([(taken, outcome) for taken, outcome, _ in outcomes], 0, self._merge)
 
-    def _merge_slots(self, condition: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if a.dtype.kind != "c" and b.dtype.kind != "c":
+    def _merge_slots(self, condition: int, a: Any, b: Any) -> Any:
+        if type(a) is int or a.dtype != PAIR:
             return choose(self.tape.graph, condition, a, b)
-        real, imaginary = (
-            self._merge_slots(condition, part(a).astype(np.intp), part(b).astype(np.intp))
-            for part in (np.real, np.imag)
+        return paired(
+            *[self._merge_slots(condition, a[part], b[part]) for part in ("real", "imag")]
         )
-        return real + 1j * imaginary
+
+    def _link(self, merged: Any, *sources: Any) -> Any:
+        """Note that `merged` stands for one of the sources, and so must not diverge from them."""
+        aliases = self.tape.aliases
+        if not isinstance(merged, np.ndarray):
+            aliases[id(merged)] = self.site, lambda: merged, lambda: sources
+            return merged
+        whole, *parts = (weakref.ref(owner_of(array)) for array in (merged, *sources))
+        aliases[id(whole())] = self.site, whole, *parts
+        for part in parts:
+            aliases[id(part())] = self.site, part, whole
+        return merged
 
     def _merge(self, condition: int, a: Any, b: Any) -> Any:
         if a is b:
@@ -184,30 +235,25 @@ class Paths:
             if not isinstance(other, Traced | float):
                 return other
             a, b = (np.full(np.shape(other), np.nan) if x is UNBOUND else x for x in (a, b))
-        if isinstance(a, dict) and isinstance(b, dict):
-            keys = {**a, **b}
-            return {k: self._merge(condition, a.get(k, UNBOUND), b.get(k, UNBOUND)) for k in keys}
+        if isinstance(a, dict) and type(a) is type(b) and a.keys() == b.keys():
+            entries = copy(a)
+            dict.update(entries, {key: self._merge(condition, a[key], b[key]) for key in a})
+            return self._link(entries, a, b)
         if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
             items = [self._merge(condition, *pair) for pair in zip(a, b, strict=True)]
-            return getattr(a, "_make", type(a))(items)
+            whole = getattr(a, "_make", type(a))(items)
+            return whole if isinstance(a, tuple) else self._link(whole, a, b)
         if isinstance(a, str | int) and isinstance(b, str | int) and a == b:
             return a
-        numeric = Traced | Number | np.ndarray | np.bool_
+        numeric: Any = Traced | Number | np.ndarray | np.bool_
         if isinstance(a, numeric) and isinstance(b, numeric) and np.shape(a) == np.shape(b):
             x, y = lift(a), lift(b)
-            merged = Traced(
-                self.tape, self._merge_slots(condition, x.array, y.array), common_kind(x, y)
-            )
-            if merged.ndim and self.outer is not None:
-                sources = (v.slots if isinstance(v, Traced) else v for v in (a, b))
-                owner = _owner(merged.slots)
-                self.tape.merged[id(owner)] = (
-                    self.site,
-                    owner,
-                    *[weakref.ref(_owner(s)) for s in sources],
-                )
-            return merged
-        raise Restart(self.site)
+            kind = common_kind(x, y)
+            slots = self._merge_slots(condition, x.slots_as(kind), y.slots_as(kind))
+            if x.ndim:
+                self._link(slots, *[v.slots if isinstance(v, Traced) else v for v in (a, b)])
+            return Traced(self.tape, slots, kind)
+        raise self._restart(self.site)
 
 
 def _is_slots(container: Any) -> bool:
@@ -250,12 +296,25 @@ def explore(site: Any, region: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def run_paths(paths: Paths, region: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    for _ in paths:
-        outcome = None
+    outcome = None
+    while not paths.done:
         with paths:
             outcome = region(*args, **kwargs)
         outcome = paths.record(outcome)
     return outcome
+
+
+def require(holds: Any, error: Exception) -> None:
+    """Raise `error` unless all of `holds` is true. In a model, that fails the solve instead."""
+    tape, holds = current(), lift(holds)
+    holds = np.all(holds) if holds.ndim else holds
+    paths = tape.paths
+    if paths is None or tape.handlers or holds.level < SYMBOLIC:
+        if not holds:
+            raise error
+    else:
+        failing = times(tape.graph, paths.condition(), (~holds).slots)
+        tape.failures.append((failing, f"{user_place()}: {error!r}"))
 
 
 class Statement:
@@ -288,4 +347,7 @@ class Statement:
         """The variables' values for the next path or, after the last, merged."""
         assert self.paths is not None
         merged = self.paths.record(self._read(variables))
-        return self.before if merged is None else merged
+        if merged is None:
+            return self.before
+        self.before = []  # So that arrays which no variable holds any more are known to be gone.
+        return merged

@@ -1,5 +1,6 @@
 """Trace a function whose arguments have no values yet, such as a right-hand side."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import Error
+from ..errors import TraceError, user_place
 from ..graph.function import Function, extract
 from ..graph.graph import SYMBOLIC, ZERO, Indices
 from ..graph.operations import MAX, choose
@@ -41,26 +42,34 @@ def trace_model(
     start = len(graph.blocks)
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
 
-    def once() -> Any:
-        return body(*[Traced(tape, slots.copy()) for slots in inputs]).__copy__()
+    def once(inputs: list[Indices]) -> Any:
+        result = body(*[Traced(tape, slots.copy()) for slots in inputs]).__copy__()
+        if tape.restart is not None:
+            raise tape.restart
+        return result
 
     while True:
+        handlers, tape.handlers = tape.handlers, 0
         paths = Paths(tape, None)
-        tape.failures, tape.merged = [], {}
+        tape.failures, tape.aliases, tape.restart = [], {}, None
         try:
             with users_code(tape):
-                outputs = run_paths(paths, once).array.ravel()
+                outputs = run_paths(paths, once, inputs).array.ravel()
+                if _left_a_mark(paths, shadows):
+                    _refuse_memory(paths, once, examples)
             break
         except Restart as restart:
             if restart.args[0] is None:
-                raise Error(
-                    "the model's results differ in shape from one branch to another"
+                raise TraceError(
+                    f"{user_place()}: the model's results differ in shape from one branch to "
+                    "another. Return one rate for each state on every path."
                 ) from None
             tape.unmerged.add(restart.args[0])
         finally:
-            tape.paths = None
+            tape.paths, tape.handlers = None, handlers
             paths.undo()
             tape.drop_shadows(shadows)
+            paths.restore_plain()
     failed = ZERO
     for condition, _ in tape.failures:
         failed = graph.apply(MAX, failed, condition)
@@ -70,3 +79,32 @@ def trace_model(
     return TracedModel(
         function, parameters, tuple(dict.fromkeys(text for _, text in tape.failures))
     )
+
+
+def _left_a_mark(paths: Paths, shadows: int) -> bool:
+    """Whether the model changed something that outlives the call, which its locals do not."""
+    # Two references are the journal's and the argument's.
+    return any(
+        sys.getrefcount(entry[0]) > 2 + isinstance(entry[0], np.ndarray)
+        for entry in paths.touched.values()
+    ) or any(
+        sys.getrefcount(shadow.owner) > 2 + (key in paths.written)
+        for key, shadow in list(paths.tape.shadows.items())[shadows:]
+    )
+
+
+def _refuse_memory(
+    first: Paths, once: Callable[[list[Indices]], Any], examples: Sequence[ArrayLike]
+) -> None:
+    """Call the model again. Its results must not depend on the arguments of the call before."""
+    tape, graph, failures = first.tape, first.tape.graph, list(first.tape.failures)
+    inputs = [graph.source(example, SYMBOLIC) for example in examples]
+    tape.paths = first
+    outputs = run_paths(Paths(tape, None), once, inputs).flat_slots
+    tape.failures = failures
+    if graph.level(extract(graph, inputs, [outputs], level=SYMBOLIC)[1]) == SYMBOLIC:
+        raise refuse(
+            "the model remembers values from one call to the next, in a global, an attribute or "
+            "a container, so its rates depend on the solver's trial steps",
+            "Make what it remembers a state: an integral term, for one, has the error as its rate",
+        )

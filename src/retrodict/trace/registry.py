@@ -7,9 +7,11 @@ has not been imported, none of its functions can be the one called.
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, TypeVar
+
+TRACED = "retrodict.trace.array.Traced"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,6 +28,12 @@ def replaces(module: str, *names: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def calls_back(function: Any) -> Any:
+    """Mark a replacement that is used even when no argument is visibly traced."""
+    function.calls_back = True
+    return function
 
 
 def replaces_method(owner: str, *names: str) -> Callable[[F], F]:
@@ -58,8 +66,18 @@ def replacement(function: Any) -> Callable[..., Any] | None:
 
 
 def method_replacement(instance: Any, name: str) -> Callable[..., Any] | None:
+    return _method(type(instance), name)  # type: ignore[arg-type]
+
+
+def rule(instance: Any, name: str) -> Any:
+    """The replacement of a method that is known to have one."""
+    return _method(type(instance), name)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=1024)
+def _method(cls: type, name: str) -> Callable[..., Any] | None:
     _load()
     for owner, traced in _METHODS.get(name, ()):
-        if isinstance(instance, _find(*owner.rsplit(".", 1)) or ()):
+        if issubclass(cls, _find(*owner.rsplit(".", 1)) or ()):
             return traced
     return None

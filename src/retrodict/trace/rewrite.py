@@ -4,6 +4,8 @@ Calls, loads, stores and branches go through `hooks`, which the new code reaches
 variable. It runs on the function's own globals and cells, and on its own line numbers.
 """
 
+import __future__
+
 import ast
 import copy
 import dis
@@ -17,7 +19,6 @@ HOOKS = "__rd__"
 Definition = ast.FunctionDef | ast.Lambda
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NEED_THEIR_FRAME = {"super", "locals", "globals", "vars", "eval", "exec", "breakpoint"}
 
 
@@ -36,6 +37,24 @@ def _leaves(body: list[Any], *jumps: type) -> bool:
     )
 
 
+def _assigned(statement: ast.AST) -> set[str]:
+    """The variables that a statement may bind."""
+    names = set()
+    for node in _walk([statement], (*_SCOPES, ast.comprehension)):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs) and node.name:
+            names.add(node.name)
+    return names
+
+
+def _parsed(source: str, place: ast.AST) -> Any:
+    statement = ast.parse(source).body[0]
+    for part in ast.walk(statement):
+        ast.copy_location(part, place)
+    return statement
+
+
 def _hook(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), [])
 
@@ -43,8 +62,7 @@ def _hook(name: str, *args: ast.expr) -> ast.Call:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self.filename = filename
-        self.globals: set[str] = set()
-        self.guarded = False  # Inside a `try`, whose handlers must see what a branch raises.
+        self.outside: dict[str, bool] = {}  # Declared names, and whether each is global.
         self.count = 0
 
     def visit(self, node: ast.AST) -> Any:
@@ -55,13 +73,13 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Constant(f"{self.filename}:{node.lineno}:{node.col_offset}")
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        outer = self.globals, self.guarded
-        declared = (n for n in _walk(node.body) if isinstance(n, ast.Global))
-        self.globals, self.guarded = {name for n in declared for name in n.names}, False
+        outer = self.outside
+        declared = (n for n in _walk(node.body) if isinstance(n, ast.Global | ast.Nonlocal))
+        self.outside = {name: isinstance(n, ast.Global) for n in declared for name in n.names}
         body = ast.Module(node.body, [])
         self.generic_visit(body)
         node.body = body.body
-        self.globals, self.guarded = outer
+        self.outside = outer
         return node
 
     def visit_ClassDef(self, node: ast.AST) -> ast.AST:
@@ -71,13 +89,29 @@ class _Rewriter(ast.NodeTransformer):
     visit_MatchMapping = visit_ClassDef
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
-        outer, self.guarded = self.guarded, self.guarded or bool(node.handlers)
-        self.generic_visit(node)
-        self.guarded = outer
-        return node
+        visited = self._region(node)
+        if node.handlers:
+            handled = ast.With([ast.withitem(_hook("Handled"))], node.body)
+            node.body = [ast.copy_location(handled, node)]
+        return visited
+
+    def _announced(self, node: Any, *statements: ast.stmt) -> list[ast.stmt]:
+        """The statements, after a call that announces each global or nonlocal that `node` sets."""
+        calls = [
+            f"{HOOKS}.changing({'globals()' if self.outside[name] else f'lambda: {name}'})"
+            for name in sorted(_assigned(node) & self.outside.keys())
+        ]
+        return [*[_parsed(call, node) for call in calls], *statements]
+
+    def visit_Assign(self, node: Any) -> Any:
+        return self._announced(self.generic_visit(node), node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
+        return self._announced(node, node)
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return _hook("see", node) if isinstance(node.ctx, ast.Load) else node
+        return _hook("read", node) if isinstance(node.ctx, ast.Load) else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         owner = self.visit(node.value)
@@ -99,14 +133,22 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        return _hook("matmul", node.left, node.right) if isinstance(node.op, ast.MatMult) else node
+        name = {ast.MatMult: "matmul", ast.Mult: "multiply"}.get(type(node.op))
+        return node if name is None else _hook(name, node.left, node.right)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
-        self.generic_visit(node)
-        if not isinstance(node.target, ast.Name):
-            return node
-        target = _hook("updated", ast.Name(node.target.id, ast.Load()))
-        return [ast.copy_location(ast.Assign([node.target], target), node), node]
+        target: Any = node.target
+        node.value = self.visit(node.value)
+        if isinstance(target, ast.Name):
+            value = _hook("updated", ast.Name(target.id, ast.Load()))
+            return self._announced(node, ast.copy_location(ast.Assign([target], value), node), node)
+        if isinstance(target, ast.Attribute):
+            hook, key = "UpdatedAttributes", ast.Constant(target.attr)
+        else:
+            hook, key = "UpdatedItems", self.visit(target.slice)
+        new = ast.Subscript(_hook(hook, self.visit(target.value)), key, ast.Store())
+        node.target = ast.copy_location(new, target)
+        return node
 
     def _expression(self, node: Any) -> ast.AST:
         """A region for an expression that may branch."""
@@ -116,7 +158,7 @@ class _Rewriter(ast.NodeTransformer):
             for n in _walk([node])
         )
         self.generic_visit(node)
-        if needs_frame or self.guarded:
+        if needs_frame:
             return node
         no_arguments = ast.arguments([], [], None, [], [], None, [])
         return _hook("explore", self._site(node), ast.Lambda(no_arguments, node))
@@ -130,16 +172,26 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return _hook("negate", node.operand) if isinstance(node.op, ast.Not) else node
 
-    def visit_If(self, node: ast.If) -> ast.AST:
-        if _leaves([node], ast.Break, ast.Continue):
+    def _region(self, node: Any) -> ast.AST:
+        """The statement, as a region unless control can jump out of it."""
+        if _leaves([node, *getattr(node, "orelse", ())], ast.Break, ast.Continue):
             return self.generic_visit(node)
         return self._statement(node)
 
+    visit_If = visit_Match = visit_Assert = _region
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        visited = self._region(node)
+        node.body.insert(0, _parsed(f"{HOOKS}.next_round()", node))
+        return visited
+
     def visit_For(self, node: ast.For) -> ast.AST:
-        if _leaves(node.body, ast.Break) or not _leaves(node.body, ast.Continue):
+        if _leaves(node.body, ast.Break):
+            return self._region(node)
+        if not _leaves(node.body, ast.Continue):
             return self.generic_visit(node)
         # `continue` only ends one round, so each round can be a region.
-        once = ast.For(ast.Name("__once__", ast.Store()), ast.Constant((0,)), node.body, [])
+        once = ast.For(ast.Name("__once__", ast.Store()), ast.Constant("1"), node.body, [])
         node.body = []
         self.generic_visit(node)
         node.body = [self._statement(ast.copy_location(once, node))]
@@ -147,24 +199,16 @@ class _Rewriter(ast.NodeTransformer):
 
     def _statement(self, node: ast.stmt) -> ast.stmt:
         """A region for a statement that control leaves only at its end."""
-        assigned = {
-            n.id if isinstance(n, ast.Name) else n.name
-            for n in _walk([node], (*_SCOPES, *_COMPREHENSIONS))
-            if isinstance(n, ast.FunctionDef)
-            or (isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-        }
+        assigned = _assigned(node) - self.outside.keys()
         self.generic_visit(node)
-        if self.guarded or assigned & self.globals:
-            return node
         self.count += 1
         paths, names = f"__paths{self.count}__", tuple(sorted(assigned))
-        region: Any = ast.parse(
+        region = _parsed(
             f"for {paths} in {HOOKS}.Statement({self._site(node).value!r}, {names!r}, locals()):\n"
             f"    with {paths}: pass\n"
-            f"    if {paths}.forked: [{', '.join(names)}] = {paths}.next(locals())"
-        ).body[0]
-        for part in ast.walk(region):
-            ast.copy_location(part, node)
+            f"    if {paths}.forked: [{', '.join(names)}] = {paths}.next(locals())",
+            node,
+        )
         region.body[0].body = [node]
         return region
 
@@ -185,9 +229,18 @@ def _compile(node: Definition, code: CodeType) -> CodeType:
     else:
         named = [] if node.name in code.co_freevars else [ast.Global([node.name])]
         scope.body[0].body = [*named, node]
-    module = compile(ast.fix_missing_locations(scope), code.co_filename, "exec", dont_inherit=True)
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    module = compile(ast.fix_missing_locations(scope), code.co_filename, "exec", flags, True)
     inner = [c for c in _inner(_inner(module)[0]) if c.co_name == code.co_name]
     return inner[-1].replace(co_qualname=code.co_qualname)
+
+
+def _mangle(node: Definition, qualified_name: str) -> None:
+    """Spell private attributes as the method's class does."""
+    owner = ["", *qualified_name.split(".")][-2]
+    for part in ast.walk(node) if owner.isidentifier() else ():
+        if isinstance(part, ast.Attribute) and part.attr[:2] == "__" != part.attr[-2:]:
+            part.attr = f"_{owner.lstrip('_')}{part.attr}"
 
 
 def _inner(code: CodeType) -> list[CodeType]:
@@ -213,11 +266,19 @@ def rewritten(code: CodeType, filename: str) -> CodeType | None:
 
     `filename` is only part of the cache's key: code objects from two files can be equal.
     """
+    if (new := _from_source(code, filename)) is None:
+        linecache.checkcache(filename)  # The module may have been edited and reloaded.
+        new = _from_source(code, filename)
+    return new
+
+
+def _from_source(code: CodeType, filename: str) -> CodeType | None:
     for node in _definitions("".join(linecache.getlines(filename))):
         lines = [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]
         if min(lines) != code.co_firstlineno or getattr(node, "name", "<lambda>") != code.co_name:
             continue
         node = copy.deepcopy(node)
+        _mangle(node, code.co_qualname)
         if _meaning(_compile(node, code)) == _meaning(code):
             return _compile(_Rewriter(filename).visit(node), code)
     return None

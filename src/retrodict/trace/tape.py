@@ -1,9 +1,9 @@
 """The trace in progress. Nested transforms, and the models of their solvers, share one graph."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,33 +14,57 @@ if TYPE_CHECKING:
     from .branches import Paths
 
 
+class Shadow(NamedTuple):
+    """A plain array that was assigned traced values."""
+
+    owner: np.ndarray
+    contents: np.ndarray  # What it held before.
+    slots: np.ndarray
+    kind: str
+
+
 class Tape:
     """A graph, and what tracing needs to know while it is written."""
 
-    def __init__(self) -> None:
-        self.graph = Graph()
+    def __init__(self, graph: Graph | None = None) -> None:
+        self.graph = graph or Graph()
         self.open = True
         self.derivatives = 0  # How many derivative transforms are running.
         self.replayable = True
         self.refusal: TraceError | None = None
-        # Plain arrays that were assigned traced values: by id, the array, its contents, its slots.
-        self.shadows: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        self.promoted = False  # Whether one of them held integers.
+        self.handlers = 0  # How many of users' `try` statements are running.
+        self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
+        self.promoted = False  # Whether one of them held integers, and now holds floats.
+        self.tables: dict[int, tuple[np.ndarray, bytes, np.ndarray]] = {}  # Array, contents, slots.
+        self.squares: dict[bytes, np.ndarray] = {}  # By the slots of norms, those under the root.
 
         # While a model is traced, with no values for its time and state:
         self.paths: Paths | None = None
         self.unmerged: set[Any] = set()
-        self.merged: dict[int, tuple[Any, ...]] = {}
+        self.restart: BaseException | None = None
+        self.aliases: dict[int, tuple[Any, ...]] = {}
         self.failures: list[tuple[int, str]] = []
 
     def touch(self, container: Any) -> None:
-        """Call before changing an array of slots, a list or a dict."""
+        """Call before changing an array of slots, a list, a dict or a closure's cell."""
         if self.paths is not None:
             self.paths.touch(container)
 
+    def touch_plain(self, array: np.ndarray) -> None:
+        """Call before writing plain numbers into a plain array."""
+        if self.paths is not None and array.dtype.kind in "biufc" and array.flags.writeable:
+            self.paths.touch(array, plain=True)
+        elif array.flags.writeable:
+            self.spoil()
+
+    def spoil(self) -> None:
+        """Call before a change that cannot be undone, such as advancing an iterator."""
+        if self.paths is not None:
+            self.paths.spoiled = True
+
     def drop_shadows(self, keep: int = 0) -> None:
         while len(self.shadows) > keep:
-            array, contents, _ = self.shadows.popitem()[1]
+            array, contents, _, _ = self.shadows.popitem()[1]
             array[...] = contents
 
 
@@ -71,20 +95,24 @@ def recording() -> Iterator[Tape]:
 
 
 @contextmanager
-def suspended() -> Iterator[None]:
-    """Run code on plain values, as if nothing were being traced."""
-    token = _ACTIVE.set(None)
+def using(tape: Tape | None) -> Iterator[None]:
+    token = _ACTIVE.set(tape)
     try:
         yield
     finally:
         _ACTIVE.reset(token)
 
 
+def suspended() -> AbstractContextManager[None]:
+    """Run code on plain values, as if nothing were being traced."""
+    return using(None)
+
+
 OPAQUE = "or wrap the function that needs plain numbers in rd.opaque"
 
 
 def refuse(cause: str, cure: str, place: str | None = None) -> TraceError:
-    """An error at the running line of users' code. It ends the trace even if that code catches it."""
+    """An error at the running line of users' code. It ends the trace even if it is caught."""
     error = TraceError(f"{place or user_place()}: {cause}. {cure}.")
     if (tape := active()) is not None and tape.refusal is None:
         tape.refusal = error

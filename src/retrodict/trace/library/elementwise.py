@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...graph import operations as ops
-from ...graph.graph import CONSTANT
 from ...graph.operations import Op, choose
-from ..array import Traced, call_foreign, common_kind, lift, map_traced, shadow
-from ..registry import replaces, replaces_method
+from ..array import Traced, common_kind, lift
+from ..foreign import call_foreign
+from ..registry import TRACED, method_replacement, replaces, replaces_method
+from ..shadows import shadow
+from ..slots import paired
 from ..tape import refuse
 
 # By the name of a NumPy or SciPy ufunc, the same function of traced operands.
@@ -38,6 +40,36 @@ def truth(x: Any) -> Any:
     return x if x.kind == "b" else x != 0
 
 
+@replaces("numpy", "where")
+def where(condition: Any, *choices: Any) -> Any:
+    condition = truth(condition)
+    if not choices:
+        return np.nonzero(condition)
+    a, b = map(lift, choices)
+    if (kind := common_kind(a, b)) == "c":
+        return as_complex(where(condition, a.real, b.real), where(condition, a.imag, b.imag))
+    return Traced(a.tape, choose(a.tape.graph, condition.slots, a.slots, b.slots), kind)
+
+
+def as_complex(real: Any, imaginary: Any) -> Any:
+    real, imaginary = lift(real), lift(imaginary)
+    return Traced(real.tape, paired(real.slots, imaginary.slots), "c")
+
+
+@replaces_method(TRACED, "astype")
+@replaces("numpy", "astype")
+def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
+    x, kind = lift(x), np.dtype(dtype).kind.replace("u", "i")
+    if kind == "O" or (kind == x.kind and not copy):
+        return x
+    if kind == "c":
+        return as_complex(x.real, x.imag)
+    if kind == "b":
+        return +truth(x)
+    whole = np.trunc(x.real) if kind == "i" and x.kind in "fc" else x.real
+    return Traced(x.tape, whole.array.copy(), kind)
+
+
 def _not(x: Traced) -> Any:
     return apply(ops.EQ, truth(x), 0, kind="b")
 
@@ -53,20 +85,27 @@ def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
     return bitwise
 
 
-def _add(a: Traced, b: Traced) -> Any:
+def _add(a: Any, b: Any) -> Any:
     if (kind := common_kind(a, b)) == "b":
         return np.logical_or(a, b)
     return Traced(a.tape, ops.plus(a.tape.graph, a.slots, b.slots), kind)
 
 
-def power(x: Any, n: Traced) -> Any:
+def power(x: Any, n: Any) -> Any:
     """xⁿ. Constant integer and half-integer powers become products and square roots."""
-    if n.ndim == 0 and n.level == CONSTANT and abs(exponent := n.peek()) <= _MAX_PRODUCT_POWER:
-        whole, half = divmod(2 * abs(exponent), 2)
+    kind = common_kind(x, n).replace("b", "i")
+    x = x if x.kind in (kind, "f") else Traced(x.tape, x.slots, kind.replace("c", "f"))
+    exponent = x.tape.graph.values[n.slots] if type(n.slots) is int and not n.level else np.inf
+    if abs(exponent) <= _MAX_PRODUCT_POWER:
         if exponent == 0:
-            return lift(np.ones(x.shape))
+            return lift(np.ones(x.shape, x.dtype))
+        if x.tape.squares and exponent % 2 == 0:
+            under_root = x.tape.squares.get(x.array.tobytes())
+            if under_root is not None:  # ‖v‖² is smooth at zero, where ‖v‖ is not.
+                return power(x.like(under_root.reshape(x.shape)), lift(exponent / 2))
+        whole, half = divmod(2 * abs(exponent), 2)
         if half == 0 or (half == 1 and x.kind != "c"):
-            result = None
+            result: Any = None
             if half:
                 result = apply(ops.POW15 if whole else ops.SQRT, x)
                 whole = max(whole - 1, 0)
@@ -77,13 +116,23 @@ def power(x: Any, n: Traced) -> Any:
                 if bits := bits >> 1:
                     square = square * square
             return 1 / result if exponent < 0 else result
-    return np.exp(n * np.log(x)) if x.kind == "c" else apply(ops.POW, x, n)
+    if kind == "c":
+        return where(x == 0, n == 0, np.exp(n * np.log(astype(x, complex))))
+    return apply(ops.POW, x, n, kind=kind)
 
 
-def _remainder(a: Any, b: Any) -> Any:
-    """Python's %, which takes the divisor's sign."""
-    r = _closed(ops.FMOD)(a, b)
-    return where(r * b < 0, r + b, r)
+def root_of_squares(squares: Any) -> Any:
+    """A norm, from the sum of squares. An even power of it is then taken without the root."""
+    norm = apply(ops.SQRT, squares)
+    norm.tape.squares[norm.array.tobytes()] = squares.array.copy()
+    return norm
+
+
+def _negative_sign(x: Any) -> Any:
+    return (x < 0) | (1 / x < 0)  # Also for −0.
+
+
+_remainder = _closed(ops.MOD)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
@@ -94,10 +143,10 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 def _logaddexp(a: Any, b: Any) -> Any:
     high, low = where(a < b, b, a), where(a < b, a, b)
-    return high + np.log1p(np.exp(low - high))
+    return where(np.isinf(high), high, high + np.log1p(np.exp(low - high)))
 
 
-def _floor(x: Traced) -> Any:
+def _floor(x: Any) -> Any:
     return apply(ops.FLOOR, x) if x.kind == "f" else +x
 
 
@@ -143,13 +192,16 @@ REAL |= {
     "fmin": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.minimum(a, b))),
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "power": power,
-    "float_power": power,
+    "float_power": lambda x, n: power(astype(x, float), n),
     "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
+    "reciprocal": lambda x: astype(1 / x, x.dtype),
     "exp2": lambda x: apply(ops.POW, 2.0, x),
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
     "logaddexp": _logaddexp,
+    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "ldexp": lambda x, n: x * 2.0**n,
+    "modf": lambda x: (x - np.trunc(x), np.trunc(x)),
     "deg2rad": lambda x: x * (math.pi / 180),
     "radians": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
@@ -157,14 +209,14 @@ REAL |= {
     "floor": _floor,
     "ceil": lambda x: -_floor(-x),
     "trunc": lambda x: where(x < 0, -_floor(-x), _floor(x)),
-    "fmod": _closed(ops.FMOD),
+    "fmod": lambda a, b: where(a < 0, -(-a % abs(b)), a % abs(b)),
     "remainder": _remainder,
     "floor_divide": _floor_divide,
     "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
-    "sign": lambda x: where(x > 0, 1.0, where(x < 0, -1.0, 0 * x)),
-    "signbit": lambda x: x < 0,
-    "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
-    "heaviside": lambda x, at_zero: where(x > 0, 1.0, where(x < 0, 0.0, at_zero)),
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, 0 * x)),
+    "signbit": _negative_sign,
+    "copysign": lambda a, b: where(_negative_sign(b) == _negative_sign(a), 1.0, -1.0) * a,
+    "heaviside": lambda x, at_zero: where(x > 0, 1.0, where(x < 0, 0.0, at_zero + 0.0 * x)),
     "less": lambda a, b: apply(ops.LT, a, b, kind="b"),
     "less_equal": lambda a, b: apply(ops.LE, a, b, kind="b"),
     "greater": lambda a, b: apply(ops.LT, b, a, kind="b"),
@@ -186,62 +238,91 @@ REAL |= {
 
 
 @replaces_method("numpy.ufunc", "__call__")
-def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, **options: Any) -> Any:
-    mask = options.pop("where", True)
+def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    if options:
+        return _with_options(ufunc, *inputs, **options)
+    for operand in inputs:
+        if type(operand) is not Traced and type(operand) is not float:
+            if (own := method_replacement(operand, "__array_ufunc__")) is not None:
+                return own(operand, ufunc, inputs)
+            if ufunc is np.matmul:
+                return REAL["matmul"](*inputs)  # A large plain matrix needs no slots.
     operands = [lift(operand) for operand in inputs]
-    table = COMPLEX if any(operand.kind == "c" for operand in operands) else REAL
+    table = COMPLEX if "c" in [operand.kind for operand in operands] else REAL
     if (function := table.get(ufunc.__name__)) is not None:
-        result = function(*operands, **options)
-    elif all(operand.level == CONSTANT for operand in operands):
-        result = ufunc(*[operand.peek() for operand in operands], **options)
-    else:
-        result = lift(call_foreign(ufunc, *map_traced(Traced.objects, operands), **options))
-    if out is None:
-        return result
+        return function(*operands)
+    return call_foreign(ufunc, *operands)
+
+
+def _with_options(
+    ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, **options: Any
+) -> Any:
+    mask = options.pop("where", True)
+    if unknown := options.keys() - {"casting", "order", "subok"} or (ufunc.nout > 1 and out):
+        raise refuse(
+            f"`{ufunc.__name__}` is not traced with {', '.join(unknown or ['out'])}=",
+            "Leave the option out",
+        )
+    result = call(ufunc, *inputs)
+    result = result if dtype is None else astype(result, dtype)
     (target,) = out if type(out) is tuple else (out,)
-    target = target if isinstance(target, Traced) else shadow(target)
-    target[...] = result if mask is True else where(mask, result, target)
-    return target
-
-
-@replaces("numpy", "where")
-def where(condition: Any, *choices: Any) -> Any:
-    condition = truth(condition)
-    if not choices:
-        return np.nonzero(condition.concrete())
-    a, b = map(lift, choices)
-    if (kind := common_kind(a, b)) == "c":
-        return as_complex(where(condition, a.real, b.real), where(condition, a.imag, b.imag))
-    return Traced(a.tape, choose(a.tape.graph, condition.slots, a.slots, b.slots), kind)
-
-
-def as_complex(real: Any, imaginary: Any) -> Any:
-    real, imaginary = lift(real), lift(imaginary)
-    return Traced(real.tape, real.array + 1j * imaginary.array, "c")
+    if mask is not True:
+        # NumPy leaves the other entries undefined when there is no `out`.
+        result = where(mask, result, np.nan if target is None else target)
+    return result if target is None else shadow(target).store(result)
 
 
 @replaces("numpy", "clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
-    low, high = bounds.get("min", a_min), bounds.get("max", a_max)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = a_min if min is None else min, a_max if max is None else max
     a = a if low is None else np.maximum(a, low)
-    a = a if high is None else np.minimum(a, high)
-    return a if out is None else np.positive(a, out=out)
+    return a if high is None else np.minimum(a, high)
 
 
 @replaces("numpy", "round", "around")
 def round_(a: Any, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+    a, scale = lift(a), 10.0 ** abs(decimals)
+    if decimals >= 0:
+        return +a if a.kind in "bi" else np.rint(a * scale) / scale
+    return astype(np.rint(a / scale) * scale, a.dtype)
 
 
-@replaces_method("retrodict.trace.array.Traced", "astype")
-@replaces("numpy", "astype")
-def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
-    x, kind = lift(x), np.dtype(dtype).kind.replace("u", "i")
-    if kind == "c":
-        return as_complex(x.real, x.imag)
-    if kind == "b":
-        return +truth(x)
-    if kind == "O" or (kind == x.kind and not copy):
-        return x
-    whole = np.trunc(x.real) if kind == "i" and x.kind in "fc" else x.real
-    return Traced(x.tape, whole.array.copy(), kind)
+@replaces("numpy", "isclose")
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = lift(a), lift(b)
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@replaces("numpy", "nan_to_num")
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if (x := lift(x)).kind == "c":
+        new = as_complex(*[_nan_to_num(v, True, nan, posinf, neginf) for v in (x.real, x.imag)])
+    else:
+        largest = np.finfo(float).max
+        new = where(x == np.inf, largest if posinf is None else posinf, where(x == x, x, nan))
+        new = astype(where(x == -np.inf, -largest if neginf is None else neginf, new), x.dtype)
+    return new if copy or x.ndim == 0 else x.store(new)
+
+
+@replaces("numpy", "sinc")
+def _sinc(x: Any) -> Any:
+    z = math.pi * lift(x)
+    s = z * z  # Near zero, the quotient's slope would cancel to noise.
+    return where(abs(z) < 0.03, 1 - s / 6 * (1 - s / 20 * (1 - s / 42)), np.sin(z) / z)
+
+
+@replaces("numpy", "select")
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+replaces("numpy", "allclose")(lambda *args, **options: np.all(isclose(*args, **options)))
+replaces("numpy", "array_equal")(lambda a, b: np.shape(a) == np.shape(b) and np.all(lift(a) == b))
+replaces("numpy", "fix")(np.trunc)
+replaces("numpy", "isposinf")(lambda x: lift(x) == np.inf)
+replaces("numpy", "isneginf")(lambda x: lift(x) == -np.inf)

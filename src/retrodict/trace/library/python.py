@@ -1,5 +1,6 @@
 """Python's built-in functions and the `math` module."""
 
+import functools
 import math
 from collections.abc import Callable
 from functools import partial, reduce
@@ -7,24 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from ...graph import operations as ops
 from ...graph.graph import SYMBOLIC
 from ..adapt import adapt
 from ..array import Traced, has_traced, lift
-from ..registry import replaces
-from .elementwise import astype
-
-
-def calls_back(function: Any) -> Any:
-    """Mark a replacement that is used even when no argument is visibly traced."""
-    function.calls_back = True
-    return function
+from ..branches import require
+from ..registry import calls_back, replaces
+from ..tape import current
+from .elementwise import apply, astype, root_of_squares, truth
 
 
 def _scalar(x: Any) -> Any:
     x = lift(x)
-    if x.size != 1:
-        raise TypeError("only an array of one element can be converted to a number")
-    return x.like(x.array.reshape(()))
+    if x.size != 1 or x.kind == "c":
+        raise TypeError("only a real array of one element can be converted to a number")
+    return x if x.ndim == 0 else x.like(x.array.reshape(()))
 
 
 def _integer(rounding: Callable[[Any], Any], x: Any) -> Any:
@@ -33,47 +31,123 @@ def _integer(rounding: Callable[[Any], Any], x: Any) -> Any:
     return whole if whole.level == SYMBOLIC else int(whole.concrete())
 
 
+def _are_numbers(items: Any) -> bool:
+    numbers = Traced | int | float | np.number
+    return has_traced(items) and all(isinstance(x, numbers) and np.ndim(x) == 0 for x in items)
+
+
 def _extreme(plain: Any, ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
     if len(args) == 1:
+        if type(args[0]) is Traced and args[0].ndim == 1 and not options:
+            return ufunc.reduce(args[0])
         args = (list(args[0]),)
     items = args[0] if len(args) == 1 else args
-    if "key" in options or not all(np.ndim(item) == 0 for item in items) or not has_traced(items):
-        return plain(*args, **options)
-    return reduce(ufunc, items)
+    if options.get("key") is not None:
+        return plain(*args, **options | {"key": adapt(options["key"])})
+    return reduce(ufunc, items) if _are_numbers(items) else plain(*args, **options)
+
+
+def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(items)
+    if key is not None or not _are_numbers(items):
+        return sorted(items, key=key and adapt(key), reverse=reverse)
+    return list(np.sort(lift(items))[:: -1 if reverse else 1])
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    return start + items.sum(0) if type(items) is Traced and items.ndim else sum(items, start)
+
+
+def _quantified(decisive: bool, items: Any) -> Any:
+    """any() or all(), in which an item without a value opens no path."""
+    undecided = []
+    for item in items:
+        if type(item) is Traced and item.ndim == 0 and item.level == SYMBOLIC:
+            undecided.append(truth(item))
+        elif bool(item) is decisive:
+            return decisive
+    return (np.any if decisive else np.all)(lift(undecided)) if undecided else not decisive
+
+
+def _example(x: Any) -> Any:
+    """A plain value of the same type."""
+    if type(x) is not Traced:
+        return x
+    return np.empty(0, x.dtype) if x.ndim else x.dtype.type(0)
 
 
 def _isinstance(x: Any, kind: Any) -> bool:
-    if isinstance(x, Traced):
-        x = np.empty(0, x.dtype) if x.ndim else x.dtype.type(0)
-    return isinstance(x, kind)
+    # A traced integer or truth value may stand for Python's own.
+    x = _example(x)
+    return isinstance(x, kind) or (isinstance(x, np.generic) and isinstance(x.item(), kind))
+
+
+def _builtin(name: str, function: Any) -> None:
+    """Replace a function whose iterable may turn out to hold traced values."""
+    replaces("builtins", name)(calls_back(partial(function)))
 
 
 replaces("builtins", "float")(lambda x: astype(_scalar(x), float))
 replaces("builtins", "int")(partial(_integer, np.trunc))
+replaces("builtins", "bool")(lambda x: truth(_scalar(x)) if x.level == SYMBOLIC else bool(x))
 replaces("builtins", "round")(
-    lambda x, digits=None: _integer(np.rint, x) if digits is None else np.round(x, digits)
+    lambda x, ndigits=None: _integer(np.rint, x) if ndigits is None else np.round(x, ndigits)
 )
-replaces("builtins", "max")(calls_back(partial(_extreme, max, np.maximum)))
-replaces("builtins", "min")(calls_back(partial(_extreme, min, np.minimum)))
 replaces("builtins", "isinstance")(_isinstance)
-replaces("builtins", "map")(calls_back(lambda function, *items: map(adapt(function), *items)))
+replaces("builtins", "hasattr")(lambda x, name: hasattr(_example(x), name))
+replaces("builtins", "len")(len)
+replaces("builtins", "sum")(_sum)
+_builtin("max", partial(_extreme, max, np.maximum))
+_builtin("min", partial(_extreme, min, np.minimum))
+_builtin("any", partial(_quantified, True))
+_builtin("all", partial(_quantified, False))
+_builtin("sorted", _sorted)
+_builtin("map", lambda function, *items, **options: map(adapt(function), *items, **options))
+replaces("functools", "reduce")(
+    calls_back(lambda function, *rest: functools.reduce(adapt(function), *rest))
+)
+
+
+def _real_function(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A function of `math`. Inside a `try`, it raises where NumPy's would give NaN."""
+    xs = [_scalar(x) for x in arguments]
+    result = function(*xs)
+    if current().handlers and result.kind == "f":
+        fine = np.isfinite(result) | ~np.isfinite(sum(xs))
+        overflows = function in (np.exp, np.expm1, np.sinh, np.cosh)
+        require(fine, OverflowError("math range error") if overflows else ValueError("math domain"))
+    return result
+
 
 _SAME_NAME = (
     "cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod isfinite isinf isnan log10 log1p "
-    "log2 radians sin sinh sqrt tan tanh acos acosh asin asinh atan atan2 atanh pow"
+    "log2 radians sin sinh sqrt tan tanh acos acosh asin asinh atan atan2 atanh"
 )
-for _name in _SAME_NAME.split():
-    replaces("math", _name)(lambda *xs, _ufunc=getattr(np, _name): _ufunc(*map(_scalar, xs)))
+_MATH: dict[str, Any] = {name: getattr(np, name) for name in _SAME_NAME.split()}
+_MATH |= {name: partial(apply, getattr(ops, name.upper())) for name in ("erf", "erfc", "gamma")}
+_MATH |= {
+    "lgamma": partial(apply, ops.LGAMMA),
+    "pow": np.float_power,
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    "hypot": lambda *xs: root_of_squares(sum(x * x for x in xs)),
+}
+for _name, _function in _MATH.items():
+    replaces("math", _name)(partial(_real_function, _function))
 for _name in ("floor", "ceil", "trunc"):
     replaces("math", _name)(partial(_integer, getattr(np, _name)))
-replaces("math", "log")(
-    lambda x, base=None: np.log(_scalar(x)) if base is None else np.log(x) / np.log(base)
-)
-replaces("math", "hypot")(
-    lambda *xs: reduce(np.hypot, xs, 0.0) if len(xs) < 2 else reduce(np.hypot, xs)
-)
-replaces("math", "fsum")(calls_back(lambda items: _fsum(list(items))))
+replaces("math", "modf")(lambda x: np.modf(_scalar(x)))
+replaces("math", "dist")(lambda p, q: np.linalg.norm(lift(p) - lift(q)))
 
 
-def _fsum(items: list[Any]) -> Any:
+@replaces("math", "isclose")
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    a, b = _scalar(a), _scalar(b)
+    reach = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | ((abs(a - b) <= reach) & np.isfinite(reach))
+
+
+@replaces("math", "fsum")
+@calls_back
+def _fsum(items: Any) -> Any:
+    items = list(items)
     return np.sum(lift(items)) if has_traced(items) else math.fsum(items)

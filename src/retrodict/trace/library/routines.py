@@ -1,0 +1,127 @@
+"""Library routines on large arrays (BLAS, LAPACK, FFTs), each as one node of the graph."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...graph.derivatives import independent, reverse
+from ...graph.graph import ZERO, Block, Graph, Indices, is_zero
+from ...graph.structure import Node
+from ..array import Traced, lift
+from ..tape import Tape, current, using
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function from real arrays to one real array, with its derivative written in NumPy.
+
+    A rule is given the result, the operands, and then a tangent for each operand (`push`) or the
+    result's cotangent (`pull`). Without `pull`, the transpose of `push` is generated.
+    """
+
+    function: Callable[..., Any]
+    push: Callable[..., Any] | None  # None for a result that is piecewise constant.
+    pull: Callable[..., tuple[Any, ...]] | None = None
+
+    def __call__(self, shape: Shape, *operands: Any) -> Any:
+        """The result, of this shape. It is NaN where LAPACK fails."""
+        tape, values = current(), [lift(operand) for operand in operands]
+        node = _Call(self, shape, tuple(value.shape for value in values))
+        return Traced(tape, node(tape.graph, *[value.slots for value in values]).reshape(shape))
+
+
+@dataclass(frozen=True)
+class _Call(Node):
+    routine: Routine
+    shape: Shape
+    shapes: tuple[Shape, ...]
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return math.prod(self.shape)
+
+    def _split(self, flat: Any) -> list[Any]:
+        parts, start = [], 0
+        for shape in self.shapes:
+            parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
+        return parts
+
+    def value(self, *operands: Any) -> Any:
+        try:
+            return np.ravel(self.routine.function(*self._split(operands[0])))
+        except np.linalg.LinAlgError:
+            return np.nan
+
+    def _applied(self, rule: Any, graph: Graph, block: Block, extra: list[Indices]) -> Indices:
+        tape, result = Tape(graph), np.reshape(block.results, self.shape)
+        with using(tape):
+            slots = (result, *self._split(block.operands[0]), *extra)
+            found = rule(*[Traced(tape, part) for part in slots])
+            parts = found if type(found) is tuple else (found,)
+            return np.concatenate([lift(part).flat_slots for part in parts])
+
+    def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
+        pushed = np.full((len(tangents), self.size), ZERO)
+        for i, row in enumerate(tangents):
+            if self.routine.push is not None and not is_zero(row):
+                pushed[i] = self._applied(self.routine.push, graph, block, self._split(row))
+        return pushed
+
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+        pulled = np.full((len(cotangents), len(wanted)), ZERO)
+        if self.routine.pull is None:
+            probe = pulled[:1].copy()
+            probe[0, wanted] = inputs = independent(graph, probe[0, wanted])
+            start = len(graph.blocks)
+            outputs = self.push(graph, block, probe)[0]
+            pulled[:, wanted] = reverse(graph, start, inputs, cotangents, outputs)
+            return pulled
+        for i, row in enumerate(cotangents):
+            if not is_zero(row):
+                pulled[i] = self._applied(
+                    self.routine.pull, graph, block, [row.reshape(self.shape)]
+                )
+        return pulled
+
+
+def linear(x: Any, shape: Shape, function: Callable[[Any], Any], transposed: Any) -> Any:
+    """A fixed linear map of `x` to this shape, given with its transpose as plain functions."""
+    if is_zero(x.slots):
+        return lift(np.zeros(shape))
+    routine = Routine(
+        function,
+        lambda y, x, dx: linear(dx, shape, function, transposed),
+        lambda y, x, g: (linear(g, x.shape, transposed, function),),
+    )
+    return routine(shape, x)
+
+
+def _gather(table: Any, index: Any) -> Any:
+    inside = (index >= 0) & (index < len(table))
+    return np.where(inside, table[np.where(inside, index, 0).astype(np.intp)], np.nan)
+
+
+def _scatter(values: Any, index: Any, like: Any) -> Any:
+    inside = (index >= 0) & (index < len(like))
+    return np.bincount(index[inside].astype(np.intp), values[inside], len(like))
+
+
+def _nothing(like: Any) -> Any:
+    return np.zeros(like.shape)
+
+
+GATHER: Routine = Routine(
+    _gather,
+    lambda y, table, index, d, _: GATHER(y.shape, d, index),
+    lambda y, table, index, g: (SCATTER(table.shape, g, index, _nothing(table)), _nothing(index)),
+)
+SCATTER: Routine = Routine(
+    _scatter,
+    lambda y, values, index, like, d, *_: SCATTER(y.shape, d, index, like),
+    lambda y, values, index, like, g: (GATHER(index.shape, g, index), _nothing(index), like),
+)

@@ -1,0 +1,36 @@
+"""Plain arrays that are assigned traced values, such as `np.zeros(n)` or a global buffer."""
+
+from typing import Any
+
+import numpy as np
+
+from .array import Traced, lift, see
+from .slots import owner_of
+from .tape import Shadow, current
+
+
+def slots_like(owner: np.ndarray, contents: Traced) -> np.ndarray:
+    slots = np.empty_like(owner, contents.array.dtype)
+    slots[...] = contents.slots
+    return slots
+
+
+def shadow(array: Any, kind: str | None = None) -> Any:
+    """Let a plain array, and every view of it, hold traced values until the trace ends.
+
+    Meanwhile it reads as NaN, so code that tracing does not reach cannot use old contents quietly.
+    """
+    if type(array) is not np.ndarray:
+        return array
+    tape, owner = current(), owner_of(array)
+    if id(owner) not in tape.shadows:
+        if not array.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if id(owner) in tape.aliases:
+            tape.touch_plain(owner)
+        contents = lift(owner)
+        slots = slots_like(owner, contents)
+        tape.shadows[id(owner)] = Shadow(owner, owner.copy(), slots, kind or contents.kind)
+        if owner.dtype.kind in "fc":
+            owner[...] = np.nan
+    return see(array)
