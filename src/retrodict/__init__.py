@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .fitting.minimize import minimize
     from .fitting.parameters import Param
     from .fitting.result import FitResult
+    from .integrate.dae import solve_dae
     from .integrate.events import Event
     from .integrate.ivp import solve_ivp
     from .integrate.odeint import odeint
@@ -36,6 +37,7 @@ __all__ = [
     "minimize",
     "odeint",
     "opaque",
+    "solve_dae",
     "solve_ivp",
     "value_and_grad",
     "vjp",
@@ -48,6 +50,7 @@ _HOMES = {
     "fitting.minimize": ("minimize",),
     "fitting.parameters": ("Param",),
     "fitting.result": ("FitResult",),
+    "integrate.dae": ("solve_dae",),
     "integrate.events": ("Event",),
     "integrate.ivp": ("solve_ivp",),
     "integrate.odeint": ("odeint",),

@@ -128,6 +128,7 @@ def _advance(run: Any) -> None:
             scalars[s.T], scalars[s.H], scalars[s.T_NEW] = run.t, new - run.t, new
             run.dense = 0
             sweep(run, s.STEP, scalars)
+            new = scalars[s.T_NEW]  # An external method chooses its own end.
             run.nfev += int(run.facts[run.method * s.FACTS + s.STEP_COST])
             error = squared_error(run)
             if not run.dt:

@@ -1,0 +1,51 @@
+"""`solve_dae`, for semi-explicit systems of index 1."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .events import as_events
+from .ivp import extra_arguments, initial_state
+from .options import check_options
+from .problem import pose, real_vector
+from .result import OdeResult
+from .tracing import Model
+
+
+def solve_dae(
+    f: Callable[..., Any],
+    g: Callable[..., Any],
+    t_span: ArrayLike,
+    x0: ArrayLike,
+    z0: ArrayLike,
+    *,
+    args: Any = (),
+    t_eval: ArrayLike | None = None,
+    events: Any = None,
+    method: str = "auto",
+    dense_output: bool = False,
+    rtol: float = 1e-8,
+    atol: ArrayLike = 1e-10,
+    dt: float | None = None,
+    first_step: float | None = None,
+    max_step: float = np.inf,
+    max_steps: int | None = None,
+) -> OdeResult:
+    """Solve x′ = f(t, x, z, *args), 0 = g(t, x, z, *args) from x0. `z0` is a guess.
+
+    Guards and resets take the arguments of `f`, and a reset returns the new x. The options and the
+    result are those of `solve_ivp`; the result also has `x` and `z`, which `y` stacks.
+    """
+    x, z, more = initial_state("x0", x0), real_vector("z0", z0), extra_arguments(args)
+    n, start = len(x), np.concatenate([x, z])
+    options = check_options(n, len(start), method, rtol, atol, dt, first_step, max_step, max_steps)
+
+    def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
+        return function(t, y[:n], y[n:], *more, *last)
+
+    model = Model(f, g if len(z) else None, as_events(events), call, n)
+    result = pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)
+    result.x, result.z = result.y[:n], result.y[n:]
+    return result
