@@ -105,7 +105,7 @@ def blow_up(k):
         ("L-BFGS-B", 0.4, {}),
         ("BFGS", 0.4, {}),
         ("Nelder-Mead", 0.65, {}),
-        ("Adam", 0.4, {"learning_rate": 0.3, "steps": 300}),
+        ("Adam", 0.598, {"learning_rate": 0.07, "steps": 300}),
     ],
 )
 def test_a_failed_solve_is_rejected(method, start, options):
@@ -152,6 +152,11 @@ def test_the_function_sees_what_a_callback_changes():
 
     options = {"method": "GD", "learning_rate": 0.5, "steps": 4, "callback": move}
     assert rd.minimize(lambda x: (x - target[0]) ** 2, 10.0, **options).x == 2
+
+
+@pytest.mark.parametrize("method", SEARCHES)
+def test_a_jitted_function_may_fail_too(method):
+    assert rd.minimize(rd.jit(blow_up), 0.65, method=method).x == pytest.approx(0.6, abs=1e-4)
 
 
 @pytest.mark.parametrize("method", SEARCHES)

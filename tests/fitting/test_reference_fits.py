@@ -78,7 +78,6 @@ def test_pinene_takes_few_evaluations():
 
 
 def test_a_wrong_minimum_is_called_poor():
-    # Near the minimum at which SciPy stops from (1, 0.05, 1, 0.05, 30, 4).
     start = {"alpha": 2.0, "beta": 0.1, "gamma": 1.0, "delta": 0.03, "hare0": 30, "lynx0": 20}
     result = rd.fit(lynx_hare, DATA / "lynx_hare.csv", start=start)
     assert result.sse > 10 * OPTIMA["lynx_hare"]["sse"]

@@ -29,6 +29,7 @@ def trajectory(velocity: np.ndarray) -> np.ndarray:
     return y[2:4] - y[0:2]
 
 
+@rd.jit
 def loss(velocity: np.ndarray) -> float:
     x, y = trajectory(velocity)
     return np.mean((np.sqrt(x**2 + y**2) - RADIUS) ** 2)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import DataError, SolveError
 from ..transforms.derivatives import value_and_grad
+from ..transforms.jit import jit
 from ..transforms.trees import ravel
 from .parameters import listing
 from .progress import Progress
@@ -51,7 +52,7 @@ class Objective:
         display: Progress,
         held: list[Warning],
     ) -> None:
-        self._function = value_and_grad(f) if differentiate else f
+        self._function = _with_gradient(f) if differentiate else f
         self._args, self._unravel, self._differentiate = args, unravel, differentiate
         self._callback, self._display, self._held = callback, display, held
         self._wants_result = callback is not None and _wants_result(callback)
@@ -119,6 +120,12 @@ class Objective:
 
     def blocked(self) -> Verdict:
         return Verdict(2, f"Stopped beside points where the function fails: {self.failure}.")
+
+
+def _with_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+    """If the user has let `jit` freeze f, its gradient may be replayed too."""
+    is_jitted = getattr(f, "__code__", None) is jit(f).__code__
+    return jit(value_and_grad(f)) if is_jitted else value_and_grad(f)
 
 
 def _fault(point: Point) -> str | None:

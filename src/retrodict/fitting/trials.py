@@ -46,7 +46,7 @@ def held_warnings() -> Iterator[list[Warning]]:
 
 def failed_solve(held: list[Warning]) -> str | None:
     """The message of a solve that failed outside a derivative, if one did."""
-    return next((str(w) for w in held if isinstance(w, RuntimeWarning) and "solve" in str(w)), None)
+    return next((text for text in map(str, held) if text.startswith("The solve failed")), None)
 
 
 def _install() -> None:
