@@ -56,6 +56,14 @@ def logic(y):
 
 
 @idiom
+def flags(y):
+    on = False
+    if y[0] > 1:
+        on = True
+    return y[1] if on is True else y[2], y[3] if on is not False else 0
+
+
+@idiom
 def loops(y):
     total, kept = 0.0, []
     for v in y:

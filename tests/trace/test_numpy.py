@@ -37,7 +37,13 @@ IDIOMS = {
     "constant entries": lambda y: np.exp(np.array([y[0], 2.0]))[1] * 3 * y,
     "ufuncs of lists": lambda y: (np.exp([y[0], 1.0]), np.maximum([y[0], y[1]], 0)),
     "signs": lambda y: (np.sign(y), np.copysign(y, y[::-1]), np.heaviside(y, 0.5), np.signbit(y)),
-    "rounding": lambda y: (np.round(y, 1), np.round(90 * y, -1), np.ceil(y), np.modf(y), np.fix(y)),
+    "rounding": lambda y: (
+        np.round(y, 1),
+        np.round(90 * y, -1),
+        np.ceil(y),
+        np.modf(y),
+        np.trunc(y),
+    ),
     "logaddexp": lambda y: (np.logaddexp(y, 0.2), np.logaddexp2(y, y[0]), np.logaddexp.reduce(y)),
     "where and out": lambda y: np.divide(1, y, out=np.zeros(6), where=y > 0),
     "positional out": lambda y: np.multiply(y, y, np.empty(6)),
@@ -86,6 +92,7 @@ IDIOMS = {
         np.gradient(y, GRID, edge_order=2),
         np.gradient(m(y)),
     ),
+    "unwrap": lambda y: np.unwrap(3 * y),
     "trapezoid": lambda y: (
         np.trapezoid(y, GRID),
         np.trapezoid(m(y), dx=y[0]),
@@ -167,7 +174,7 @@ IDIOMS = {
     "masked constants": lambda y: (np.sum(GRID[y > 0] * y[y > 0]), TABLE[:, y > 0].sum(axis=1)),
     "pandas": lambda y: (
         SERIES * y,
-        y - SERIES,
+        (y - SERIES).values,
         np.exp(y[0] * SERIES),
         SERIES.iloc[int(y[3])] * y[0],
     ),

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import interpolate, ndimage, optimize, sparse
 
@@ -72,6 +73,7 @@ ANYWHERE = [
     (lambda y: interpolate.CubicSpline(np.cumsum(y**2), y), "not in its knots"),
     (lambda y: y * np.ma.masked_invalid([1, np.nan, 1, 1, 1, 1]), "MaskedArray.*boolean mask"),
     (lambda y: y * sparse.eye_array(6), r"sparse.*toarray"),
+    (lambda y: (pd.Series(np.ones(6)) - y).std(), "ddof=1 as in pandas"),
     (lambda y: y.view(np.int64), "astype"),
     (lambda y: y.astype(int) & 1, "Compare the numbers"),
 ]

@@ -98,6 +98,7 @@ class Traced:
     size: Any = property(lambda self: 1 if type(self.slots) is int else self.slots.size)
     dtype: Any = property(lambda self: np.dtype(DTYPES[self.kind]))
     T: Any = property(lambda self: self.like(self.array.T))
+    values: Any = property(lambda self: self)  # It may stand for a pandas Series.
     mT: Any = property(lambda self: self.like(self.array.mT))
     real: Any = property(
         lambda self: Traced(self.tape, self.slots["real"]) if self.kind == "c" else self,
@@ -334,6 +335,7 @@ def lift(value: Any) -> Any:
 
 def _lift_array(tape: Tape, array: np.ndarray, given: Any) -> Traced:
     kind, constants = array.dtype.kind, tape.graph.constants
+    tape.pandas |= array is not given and hasattr(given, "iloc")
     if kind == "O" and has_traced(array):
         whole = lift(array.ravel().tolist())
         return whole.like(whole.array.reshape(array.shape + whole.shape[1:]))

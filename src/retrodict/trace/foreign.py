@@ -57,6 +57,8 @@ def _read_only(value: Any) -> Any:
 def _as_objects(value: Traced) -> Any:
     if value.kind in "bi" and value.level < SYMBOLIC:
         return _read_only(value.concrete())
+    if value.kind == "b":
+        raise TypeError("an object array of truth values is not summed as one of NumPy's is")
     return _read_only(value.objects())
 
 

@@ -78,6 +78,12 @@ def negate(value: Any) -> Any:
     return not value
 
 
+def is_truth(value: Any, truth: bool) -> Any:
+    """`value is True`, where branches may have merged True and False into a traced value."""
+    merged = type(value) is Traced and value.kind == "b" and value.ndim == 0
+    return value == truth if merged else value is truth
+
+
 def matmul(a: Any, b: Any) -> Any:
     if type(a) in _DENSE or not has_traced(b):
         return a @ b
@@ -130,7 +136,7 @@ class Items:
             traced = method_replacement(container, "__getitem__")
             if traced is not None:
                 return traced(container, key)
-        return read(container[key])
+        return read(see(container)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         container = self.container

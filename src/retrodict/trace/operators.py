@@ -11,9 +11,10 @@ from .tape import active
 def binary(ufunc: np.ufunc, op: Op | None = None, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         tape = self.tape
+        graph = tape.graph
         if op is not None and self.kind == "f" and tape is active():
             # Real arithmetic is most of any trace, so it skips NumPy's dispatch.
-            kind, graph, slots = type(other), tape.graph, None
+            kind, slots = type(other), None
             if kind is type(self):
                 if other.tape is tape and other.kind != "c":
                     slots = other.slots

@@ -166,7 +166,14 @@ class _Rewriter(ast.NodeTransformer):
     visit_IfExp = visit_BoolOp = _expression
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        return self._expression(node) if len(node.ops) > 1 else self.generic_visit(node)
+        if len(node.ops) > 1:
+            return self._expression(node)
+        self.generic_visit(node)
+        (op,), (right,) = node.ops, node.comparators
+        if not (isinstance(op, ast.Is | ast.IsNot) and type(getattr(right, "value", 0)) is bool):
+            return node
+        same = _hook("is_truth", node.left, right)
+        return same if isinstance(op, ast.Is) else _hook("negate", same)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)

@@ -35,6 +35,7 @@ class Tape:
         self.handlers = 0  # How many of users' `try` statements are running.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
         self.promoted = False  # Whether one of them held integers, and now holds floats.
+        self.pandas = False  # Whether a Series was used, so that a traced array may stand for one.
         self.tables: dict[int, tuple[np.ndarray, bytes, np.ndarray]] = {}  # Array, contents, slots.
         self.squares: dict[bytes, np.ndarray] = {}  # By the slots of norms, those under the root.
 

@@ -67,6 +67,13 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 replaces("numpy", "ediff1d")(lambda ary: _diff(lift(ary).ravel()))
 
 
+@replaces("numpy", "unwrap")
+def _unwrap(p: Any, *, axis: int = -1, period: float = 2 * math.pi) -> Any:
+    p = lift(p).swapaxes(axis, -1)
+    turns = np.ceil(abs(steps := _diff(p, prepend=p[..., :1])) / period - 0.5) * np.sign(steps)
+    return (p - period * turns.cumsum(-1)).swapaxes(axis, -1)
+
+
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
     n = f.shape[-1]

@@ -208,7 +208,7 @@ REAL |= {
     "degrees": lambda x: x * (180 / math.pi),
     "floor": _floor,
     "ceil": lambda x: -_floor(-x),
-    "trunc": lambda x: where(x < 0, -_floor(-x), _floor(x)),
+    "trunc": lambda x: where(x < 0, 0 - _floor(-x), _floor(x)),
     "fmod": lambda a, b: where(a < 0, -(-a % abs(b)), a % abs(b)),
     "remainder": _remainder,
     "floor_divide": _floor_divide,
@@ -258,7 +258,7 @@ def _with_options(
     ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, **options: Any
 ) -> Any:
     mask = options.pop("where", True)
-    if unknown := options.keys() - {"casting", "order", "subok"} or (ufunc.nout > 1 and out):
+    if (unknown := options.keys() - {"casting", "order", "subok"}) or (ufunc.nout > 1 and out):
         raise refuse(
             f"`{ufunc.__name__}` is not traced with {', '.join(unknown or ['out'])}=",
             "Leave the option out",

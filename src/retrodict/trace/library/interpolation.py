@@ -63,6 +63,8 @@ def _interp(
             "np.interp needs increasing points, and gives meaningless values for these",
             "Sort them first, with order = np.argsort(xp) and np.interp(x, xp[order], fp[order])",
         )
+    if has_traced(xp):
+        require(~(xp[1:] < xp[:-1]), ValueError("np.interp needs increasing points"))
     knots, table, n = table_of(xp), table_of(fp), len(xp)
     count = count_up_to(knots, x)
     inside = _on_line(knots, table, np.clip(count - 1, 0, n - 2), x) if n > 1 else x

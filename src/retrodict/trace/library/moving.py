@@ -205,6 +205,9 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
     a[...] = where(mask, np.resize(lift(values), a.shape), a)
 
 
+replaces_method(TRACED, "to_numpy")(_asarray)  # Arithmetic on a pandas Series gives a traced array.
+
+
 @replaces_method(TRACED, "fill")
 def _fill(a: Traced, value: Any) -> None:
     a[...] = value

@@ -9,6 +9,7 @@ from ...graph.graph import SYMBOLIC
 from ..array import Traced, concrete, has_traced, lift
 from ..branches import require
 from ..registry import TRACED, replaces, replaces_method
+from ..tape import refuse
 from .elementwise import astype, where
 from .reductions import along
 from .routines import Routine
@@ -22,7 +23,7 @@ def _order(a: Any) -> Any:
     """A stable argsort along the last axis, with NaN last."""
     count = a.shape[-1]
     if a.kind == "c":
-        raise TypeError("complex values are not sorted while tracing")
+        raise refuse("complex values are not sorted while tracing", "Sort by .real or by abs")
     if count > (_MAX_COMPARED if a.level == SYMBOLIC else 8):
         return Traced(a.tape, _ARGSORT(a.shape, a).slots, "i")
     index, this, other = np.arange(count), a[..., :, None], a[..., None, :]
@@ -62,7 +63,7 @@ replaces("numpy", "argmin")(partial(_first_extreme, np.minimum))
 @replaces("numpy", "quantile")
 def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     def rule(q: float, rows: Any) -> Any:
-        ordered = _sorted(astype(rows, float))
+        ordered = _sorted(astype(rows, float) if rows.kind in "bi" else rows)
         below, fraction = divmod(q * (rows.shape[-1] - 1), 1)
         value, last = ordered[..., int(below)], ordered[..., -1]
         if fraction:

@@ -78,24 +78,25 @@ def _example(x: Any) -> Any:
 
 def _isinstance(x: Any, kind: Any) -> bool:
     # A traced integer or truth value may stand for Python's own.
-    x = _example(x)
-    return isinstance(x, kind) or (isinstance(x, np.generic) and isinstance(x.item(), kind))
+    if type(x) is Traced and x.ndim == 0 and isinstance(_example(x).item(), kind):
+        return True
+    return isinstance(_example(x), kind)
 
 
 def _builtin(name: str, function: Any) -> None:
-    """Replace a function whose iterable may turn out to hold traced values."""
+    """Replace a function without first searching its arguments for traced values."""
     replaces("builtins", name)(calls_back(partial(function)))
 
 
 replaces("builtins", "float")(lambda x: astype(_scalar(x), float))
 replaces("builtins", "int")(partial(_integer, np.trunc))
-replaces("builtins", "bool")(lambda x: truth(_scalar(x)) if x.level == SYMBOLIC else bool(x))
 replaces("builtins", "round")(
     lambda x, ndigits=None: _integer(np.rint, x) if ndigits is None else np.round(x, ndigits)
 )
-replaces("builtins", "isinstance")(_isinstance)
-replaces("builtins", "hasattr")(lambda x, name: hasattr(_example(x), name))
-replaces("builtins", "len")(len)
+_builtin("isinstance", _isinstance)
+_builtin("hasattr", lambda x, name: hasattr(_example(x), name))
+_builtin("len", len)
+replaces("builtins", "type")(lambda x: type(_example(x)))
 replaces("builtins", "sum")(_sum)
 _builtin("max", partial(_extreme, max, np.maximum))
 _builtin("min", partial(_extreme, min, np.minimum))

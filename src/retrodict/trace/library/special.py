@@ -74,9 +74,9 @@ REAL |= {
     "xlogy": partial(_times_log, np.log),
     "xlog1py": partial(_times_log, np.log1p),
     "entr": lambda x: where(x < 0, -np.inf, -_times_log(np.log, x, x)),
-    "huber": lambda d, r: where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)),
-    "yn": REAL["yv"],
-    "kn": REAL["kv"],
+    "huber": lambda d, r: where(abs(r) <= d, r * r / 2, where(d < 0, np.inf, d * (abs(r) - d / 2))),
+    "yn": lambda n, x: apply(ops.YV, np.trunc(n), x),
+    "kn": lambda n, x: apply(ops.KV, np.trunc(n), x),
 }
 for _order in (0, 1):
     REAL |= {f"{c}{_order}": partial(REAL[f"{c}v"], float(_order)) for c in "jyik"}
