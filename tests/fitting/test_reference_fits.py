@@ -74,7 +74,7 @@ def test_reaches_the_optimum(name, model, start):
 
 
 def test_pinene_takes_few_evaluations():
-    assert rd.fit(pinene.model, PINENE).nfev <= 12
+    assert rd.fit(pinene.model, PINENE).nfev <= 9
 
 
 def test_a_wrong_minimum_is_called_poor():

@@ -46,16 +46,31 @@ class _Plane:
             keep = (unit > RANK_TOLERANCE * unit[0]) & (s > 1e-50 * s[0])
             U, s, Vt = U[:, keep], s[keep], Vt[keep]
         self.D, self.s, self.Vt = D, s, Vt
-        self.c = r.dot(U)
+        self.c = self.aim = r.dot(U)
         self.offset = math.sqrt(self.c.dot(self.c))
+
+    def bend(self, p: np.ndarray, z: np.ndarray) -> None:
+        """Aim a full step as if JᵀJ had the term z zᵀ / zᵀp added, unless that changes it much.
+
+        Gauss-Newton converges only linearly, for want of the term S = Σ rᵢ ∇²rᵢ. The last step p
+        measured S p ≈ z = (J − J_before)ᵀ r (the secant idea of NL2SOL), and this is the
+        symmetric matrix of rank one that agrees.
+        """
+        w = self.Vt.dot((z if self.free is None else z[self.free]) / self.D) / self.s
+        ww, zp = w.dot(w), z.dot(p)
+        if zp and -0.45 < ww / zp < 3:
+            self.aim = self.c - w * (w.dot(self.c) / (zp + ww))
 
     def step(self, radius: float) -> np.ndarray:
         """The p that minimises the model, subject to ‖D p‖ ≤ radius, to within a tenth.
 
         It is −D⁻¹ V q with q = s c / (s² + λ). Newton's method on 1/‖q‖ finds λ from below.
         """
-        q = self.c / self.s
+        q = self.aim / self.s
         length = math.sqrt(q.dot(q))
+        if length > 1.1 * radius and self.aim is not self.c:  # Damped, a bent step may go uphill.
+            q = self.c / self.s
+            length = math.sqrt(q.dot(q))
         if length > 1.1 * radius:
             gradient, curvature = self.s * self.c, self.s * self.s
             for _ in range(30):
@@ -135,7 +150,7 @@ def least_squares(
     sse = r.dot(r)
     size = np.where(logarithmic, 1.0, np.abs(x))
     least_size, linear = np.where(size > 0, size, np.inf), ~logarithmic
-    D = np.zeros(len(x))
+    D, p, J_before = np.zeros(len(x)), np.zeros(len(x)), J
     pressed = np.zeros(len(x), dtype=bool)
     radius, steps, evaluations, noisy_failures = math.nan, 0, 1, 0
 
@@ -160,6 +175,8 @@ def least_squares(
         sse_noise = noise * (2 * r_norm + noise)
         if plane.offset <= noise and np.all(np.abs(plane.step(math.inf)) <= 1e-10 * np.abs(x)):
             return finish("converged")
+        if steps and plane.offset < 0.1 * r_norm:
+            plane.bend(p, gradient - r.dot(J_before))
         near = plane.offset <= _NOISY_OFFSET * r_norm
         acceptable = near or plane.offset <= 0.1 * noise
 
@@ -197,6 +214,7 @@ def least_squares(
             elif ratio > 0.75:
                 radius = max(radius, (4 if abs(ratio - 1) < 0.05 else 2) * length)
             if result is not None and ratio > 1e-4:
+                J_before = J
                 x, (r, J), sse, pressed = trial, result, new_sse, outside
                 steps += 1
                 break
