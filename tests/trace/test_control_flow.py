@@ -64,6 +64,12 @@ def flags(y):
 
 
 @idiom
+def length_set_by_a_branch(y):
+    n = 2 if y[0] > 1 else 3 if y[0] > 0 else 4
+    return sum(y[i] for i in range(n)) * y[:n].prod()
+
+
+@idiom
 def loops(y):
     total, kept = 0.0, []
     for v in y:

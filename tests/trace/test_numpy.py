@@ -171,6 +171,7 @@ IDIOMS = {
         y[y < 0].max(),
         len(y[y > 0]),
     ),
+    "last sample before": lambda y: GRID[np.where(y[0] + 1 >= GRID)[0][-1]] * y[y > 0][1],
     "masked constants": lambda y: (np.sum(GRID[y > 0] * y[y > 0]), TABLE[:, y > 0].sum(axis=1)),
     "pandas": lambda y: (
         SERIES * y,

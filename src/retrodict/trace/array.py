@@ -77,6 +77,9 @@ class Traced:
 
     def concrete(self) -> Any:
         """The present value, for use as an index, a length or a truth value. Replays check it."""
+        paths = self.tape.paths
+        if paths is not None and type(self.slots) is int and self.slots in self.tape.joins:
+            raise paths.restart(self.tape.joins[self.slots])  # On each path it has a value.
         value = self.peek()
         if self.level > CONSTANT and self.tape.open:
             graph, slots = self.tape.graph, self.flat_slots

@@ -109,7 +109,7 @@ class Paths:
         self.taken.append((condition, side))
         return side
 
-    def _restart(self, site: Any) -> BaseException:
+    def restart(self, site: Any) -> BaseException:
         self.tape.restart = Restart(site)  # Kept, in case a bare `except` swallows it.
         return self.tape.restart
 
@@ -119,7 +119,7 @@ class Paths:
         if (alias := self.tape.aliases.get(id(container))) is not None:
             site, itself, *others = alias
             if itself() is container and any(other() is not None for other in others):
-                raise self._restart(site)  # On some path, the write should reach the other too.
+                raise self.restart(site)  # On some path, the write should reach the other too.
         journal = self.written if plain else self.touched
         if id(container) not in journal:
             journal[id(container)] = container, contents_of(container)
@@ -144,7 +144,7 @@ class Paths:
         self.failed = self.failed and not isinstance(error, Error | TypeError | AttributeError)
         if self.taken and self.outer is not None and (self.spoiled or self.failed & self.handled):
             self.tape.paths = self.outer
-            raise self._restart(self.site)
+            raise self.restart(self.site)
         if self.failed:
             # A side that raises is a failure of the solve, should the solution ever go there.
             self.error = self.error or error
@@ -252,8 +252,10 @@ class Paths:
             slots = self._merge_slots(condition, x.slots_as(kind), y.slots_as(kind))
             if x.ndim:
                 self._link(slots, *[v.slots if isinstance(v, Traced) else v for v in (a, b)])
+            elif kind == "i" and x.slots != y.slots:
+                self.tape.joins[slots] = self.site
             return Traced(self.tape, slots, kind)
-        raise self._restart(self.site)
+        raise self.restart(self.site)
 
 
 def _is_slots(container: Any) -> bool:

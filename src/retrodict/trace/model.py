@@ -51,7 +51,7 @@ def trace_model(
     while True:
         handlers, tape.handlers = tape.handlers, 0
         paths = Paths(tape, None)
-        tape.failures, tape.aliases, tape.restart = [], {}, None
+        tape.failures, tape.aliases, tape.joins, tape.restart = [], {}, {}, None
         try:
             with users_code(tape):
                 outputs = run_paths(paths, once, inputs).array.ravel()

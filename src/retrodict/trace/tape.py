@@ -44,6 +44,7 @@ class Tape:
         self.unmerged: set[Any] = set()
         self.restart: BaseException | None = None
         self.aliases: dict[int, tuple[Any, ...]] = {}
+        self.joins: dict[int, Any] = {}  # For each merged integer, the region that merged it.
         self.failures: list[tuple[int, str]] = []
 
     def touch(self, container: Any) -> None:

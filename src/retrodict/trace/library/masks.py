@@ -68,7 +68,17 @@ class Masked(Deferred, NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise _unknown_length()
 
-    __iter__ = __len__ = __getitem__ = __bool__ = __array__
+    def __getitem__(self, key: Any) -> Any:
+        """An entry counted from either end, such as the last sample before a time."""
+        if type(key) is not int or self.axis != -self.ndim:
+            raise _unknown_length()
+        step = -1 if key < 0 else 1
+        counts = self.mask[::step].cumsum()
+        wanted = -key if key < 0 else key + 1
+        require(counts[-1] >= wanted, IndexError(f"the selection has no entry {key}"))
+        return self.whole[::step][(counts >= wanted).argmax()]
+
+    __iter__ = __len__ = __bool__ = __array__
     shape = property(__array__)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
