@@ -71,18 +71,17 @@ def _scan_nodes() -> Floats:
 @cache
 def _facts(explicit: Tableau) -> Floats:
     """For each method, the columns from EXPONENT to DENSE_COST."""
-    smoothing, extra = 0.04 * (len(explicit.errors) == 1), len(explicit.c) - explicit.last - 1
+    extra = len(explicit.c) - explicit.last - 1
     return np.array(
         [
             (
                 1 / (explicit.error_order + 1),
-                smoothing,
                 explicit.stability,
                 len(explicit.errors),
                 explicit.last,
                 extra,
             ),
-            (1 / (RODAS5P.error_order + 1), 0, np.inf, 2, len(RODAS5P.c) + 1, 0),
+            (1 / (RODAS5P.error_order + 1), np.inf, 2, len(RODAS5P.c) + 1, 0),
         ]
     ).ravel()
 
@@ -121,14 +120,15 @@ class Run:
             lane_state=3 * s.MAX_LANES, mode=n, guard_state=s.GUARD_ARRAYS * guards,
             p=system.size + actives * lanes, work=s.ROWS * length,
         )  # fmt: skip
-        self._memory = np.zeros(sum(sizes.values()) + 8 * len(sizes) + 8)
+        self._memory = np.zeros(sum(sizes.values()) + 8 * len(sizes) + 16)
         base = address(self._memory)
         self._spans: dict[str, slice] = {}
         start = -base // 8 % 8
         for name, size in sizes.items():
+            start += -system.size % 8 * (name == "p")  # So that the rows after it are aligned.
             setattr(self.state, name, base + 8 * start)
             self._spans[name] = slice(start, start + size)
-            start += (size + 7) & ~7
+            start += size + (-base // 8 - start - size) % 8
         self._integers = self._memory.view(np.int64)
         self._integers[self._spans["table"]][: sweep.CALLEES] = (
             length,

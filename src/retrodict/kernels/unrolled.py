@@ -1,7 +1,7 @@
 """A small function as straight-line machine code."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,19 @@ def unroll(function: Function, ports: Sequence[Port], width: int = 1) -> Kernel:
     return _Unroller(function, ports, width).kernel()
 
 
+def _formulas(block: Block) -> Iterable[tuple[int, tuple[Any, Sequence[int]]]]:
+    """For each result of a block, its slot, its operation and the slots that it reads."""
+    op, operands = block.op, block.operands
+    rows: Iterable[Sequence[int]]
+    if op.elementwise:
+        rows = block.rows()
+    elif isinstance(op, Sum):
+        rows = [run.tolist() for run in np.split(operands[0], op.starts[1:])]
+    else:
+        rows = [[*operands[0].tolist(), key] for key in operands[1].tolist()]
+    return enumerate(((op, row) for row in rows), block.start)
+
+
 class _Unroller(Emitter):
     def __init__(self, function: Function, ports: Sequence[Port], width: int) -> None:
         super().__init__(width)
@@ -51,9 +64,22 @@ class _Unroller(Emitter):
             self.known[slot] = self.load(self.pointers[port.argument], index, port.wide)
         return self.known[slot]
 
+    def compute(self, wanted: list[int]) -> None:
+        """Depth first, each value just before its use: few are then held in registers at once."""
+        formulas = dict(formula for block in self.function.blocks for formula in _formulas(block))
+        stack = wanted[::-1]
+        while stack:
+            op, operands = formulas.get(stack[-1], (None, ()))
+            if waiting := [slot for slot in operands if slot in formulas]:
+                stack += reversed(waiting)
+                continue
+            slot = stack.pop()
+            if op is not None:
+                del formulas[slot]
+                self.known[slot] = self.result(op, operands)
+
     def kernel(self) -> Kernel:
-        for block in self.function.blocks:
-            self.known.update(enumerate(self.results(block), block.start))
+        self.compute(np.concatenate(self.function.outputs).tolist())
         ports = self.ports[len(self.function.inputs) :]
         stores: dict[tuple[int, int], Value] = {}
         for port, slots in zip(ports, self.function.outputs, strict=True):
@@ -68,15 +94,14 @@ class _Unroller(Emitter):
             self.store(value, self.pointers[argument], index)
         return self.finish()
 
-    def results(self, block: Block) -> list[Value]:
-        op, operands = block.op, block.operands
+    def result(self, op: Any, operands: Sequence[int]) -> Value:
         if op.elementwise:
-            return [self.operate(op, *map(self.get, row)) for row in block.rows()]
+            return self.operate(op, *map(self.get, operands))
         if isinstance(op, Sum):
-            return [self.total(run.tolist()) for run in np.split(operands[0], op.starts[1:])]
-        table = self.table(operands[0])
+            return self.total(list(operands))
+        *slots, key = operands
         look_up = self.take if isinstance(op, Take) else self.search
-        return [look_up(*table, len(operands[0]), self.get(key)) for key in operands[1].tolist()]
+        return look_up(*self.table(np.array(slots)), len(slots), self.get(key))
 
     def operate(self, op: object, *operands: Value) -> Value:
         return self.apply(op, operands, fuse=any(value.wide for value in operands))  # type: ignore[arg-type]

@@ -61,7 +61,7 @@ def _begin(run: Any, inputs: Any) -> None:
     run.t = run.times[0]
     span = run.times[run.samples * lanes] - run.t
     run.direction = run.p[run.parameters - run.memory] = -1.0 if span < 0 else 1.0
-    run.status, run.method, run.patience, run.previous_error = s.RUNNING, run.first_method, 8, 0.0
+    run.status, run.method, run.patience = s.RUNNING, run.first_method, 8
     run.motion = run.streak = run.rejected = run.grid = run.sample = run.steps = run.culprit = 0
     run.nfev = run.njev = run.taped = run.logged = run.events = run.terminal = run.doubted = 0
     run.scalars[s.RTOL] = run.rtol

@@ -39,7 +39,7 @@ GROW = -1  # Asked for like a kernel: doubles one of the logs.
 
 # Methods, and what the loop knows of each.
 EXPLICIT, STIFF = range(2)
-EXPONENT, SMOOTHING, STABILITY, ESTIMATES, STEP_COST, DENSE_COST, FACTS = range(7)
+EXPONENT, STABILITY, ESTIMATES, STEP_COST, DENSE_COST, FACTS = range(6)
 
 # Logs, and what a record of the tape holds before its state and the model's memory.
 TAPE, STEP_LOG, EVENT_LOG = range(3)
@@ -134,7 +134,6 @@ class Run:
     stop: float  # Where the step just taken is cut.
     hit: int
     dense: int  # Whether its interpolant has been built.
-    previous_error: float
     rejected: int
     grid: int
     method: int
