@@ -81,8 +81,7 @@ def poor(problem: Problem, residuals: np.ndarray, sse: float, dof: int) -> list[
     if sse <= 0.25 * variation or sse <= 1e-12 * weights.dot(problem.observed**2):
         return warnings
     # The lag-one autocorrelation of n independent residuals has a deviation of about 1/√n.
-    if problem.axis is not None:
-        axis = np.tile(problem.axis, len(problem.outputs))[problem.present]
+    if (axis := problem.positions) is not None:
         residuals = residuals[np.lexsort((axis, output))]
     pattern = residuals[1:].dot(residuals[:-1]) / sse * math.sqrt(len(residuals))
     if pattern > 2.5 or sse > 2 * variation > 0 or (pattern > 1 and sse > 1.05 * variation):

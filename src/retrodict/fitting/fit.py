@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, SolveError, TraceError
+from ..trace.tape import active
 from ..transforms.derivatives import value_and_jacobian
 from ..transforms.jit import jit
 from . import diagnosis
+from .horizon import with_growing_horizon
 from .least_squares import Linearisation, Solution, least_squares
 from .parameters import Signature, Unknowns
 from .problem import Problem
@@ -59,15 +62,17 @@ def fit(
         x = unknowns.coordinates(unknowns.start)
         first = residuals.at_start(x)
         scaled = problem.observed if problem.sigma is None else problem.observed / problem.sigma
-        solution = least_squares(
-            residuals.at_trial,
-            x,
-            first,
-            (unknowns.coordinates(unknowns.lower), unknowns.coordinates(unknowns.upper)),
-            unknowns.log,
-            math.sqrt(scaled.dot(scaled)),
-            display.update,
+        search = partial(
+            least_squares,
+            bounds=(unknowns.coordinates(unknowns.lower), unknowns.coordinates(unknowns.upper)),
+            logarithmic=unknowns.log,
+            data_norm=math.sqrt(scaled.dot(scaled)),
+            report=display.update,
         )
+        if residuals.jumps and (axis := problem.positions) is not None:
+            solution = with_growing_horizon(search, residuals.at_trial, x, first, axis)
+        else:
+            solution = search(residuals.at_trial, x, first)
         return _result(problem, unknowns, solution, residuals)
 
 
@@ -77,9 +82,13 @@ class _Residuals:
     Only the predictions are traced. Weights and log scales are applied to the plain results.
     """
 
+    jumps = False
+
     def __init__(self, problem: Problem, unknowns: Unknowns, held: list[Warning]) -> None:
         def predictions(values: Any) -> Any:
-            return problem.predictions(unknowns.arguments(values))
+            result = problem.predictions(unknowns.arguments(values))
+            self.jumps = (tape := active()) is not None and tape.jumps
+            return result
 
         def constant(values: np.ndarray) -> Linearisation:
             return predictions(values), np.empty((len(problem.observed), 0))

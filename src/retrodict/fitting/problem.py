@@ -69,6 +69,11 @@ class Problem:
         first = next(iter(self.inputs.values()), None)
         return first if first is not None and first.dtype.kind == "f" else None
 
+    @property
+    def positions(self) -> np.ndarray | None:
+        """Where each observation is on the axis."""
+        return None if self.axis is None else np.tile(self.axis, len(self.outputs))[self.present]
+
     def header(self, argument: str) -> str:
         """The header of the column that an argument reads."""
         return self.table.headers[self._read[argument]]

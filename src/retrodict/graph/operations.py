@@ -177,6 +177,7 @@ def _special(name: str, *slopes: Slope | None, steep: bool = False) -> Op:
 
 
 NEG = Op("neg", np.negative, (lambda y, x: -1,), "{r} = fneg {T} {0}")
+FROZEN = Op("frozen", np.positive, (_flat,), "{r} = bitcast {T} {0} to {T}")  # x, with no slope.
 ADD = Op("add", np.add, (lambda y, a, b: 1, lambda y, a, b: 1), _instruction("fadd"))
 SUB = Op("sub", np.subtract, (lambda y, a, b: 1, lambda y, a, b: -1), _instruction("fsub"))
 MUL = Op("mul", np.multiply, (lambda y, a, b: b, lambda y, a, b: a), _instruction("fmul"))

@@ -30,7 +30,7 @@ class Event:
     values: Any = field(default=None, init=False, repr=False)
 
     @classmethod
-    def at(cls, times: Any, reset: Callable[..., Any], values: Any = None) -> "Event":
+    def at(cls, times: Any, reset: Callable[..., Any] | None, values: Any = None) -> "Event":
         """A reset at given times, such as doses. With `values`, values[i] is its last argument.
 
         The times may be unsorted, repeated or none. Both they and the values may be differentiated.

@@ -7,11 +7,14 @@ import numpy as np
 
 from ..errors import DataError, SolveError, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
-from ..graph.structure import Node, Stale
+from ..graph.operations import FROZEN
 from ..trace.array import Traced, asarray, concrete, lift
+from ..trace.library.elementwise import apply
 from ..trace.tape import Tape, active, recording
 from . import messages
 from .dense import DenseOutput
+from .events import Event
+from .mesh import StepTimes, step_log
 from .native import state as s
 from .nodes import Solve
 from .options import Options
@@ -47,27 +50,15 @@ def _values(vector: Any) -> Floats:
     return np.asarray(vector.peek(), float) if isinstance(vector, Traced) else vector
 
 
-class _Steps(Node):
-    """The times at which the steps of a solve end, but the last. Their number must not change."""
+def _delayed(model: Model, delay: Traced) -> Model:
+    def call(function: Any, t: Any, *rest: Any) -> Any:
+        return model.call(function, t + delay, *rest)
 
-    def __init__(self, plan: Plan, times: Floats) -> None:
-        self.plan, self.size, self.known = plan, len(times) + 1, times
-
-    def value(self, *operands: Any) -> Floats:
-        times, self.known = self.known, None
-        if times is None:
-            run = Run(self.plan, logging=True)
-            run.start(operands[0])
-            run.complete()
-            times = _step_log(run)[1:-1, 0]
-        if len(times) + 1 != self.size:
-            raise Stale
-        return np.append(times, 0.0)
-
-
-def _step_log(run: Run) -> Floats:
-    size = 1 + run.state.observed
-    return run.logs[s.STEP_LOG][: run.state.logged * size].reshape(-1, size)
+    events = [
+        e if e.times is None else Event.at(asarray(e.times) - delay, e.reset, e.values)
+        for e in model.events
+    ]
+    return replace(model, call=call, events=events)
 
 
 class Problem:
@@ -84,6 +75,13 @@ class Problem:
         self.span = span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
         self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
         self.tape, self.events = tape, model.events
+        tape.jumps |= any(event.reset is not None for event in model.events)
+        # Fixed steps move with the start. So the solve is differentiated on a clock that stands
+        # still, and the model reads it plus a delay that is zero but has the start's derivative.
+        self.delay = None
+        if options.dt and isinstance(span, Traced) and span[0].level > CONSTANT:
+            self.delay = span[0] - apply(FROZEN, span[0])
+            model = _delayed(model, self.delay)
         system, parameters, failures = trace_system(tape, model, t0, _values(start), self.direction)
         self.plan = Plan(system, options, 1, failures=failures)
         start = lift(start).slots
@@ -95,11 +93,12 @@ class Problem:
         self.numbers = self.rest.peek()
         self.traced = nested and (self.rest.level > CONSTANT or isinstance(span, Traced))
         if not np.isfinite(self.numbers[: model.n]).all():
-            error = SolveError if self.traced else DataError
+            error, tape.replayable = SolveError if self.traced else DataError, False
             raise error(f"the initial state must be finite, and is {self.numbers[: model.n]}.")
 
     def _times(self, samples: Any) -> Any:
-        return np.concatenate([self.span[:1], samples, self.span[1:]])
+        times = np.concatenate([self.span[:1], samples, self.span[1:]])
+        return times if self.delay is None else times - self.delay
 
     def _inputs(self, samples: Any) -> Indices:
         return np.concatenate([lift(self._times(samples)).slots, lift(self.rest).slots])
@@ -118,11 +117,11 @@ class Problem:
             table = run.logs[s.EVENT_LOG][: state.events * (2 + 2 * state.observed)]
             outputs = np.concatenate([outputs[: -s.SUMMARY], table, outputs[-s.SUMMARY :]])
         if state.status >= s.UNDEFINED:
-            if tape is not None and tape.derivatives:
-                raise SolveError(messages.outcome(run))
-            warn(messages.outcome(run), RuntimeWarning)
             if tape is not None:
-                tape.replayable = False
+                tape.replayable = False  # What the caller does next depends on this failure.
+                if tape.derivatives:
+                    raise SolveError(messages.outcome(run))
+            warn(messages.outcome(run), RuntimeWarning)
         elif tape is not None and (
             (self.traced and tape is self.tape) or isinstance(samples, Traced)
         ):
@@ -167,13 +166,15 @@ class Problem:
                 f"{MAX_RESULT_BYTES >> 30} GB. Pass t_eval, or lengthen dt."
             )
         run, outputs = self.run(self.span[:1], logging=True)
-        log = _step_log(run)
+        log = step_log(run)
         if not isinstance(outputs, Traced):
             return run, outputs, log[:, 0].copy(), log[:, 1:].T.copy()
+        if len(log) == 1:
+            return run, outputs, self.span[:1], outputs[:size, None]
         # The ends are one solve and the inside another, so code that reads only the ends is
         # replayed however the steps change.
-        inside: Any = log[1:-1, 0]
-        steps = _Steps(self.plan, inside)(self.tape.graph, self._inputs(span[:0]))
+        given = self._inputs(span[:0])
+        steps = StepTimes(self.plan, log[1:, 0].copy(), len(given))(self.tape.graph, given)
         inside, states = Traced(self.tape, steps[:-1]), log[1:-1, 1:]
         plan = replace(self.plan, samples=len(inside) + 1)
         inputs = np.concatenate([span[:1], log[1:-1, 0], span[1:], self.numbers])
@@ -181,6 +182,8 @@ class Problem:
         solved = Solve(plan, (inputs, known))(self.tape.graph, self._inputs(inside))
         rows = [outputs[:size], Traced(self.tape, solved[: states.size]), outputs[size : 2 * size]]
         t = np.concatenate([self.span[:1], inside, outputs[2 * size : 2 * size + 1]])
+        if self.delay is not None:
+            t[-1] += self.delay
         return run, outputs, t, np.concatenate(rows).reshape(-1, size).T
 
     def event_table(self, run: Run, outputs: Any) -> tuple[Any, Any, Any, Any]:
@@ -188,7 +191,8 @@ class Problem:
         size, count = self.plan.system.observed, run.state.events
         concrete(outputs[s.EVENT_COUNT - s.SUMMARY])
         table = outputs[: -s.SUMMARY][run.plan.samples * size + 1 :].reshape(count, 2 + 2 * size)
-        return concrete(table[:, 0]), table[:, 1], table[:, 2 : 2 + size], table[:, 2 + size :]
+        times = table[:, 1] if self.delay is None else table[:, 1] + self.delay
+        return concrete(table[:, 0]), times, table[:, 2 : 2 + size], table[:, 2 + size :]
 
     def result(self, t_eval: Any, dense_output: bool, with_events: bool) -> OdeResult:
         if t_eval is None:
@@ -213,7 +217,7 @@ class Problem:
         dense = None
         if dense_output:
             polynomial = not self.traced and state.observed == state.n
-            dense = DenseOutput(self._resample, _step_log(run)[:, 0].copy(), polynomial)
+            dense = DenseOutput(self._resample, step_log(run)[:, 0].copy(), polynomial)
         return OdeResult(
             message=messages.outcome(run),
             success=state.status < s.UNDEFINED,

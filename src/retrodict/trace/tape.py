@@ -31,6 +31,7 @@ class Tape:
         self.open = True
         self.derivatives = 0  # How many derivative transforms are running.
         self.replayable = True
+        self.jumps = False  # Whether a solve has resets, so that its samples may jump.
         self.refusal: TraceError | None = None
         self.handlers = 0  # How many of users' `try` statements are running.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.

@@ -11,7 +11,7 @@ from ..errors import SolveError
 from ..graph.derivatives import independent
 from ..graph.function import Function, extract
 from ..graph.graph import SYMBOLIC, Floats
-from ..graph.structure import GUARD, Stale
+from ..graph.structure import GUARD, Node, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
 from ..trace.adapt import adapt
@@ -137,7 +137,9 @@ class _Trace:
     def __init__(self, function: Function, structure: Structure, results: list[Any]) -> None:
         self.function = function
         self.structure = structure
-        self.guarded = any(block.op is GUARD for block in function.blocks)
+        self.guarded = any(
+            op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op, *_ in function.blocks
+        )
         self.results: list[tuple[Any, ...]] = []
         self.idle: list[tuple[Callable[[], None], Floats, Floats]] = []
         start = 0

@@ -133,6 +133,8 @@ def _advance(run: Any) -> None:
             error = squared_error(run)
             if not run.dt:
                 run.h = abs(new - run.t) * growth(run, error)
+            elif error < math.inf:
+                error = 0.0
             if run.status != s.RUNNING:
                 break
             if error <= 1:

@@ -1,0 +1,87 @@
+"""The cache and signals, as whole processes meet them."""
+
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import retrodict as rd
+from retrodict.kernels import cache
+
+GRADIENT = """
+import sys, threading, retrodict as rd
+def loss(k):
+    return rd.solve_ivp(lambda t, y: -k * y**3, (0, 1), [1], t_eval=[1]).y[0, 0]
+results = []
+threads = [threading.Thread(target=lambda: results.append(rd.grad(loss)(1.5))) for _ in range(3)]
+for thread in threads: thread.start()
+for thread in threads: thread.join()
+print(*map(float, results), "numba" in sys.modules)
+"""
+
+
+def start(script, folder):
+    return subprocess.Popen(
+        [sys.executable, "-c", script],
+        env={**os.environ, "RETRODICT_CACHE": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    *gradients, used_numba = out.split()
+    assert len(gradients) == 3, err
+    assert len(set(gradients)) == 1
+    assert math.isclose(float(gradients[0]), -1 / 8, rel_tol=1e-7)
+    return gradients[0], used_numba == "True", err
+
+
+def test_cache_shared_by_processes_then_corrupted(tmp_path):
+    racing = [finish(process) for process in [start(GRADIENT, tmp_path) for _ in range(2)]]
+    expected = racing[0][0]
+    assert racing[1][0] == expected
+    assert any("once per install" in err for _, _, err in racing)
+    assert finish(start(GRADIENT, tmp_path)) == (expected, False, "")
+
+    loop, *kernels = sorted(tmp_path.glob("*.o"), key=lambda path: -path.stat().st_size)
+    shutil.copy(loop, kernels[0])
+    kernels[1].write_bytes(b"")
+    for path in (loop, *kernels[2:]):
+        path.write_bytes(path.read_bytes()[:-40] + bytes(40))
+    assert finish(start(GRADIENT, tmp_path))[0] == expected
+
+
+def test_a_cache_that_cannot_be_written_still_gives_results(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RETRODICT_CACHE", str(tmp_path / "file" / "cache"))
+    assert cache.cached("key", lambda: b"code") == b"code"
+    end = rd.solve_ivp(lambda t, y: y * math.cosh(t) ** -2, (0, 1), [1]).y[0, -1]
+    assert math.isclose(end, math.exp(math.tanh(1)), rel_tol=1e-7)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize("call", ["end(1.0, 1e9)", "jitted(1.0, 1e9)", "foreign(1e9)"])
+def test_ctrl_c_stops_a_native_loop(call):
+    script = f"""
+import os, signal, threading, retrodict as rd
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def end(k, t):
+    return rd.solve_ivp(lambda t, y: [y[1], -k * y[0]], (0, t), [1, 0], "RK4", [t], dt=0.1).y[0, 0]
+def foreign(t):
+    rd.solve_ivp(rd.opaque(lambda t, y: 0 * y), (0, t), [1], "RK4", [t], dt=0.1)
+jitted = rd.jit(rd.grad(end))
+jitted(1.0, 1.0), jitted(1.0, 1.0), foreign(1.0)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+{call}
+"""
+    process = start(script, cache.folder())
+    _, err = process.communicate(timeout=120)
+    assert process.returncode == -signal.SIGINT
+    assert err.endswith("KeyboardInterrupt\n")

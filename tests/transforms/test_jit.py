@@ -1,0 +1,116 @@
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import close, final
+
+import retrodict as rd
+
+
+def counted(f):
+    def wrapper(*args, **kwargs):
+        wrapper.calls += 1
+        return f(*args, **kwargs)
+
+    wrapper.calls = 0
+    return wrapper
+
+
+def test_traces_again_only_for_a_new_shape_or_branch():
+    f = counted(lambda x: np.sum(x**2) if x[0] > 0 else -np.sum(x))
+    jitted = rd.jit(f)
+    calls = [
+        ([1.0, 2], 5, 1),
+        ([2.0, 3], 13, 1),
+        ([-1.0, 5], -4, 2),
+        ([3.0, 0], 9, 2),
+        ([1.0], 1, 3),
+    ]
+    for x, value, count in calls:
+        assert (jitted(np.array(x)), f.calls) == (value, count)
+
+
+def test_indices_lengths_and_options_are_checked():
+    def f(x, n, kind="sum"):
+        return x[n] * np.ones(n) if kind == "sum" else x[:n]
+
+    jitted, x = rd.jit(f), np.array([1.0, 2, 3, 4])
+    for n, kind in [(1, "sum"), (2, "sum"), (2, "head"), (3, "head"), (1, "sum")]:
+        assert jitted(x, n, kind=kind).tolist() == f(x, n, kind).tolist()
+
+
+def test_results_keep_their_types_and_share_nothing():
+    jitted = rd.jit(
+        lambda x: {"y": 2 * x, "sign": x > 0, "z": 1j * x, "ones": np.ones(2), "name": "a"}
+    )
+    first, second = jitted(np.ones(2)), jitted(np.ones(2))
+    first["ones"][:] = second["ones"][:] = second["y"][:] = 0
+    third = jitted(-np.ones(2))
+    assert (third["sign"].dtype, third["name"], third["ones"].tolist()) == (bool, "a", [1, 1])
+    assert (third["z"].tolist(), first["y"].tolist()) == ([-1j, -1j], [2, 2])
+
+
+def test_globals_are_frozen_but_objects_passed_in_are_not():
+    model = SimpleNamespace(k=2.0)
+    closed, given = rd.jit(lambda x: model.k * x), rd.jit(lambda x, m: m.k * x)
+    assert closed(1.0) == given(1.0, model) == 2
+    model.k = 3.0
+    assert (closed(1.0), given(1.0, model)) == (2, 3)
+
+
+def test_derivative_of_a_jitted_function_replays_it():
+    f = counted(lambda k: final(lambda t, y: -k * y, 1, [1])[0] * (2 if k > 1 else 1))
+    gradient = rd.grad(rd.jit(f))
+    close([gradient(0.5), gradient(0.7), gradient(2.0)], -np.exp([-0.5, -0.7, -2]) * [1, 1, 2])
+    assert f.calls == 2
+
+
+def test_a_traced_value_in_a_closure_is_not_frozen():
+    held = []
+    times = rd.jit(lambda x: held[-1] * x)
+
+    def f(a):
+        held.append(a)
+        return times(2.0)
+
+    assert [rd.value_and_grad(f)(a) for a in (1.0, 5.0)] == [(2, 2), (10, 2)]
+
+
+def test_the_solvers_own_steps_are_not_frozen():
+    def decay(k):
+        return rd.solve_ivp(lambda t, y: -k * y, (0, 5), [1])
+
+    end, total = counted(lambda k: decay(k).y[0, -1]), lambda k: decay(k).y.sum()
+    ends, totals = rd.jit(rd.grad(end)), rd.jit(total)
+    for k in (0.1, 0.101, 3.0, 1.0):
+        close(ends(k), -5 * np.exp(-5 * k), atol=1e-9)
+        close(totals(k), total(k), 1e-12)
+    assert end.calls == 1
+
+
+def test_sample_times_may_change_order():
+    jitted = rd.jit(lambda t: rd.solve_ivp(lambda t, y: -y, (0, 3), [1], t_eval=t).y[0])
+    for t in ([1.0, 2, 3], [3.0, 1, 2], [2.0, 2, 0]):
+        close(jitted(t), np.exp(-np.array(t)))
+    with pytest.raises(rd.DataError, match="outside t_span"):
+        jitted([1.0, 2, 4])
+
+
+def test_a_failure_in_a_replay_reaches_the_functions_own_handler():
+    def f(k):
+        try:
+            return final(lambda t, y: k * y**2, 1, [1])[0]
+        except rd.SolveError:
+            return 1e3 * k
+
+    jitted = rd.jit(rd.value_and_grad(f))
+    close([jitted(0.5), jitted(2.0)], [(2, 4), (2e3, 1e3)])
+    close(jitted(0.5), (2, 4))
+
+
+def test_threads_share_a_jitted_function():
+    jitted = rd.jit(rd.grad(lambda k: final(lambda t, y: -k * y, 1, [1])[0]))
+    rates = np.linspace(0.1, 2, 400)
+    with ThreadPoolExecutor(4) as pool:
+        close(list(pool.map(jitted, rates)), -np.exp(-rates))
