@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .events import as_events
 from .ivp import extra_arguments, initial_state
-from .options import check_options
+from .options import check_options, with_gradient
 from .problem import pose, real_vector
 from .result import OdeResult
 from .tracing import Model
@@ -25,6 +25,9 @@ def solve_dae(
     t_eval: ArrayLike | None = None,
     events: Any = None,
     method: str = "auto",
+    gradient: str = "auto",
+    adjoint_step: float | None = None,
+    blend: float | None = None,
     dense_output: bool = False,
     rtol: float = 1e-8,
     atol: ArrayLike = 1e-10,
@@ -37,10 +40,22 @@ def solve_dae(
 
     Guards and resets take the arguments of `f`, and a reset returns the new x. The options and the
     result are those of `solve_ivp`; the result also has `x` and `z`, which `y` stacks.
+
+    Args:
+        method: One of `solve_ivp`'s, or "IDA" for SUNDIALS, which needs the extra `ida`.
+        gradient: "solver" differentiates the solver's own steps, to its tolerances. "trapezoidal"
+            is the discrete adjoint of the trapezoidal rule along the solution. "auto" is the
+            former, unless the method is IDA or `adjoint_step` is given.
+        adjoint_step: The longest step of the trapezoidal rule, whose error goes as its square. By
+            default the steps follow the solution, for an error of about 10⁻⁵.
+        blend: The steepness β, per unit of time, of logistic weights that blend `y` across each
+            declared event. That makes a sampled loss continuous, and biases a fit to data that
+            were not blended alike. `sol` and `y_events` stay sharp.
     """
     x, z, more = initial_state("x0", x0), real_vector("z0", z0), extra_arguments(args)
     n, start = len(x), np.concatenate([x, z])
     options = check_options(n, len(start), method, rtol, atol, dt, first_step, max_step, max_steps)
+    options = with_gradient(options, gradient, adjoint_step, blend)
 
     def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
         return function(t, y[:n], y[n:], *more, *last)

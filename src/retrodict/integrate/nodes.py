@@ -1,6 +1,8 @@
 """A solve as one node of a graph, with its forward sensitivities and its adjoint."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,8 @@ class Solve(Node):
     def __init__(self, plan: Plan, known: tuple[Floats, Floats] | None = None) -> None:
         self.plan = plan
         self.size = plan.outputs
-        self.adjoint_cost = _most_directions(plan)
+        # The trapezoidal sweeps cost the same either way, and a tie goes to the adjoint.
+        self.adjoint_cost = 0.99 if plan.options.trapezoidal else _most_directions(plan)
         self._known = known  # The inputs and outputs of the solve that tracing has done already.
 
     def value(self, *operands: Any) -> Floats:
@@ -52,7 +55,7 @@ class Solve(Node):
         first = 1 + plan.samples + system.n  # Of the parameters.
         rows = np.zeros((len(inputs), lanes), np.intp)
         rows[:, 1 : 1 + len(tangents)] = tangents.T
-        varied = rows.any(axis=1)
+        varied = np.count_nonzero(rows, axis=1)
         active = np.flatnonzero(varied[first : first + system.equations.parameters])
         rows[:first, 0] = inputs[:first]
         moving = bool(varied[1 : 1 + plan.samples].any())
@@ -69,6 +72,12 @@ class Solve(Node):
                 pushed, kept, ZERO
             )
         results, pushed = block.results, np.full((len(tangents), self.size), ZERO)
+        if self.plan.options.trapezoidal:
+            plan, probed, places = self._probed(graph, block.operands[0], tangents.any(axis=0))
+            node = _Sweeps(plan, len(probed), len(tangents), transposed=False)
+            rows = node(graph, probed, tangents[:, places]).reshape(pushed.shape)
+            pushed[:, : -s.SUMMARY] = rows[:, : -s.SUMMARY]
+            return results, pushed
         used, most = np.flatnonzero(tangents.any(axis=1)), _most_directions(self.plan)
         for start in range(0, len(used), most):
             batch = used[start : start + most]
@@ -91,7 +100,15 @@ class Solve(Node):
             result = np.full((len(cotangents), len(wanted) + 1), ZERO)
             result[:, places] = pulled
             return result[:, 1:]
-        inputs, system = block.operands[0], self.plan.system
+        plan, probed, places = self._probed(graph, block.operands[0], wanted)
+        node = _Sweeps(plan, len(probed), len(cotangents), transposed=True)
+        pulled = np.full((len(cotangents), len(wanted)), ZERO)
+        pulled[:, places] = node(graph, probed, cotangents).reshape(len(cotangents), -1)
+        return pulled
+
+    def _probed(self, graph: Graph, inputs: Indices, wanted: Any) -> tuple[Plan, Indices, Indices]:
+        """A plan that carries probes, its inputs, and which of ours a sweep differentiates by."""
+        system = self.plan.system
         # Three probes in fixed, irregular directions: relative, absolute, and the larger of both.
         chosen = np.flatnonzero(wanted[: len(inputs) - system.memory])
         size = ops.ABS(Term(graph, inputs[chosen]))
@@ -102,13 +119,8 @@ class Solve(Node):
         probes[1, chosen] = weights[1]
         probes[2, chosen] = ops.times(graph, weights[2], ops.MAX(size, 1).slots)
         plan, probed = self._with_lanes(inputs, probes, _PROBE_LANES)
-        sums = _Adjoint(plan, len(probed), len(cotangents))(graph, probed, cotangents)
         first = len(inputs) - system.size
-        pulled = np.full((len(cotangents), len(inputs)), ZERO)
-        pulled[:, np.concatenate([np.arange(first), first + plan.active])] = sums.reshape(
-            len(cotangents), -1
-        )
-        return pulled
+        return plan, probed, np.concatenate([np.arange(first), first + plan.active])
 
     def _as_plain(self, inputs: Indices, rows: Indices) -> tuple["Solve", Indices, Indices, int]:
         """This solve as one of a larger system without lanes, which can be differentiated again.
@@ -142,27 +154,44 @@ class Solve(Node):
         return result
 
 
-class _Adjoint(Node):
-    """From a plan's inputs and rows of cotangents, to those of its times, state and parameters."""
+class _Sweeps(Node):
+    """From a plan's inputs and rows of cotangents, to those of its times, state and parameters.
 
-    def __init__(self, plan: Plan, inputs: int, rows: int) -> None:
-        self.plan, self.inputs, self.rows = plan, inputs, rows
-        self.size = rows * (1 + plan.samples + plan.system.n + len(plan.active))
+    If not `transposed`, it takes rows of their tangents, to those of the outputs.
+    """
 
-    def _apply(self, adjoint: Adjoint, given: Floats) -> Floats:
-        return adjoint(given[: self.inputs], given[self.inputs :].reshape(self.rows, -1)).ravel()
+    def __init__(self, plan: Plan, inputs: int, rows: int, transposed: bool) -> None:
+        self.plan, self.inputs, self.rows, self.transposed = plan, inputs, rows, transposed
+        sizes = 1 + plan.samples + plan.system.n + len(plan.active), plan.outputs // plan.lanes
+        self.given, self.size = inputs + rows * sizes[transposed], rows * sizes[not transposed]
+
+    def _sweep(self) -> Callable[[Floats, Floats], Floats]:
+        if not self.plan.options.trapezoidal:
+            return Adjoint(self.plan)
+        from .trapezoid.sweep import Sweep
+
+        return partial(Sweep.pull if self.transposed else Sweep.push, Sweep(self.plan))
+
+    def _apply(self, sweep: Callable[[Floats, Floats], Floats], given: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return sweep(given[: self.inputs], given[self.inputs :].reshape(self.rows, -1)).ravel()
 
     def value(self, *operands: Any) -> Floats:
-        return self._apply(Adjoint(self.plan), operands[0])
+        return self._apply(self._sweep(), operands[0])
 
     def native(self) -> Kernel:
-        adjoint = Adjoint(self.plan)
-        size = self.inputs + self.rows * self.plan.outputs // self.plan.lanes
+        sweep = self._sweep()
         return callback(
-            lambda given, sums: np.copyto(sums, self._apply(adjoint, given)), (size, self.size)
+            lambda given, results: np.copyto(results, self._apply(sweep, given)),
+            (self.given, self.size),
         )
 
-    def push(self, *arguments: Any) -> Indices:  # type: ignore[override]
+    def push(self, *arguments: Any) -> Indices:
+        if self.plan.options.trapezoidal:
+            raise TraceError(
+                'gradient="trapezoidal" and method="IDA" give first derivatives only. Use '
+                'gradient="solver" with another method, or take differences of the gradient.'
+            )
         raise TraceError(
             "a solver's adjoint cannot be differentiated again. Use rd.hessian, or give the inner "
             'derivative mode="forward".'

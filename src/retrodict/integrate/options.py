@@ -1,6 +1,7 @@
 """A solve's method and tolerances, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ MIN_RTOL = 100 * float(np.finfo(float).eps)
 _EXPLICIT = {method.name: method for method in (TSIT5, RK23, RK45, DOP853, EULER, RK4)}
 _SWITCHING = ("auto", "LSODA")
 _STIFF = (RODAS5P.name, "Radau", "BDF")
-_NAMES = {name.lower(): name for name in (*_SWITCHING, *_EXPLICIT, *_STIFF)}
+_NAMES = {name.lower(): name for name in (*_SWITCHING, *_EXPLICIT, *_STIFF, "IDA")}
+_GRADIENTS = ("auto", "solver", "trapezoidal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,11 @@ class Options:
     first_step: float
     max_step: float
     max_steps: int
+    ida: bool = False
+    algebraic_atol: Floats | tuple[()] = ()  # Only IDA controls the error of z.
+    trapezoidal: bool = False
+    adjoint_step: float = 0.0  # 0 leaves it to the mesh.
+    blend: float = 0.0
 
     def explicit_method(self, rough: bool) -> Tableau:
         return self.explicit or (TSIT5 if rough or self.rtol > 1e-6 else DOP853)
@@ -95,7 +102,7 @@ def check_options(
     if relative < MIN_RTOL:
         warn(f"rtol={relative:g} is below what rounding allows, so {MIN_RTOL:.1e} is used.")
     default = MAX_STEPS if dt is None else MAX_FIXED_STEPS
-    return Options(
+    options = Options(
         explicit=explicit or (None if dt is None else TSIT5),
         stiff=name in _STIFF,
         switching=name in _SWITCHING and dt is None and n <= MAX_STIFF_STATES,
@@ -109,4 +116,47 @@ def check_options(
         max_steps=default
         if max_steps is None
         else int(min(_positive("max_steps", max_steps), 2**62)),
+    )
+    return _for_ida(options, observed, atol) if name == "IDA" else options
+
+
+def _for_ida(options: Options, observed: int, atol: Any) -> Options:
+    if options.dt:
+        raise DataError("IDA chooses its own steps. Leave dt out, or pass max_step.")
+    if find_spec("sksundae") is None:
+        raise DataError(
+            'method="IDA" needs scikit-sundae, which is not installed. Run '
+            '`pip install "retrodict[ida]"`, or choose method="auto".'
+        )
+    n, given = len(options.atol), np.ravel(concrete(atol)).astype(float)
+    return replace(
+        options,
+        explicit=DOP853,  # For the form of its interpolant, which can hold IDA's.
+        ida=True,
+        algebraic_atol=given[n:] if len(given) == observed else np.full(observed - n, given.min()),
+        trapezoidal=True,
+    )
+
+
+def with_gradient(options: Options, gradient: Any, adjoint_step: Any, blend: Any) -> Options:
+    """The options with those that only `solve_dae` has."""
+    if not isinstance(gradient, str) or gradient not in _GRADIENTS:
+        raise DataError(
+            f"gradient={gradient!r} is unknown. Choose from {', '.join(map(repr, _GRADIENTS))}."
+        )
+    if gradient == "solver" and options.ida:
+        raise DataError(
+            'gradient="solver" differentiates the steps of a solver, and those of method="IDA" are '
+            'SUNDIALS\' own. Use gradient="trapezoidal", or another method.'
+        )
+    if gradient != "trapezoidal" and adjoint_step is None and blend is None:
+        return options
+    if blend is not None and _positive("blend", blend) == np.inf:
+        raise DataError("blend must be finite. For sharp events, leave it out.")
+    implied = gradient == "auto" and (options.ida or adjoint_step is not None)
+    return replace(
+        options,
+        trapezoidal=implied or gradient == "trapezoidal",
+        adjoint_step=0.0 if adjoint_step is None else _positive("adjoint_step", adjoint_step),
+        blend=0.0 if blend is None else _positive("blend", blend),
     )

@@ -12,6 +12,7 @@ from ..trace.array import Traced, asarray, concrete, lift
 from ..trace.library.elementwise import apply
 from ..trace.tape import Tape, active, recording
 from . import messages
+from .blend import blended
 from .dense import DenseOutput
 from .events import Event
 from .mesh import StepTimes, step_log
@@ -200,6 +201,8 @@ class Problem:
         else:
             run, outputs, t, y = self.sample(real_vector("t_eval", t_eval), dense_output)
         state, traced = run.state, isinstance(outputs, Traced)
+        if beta := self.direction * self.plan.options.blend:
+            y = blended(beta, t, y, self.span, state.terminal, self.event_table(run, outputs))
 
         def by_event(column: int) -> Any:
             def split() -> list[Any]:

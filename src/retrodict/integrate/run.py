@@ -142,6 +142,12 @@ class Run:
             self._hold(guard_facts=system.guard_facts, nodes=_scan_nodes())
         self.logs = [np.empty(0)] * 3
         this = weakref.proxy(self)  # A cycle would keep the memory until the next collection.
+        self.stepper = None
+        if options.ida:
+            from . import ida
+
+            self.stepper = ida.Stepper(this)
+            self._hold(facts=ida.FACTS)
         self._helpers = [callback(lambda what: this._provide(*map(int, what.tolist())), (2,))]
         self.state.provider = self._helpers[0].handle
         if assisted:
@@ -179,6 +185,8 @@ class Run:
             module, name, purpose = _LOOPS[kind]
             loop = native_loop(f"integrate.native.{module}", name, purpose)
             kernel = Kernel(loop.address, state=(ctypes.c_int64 * 2)(0, ctypes.addressof(state)))
+        elif self.stepper is not None and kind in self.stepper.kernels:
+            kernel = self.stepper.kernels[kind]
         elif s.STEP <= kind <= s.INTERPOLATE_PULL:
             kernel = step_kernel(self.methods[index], kind, state.width)
         else:
@@ -186,11 +194,16 @@ class Run:
         self._keep[kind, index] = kernel
         self._integers[self._spans["kernels"]][index * s.KERNELS + kind] = kernel.handle
 
+    def handle(self, kind: int, index: int) -> int:
+        """One of this run's kernels, for another loop to call."""
+        self._provide(kind, index)
+        return int(self._keep[kind, index].handle)
+
     def start(self, inputs: Floats) -> Floats:
         """Begin a solve, and return the array that its outputs go to."""
-        self._keep["outputs"] = outputs = np.empty(self.plan.outputs)
-        self.kernel(inputs, outputs)
-        return outputs
+        self.outputs = np.empty(self.plan.outputs)
+        self.kernel(inputs, self.outputs)
+        return self.outputs
 
     def resume(self) -> None:
         self.kernel.bind(0, 0)()

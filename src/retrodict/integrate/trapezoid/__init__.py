@@ -1,0 +1,1 @@
+"""The explicit trapezoidal discrete adjoint, which needs a solution but not the solver's steps."""

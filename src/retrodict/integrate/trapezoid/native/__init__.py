@@ -1,0 +1,1 @@
+"""The native loops over the nodes of a mesh, and the structure that they share with Python."""
