@@ -11,9 +11,10 @@ import numpy as np
 
 from ..graph import operations as ops
 from ..graph.function import Function, extract
-from ..graph.graph import ZERO, Block, Graph, Slots, spread
+from ..graph.graph import ZERO, Block, Graph, Indices, Slots, spread
 from ..graph.operations import Term
-from ..graph.structure import SEARCH, TAKE, Node, Sum, take
+from ..graph.structure import SEARCH, Node, Sum, take
+from .dependence import flow
 from .native import state as s
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
@@ -34,23 +35,14 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
     """The bits of each slot of a function of (t, y, ...), where `moving` masks y."""
     bits = np.zeros(len(function.values), np.uint8)
     bits[function.inputs[0]], bits[function.inputs[1][moving]] = TIME, STATE
-    for block in function.blocks:
-        op, operands = block.op, block.operands
-        if op.elementwise and (not op.jumps or op is ops.MOD):
-            for slots in operands[op is ops.SELECT :]:
-                bits[block.span] |= bits[slots]
-        elif isinstance(op, Sum):
-            bits[block.span] = np.bitwise_or.reduceat(bits[operands[0]], op.starts)
-        elif op is TAKE or isinstance(op, Node):
-            bits[block.span] = np.bitwise_or.reduce(bits[operands[0]])
-    return bits
+    return flow(function, bits)
 
 
 def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Function, list[Guard]]:
-    """A function of (t, y, p) with its jumps latched, and its switches' guards.
+    """A function from (t, y, p) to (rate, constraint, ...) with its jumps latched, and their guards.
 
     The cells follow p. Two outputs are added: the guards, and for each the value that its cell
-    would take if it were free.
+    would take if it were free. With a constraint, the last entry of p is a flag that frees them all.
     """
     return _Latcher(function, motions(function, moving), first_cell).result()
 
@@ -59,6 +51,8 @@ class _Latcher:
     def __init__(self, function: Function, bits: np.ndarray, first_cell: int) -> None:
         self.function, self.bits, self.first_cell = function, bits, first_cell
         self.graph = Graph()
+        self.inputs = [self.graph.symbols(len(slots)) for slots in function.inputs]
+        self.loose = self.inputs[-1].item(-1) if len(function.outputs[1]) else ZERO
         self.cells: list[int] = []
         self.guards: list[Guard] = []
         self.values: list[int] = []
@@ -71,18 +65,31 @@ class _Latcher:
                 self.divisors[block.operands[1]] = True
 
     def result(self) -> tuple[Function, list[Guard]]:
-        graph, function = self.graph, self.function
-        inputs = [graph.symbols(len(slots)) for slots in function.inputs]
+        graph, function, inputs = self.graph, self.function, self.inputs
         unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
         outputs = function.inline(graph, *inputs, rewrite=self._latched)
         # A step may reach past a switch, where the side that it holds has no value, as a root has
-        # none below zero. There the rate is the model's own.
+        # none below zero. There the model's own value is taken.
         if self.guards and any(map(_partial, function.blocks)):
-            defined = ops.LT(ops.ABS(Term(graph, outputs[0])), np.inf)
-            outputs[0] = ops.choose(graph, defined.slots, outputs[0], unlatched[0])
+            outputs[0] = self._where_defined(outputs[0], unlatched[0])
+            if len(outputs[1]):
+                rows = self._partial_equations()
+                outputs[1][rows] = self._where_defined(outputs[1][rows], unlatched[1][rows])
         cells, *more = (np.array(x, np.intp) for x in (self.cells, self.values, self.free))
         inputs[-1] = np.concatenate([inputs[-1], cells])
         return extract(graph, inputs, outputs + more)[0], self.guards
+
+    def _where_defined(self, slots: Indices, otherwise: Indices) -> Indices:
+        defined = ops.LT(ops.ABS(Term(self.graph, slots)), np.inf)
+        return ops.choose(self.graph, defined.slots, slots, otherwise)
+
+    def _partial_equations(self) -> Indices:
+        """The constraints that have both a jump and a root or the like. Others may stay linear."""
+        bits = np.zeros(len(self.bits), np.uint8)
+        for block in self.function.blocks:
+            if block.op.elementwise:
+                bits[block.span] = _partial(block) + 2 * (block.op in _RULES)
+        return np.flatnonzero(flow(self.function, bits, True)[self.function.outputs[1]] == 3)
 
     def _as_it_is(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
         self.nodes[block.start] = results = self.graph.repeat(block, operands)
@@ -116,6 +123,9 @@ class _Latcher:
         self.cells.append(self.graph.symbols(1).item())
         return Term(self.graph, self.cells[-1])
 
+    def _held(self, cell: Term, free: Slots) -> Term:
+        return Term(self.graph, ops.choose(self.graph, self.loose, free, cell.slots))
+
     def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
         cell = self.first_cell + len(self.cells) - 1
         self.guards.append(Guard(kind, cell=cell, time_only=time_only))
@@ -127,7 +137,8 @@ class _Latcher:
         if (b.slots, a.slots) in self.known:
             return -self.known[b.slots, a.slots]
         if (a.slots, b.slots) not in self.known:
-            self.known[a.slots, b.slots] = self._cell()
+            free = ops.LT(a, b) - ops.LT(b, a)
+            self.known[a.slots, b.slots] = self._held(self._cell(), free.slots)
             self._guard(s.COMPARISON, time_only, b - a)
         return self.known[a.slots, b.slots]
 
@@ -148,9 +159,10 @@ class _Latcher:
 
     def _floor(self, time_only: bool, x: Term) -> Term:
         if (key := ("floor", x.slots)) not in self.known:
-            self.known[key] = k = self._cell()
-            self._guard(s.LOWER, time_only, x - k, ops.FLOOR(x).slots)
-            self._guard(s.UPPER, time_only, k + 1 - x, ops.FLOOR(x).slots)
+            k, free = self._cell(), ops.FLOOR(x).slots
+            self.known[key] = self._held(k, free)
+            self._guard(s.LOWER, time_only, x - k, free)
+            self._guard(s.UPPER, time_only, k + 1 - x, free)
         return self.known[key]
 
     def _rint(self, time_only: bool, x: Term) -> Term:
@@ -162,8 +174,8 @@ class _Latcher:
     def _search(self, time_only: bool, table: Term, x: Term) -> Term:
         graph, knots = self.graph, table.slots
         if (key := ("search", knots.tobytes(), x.slots)) not in self.known:
-            self.known[key] = k = self._cell()
-            free = graph.append(SEARCH, (knots, np.array([x.slots])), 1).item()
+            k, free = self._cell(), graph.append(SEARCH, (knots, np.array([x.slots])), 1).item()
+            self.known[key] = self._held(k, free)
             below, above = (
                 Term(graph, take(graph, knots, np.array([i.slots])).item()) for i in (k - 1, k)
             )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..graph import operations as ops
 from ..graph.derivatives import Steep, forward, identity, independent, reverse
-from ..graph.function import Function, define
+from ..graph.function import Function, define, extract
 from ..graph.graph import ONE, ZERO, Graph, Indices
 from ..graph.operations import Term
 from ..graph.structure import SEARCH
@@ -17,6 +17,9 @@ from ..kernels.compiler import Maker, compiled_on_duals, is_small, on_duals
 from ..kernels.interpreter import interpret
 from .native import state as s
 from .switches import STATE, Guard, latch, motions
+
+if TYPE_CHECKING:
+    from .algebra.solver import Algebra
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,8 @@ class Equations:
 class System:
     """Functions of (t, x, p), where p is the parameters and then the memory.
 
-    The memory is the direction of time, a count for each event, and the switches' cells.
+    The memory is the direction of time, a count for each event, and the switches' cells. A DAE
+    also has a flag before the cells, and after them what Newton's method remembers.
     """
 
     def __init__(self, equations: Equations) -> None:
@@ -88,28 +92,36 @@ class System:
             guards = [self._inline(graph, e.guard, t, y, p, i) for i, e in enumerate(events)]
             return [rate, constraint, np.concatenate([t[:0], *guards])]
 
-        function = define(joint, 1, self.observed, equations.parameters + 1 + len(events))
+        first_cell = 1 + len(events) + (equations.constraint is not None)
+        function = define(joint, 1, self.observed, equations.parameters + first_cell)
         moving = np.ones(self.observed, bool)
         moving[: self.n] = function.outputs[0] != ZERO
-        self.latched, switches = latch(function, moving, 1 + len(events))
+        self.latched, switches = latch(function, moving, first_cell)
         self.guards += switches
         self.slides = any(not guard.time_only for guard in switches)
         self.guards += [Guard(s.EXIT)] * self.slides
         self.guard_facts = np.array(self.guards, np.int64)
         self.size = len(self.latched.inputs[-1])
+        self.algebra: Algebra | None = None
+        if equations.constraint is not None:
+            self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
+            self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
         bits = motions(self.latched, moving)
         self.guards_read_state = bool(
             (bits[np.concatenate(self.latched.outputs[2:4])] & STATE).any()
         )
-        # Kinks and knots spoil a high order. Those in the guards do not.
-        rate = equations.rate.function
-        bits, kinks = motions(rate, moving), (ops.MAX, ops.MIN, ops.ABS)
-        self.rough = any(
-            block.op is SEARCH or (block.op in kinks and (bits[block.span] & STATE).any())
-            for block in rate.blocks
-        )
-        self.small = is_small(rate)
+        pieces = [piece.function for piece in (equations.rate, equations.constraint) if piece]
+        self.rough = any(_is_rough(piece, moving) for piece in pieces)
+        self.small = is_small(self.function(s.RATE) if self.algebra else equations.rate.function)
+
+    def _algebra(self, loose: int | None) -> "Algebra":
+        from .algebra import solver  # It imports scipy.sparse, which an ODE need not wait for.
+
+        graph = Graph()
+        inputs = [graph.symbols(len(slots)) for slots in self.latched.inputs]
+        constraint, _ = extract(graph, inputs, self.latched.inline(graph, *inputs)[1:2])
+        return solver.Algebra(constraint, self.n, loose, mirrored=self.slides)
 
     @property
     def memory(self) -> int:
@@ -123,42 +135,50 @@ class System:
         count = p[self.equations.parameters + 1 + event :][: len(piece.function.inputs) - 3]
         return piece.function.inline(graph, t, y, *count, p[piece.columns])[0]
 
-    def complete(self, graph: Graph, t: Indices, x: Indices, p: Indices) -> Indices:
-        """All variables, from the states."""
-        return x
+    def complete(self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2) -> Indices:
+        """All variables, from the states. Here and below, so many derivatives are right."""
+        return self.algebra.complete(graph, t, x, p, order) if self.algebra else x
 
     def prepare(self, maker: Maker, inputs: int, lanes: int) -> Maker:
         """The kernel to call for one whose inputs start with (t, x) and end with p."""
-        return maker
+        return self.algebra.wrap(maker, inputs, lanes) if self.algebra else maker
 
-    def parts(self, graph: Graph, t: Indices, x: Indices, p: Indices) -> tuple[Indices, ...]:
+    def parts(
+        self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2
+    ) -> tuple[Indices, ...]:
         """The rate, the guards but the last, and what the cells would be if free."""
-        held = p[: len(self.latched.inputs[-1])]
-        rate, _, events, switches, free = self.latched.inline(
-            graph, t, self.complete(graph, t, x, p), held
-        )
+        y, held = self.complete(graph, t, x, p, order), p[: len(self.latched.inputs[-1])]
+        rate, _, events, switches, free = self.latched.inline(graph, t, y, held)
+        if self.algebra:  # Where z has no value the solve must fail, even if the rate ignores z.
+            rate[:1] = ops.plus(graph, rate[:1], self.algebra.poison(graph, y))
         return rate, np.concatenate([events, switches]), np.concatenate([0 * events, free])
 
+    def _beyond(self, graph: Graph, p: Indices, motion: int) -> Indices:
+        """p on the far side of the switch that the solution slides along."""
+        facts = self.guards[motion - 1]
+        other = self.algebra.mirror(p) if self.algebra else p.copy()
+        cell = self.equations.parameters + facts.cell
+        step = {s.COMPARISON: -2.0, s.LOWER: -1.0, s.UPPER: 1.0}[facts.kind]
+        other[cell] = (Term(graph, p.item(cell)) + step).slots
+        return other
+
     def moving(
-        self, graph: Graph, t: Indices, x: Indices, p: Indices, motion: int
+        self, graph: Graph, t: Indices, x: Indices, p: Indices, motion: int, order: int = 2
     ) -> tuple[Indices, ...]:
         """The rate, the guards and the free cells; while sliding, by Filippov's rule.
 
         With f₊ and f₋ the rates on either side, and r₊ ≤ 0 ≤ r₋ how they change the guard, the
         rate is (r₋f₊ − r₊f₋) / (r₋ − r₊). Sliding ends when one of the two turns away.
         """
-        rate, guards, free = self.parts(graph, t, x, p)
+        rate, guards, free = self.parts(graph, t, x, p, order)
         leaving, side = np.array([graph.number(np.inf)]), np.array([ZERO])
         if motion:
-            facts, other = self.guards[motion - 1], p.copy()
-            cell = self.equations.parameters + facts.cell
-            step = {s.COMPARISON: -2.0, s.LOWER: -1.0, s.UPPER: 1.0}[facts.kind]
-            other[cell] = (Term(graph, p[cell : cell + 1]) + step).slots.item()
-            rates = rate, self.parts(graph, t, x, other)[0]
-            seeds = np.array([[ONE, *f] for f in rates])
-            speeds = _pushed(
-                graph, lambda t, x: self.parts(graph, t, x, p)[1][[motion - 1]], (t, x), seeds
-            )
+
+            def guard(t: Indices, x: Indices) -> Indices:
+                return self.parts(graph, t, x, p, order + 1)[1][[motion - 1]]
+
+            rates = rate, self.parts(graph, t, x, self._beyond(graph, p, motion), order)[0]
+            speeds = _pushed(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
             direction = Term(graph, p.item(self.equations.parameters))
             (f_plus, f_minus), (plus, minus) = (
                 [Term(graph, v) for v in pair] for pair in (rates, speeds)
@@ -171,29 +191,30 @@ class System:
             guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
         return rate, guards, free
 
-    def function(self, kind: int, index: int = 0) -> Function:
+    def function(self, kind: int, index: int = 0, order: int = 1) -> Function:
         """The function behind a kernel, without derivative lanes."""
+        order += kind in (s.DRIFT, s.JACOBIAN, s.CURVATURE)
         event = self.equations.events[index] if kind in (s.ENABLED, s.RESET) else None
 
         def body(graph: Graph, t: Indices, x: Indices, *rest: Indices) -> Sequence[Indices]:
             p = rest[-1]
 
             def rate(t: Indices, x: Indices) -> Indices:
-                return self.moving(graph, t, x, p, index)[0]
+                return self.moving(graph, t, x, p, index, order)[0]
 
             if kind == s.RATE:
                 return [rate(t, x)]
             if kind == s.GUARDS:
-                return self.moving(graph, t, x, p, index)[1:]
+                return self.moving(graph, t, x, p, index, order)[1:]
             if kind == s.GRADIENT:
-                return [self.parts(graph, t, x, p)[1][[index]]]
+                return [self.parts(graph, t, x, p, order)[1][[index]]]
             if kind == s.DRIFT:
                 return _pushed(graph, lambda t: rate(t, x), (t,), identity(1))
             if kind == s.JACOBIAN:
                 return [_pushed(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
             if kind == s.CURVATURE:
                 return _pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])
-            y = self.complete(graph, t, x, p)
+            y = self.complete(graph, t, x, p, order)
             if event is None:
                 return [y]
             piece = event.reset if kind == s.RESET else event.when
@@ -208,19 +229,25 @@ class System:
         return self._makers[key]
 
     def _maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
-        function = self.function(_PULLED.get(kind, kind), index)
+        plain = _PLAIN_INPUTS.get(kind)
+        lanes = 1 if plain is None else lanes
+        order = int(lanes > 1 or kind == s.GRADIENT or kind in _PULLED)
+        function = self.function(_PULLED.get(kind, kind), index, order)
         if kind == s.GRADIENT:
             function = _gradient(function, active)
         elif kind in _PULLED:
             function = _pullback(function, active, with_time=kind in (s.RESET_PULL, s.OBSERVE_PULL))
-        plain = _PLAIN_INPUTS.get(kind)
-        lanes = 1 if plain is None else lanes
         if kind in (s.GRADIENT, s.ENABLED, s.RESET, s.RESET_PULL):  # Many, and seldom called.
             function = on_duals(function, lanes, active, ()) if lanes > 1 else function
             maker: Maker = lambda: interpret(function)  # noqa: E731
         else:
             maker = compiled_on_duals(function, lanes, active, plain or ())
-        return self.prepare(maker, len(function.inputs), lanes)
+        inputs, resets = len(function.inputs), kind == s.RESET
+        if self.algebra is None or not (resets or self.algebra.is_read_by(function)):
+            return maker
+        if index and kind <= s.GUARDS:  # While sliding, z is needed on both sides.
+            maker = self.algebra.wrap(maker, inputs, lanes, view=partial(self._beyond, motion=index))
+        return self.algebra.wrap(maker, inputs, lanes, resets)
 
     def augmented(self, lanes: int, active: Indices) -> "System":
         """The system whose states are these states with their derivatives."""
@@ -243,6 +270,15 @@ _PLAIN_INPUTS = {s.RATE: (0,), s.DRIFT: (0,), s.CURVATURE: (0, 2), s.RESET: (), 
 @lru_cache(maxsize=64)
 def system(equations: Equations) -> System:
     return System(equations)
+
+
+def _is_rough(function: Function, moving: np.ndarray) -> bool:
+    """Whether it has kinks or knots, which spoil a high order."""
+    bits, kinks = motions(function, moving), (ops.MAX, ops.MIN, ops.ABS)
+    return any(
+        block.op is SEARCH or (block.op in kinks and (bits[block.span] & STATE).any())
+        for block in function.blocks
+    )
 
 
 def _pushed(

@@ -1,0 +1,1 @@
+"""The algebraic variables of a DAE, as functions of time, state and parameters."""

@@ -1,0 +1,137 @@
+"""J⁻¹r for a block-diagonal J that derivatives take as constant."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from ...graph import operations as ops
+from ...graph.function import Function, define
+from ...graph.graph import ZERO, Block, Floats, Graph, Indices
+from ...graph.structure import Node, sum_last
+from ...kernels.kernel import Kernel, address
+from ...kernels.loops import native_loop
+from ...trace.array import Traced
+from ...trace.library.factorisations import inverse
+from ...trace.tape import Tape, using
+from .native.state import Band
+
+MAX_EXPANDED = 6  # Larger blocks are factorised by a loop.
+_SINGULAR = 1e15  # A condition number at which rounding is all that keeps a pivot from zero.
+
+_FREEZE = ops.Op("freeze", np.positive, (lambda y, x: 0,), "{r} = bitcast {T} {0} to {T}")
+
+
+def frozen(graph: Graph, slots: Indices) -> Indices:
+    """The same values, with no derivatives."""
+    copy, present = slots.copy(), slots != ZERO
+    copy[present] = graph.apply(_FREEZE, slots[present])
+    return copy
+
+
+def _inverses(graph: Graph, matrices: Indices) -> Indices:
+    """NaN for a matrix that is singular to rounding, however its rows and columns are scaled."""
+    with using(tape := Tape(graph)):
+        a: Any = Traced(tape, matrices)
+        result = inverse(a)
+        if a.shape[-1] > 1:
+            condition = abs(result * a.mT).sum((-2, -1), keepdims=True)
+            result = result * np.where(condition < _SINGULAR, 1.0, np.nan)
+        return result.array
+
+
+class _Banded(Node):
+    """From the entries of a sparse matrix and `count` right-hand sides, to the solutions."""
+
+    def __init__(self, rows: Indices, columns: Indices, count: int = 1) -> None:
+        self.rows, self.columns, self.count = rows, columns, count
+        self.n = int(rows.max()) + 1
+        self.size = count * self.n
+
+    def native(self) -> Kernel:
+        n, rows, columns = self.n, self.rows, self.columns
+        linked = csr_matrix((np.ones(len(rows)), (rows, columns)), (n, n))
+        place = reverse_cuthill_mckee(linked).argsort().astype(np.int64)
+        lower = max(int((place[rows] - place[columns]).max()), 0)
+        upper = max(int((place[columns] - place[rows]).max()), 0) + lower  # Pivoting widens it.
+        stride = min(lower + upper, n)
+        memory = (
+            place,
+            place[rows],
+            place[columns],
+            np.zeros(n, np.int64),
+            np.full(len(rows), np.nan),
+            np.zeros(n * (stride + 1)),
+            *np.zeros((2, n)),
+        )
+        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))  # type: ignore[call-arg]
+        loop = native_loop("integrate.algebra.native.band", "solve", "the banded solver")
+        return Kernel(loop.address, memory, state=state)
+
+    def value(self, *operands: Any) -> Floats:
+        self.native()(operands[0], solutions := np.empty(self.size))
+        return solutions
+
+    def _solved(self, graph: Graph, block: Block, sides: Indices, transposed: bool) -> Indices:
+        sides = sides.reshape(-1, self.n).copy()
+        if (used := sides.any(axis=1)).any():
+            pattern = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+            node = _Banded(*pattern, int(used.sum()))
+            entries = block.operands[0][: len(self.rows)]
+            sides[used] = node(graph, entries, sides[used]).reshape(-1, self.n)
+        return sides.reshape(-1, self.size)
+
+    def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
+        return self._solved(graph, block, tangents[:, len(self.rows) :], False)
+
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+        pulled = self._solved(graph, block, cotangents, True)
+        return np.hstack([np.full((len(pulled), len(self.rows)), ZERO), pulled])
+
+
+class BlockDiagonal:
+    """Where the entries of a matrix are, and the sizes of its diagonal blocks."""
+
+    def __init__(self, rows: Indices, columns: Indices, sizes: Indices) -> None:
+        self.rows, self.columns = rows, columns
+        starts = sizes.cumsum() - sizes
+        # Small blocks of one size are inverted side by side.
+        self.batches = [
+            starts[sizes == size, None] + np.arange(size)
+            for size in np.unique(sizes[sizes <= MAX_EXPANDED])
+        ]
+        self.large = [
+            slice(start, start + size)
+            for start, size in zip(starts, sizes, strict=True)
+            if size > MAX_EXPANDED
+        ]
+        self.size = int(sizes.sum())
+
+    @cached_property
+    def _invert(self) -> Function:
+        def body(graph: Graph, entries: Indices) -> list[Indices]:
+            matrix = np.full((self.size, self.size), ZERO)
+            matrix[self.rows, self.columns] = entries
+            return [_inverses(graph, matrix[i[:, :, None], i[:, None]]) for i in self.batches]
+
+        return define(body, len(self.rows))
+
+    def solver(self, graph: Graph, entries: Indices) -> Callable[[Indices], Indices]:
+        """The function from r to J⁻¹r."""
+        inverses = [frozen(graph, slots) for slots in self._invert.inline(graph, entries)]
+
+        def solve(r: Indices) -> Indices:
+            u = np.empty_like(r)
+            for i, matrices in zip(self.batches, inverses, strict=True):
+                products = ops.times(graph, matrices.reshape(*i.shape, -1), r[i[:, None]])
+                u[i] = sum_last(graph, products)
+            for span in self.large:
+                own = slice(*self.rows.searchsorted([span.start, span.stop]))
+                node = _Banded(self.rows[own] - span.start, self.columns[own] - span.start)
+                u[span] = node(graph, entries[own], r[span])
+            return u
+
+        return solve

@@ -1,0 +1,1 @@
+"""Native loops for algebraic equations, and the structures that they share with Python."""

@@ -1,0 +1,66 @@
+"""What the loops for algebraic equations share with Python."""
+
+from __future__ import annotations
+
+from ....kernels.kernel import Doubles, Integers, structure
+
+# A record in the model's memory: its status, 1 + the block that failed last and when, then the
+# anchor (t, x) at which the torn unknowns were last found, then those.
+STATUS, FAILED, FAILED_AT, ANCHOR = range(4)
+GUESSED, DISPLACED, ANCHORED = range(3)
+
+TARGET, REACHED, TRIAL, POINTS = range(4)  # Rows of `points`, each (t, x).
+
+# Rows of `work`: the results of a stage's kernel; more for each unknown; more for each block.
+(
+    CORRECTION, RESIDUAL, WEIGHT, NOISE,
+    KEPT, SAFE, GUESS, BASE, DIRECTION, SCALE,
+    DONE, MERIT, DAMPING, AGE, RESTARTS,
+    ROWS,
+) = range(16)  # fmt: skip
+
+
+@structure
+class Newton:
+    function: int
+    inner: int  # The kernel that is wrapped.
+    lanes: int  # The stride of x.
+    last: int  # Which argument p is.
+    n: int
+    unknowns: int
+    stages: int
+    record: int  # This and the next two are places in p.
+    guesses: int
+    loose: int  # −1 if there is no such flag.
+    continuous: int  # Whether z can jump only at a reset or a switch.
+    resets: int
+    kernels: Integers  # One for each stage.
+    first_blocks: Integers  # Of each stage, and then the number of blocks.
+    starts: Integers  # Of each block, and then the number of unknowns.
+    points: Doubles
+    work: Doubles
+    p: Doubles
+    z: Doubles
+    failed: int
+    raised: int
+
+
+@structure
+class Band:
+    """Entry (i, j) of the reordered matrix is factors[i * stride + j]."""
+
+    function: int
+    n: int
+    entries: int
+    count: int  # Of right-hand sides.
+    lower: int
+    upper: int
+    stride: int
+    place: Integers  # Of each unknown and its equation, in the new order.
+    rows: Integers
+    columns: Integers
+    pivots: Integers
+    factorised: Doubles  # The entries that the factors belong to.
+    factors: Doubles
+    scales: Doubles
+    x: Doubles

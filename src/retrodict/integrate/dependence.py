@@ -1,0 +1,27 @@
+"""Which slots of a function depend on which, as bits that flow along its blocks."""
+
+import numpy as np
+
+from ..graph import operations as ops
+from ..graph.function import Function
+from ..graph.structure import SEARCH, TAKE, Node, Sum
+
+
+def flow(function: Function, bits: np.ndarray, through_jumps: bool = False) -> np.ndarray:
+    """Add to each slot's bits those of the slots that it has a derivative by.
+
+    With `through_jumps`, also those of the slots that change it only in steps.
+    """
+    for block in function.blocks:
+        op, operands = block.op, block.operands
+        if op.elementwise:
+            if through_jumps or not op.jumps or op is ops.MOD:
+                for slots in operands[op is ops.SELECT and not through_jumps :]:
+                    bits[block.span] |= bits[slots]
+        elif isinstance(op, Sum):
+            bits[block.span] |= np.bitwise_or.reduceat(bits[operands[0]], op.starts)
+        elif op is TAKE or isinstance(op, Node) or (op is SEARCH and through_jumps):
+            bits[block.span] |= np.bitwise_or.reduce(bits[operands[0]])
+            if through_jumps and len(operands) > 1:
+                bits[block.span] |= bits[operands[1]]
+    return bits
