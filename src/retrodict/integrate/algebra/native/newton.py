@@ -59,7 +59,8 @@ def newton(arguments: Any) -> int:
         if run.loose >= 0:
             run.p[run.loose] = loose = first == (attempt == 0)
         copy(run.z, kept, run.unknowns)
-        if solved := _find(run, record):
+        solved = _find(run, record)
+        if solved:
             break
     if not solved:
         fill(run.z, math.nan, run.unknowns)
@@ -117,10 +118,10 @@ def _follow(run: Any, anchor: Any) -> bool:
     for _ in range(_MAX_STRETCHES):
         for i in range(1 + run.n):
             trial[i] = target[i] + (1 - fraction) * (reached[i] - target[i])
-        if fraction > _SHORTEST:
-            solved = _solve(run, trial, _UNDAMPED)
-        elif not (solved := _solve(run, trial, 1) and _stayed(run, safe)):
-            return False  # At a kink Newton's method may not contract, but z stays near.
+        # At a kink Newton's method may contract on no stretch, however short, but z stays near.
+        solved = _solve(run, trial, _UNDAMPED if fraction > _SHORTEST else 1)
+        if fraction <= _SHORTEST and not (solved and _stayed(run, safe)):
+            return False
         if not solved:
             copy(run.z, safe, run.unknowns)
             fraction /= 4
