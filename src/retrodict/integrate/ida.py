@@ -127,7 +127,7 @@ class _Integrator:
         self.ida.init_step(t, y, np.where(np.isfinite(rate), rate, 0))
 
     def step(self, t: float, limit: float) -> Any:
-        """The result of one step from t, or None. After interpolating, IDA first repeats the last."""
+        """The result of one step from t, or None. After interpolating, IDA returns to t first."""
         with _ONE_AT_A_TIME, redirect_stdout(_Quiet()):  # type: ignore[type-var]
             for _ in range(_ATTEMPTS):
                 result = self.ida.step(limit, "onestep", limit)
@@ -146,26 +146,25 @@ class Stepper:
         self.kernels = {s.STEP: callback(self._step, ()), s.DENSE: callback(self._dense, ())}
         self._integrators: dict[int, _Integrator] = {}
         self._rates: dict[int, Callable[[Any, Floats], Floats]] = {}
+        size = run.plan.system.n * run.plan.lanes
+        self._work = run.part("work").reshape(s.ROWS, -1)[:, :size].reshape(s.ROWS, -1, run.plan.lanes)
         self._sizes = np.zeros(run.plan.lanes - 1)  # The largest that each probe has been.
         self._expected: Any = None  # Where IDA stands, and on which equations.
         self._counts = 0, 0
         self._log: list[tuple[float, float, Floats]] = []
 
-    def _rows(self, index: int) -> Floats:
-        return self.run.row(index).reshape(-1, self.run.plan.lanes)
-
     def _step(self) -> None:
         run, state, system = self.run, self.run.state, self.run.plan.system
         scalars, p, motion = run.part("scalars"), run.part("p"), state.motion
-        t, limit, x = state.t, float(scalars[s.T_NEW]), self._rows(s.Y)[:, 0]
+        t, limit, x = state.t, float(scalars[s.T_NEW]), self._work[s.Y][:, 0]
         if state.steps == 1:
             self._expected, self._log, self._sizes[:] = None, [], 0
         if motion not in self._integrators:
             self._integrators[motion] = _Integrator(run, motion)
             kernel = system.maker(s.RATE, motion, state.lanes, run.plan.active)()
             self._rates[motion] = _on_arrays(kernel, state.p, x.size * state.lanes, x.size, state.lanes)
-        integrator, guesses = self._integrators[motion], system.size - len(system.guessed)
-        equations = motion, p[:guesses].tobytes()
+        integrator = self._integrators[motion]
+        equations = motion, p[: len(system.latched.inputs[-1])].tobytes()
         if self._expected != (t, x.tobytes(), equations):
             integrator.start(t, x)
             self._counts = 0, 0
@@ -174,24 +173,22 @@ class Stepper:
         with np.errstate(all="ignore"):
             result = integrator.step(t, limit)
             if result is None:  # The loop tries a shorter step, and gives up at rounding's size.
-                beyond = integrator.rate(limit, x + (limit - t) * self._rows(s.RATE_NOW)[:, 0])
+                beyond = integrator.rate(limit, x + (limit - t) * self._work[s.RATE_NOW][:, 0])
                 scalars[s.ERROR] = _FAILED if np.isfinite(beyond).all() else np.inf
                 return
             state.nfev += result.nfev - self._counts[0]
             state.njev += result.njev - self._counts[1]
             self._counts = result.nfev, result.njev
             scalars[s.T_NEW], scalars[s.H] = result.t, result.t - t
-            if integrator.size > system.n:
-                p[guesses : system.size] = result.y[system.n :][system.guessed]
-            new = self._rows(s.Y_NEW)
-            new[:], new[:, 0] = self._rows(s.Y), result.y[: system.n]
-            self._rows(s.RATE_NEW)[:] = self._rates[motion](result.t, new.ravel())
+            new = self._work[s.Y_NEW]
+            new[:], new[:, 0] = self._work[s.Y], result.y[: system.n]
+            self._work[s.RATE_NEW][:] = self._rates[motion](result.t, new.ravel())
             if state.lanes > 1:
                 self._carry_probes(integrator.jacobian(result.t, new[:, 0]), result.t - t)
         self._expected = result.t, new[:, 0].tobytes(), equations
         if state.tape_limit and scalars[s.ERROR :].max() <= system.n:
             self._dense()
-            pieces = np.array([self._rows(s.PIECES + j)[:, 0] for j in range(len(_BASIS))])
+            pieces = self._work[s.PIECES : s.PIECES + len(_BASIS), :, 0].copy()
             self._log.append((t, result.t - t, pieces))
             state.dense = 1
 
@@ -200,14 +197,14 @@ class Stepper:
 
         Their error is estimated by the backward Euler rule. They are not part of any gradient.
         """
-        new, f0, f1 = (self._rows(i)[:, 1:] for i in (s.Y_NEW, s.RATE_NOW, s.RATE_NEW))
+        new, f0, f1 = (self._work[i][:, 1:] for i in (s.Y_NEW, s.RATE_NOW, s.RATE_NEW))
         factors = dgetrf(np.eye(len(new)) - h / 2 * jacobian)[:2]
         change = dgetrs(*factors, h / 2 * (f0 + f1))[0]
         new += change
         f1 += jacobian @ change
         error = np.abs(dgetrs(*factors, h / 2 * (f1 - f0))[0]).max(axis=0)
         sizes = np.maximum(self._sizes, np.abs(new).max(axis=0))
-        error /= _PROBE_RTOL * sizes + 1e3 * self._rows(s.TOLERANCE)[:, 1:].max(axis=0)
+        error /= _PROBE_RTOL * sizes + 1e3 * self._work[s.TOLERANCE][:, 1:].max(axis=0)
         self.run.part("scalars")[s.ERROR + 1 :][: len(error)] = len(new) * error**2
         if error.max() <= 1:
             self._sizes = sizes
@@ -215,16 +212,15 @@ class Stepper:
     def _dense(self) -> None:
         run, state = self.run, self.run.state
         t, h = run.part("scalars")[[s.T, s.H]].tolist()
-        y0, y1, f0, f1 = map(self._rows, (s.Y, s.Y_NEW, s.RATE_NOW, s.RATE_NEW))
-        pieces = run.part("work").reshape(-1, state.length)[s.PIECES :][: s.MAX_PIECES]
-        pieces[:] = 0
-        pieces[0, : y0.size], pieces[1, : y0.size] = y0.ravel(), (y1 - y0).ravel()
-        pieces[2, : y0.size] = (h / 2 * (f0 - f1)).ravel()  # For the probes, a parabola.
+        y0, y1, f0, f1 = self._work[[s.Y, s.Y_NEW, s.RATE_NOW, s.RATE_NEW]]
+        pieces = self._work[s.PIECES : s.PIECES + s.MAX_PIECES]
+        pieces[0], pieces[1], pieces[3:] = y0, y1 - y0, 0
+        pieces[2] = h / 2 * (f0 - f1)  # For the probes, a parabola.
         known = [y1[:, 0] - y0[:, 0]]
         for theta in _INSIDE:
             inside = self._integrators[state.motion].ida.step(t + theta * h)
             known += [inside.y[: state.n] - y0[:, 0], h * inside.yp[: state.n]]
-        pieces[1 : len(_BASIS), : y0.size : state.lanes] = _TO_PIECES @ known
+        pieces[1 : len(_BASIS), :, 0] = _TO_PIECES @ known
 
     def states(self, times: Floats) -> Floats:
         """The solution inside the steps of a run that kept a tape."""

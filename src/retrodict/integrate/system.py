@@ -246,7 +246,9 @@ class System:
         if self.algebra is None or not (resets or self.algebra.is_read_by(function)):
             return maker
         if index and kind <= s.GUARDS:  # While sliding, z is needed on both sides.
-            maker = self.algebra.wrap(maker, inputs, lanes, view=partial(self._beyond, motion=index))
+            maker = self.algebra.wrap(
+                maker, inputs, lanes, view=partial(self._beyond, motion=index)
+            )
         return self.algebra.wrap(maker, inputs, lanes, resets)
 
     def augmented(self, lanes: int, active: Indices) -> "System":

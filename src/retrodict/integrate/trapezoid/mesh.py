@@ -1,4 +1,4 @@
-"""The nodes of the trapezoidal rule: they subdivide the steps of a solve, and lie on its solution."""
+"""The nodes of the trapezoidal rule, which subdivide a solve's steps and lie on its solution."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import DataError
 from ...graph.graph import Floats, Indices
 from ..native import state as s
-from ..run import Run
+from ..run import Plan, Run
 from .slopes import Slopes
 
 CLOSED = -1  # The kind of a record that is added after the last.
@@ -16,6 +16,34 @@ DEFECT = 1e-5  # By default, the sum of the rule's local errors, relative to the
 LEAST_PARTS, MOST_PARTS = 16, 2048  # Of an adaptive step, by default.
 MAX_BYTES = 2 << 30
 _BRIEF = 1e-10  # Relative to the time. Inside such a step a node could pass for one after it.
+
+
+class Solution:
+    """A run with a tape, and its states inside its steps. It can be run again."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.run = Run(plan, tape_limit=2**62)
+        self._sampler: Run | None = None
+
+    def solve(self, inputs: Floats) -> None:
+        self.inputs = inputs
+        self.run.start(inputs)
+        self.run.complete()
+
+    def states(self, times: Floats) -> Floats:
+        """Solving again takes the same steps. Spare samples, at the end, let that run be kept."""
+        plan, inputs, count = self.run.plan, self.inputs, len(times)
+        if self.run.stepper is not None:
+            return self.run.stepper.states(times)
+        if self._sampler is None or not count < self._sampler.plan.samples <= 2 * count + 1:
+            samples = count + count // 8 + 1
+            self._sampler = Run(replace(plan, samples=samples, event_rows=0, moving=False))
+        rows, end = np.zeros((self._sampler.plan.samples - 1, plan.lanes)), plan.samples * plan.lanes
+        rows[:count, 0], rows[count:, 0] = times, inputs[end]
+        outputs = self._sampler.start(np.concatenate([inputs[: plan.lanes], rows.ravel(), inputs[end:]]))
+        self._sampler.finish()
+        values = outputs[:: plan.lanes][: count * plan.system.observed]
+        return values.reshape(-1, plan.system.observed)[:, : plan.system.n]
 
 
 class Mesh:
@@ -27,8 +55,9 @@ class Mesh:
         changes: For each record, whether its equations differ from those of the one before.
     """
 
-    def __init__(self, run: Run, inputs: Floats, p: Floats, rate: Callable[[int], Slopes]) -> None:
-        system, self.run = run.plan.system, run
+    def __init__(self, solution: Solution, p: Floats, rate: Callable[[int], Slopes]) -> None:
+        self.run = run = solution.run
+        system = run.plan.system
         size = s.HEADER + system.n + system.memory
         tape = run.logs[s.TAPE][: run.state.taped * size].reshape(-1, size)
         # A step without length before each crossing, and one at the end, keep segments non-empty.
@@ -38,7 +67,8 @@ class Mesh:
         records[added, s.KIND], records[added, s.FIRST], records[-1, s.KIND] = s.STEPPED, 0, CLOSED
         self.points = np.column_stack([records[:, s.START], records[:, s.HEADER :]])
         self.motions = records[:, s.MOTION].astype(np.intp)
-        cells = records[:, s.HEADER + system.n : size - len(system.guessed)].view(np.int64)
+        held = len(system.latched.inputs[-1]) - system.equations.parameters  # Not Newton's part.
+        cells = records[:, s.HEADER + system.n :][:, :held].view(np.int64)
         self.changes = np.append(
             True, np.any(cells[1:] != cells[:-1], axis=1) | (np.diff(self.motions) != 0)
         )
@@ -52,8 +82,8 @@ class Mesh:
         self.times = starts[owners] + within * (lengths / parts)[owners]
         self.states = np.empty((len(owners), system.n))
         self.states[self.nodes] = self.points[:, 1 : 1 + system.n]
-        self.states[within > 0] = self._solution(self.times[within > 0], inputs)
-        self._place_samples(inputs, lengths, parts)
+        self.states[within > 0] = solution.states(self.times[within > 0])
+        self._place_samples(solution.inputs, lengths, parts)
 
     def _parts(self, lengths: Floats, p: Floats, rate: Callable[[int], Slopes]) -> Indices:
         """Into how many equal parts each record's step is cut."""
@@ -89,21 +119,6 @@ class Mesh:
             gaps = x[steps + 1] - x[steps] - lengths[steps, None] / 2 * (f0 + f1)
             defects[steps] = np.fmin((np.abs(gaps) / sizes).max(axis=1), 1)
         return defects
-
-    def _solution(self, times: Floats, inputs: Floats) -> Floats:
-        """The states at times inside steps. Solving again takes the same steps."""
-        plan = self.run.plan
-        if self.run.stepper is not None:
-            return self.run.stepper.states(times)
-        rows = np.zeros((len(times), plan.lanes))
-        rows[:, 0] = times
-        again = Run(replace(plan, samples=len(times) + 1, event_rows=0, moving=False))
-        outputs = again.start(
-            np.concatenate([inputs[: plan.lanes], rows.ravel(), inputs[plan.samples * plan.lanes :]])
-        )
-        again.finish()
-        values = outputs[:: plan.lanes][: len(times) * plan.system.observed]
-        return values.reshape(-1, plan.system.observed)[:, : plan.system.n]
 
     def _place_samples(self, inputs: Floats, lengths: Floats, parts: Indices) -> None:
         """Find each sample's step, and how far into it the sample is."""

@@ -19,7 +19,7 @@ from ...kernels.kernel import Kernel, address, callback
 from ...kernels.loops import native_loop
 from ..native import state as s
 from ..run import Plan, Run
-from .mesh import CLOSED, Mesh
+from .mesh import CLOSED, Mesh, Solution
 from .native.state import END, LENGTH, March
 from .slopes import SPELL, Slopes
 
@@ -91,7 +91,7 @@ class Sweep:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.n = plan, plan.system.n
         self.width = self.n + len(plan.active) + 3
-        self.forward = Run(plan, tape_limit=2**62)
+        self.solution = Solution(plan)
         options = replace(plan.options, ida=False, switching=False)
         self.stiff = stiff = Run(replace(plan, options=options, lanes=1, directions=0))
         self.p = self.stiff.part("p")
@@ -158,10 +158,9 @@ class Sweep:
     def _linearise(self, inputs: Floats) -> tuple[list[Any], Any]:
         """Solve. The blocks in order of time, and the matrix from the points to the outputs."""
         plan, n = self.plan, self.n
-        self.forward.start(inputs)
-        self.forward.complete()
-        self.p[: plan.system.size] = self.forward.part("p")[: plan.system.size]
-        self.mesh = mesh = Mesh(self.forward, inputs, self.p, lambda i: self.slopes(s.RATE, i))
+        self.solution.solve(inputs)
+        self.p[: plan.system.size] = self.solution.run.part("p")[: plan.system.size]
+        self.mesh = mesh = Mesh(self.solution, self.p, lambda i: self.slopes(s.RATE, i))
         self._hold(times=mesh.times, states=mesh.states, fractions=mesh.fractions)
         self._hold(sample_starts=mesh.sample_starts)
 
