@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -130,9 +131,9 @@ def extract(
         if block.size > 1 and block.op.elementwise and not computed[block.span].all():
             wanted = computed[block.span]
             results = block.start + np.flatnonzero(wanted)
-            operands = tuple([s if type(s) is int else s[wanted] for s in block.operands])
+            operands: Any = tuple([s if type(s) is int else s[wanted] for s in block.operands])
             if len(results) == 1:
-                operands = tuple([s if type(s) is int else s.item() for s in operands])
+                operands = tuple([np.asarray(s).item() for s in operands])
             given[results] = False
             kept.append(Block(block.op, operands, results.item(0), len(results)))
         else:

@@ -143,7 +143,7 @@ class Guard(Check):
     def __init__(self) -> None:
         pass
 
-    def fail(self) -> None:  # type: ignore[override]
+    def fail(self) -> None:
         raise Stale
 
     def value(self, *operands: Any) -> Any:
@@ -162,7 +162,7 @@ class Node(Structured):
     """
 
     size: int
-    adjoint_cost = 1  # How many tangents cost as much as one cotangent.
+    adjoint_cost: float = 1  # How many tangents cost as much as one cotangent.
     may_go_stale = False  # Whether its native kernel may raise Stale.
     guarded = False  # Whether it must not be called from the side of a branch that is not taken.
 

@@ -110,7 +110,7 @@ class Problem:
         span = _values(self.span)
         inputs = np.concatenate([span[:1], _values(samples), span[1:], self.numbers])
         run = Run(plan, logging=logging)
-        outputs = run.start(inputs)
+        outputs: Any = run.start(inputs)
         run.finish()
         state, tape = run.state, active()
         if state.events:

@@ -182,7 +182,7 @@ def step_kernel(method: Method, kind: int, width: int) -> Kernel:
     )
     given = Argument(0)
     sources: list[Place] = [Scalar(i) for i in (s.T, s.H, s.T_NEW, s.RTOL, s.THETA)] + [Row(s.Y)]
-    sources += {
+    rest: dict[int, Sequence[Place]] = {
         s.STEP: [Row(s.TOLERANCE), Row(s.RATE_NOW)],
         s.DENSE: stage_rows,
         s.INTERPOLATE: piece_rows,
@@ -190,7 +190,8 @@ def step_kernel(method: Method, kind: int, width: int) -> Kernel:
         s.STEP_PULL: [given],
         s.DENSE_PULL: adjoint_rows,
         s.INTERPOLATE_PULL: [*piece_rows, *adjoint_rows, given],
-    }[kind]
+    }
+    sources += rest[kind]
     places = list(sources)
 
     def results(t: Term, h: Term, t1: Term, rtol: Term, theta: Term, y: Term, *rest: Term) -> Any:

@@ -68,7 +68,9 @@ def compiled_on_duals(
     if lanes == 1:
         return compiled(function)
     if is_small(function) and is_small(pair := on_duals(function, 2, active, plain)):
-        inputs, outputs, ports = [], [], []
+        inputs: list[Indices] = []
+        outputs: list[Indices] = []
+        ports = []
         count, last = len(function.inputs[-1]), len(function.inputs) - 1
         for i, slots in enumerate((*pair.inputs, *pair.outputs)):
             if i in plain:

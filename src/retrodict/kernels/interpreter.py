@@ -1,6 +1,7 @@
 """Any function as a program for the interpreter: nothing to compile, and one loop per block."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -83,12 +84,14 @@ def interpret(function: Function) -> Kernel:
     for i, slots in enumerate(function.outputs, 1 + len(function.inputs)):
         add(instructions.WRITE, i, 0, 0, slots)
 
-    memory = (
+    memory: tuple[np.ndarray, ...] = (
         np.array(code, np.int64),
         np.concatenate([*runs, [*scalars, 0]], dtype=np.int32),
         function.values.copy(),
         np.empty(longest + 1),
     )
-    state = Program(0, len(code) // instructions.WORDS, *map(address, memory))  # type: ignore[call-arg]
+    state: Any = Program()
+    state.count = len(code) // instructions.WORDS
+    state.code, state.indices, state.values, state.scratch = map(address, memory)
     loop = native_loop("kernels.native.interpret", "interpret", "the interpreter")
     return Kernel(loop.address, memory, kernels, failing, state=state)

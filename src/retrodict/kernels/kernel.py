@@ -8,7 +8,7 @@ unless Python code that the kernel called has raised.
 import ctypes
 import threading
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ..graph.graph import Floats
 from .machine import Code
 
 # Pointers: addresses in Python, and things to index in native loops.
-Doubles = Integers = ShortIntegers = Any
+Doubles: TypeAlias = Any
+Integers: TypeAlias = Any
+ShortIntegers: TypeAlias = Any
 _FIELDS = {
     "int": ctypes.c_int64,
     "float": ctypes.c_double,
@@ -25,10 +27,8 @@ _FIELDS = {
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _RAISED = threading.local()
 
-T = TypeVar("T")
 
-
-def structure(cls: type[T]) -> type[T]:
+def structure(cls: type) -> Any:
     """A C structure with the class's annotations (as strings) for fields."""
     kinds = dict(cls.__annotations__)
     fields = [(name, _FIELDS[kind]) for name, kind in kinds.items()]
@@ -40,7 +40,7 @@ def address(array: np.ndarray) -> int:
 
 
 def view(location: int, size: int) -> Floats:
-    return np.frombuffer((ctypes.c_double * size).from_address(location))
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(location)))
 
 
 class Kernel:

@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 @cache
 def native_loop(module: str, name: str, purpose: str) -> Code:
-    """The kernel function `name` of a module in some `native` folder, such as `kernels.native.x`."""
+    """The kernel function `name` of a module in a `native` folder, such as `kernels.native.x`."""
     folder = _PACKAGE.joinpath(*module.split(".")[:-1])
     sources = sorted({*folder.glob("*.py"), _PACKAGE / "kernels" / "native" / "tools.py"})
     key = "\n".join([module, name, *[source.read_text("utf-8") for source in sources]])

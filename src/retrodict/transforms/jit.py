@@ -15,7 +15,7 @@ from ..graph.structure import GUARD, Node, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
 from ..trace.adapt import adapt
-from ..trace.array import Traced, from_flat, has_traced, lift
+from ..trace.array import Traced, from_flat, lift
 from ..trace.slots import unpack
 from ..trace.tape import Tape, active, users_code
 from .derivatives import in_trace
@@ -26,6 +26,7 @@ MAX_PATHS = 8
 
 # Values that cannot change unnoticed, and so may select a trace or be part of its result.
 _FROZEN = (str, bytes, bool, np.bool_, type(None), type, slice, types.FunctionType, np.ufunc)
+_FLOAT = np.dtype(float)
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,14 +75,19 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
 
 def _signature(leaves: list[Any], tape: Tape | None) -> tuple[Hashable, list[Any]]:
     """What selects a trace (None if these arguments allow no replay), and the numeric leaves."""
-    signature, arrays = [], []
+    signature: list[Hashable] = []
+    arrays = []
     for leaf in leaves:
-        if type(leaf) is not np.ndarray and isinstance(leaf, _FROZEN):
+        if type(leaf) is np.ndarray and leaf.dtype is _FLOAT and tape is None:  # The usual case.
+            signature.append((leaf.shape, "f"))
+            arrays.append(leaf)
+            continue
+        if isinstance(leaf, _FROZEN):
             signature.append(repr(leaf) if type(leaf) is slice else (type(leaf), leaf))
             continue
         if not is_numeric(leaf):
             return None, []
-        array = np.asarray(leaf) if tape is None else lift(leaf)
+        array: Any = np.asarray(leaf) if tape is None else lift(leaf)
         kind = array.dtype.kind
         if kind in "cO" or (tape is not None and array.level == SYMBOLIC):
             return None, []
@@ -108,10 +114,7 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
 
     results, structure = flatten(result)
     results = [
-        lift(x)
-        if has_traced(x) or (type(x) is not int and not isinstance(x, _FROZEN) and is_numeric(x))
-        else x
-        for x in results
+        lift(x) if is_numeric(x) and not isinstance(x, (int, *_FROZEN)) else x for x in results
     ]
     traced = [x for x in results if isinstance(x, Traced)]
     function, captured = extract(
@@ -119,12 +122,8 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
     )
     # A function among the results may hold traced values, which a replay would not renew.
     frozen = all(isinstance(x, (Traced, int, *_FROZEN)) and not callable(x) for x in results)
-    trace = (
-        _Trace(function, structure, results)
-        if replayable and frozen and not len(captured)
-        else None
-    )
-    return structure.build(results), trace
+    replayable = replayable and frozen and not len(captured)
+    return structure.build(results), _Trace(function, structure, results) if replayable else None
 
 
 def _joined(parts: list[Any]) -> Any:

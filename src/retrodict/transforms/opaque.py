@@ -75,12 +75,9 @@ def _columns(result: Any, args: tuple[Any, ...], rows: int, columns: int, what: 
     if len(args) > 1 and isinstance(result, tuple | list) and len(result) == len(args):
         parts = [part for part, arg in zip(result, args, strict=True) if has_traced(arg)]
     arrays = [np.asarray(part, dtype=float) for part in parts]
+    transposed = rows != columns and [array.shape for array in arrays] == [(columns, rows)]
     if sum(array.size for array in arrays) != rows * columns or (
-        arrays[0].ndim == 2
-        and rows > 1
-        and arrays[0].shape[1] == rows != arrays[0].shape[0]
-        and len(arrays) == 1
-        and arrays[0].shape[0] == columns
+        transposed and min(rows, columns) > 1
     ):
         raise DataError(
             f"the Jacobian of {what} has shape {' and '.join(str(a.shape) for a in arrays)}, for "
@@ -121,7 +118,9 @@ class _Opaque(Node):
         def entries(x: Floats) -> Floats:
             if self.jacobian is not None:
                 return self.jacobian(x)[:, columns].ravel()
-            return np.column_stack([_difference(self.function, x, i) for i in columns]).ravel()
+            return np.column_stack(
+                [_difference(self.function, x, i) for i in columns.tolist()]
+            ).ravel()
 
         matrix = np.full((self.size, len(wanted)), ZERO)
         if len(columns):
@@ -140,19 +139,31 @@ class _Opaque(Node):
 
 
 def _difference(function: Callable[[Floats], Floats], x: Floats, i: int) -> Floats:
-    """∂f/∂xᵢ. The step is relative to xᵢ, and grows towards an absolute one if rounding hides it."""
-    step = _STEP * (abs(x[i]) or 1.0)
+    """∂f/∂xᵢ. The step is relative to xᵢ, and grows if rounding hides it."""
+
+    def at(offset: float) -> Floats:
+        moved = x.copy()
+        moved[i] += offset
+        return function(moved)
+
+    def beside(offset: float) -> Any:
+        try:
+            value = at(offset)
+        except (ValueError, ArithmeticError):
+            return None
+        return value if np.isfinite(value).all() else None
+
+    size = abs(x[i])
+    step = _STEP * (size or 1.0)
     while True:
-        above, below = x.copy(), x.copy()
-        above[i] += step
-        below[i] -= step
-        high, low = function(above), function(below)
+        step = (x[i] + step) - x[i]
+        high, low = beside(step), beside(-step)
+        if high is None or low is None:  # At the edge of the domain, as at the end of a table.
+            inward = -step if high is None else step
+            return (4 * at(inward) - at(2 * inward) - 3 * at(0)) / (2 * inward)
         change = np.abs(high - low)
         hidden = change <= 1e8 * _EPSILON * np.abs(high)
-        if (
-            step >= _STEP
-            or not (hidden.all() or (hidden & (change > 0)).any())
-            or step * 200 > abs(x[i]) > 1e-6
-        ):
-            return (high - low) / (above[i] - below[i])
+        too_short = hidden.all() or (hidden & (change > 0)).any()
+        if not too_short or step > _STEP / 2 or 200 * step > size > 1e-6:
+            return (high - low) / (2 * step)
         step = min(100 * step, _STEP)

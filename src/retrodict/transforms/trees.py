@@ -29,6 +29,8 @@ class Structure(NamedTuple):
         items = [next(leaves) if child is LEAF else child._take(leaves) for child in self.children]
         if kind is tuple:
             return tuple(items)
+        if kind is list:
+            return items
         if issubclass(kind, dict):
             pairs = zip(self.keys, items, strict=True)
             return dict(pairs) if hasattr(kind, "default_factory") else kind(pairs)
@@ -36,6 +38,7 @@ class Structure(NamedTuple):
 
 
 LEAF = Structure()
+_ONE_ARGUMENT = Structure(tuple, (), (LEAF,))
 
 
 def _array_shape(items: list[Any]) -> tuple[int, ...] | None:
@@ -60,6 +63,8 @@ def is_numeric(leaf: Any) -> bool:
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves in order, and what rebuilds the tree. A list of numbers is one leaf."""
+    if type(tree) is tuple and len(tree) == 1 and type(tree[0]) is np.ndarray:  # The usual call.
+        return [tree[0]], _ONE_ARGUMENT
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)
 

@@ -141,11 +141,9 @@ def _advance(run: Any) -> None:
                 _accept(run, new, new == end)
                 if run.switching and run.status == s.RUNNING:
                     reconsider_method(run, remaining)
-            if error > 1 and run.dt:
-                run.status = s.UNDEFINED
-            elif not run.dt and run.status == s.RUNNING and run.t != end:
-                if run.h < max(0.25 * window(run.t), 1e-200):
-                    run.status = s.STALLED if error < math.inf else s.UNDEFINED
+            collapsed = error > 1 if run.dt else run.h < max(0.25 * window(run.t), 1e-200)
+            if collapsed and run.status == s.RUNNING and run.t != end:
+                run.status = s.STALLED if error < math.inf else s.UNDEFINED
 
 
 @loop

@@ -11,17 +11,24 @@ from typing import Any
 
 from ...kernels.native.tools import at, copy, integers, loop
 from . import state as s
-from .common import call, guard_array, interpolate, plain, row, run_at, when, window
+from .common import (
+    guard_array,
+    interpolate,
+    plain,
+    row,
+    run_at,
+    window,
+)
+from .guards import (
+    doubt,
+    evaluate_guards,
+    fact,
+    margin,
+)
 
 _POINTS = s.SCAN_POINTS
 _MAX_INTERVALS = 512  # Then the step is cut, so that a rapid guard cannot hide its work.
 _CLEAR, _UNCLEAR = _POINTS, -1
-
-
-@loop
-def evaluate_guards(run: Any, t: float, y: Any, values: Any) -> None:
-    pointers = (when(run, t), y, run.p, values, guard_array(run, s.FREE))
-    call(run, s.GUARDS, run.motion, pointers)
 
 
 @loop
@@ -34,19 +41,35 @@ def _look(run: Any, t: float, values: Any) -> None:
 
 
 @loop
-def margin(run: Any, guard: int, value: float) -> float:
-    """Negative once the guard has left its side. With side 0, it is resting at zero."""
-    side, slack = guard_array(run, s.SIDE)[guard], guard_array(run, s.SLACK)[guard]
-    if value != value or guard + 1 == run.motion:
-        return 0.0
-    return max(min(side * value + slack if side else slack - abs(value), 1e100), -1e100)
+def _gather(run: Any) -> None:
+    """Each guard's least and greatest sample. This loop runs across guards, in SIMD."""
+    lows, highs = guard_array(run, s.LOW), guard_array(run, s.HIGH)
+    copy(lows, run.scan, run.guards)
+    copy(highs, run.scan, run.guards)
+    for k in range(1, _POINTS):
+        samples = at(run.scan, k * run.guards)
+        for guard in range(run.guards):
+            value, low, high = samples[guard], lows[guard], highs[guard]
+            lows[guard] = low if low <= value else value
+            highs[guard] = high if high >= value else value
 
 
 @loop
-def doubt(run: Any, kind: int, t: float, guard: int, other: int) -> None:
-    if not run.doubted & (1 << kind):
-        run.doubted |= 1 << kind
-        run.doubts[3 * kind], run.doubts[3 * kind + 1], run.doubts[3 * kind + 2] = t, guard, other
+def _is_far(run: Any, guard: int) -> bool:
+    """Whether a guard keeps much further from zero than it varies."""
+    side = guard_array(run, s.SIDE)[guard]
+    a, b = side * guard_array(run, s.LOW)[guard], side * guard_array(run, s.HIGH)[guard]
+    if not min(a, b) > 2 * abs(a - b):
+        return False
+    _note_size(run, guard, max(a, b))
+    return True
+
+
+@loop
+def _note_size(run: Any, guard: int, size: float) -> None:
+    scale, peak = guard_array(run, s.SCALE), guard_array(run, s.PEAK)
+    if size < 1e100:
+        scale[guard], peak[guard] = max(scale[guard], size), max(peak[guard], size)
 
 
 @loop
@@ -61,21 +84,14 @@ def _judge(run: Any, guard: int, t: float, span: float, finest: bool) -> int:
             low, lowest = value, k
         if value < 0 and k > 0 and crossed == _CLEAR:
             crossed = k
-    scale, peak = guard_array(run, s.SCALE), guard_array(run, s.PEAK)
-    if crossed == _CLEAR and high < 1e100:
-        scale[guard], peak[guard] = max(scale[guard], high), max(peak[guard], high)
-    if low > 2 * (high - low):
-        return crossed
-    facts = at(run.guard_facts, guard * s.GUARD_FACTS)
-    touches = 0 < lowest < _POINTS - 1 and 0 <= low < 1e-9 * scale[guard] < 0.1 * high
-    if touches and run.lanes > 1 and facts[s.GUARD_KIND] == s.EVENT:
-        if (
-            facts[s.DIRECTION] * guard_array(run, s.SIDE)[guard]
-            <= 0
-            < min(margins[0], margins[_POINTS - 1])
-        ):
-            doubt(run, s.GRAZING, t + span * run.nodes[lowest], guard, guard)
-    if finest or high - low <= 1e-14 * scale[guard] or guard_array(run, s.SIDE)[guard] == 0:
+    if crossed == _CLEAR:
+        _note_size(run, guard, high)
+    scale, side = guard_array(run, s.SCALE)[guard], guard_array(run, s.SIDE)[guard]
+    touches = 0 <= low < min(1e-9 * scale, margins[0], margins[_POINTS - 1]) and high > 1e-8 * scale
+    fires = fact(run, guard, s.GUARD_KIND) == s.EVENT and fact(run, guard, s.DIRECTION) * side <= 0
+    if touches and fires and run.lanes > 1:
+        doubt(run, s.GRAZING, t + span * run.nodes[lowest], guard, guard)
+    if finest or high - low <= 1e-14 * scale or side == 0:
         return crossed
 
     noise, changes, sign = 1e-11 * max(high, -low), 0, 1.0
@@ -131,7 +147,7 @@ def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
     _look(run, t, values)
     _look(run, t + run.direction * ahead, beyond)
     for guard in range(run.guards):
-        kind = run.guard_facts[guard * s.GUARD_FACTS + s.GUARD_KIND]
+        kind = fact(run, guard, s.GUARD_KIND)
         crossed = margin(run, guard, beyond[guard]) < 0 and (kind <= s.TIMED or not at_end)
         guard_array(run, s.MARK)[guard] = crossed
         if crossed:
@@ -158,14 +174,12 @@ def scan(arguments: Any) -> int:
         t, span = start + done * h, width * h
         copy(run.scan, values, guards)
         for k in range(1, _POINTS):
-            _look(
-                run,
-                min(t + span * run.nodes[k], new) if h > 0 else max(t + span * run.nodes[k], new),
-                at(run.scan, k * guards),
-            )
+            time = t + span * run.nodes[k]
+            _look(run, min(time, new) if h > 0 else max(time, new), at(run.scan, k * guards))
         finest, first, unclear = abs(span) < 16 * window(new) or width < 1e-13, _CLEAR, False
+        _gather(run)
         for guard in range(guards):
-            verdict = _judge(run, guard, t, span, finest)
+            verdict = _CLEAR if _is_far(run, guard) else _judge(run, guard, t, span, finest)
             marks[guard] = 0 < verdict < _CLEAR
             unclear |= verdict == _UNCLEAR
             first = min(first, verdict) if verdict > 0 else first

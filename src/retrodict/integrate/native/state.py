@@ -22,7 +22,7 @@ ROWS = 112
 T, H, T_NEW, RTOL, THETA, WHEN = range(6)
 SIZE, ERROR, SECOND_ERROR, RATE_GAP, STATE_GAP, SCALARS = range(16, 112, MAX_LANES)
 
-# Kernels, which Python builds when the loop first asks for one. The first seven are called by steps.
+# Kernels, which Python builds when the loop first asks for one. Steps call the first seven.
 (
     # One for the model's own motion, and one for sliding along each switch:
     RATE, DRIFT, FACTORISE, SOLVE, RATE_PULL, DRIFT_PULL, SOLVE_PULL,
@@ -50,10 +50,26 @@ STEPPED, ARRIVED, FIRED, LEFT = range(4)
 GUARD_KIND, DIRECTION, TERMINAL, CELL, ACTS, TIME_ONLY, GUARD_FACTS = range(7)
 EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
 (
-    VALUE, FREE, BEFORE, SIDE, SLACK, BAND, HEADING, MARK, EARLIER,
-    SCALE, PEAK, LAST_TIME, CRAMPED, COUNT,
+    VALUE,
+    FREE,  # What its cell would hold if it were not latched.
+    BEFORE,  # Its value before the resets of this instant.
+    SIDE,  # The sign that it has had since it last crossed; 0 while it rests at zero.
+    SLACK,  # How far it began on the wrong side, by rounding or drift.
+    BAND,  # Within this it still counts as being at the zero that it has just crossed.
+    HEADING,  # Its sign beyond the crossing.
+    MARK,
+    EARLIER,  # Its value a little before the crossing.
+    SCALE,  # Its greatest size so far.
+    PEAK,  # The same, since it last crossed.
+    LAST_TIME,
+    CRAMPED,  # How many crossings in a row came with next to no time or motion between them.
+    COUNT,  # How often its event has fired.
+    LOW,  # The range of its samples in an interval.
+    HIGH,
     GUARD_ARRAYS,
-) = range(15)  # fmt: skip
+) = range(17)
+# Marks: crosses without effect; crosses, and its event fires; has crossed; has stopped sliding.
+NONE, PENDING, FIRING, CROSSED, RELEASED = range(5)
 
 # The last outputs of a solve.
 REACHED, STATUS, EVENT_COUNT, NFEV, NJEV, STEP_COUNT, SUMMARY = range(7)
