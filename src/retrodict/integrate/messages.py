@@ -30,12 +30,45 @@ def _undefined(run: "Run") -> str:
     cause = f"the right-hand side is NaN or infinite {where}"
     if run.plan.failures:
         return f"{cause}. On some paths the model raises: {'; '.join(run.plan.failures)}"
-    if state.observed > state.n:
-        return f"{cause}, or the algebraic equations have no solution near the last one. Check z0"
     return (
         f"{cause}. Look for a parameter that is NaN, a division by zero, a root or logarithm of a "
         "negative number, or a table that is read past its end"
     )
+
+
+def _algebraic(run: "Run") -> str | None:
+    """The algebraic equations that stopped the solve, if any did."""
+    system, state = run.plan.system, run.state
+    if system.algebra is None or state.status not in (s.UNDEFINED, s.STALLED):
+        return None
+    p, h = run.part("p")[: system.size], run.part("scalars")[s.H] if state.steps else 0.0
+    x, rate = (run.row(index)[:: state.lanes] for index in (s.Y, s.RATE_NOW))
+    failed, when = system.algebra.last_failure(p)
+    if abs(when - state.t) > 2 * abs(h) + 1e-9 * abs(state.t):
+        failed = None
+    observe = system.function(s.OBSERVE, order=0)
+    (here,) = observe(state.t, x, p)
+    with np.errstate(all="ignore"):
+        beyond = observe(state.t + h, x + h * rate, p)[0] if np.isfinite(rate).all() else here
+    limit = 1e8 * (1 + np.abs(x).max()) if state.status == s.STALLED else np.inf
+    for block in system.algebra.blocks:
+        z = system.n + block.unknowns
+        if block is failed and np.isfinite(rate).all():
+            return (
+                f"the solution of {block} ends just beyond that point, where the equations become "
+                "singular or undefined. Check the model, or let an event end this branch earlier"
+            )
+        if block is failed:
+            return (
+                f"Newton's method finds no solution of {block}. They may have none or be singular "
+                "there. Check those equations, or give a z0 nearer to their solution"
+            )
+        if not (np.abs([here[z], beyond[z]]) < limit).all() and not run.plan.failures:
+            return (
+                f"the system {block} is singular or undefined there. Look for an equation that "
+                "repeats others, a coefficient that is zero, or a value that is NaN"
+            )
+    return None
 
 
 def _exhausted(run: "Run") -> str:
@@ -52,7 +85,7 @@ def outcome(run: "Run") -> str:
     if state.status == s.TERMINATED:
         return "A termination event occurred."
     culprit = _guard(run, state.culprit)
-    cause = {
+    causes = {
         s.UNDEFINED: lambda: _undefined(run),
         s.STALLED: lambda: (
             "the step shrank to the size of rounding, so the solution blows up or is singular "
@@ -71,7 +104,8 @@ def outcome(run: "Run") -> str:
             "the solution would slide along several switches at once, which Filippov's rule does "
             "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"
         ),
-    }[state.status]()
+    }
+    cause = _algebraic(run) or causes[state.status]()
     y = np.array2string(
         run.row(s.Y)[:: state.lanes],
         precision=6,
@@ -84,10 +118,11 @@ def outcome(run: "Run") -> str:
 
 def doubts(run: "Run") -> list[str]:
     texts = {
-        s.GRAZING: "{0} is grazing at t = {t:.9g}: its guard only just reaches zero, so a tiny change "
-        "may add or remove the event, and the derivative may not be valid.",
-        s.SIMULTANEOUS: "{0} and {1} are simultaneous at t = {t:.9g} and do not commute: the result "
-        "depends on which comes first, so the derivative is undefined. That of list order is given.",
+        s.GRAZING: "{0} is grazing at t = {t:.9g}: its guard only just reaches zero, so a tiny "
+        "change may add or remove the event, and the derivative may not be valid.",
+        s.SIMULTANEOUS: "{0} and {1} are simultaneous at t = {t:.9g} and do not commute: the "
+        "result depends on which comes first, so the derivative is undefined. That of list order "
+        "is given.",
     }
     return [
         texts[kind].format(_guard(run, first), _guard(run, second), t=t)

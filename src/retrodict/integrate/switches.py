@@ -39,10 +39,10 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
 
 
 def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Function, list[Guard]]:
-    """A function from (t, y, p) to (rate, constraint, ...) with its jumps latched, and their guards.
+    """(t, y, p) to (rate, constraint, ...) with its jumps latched, and its switches' guards.
 
     The cells follow p. Two outputs are added: the guards, and for each the value that its cell
-    would take if it were free. With a constraint, the last entry of p is a flag that frees them all.
+    would take if it were free. With a constraint, p ends with a flag that frees them all.
     """
     return _Latcher(function, motions(function, moving), first_cell).result()
 
@@ -97,6 +97,7 @@ class _Latcher:
 
     def _latched(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
         op = block.op
+        rows: list[tuple[Slots, ...]]
         if isinstance(op, Node) and op.guarded:
             return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
         if op is SEARCH:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..graph import operations as ops
 from ..graph.derivatives import Steep, forward, identity, independent, reverse
 from ..graph.function import Function, define, extract
-from ..graph.graph import ONE, ZERO, Graph, Indices
+from ..graph.graph import ONE, ZERO, Graph, Indices, Slots
 from ..graph.operations import Term
 from ..graph.structure import SEARCH
 from ..kernels.compiler import Maker, compiled_on_duals, is_small, on_duals
@@ -67,6 +67,21 @@ class Equations:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Equations) and self.key == other.key
+
+
+class _Sliding(NamedTuple):
+    """The two sides of a switch, on which its guard changes at the rates r₊ ≤ 0 ≤ r₋."""
+
+    plus: Term
+    minus: Term
+    rates: list[Indices]
+    beyond: Indices  # p on the negative side.
+
+    def mixed(self, positive: Indices, negative: Indices) -> Indices:
+        """Filippov's rule, (r₋a₊ − r₊a₋) / (r₋ − r₊), for the rate or the algebraic variables."""
+        a_plus, a_minus = (Term(self.plus.graph, slots) for slots in (positive, negative))
+        share = ops.SELECT(self.minus - self.plus, self.minus / (self.minus - self.plus), 0)
+        return (a_minus + share * (a_plus - a_minus)).slots
 
 
 class System:
@@ -139,9 +154,16 @@ class System:
         """All variables, from the states. Here and below, so many derivatives are right."""
         return self.algebra.complete(graph, t, x, p, order) if self.algebra else x
 
-    def prepare(self, maker: Maker, inputs: int, lanes: int) -> Maker:
-        """The kernel to call for one whose inputs start with (t, x) and end with p."""
-        return self.algebra.wrap(maker, inputs, lanes) if self.algebra else maker
+    def prepare(
+        self, maker: Maker, function: Function, kind: int, index: int, lanes: int = 1
+    ) -> Maker:
+        """The kernel to call for `maker`'s, which computes a function of (t, x, ..., p)."""
+        algebra, inputs, resets = self.algebra, len(function.inputs), kind == s.RESET
+        if algebra is None or not (resets or algebra.is_read_by(function)):
+            return maker
+        if index and not s.GRADIENT <= kind <= s.RESET_PULL:  # Sliding needs z on both sides.
+            maker = algebra.wrap(maker, inputs, lanes, view=partial(self._beyond, motion=index))
+        return algebra.wrap(maker, inputs, lanes, resets)
 
     def parts(
         self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2
@@ -162,41 +184,42 @@ class System:
         other[cell] = (Term(graph, p.item(cell)) + step).slots
         return other
 
+    def _sliding(
+        self, graph: Graph, t: Indices, x: Indices, p: Indices, motion: int, order: int
+    ) -> "_Sliding":
+        def guard(t: Indices, x: Indices) -> Indices:
+            return self.parts(graph, t, x, p, order + 1)[1][[motion - 1]]
+
+        other = self._beyond(graph, p, motion)
+        rates = [self.parts(graph, t, x, side, order)[0] for side in (p, other)]
+        plus, minus = _pushed(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
+        return _Sliding(Term(graph, plus), Term(graph, minus), rates, other)
+
     def moving(
         self, graph: Graph, t: Indices, x: Indices, p: Indices, motion: int, order: int = 2
     ) -> tuple[Indices, ...]:
-        """The rate, the guards and the free cells; while sliding, by Filippov's rule.
-
-        With f₊ and f₋ the rates on either side, and r₊ ≤ 0 ≤ r₋ how they change the guard, the
-        rate is (r₋f₊ − r₊f₋) / (r₋ − r₊). Sliding ends when one of the two turns away.
-        """
+        """The rate, the guards and the free cells. Sliding ends when one side turns away."""
         rate, guards, free = self.parts(graph, t, x, p, order)
         leaving, side = np.array([graph.number(np.inf)]), np.array([ZERO])
         if motion:
-
-            def guard(t: Indices, x: Indices) -> Indices:
-                return self.parts(graph, t, x, p, order + 1)[1][[motion - 1]]
-
-            rates = rate, self.parts(graph, t, x, self._beyond(graph, p, motion), order)[0]
-            speeds = _pushed(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
+            sliding = self._sliding(graph, t, x, p, motion, order)
             direction = Term(graph, p.item(self.equations.parameters))
-            (f_plus, f_minus), (plus, minus) = (
-                [Term(graph, v) for v in pair] for pair in (rates, speeds)
-            )
-            share = ops.SELECT(minus - plus, minus / (minus - plus), 0)
-            rate = (f_minus + share * (f_plus - f_minus)).slots
-            leaving = ops.MIN(direction * minus, -(direction * plus)).slots
-            side = (direction * (plus + minus)).slots
+            rate = sliding.mixed(*sliding.rates)
+            leaving = ops.MIN(direction * sliding.minus, -(direction * sliding.plus)).slots
+            side = (direction * (sliding.plus + sliding.minus)).slots
         if self.slides:
             guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
         return rate, guards, free
 
     def function(self, kind: int, index: int = 0, order: int = 1) -> Function:
-        """The function behind a kernel, without derivative lanes."""
+        """The function behind a kernel, without derivative lanes.
+
+        `index` is the guard for the kinds that belong to one, and otherwise the motion.
+        """
         order += kind in (s.DRIFT, s.JACOBIAN, s.CURVATURE)
         event = self.equations.events[index] if kind in (s.ENABLED, s.RESET) else None
 
-        def body(graph: Graph, t: Indices, x: Indices, *rest: Indices) -> Sequence[Indices]:
+        def body(graph: Graph, t: Indices, x: Indices, *rest: Indices) -> Sequence[Slots]:
             p = rest[-1]
 
             def rate(t: Indices, x: Indices) -> Indices:
@@ -209,13 +232,17 @@ class System:
             if kind == s.GRADIENT:
                 return [self.parts(graph, t, x, p, order)[1][[index]]]
             if kind == s.DRIFT:
-                return _pushed(graph, lambda t: rate(t, x), (t,), identity(1))
+                return [_pushed(graph, lambda t: rate(t, x), (t,), identity(1))]
             if kind == s.JACOBIAN:
                 return [_pushed(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
             if kind == s.CURVATURE:
-                return _pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])
+                return [_pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])]
             y = self.complete(graph, t, x, p, order)
             if event is None:
+                if index:
+                    sliding = self._sliding(graph, t, x, p, index, order)
+                    beyond = self.complete(graph, t, x, sliding.beyond, order)
+                    y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])
                 return [y]
             piece = event.reset if kind == s.RESET else event.when
             return [ONE if piece is None else self._inline(graph, piece, t, y, p, index)]
@@ -242,14 +269,7 @@ class System:
             maker: Maker = lambda: interpret(function)  # noqa: E731
         else:
             maker = compiled_on_duals(function, lanes, active, plain or ())
-        inputs, resets = len(function.inputs), kind == s.RESET
-        if self.algebra is None or not (resets or self.algebra.is_read_by(function)):
-            return maker
-        if index and kind <= s.GUARDS:  # While sliding, z is needed on both sides.
-            maker = self.algebra.wrap(
-                maker, inputs, lanes, view=partial(self._beyond, motion=index)
-            )
-        return self.algebra.wrap(maker, inputs, lanes, resets)
+        return self.prepare(maker, function, kind, index, lanes)
 
     def augmented(self, lanes: int, active: Indices) -> "System":
         """The system whose states are these states with their derivatives."""
@@ -298,11 +318,9 @@ def _pushed(
 def _gradient(function: Function, active: Indices) -> Function:
     """(t, x, p) to the derivatives of one number by t, x and the active parameters."""
 
-    def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> Indices:
-        inputs = np.concatenate([t, x, p[active]])
-        return reverse(
-            graph, 0, inputs, identity(1), function.inline(graph, t, x, p)[0], Steep.DROP
-        )
+    def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
+        inputs, (value,) = np.concatenate([t, x, p[active]]), function.inline(graph, t, x, p)
+        return [reverse(graph, 0, inputs, identity(1), value, Steep.DROP)]
 
     return define(body, *map(len, function.inputs))
 

@@ -73,7 +73,7 @@ class _Tracer:
         self.compiled = True
 
     def plainly(self, function: Any, *more: Any) -> Any:
-        """Call the function itself at the initial point, with traced values acting as plain ones."""
+        """Call the function itself at the initial point, where traced values act as plain ones."""
         t0, y0 = self.point
         self.tape.open = False
         try:
@@ -103,9 +103,8 @@ class _Tracer:
                 raise
             except Exception as error:
                 failure = error
-            self.plainly(
-                function, *([] if values is None else [values[0]])
-            )  # The user's own error?
+            first = [] if values is None else [values[0]]
+            self.plainly(function, *first)  # If the error is the user's own, this raises it.
             raise TraceError(
                 f"{place_of(failure.__traceback__)}: {failure!r} was raised on traced values, but "
                 f"not on plain ones. Write that line with NumPy's own functions, {OPAQUE}."
@@ -177,15 +176,15 @@ class _Tracer:
                 actual, expected, 1e-6, 1e-9 * scale + 1e-12
             ):
                 return TraceError(
-                    f"the model{_name(function)} gives {actual} at the initial point, and its trace "
-                    f"gives {expected}. It may draw random numbers, or keep something from one call "
-                    "to the next. Make it depend on its arguments alone."
+                    f"the model{_name(function)} gives {actual} at the initial point, and its "
+                    f"trace gives {expected}. It may draw random numbers, or keep something from "
+                    "one call to the next. Make it depend on its arguments alone."
                 )
         return None
 
 
 def _schedule(i: int, event: Event, direction: float) -> tuple[Any, Any]:
-    """An event's times in the order of the solve, with one that is never reached; and its values."""
+    """An event's times in the order of the solve, with one never reached; and its values."""
     times = asarray(event.times).ravel()
     values = None if event.values is None else asarray(event.values)
     if values is not None and values.ndim == 0:

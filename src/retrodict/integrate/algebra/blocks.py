@@ -81,11 +81,12 @@ def _match(pattern: Mask) -> Indices:
     )
 
 
-def _torn(block: Block, nonlinear: Mask, incidence: Mask, pivots: Mask) -> Block:
+def _torn(block: Block, curved: Mask, incidence: Mask, pivots: Mask) -> Block:
     """Assign unknowns that appear only linearly, by equations in which their factor is fixed.
 
     No such division can be by zero, and Newton's iterates for the other unknowns do not change.
     """
+    nonlinear = curved.sum(axis=0) > 0
     unknown, unused = ~nonlinear, np.ones(len(nonlinear), bool)
     rounds = []
     for _ in range(_MAX_ROUNDS):
@@ -131,7 +132,7 @@ def ordered_blocks(constraint: Function, n: int) -> list[list[Block]]:
         for b in ready:
             block = _whole(np.sort(equation_of[label == b]), np.flatnonzero(label == b))
             part = np.ix_(block.equations, block.unknowns)
-            if (nonlinear := curved[part].any(axis=0)).any():
-                block = _torn(block, nonlinear, incidence[part], pivots[part])
+            if curved[part].any():
+                block = _torn(block, curved[part], incidence[part], pivots[part])
             levels[-1].append(block)
     return levels

@@ -22,13 +22,11 @@ from .native.state import Band
 MAX_EXPANDED = 6  # Larger blocks are factorised by a loop.
 _SINGULAR = 1e15  # A condition number at which rounding is all that keeps a pivot from zero.
 
-_FREEZE = ops.Op("freeze", np.positive, (lambda y, x: 0,), "{r} = bitcast {T} {0} to {T}")
-
 
 def frozen(graph: Graph, slots: Indices) -> Indices:
     """The same values, with no derivatives."""
     copy, present = slots.copy(), slots != ZERO
-    copy[present] = graph.apply(_FREEZE, slots[present])
+    copy[present] = graph.apply(ops.FROZEN, slots[present])
     return copy
 
 

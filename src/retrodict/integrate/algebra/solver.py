@@ -158,9 +158,9 @@ class Algebra:
 
         return make
 
-    def last_failure(self, p: Floats) -> tuple[Block, float] | None:
-        """The block on which Newton's method last failed, and at what time."""
+    def last_failure(self, p: Floats) -> tuple[Block | None, float]:
+        """The block on which Newton's method last failed, if any, and at what time."""
         if not self.iterated or not p[self.record + a.FAILED]:
-            return None
+            return None, 0.0
         blocks = [block for stage in self.iterated for block in stage.blocks]
         return blocks[int(p[self.record + a.FAILED]) - 1], p[self.record + a.FAILED_AT]

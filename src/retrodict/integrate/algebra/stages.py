@@ -22,7 +22,7 @@ from .sparsity import jacobian
 
 
 class Stage:
-    """Blocks that are all linear, or all torn. `part` gives some of g, as a function of (t, y, p)."""
+    """Blocks that are all linear, or all torn. `part` gives rows of g(t, y, p)."""
 
     def __init__(self, blocks: list[Block], n: int, part: Callable[[Indices], Function]) -> None:
         self.blocks, self.linear = blocks, blocks[0].linear

@@ -42,7 +42,8 @@ class _Pattern:
         both = define(body, *map(len, function.inputs))
         self.work = both.work + len(both.outputs[0]) + 100
         seldom = kind in (s.GRADIENT, s.RESET)
-        self.maker = system.prepare((lambda: interpret(both)) if seldom else compiled(both), 3, 1)
+        maker = (lambda: interpret(both)) if seldom else compiled(both)
+        self.maker = system.prepare(maker, both, kind, index)
 
 
 _pattern = lru_cache(maxsize=1024)(_Pattern)

@@ -21,6 +21,8 @@ newton_at = reader(a.Newton)
 _TOLERANCE = 1e-8  # Of the last correction, relative to z. What is left is about its square.
 _ROUNDING = 4 * 2.0**-52
 _CONTRACTION = 0.3
+_NEAR = 1e-3  # Roots closer than this, times 1 + |z|, are taken to be on one branch.
+_GOLDEN = 0.381966  # A fraction of a stretch that no period is likely to divide.
 _SHORTEST, _MAX_STRETCHES = 1e-9, 1000
 _MAX_AGE, _MAX_RESTARTS = 400, 13
 _UNDAMPED = -1  # In place of a number of restarts.
@@ -96,7 +98,7 @@ def _point(run: Any, index: int) -> Any:
 def _find(run: Any, record: Any) -> bool:
     target, anchor, kept = _point(run, a.TARGET), at(record, a.ANCHOR), _row(run, a.KEPT)
     if record[a.STATUS] == a.ANCHORED:
-        if _solve(run, target, _UNDAMPED):
+        if _solve(run, target, _UNDAMPED) and _is_straight(run, anchor, kept, target):
             return True
         copy(run.z, kept, run.unknowns)
         if _solve(run, anchor, _UNDAMPED):  # Otherwise a switch has changed the equations.
@@ -105,6 +107,12 @@ def _find(run: Any, record: Any) -> bool:
             if run.continuous:
                 return False
         copy(run.z, kept, run.unknowns)
+    if run.loose >= 0 and not run.p[run.loose]:
+        # Held equations may have roots on the wrong side of their switches. Free ones have none.
+        run.p[run.loose] = 1.0
+        if not _solve(run, target, 1):
+            copy(run.z, kept, run.unknowns)
+        run.p[run.loose] = 0.0
     return _solve(run, target, _MAX_RESTARTS)
 
 
@@ -118,10 +126,12 @@ def _follow(run: Any, anchor: Any) -> bool:
     for _ in range(_MAX_STRETCHES):
         for i in range(1 + run.n):
             trial[i] = target[i] + (1 - fraction) * (reached[i] - target[i])
-        # At a kink Newton's method may contract on no stretch, however short, but z stays near.
-        solved = _solve(run, trial, _UNDAMPED if fraction > _SHORTEST else 1)
-        if fraction <= _SHORTEST and not (solved and _stayed(run, safe)):
-            return False
+        if fraction > _SHORTEST:
+            solved = _solve(run, trial, _UNDAMPED) and _is_straight(run, reached, safe, trial)
+        else:  # At a kink Newton's method may contract on no stretch at all, but z stays near.
+            solved = _solve(run, trial, 1) and _stayed(run, safe)
+            if not solved:
+                return False
         if not solved:
             copy(run.z, safe, run.unknowns)
             fraction /= 4
@@ -135,10 +145,41 @@ def _follow(run: Any, anchor: Any) -> bool:
 
 
 @loop
+def _is_straight(run: Any, start: Any, before: Any, end: Any) -> bool:
+    """Whether z keeps near its chord over a stretch. An angle may have landed on another turn."""
+    inside, after, correction = _point(run, a.INSIDE), _row(run, a.AFTER), _row(run, a.CORRECTION)
+    straight, moved = True, False
+    for i in range(1 + run.n):
+        inside[i] = start[i] + _GOLDEN * (end[i] - start[i])
+        moved |= end[i] != start[i]
+    if not moved:
+        return True
+    copy(after, run.z, run.unknowns)
+    for i in range(run.unknowns):
+        run.z[i] = before[i] + _GOLDEN * (after[i] - before[i])
+    for stage in range(run.stages):
+        _evaluate(run, stage, inside)
+    for i in range(run.unknowns):
+        room = _CONTRACTION * abs(after[i] - before[i]) + _NEAR * (1 + abs(after[i]))
+        straight &= not abs(correction[i]) > room
+    copy(run.z, after, run.unknowns)
+    return straight
+
+
+@loop
+def _evaluate(run: Any, stage: int, point: Any) -> None:
+    """Fill in a stage's part of the rows from CORRECTION to NOISE."""
+    out, gap = at(run.work, run.starts[run.first_blocks[stage]]), run.unknowns
+    pointers = (point, at(point, 1), run.p, out, at(out, gap), at(out, 2 * gap), at(out, 3 * gap))
+    if not run.raised:
+        run.raised = invoke(run.kernels[stage], pointers)
+
+
+@loop
 def _stayed(run: Any, before: Any) -> bool:
     for block in range(run.first_blocks[run.stages]):
         for i in range(run.starts[block], run.starts[block + 1]):
-            if abs(run.z[i] - before[i]) > 1e-3 * (1 + abs(before[i])):
+            if abs(run.z[i] - before[i]) > _NEAR * (1 + abs(before[i])):
                 run.failed = block
                 return False
     return True
@@ -151,15 +192,13 @@ def _solve(run: Any, point: Any, restarts: int) -> bool:
     fill(done, 0.0, (a.ROWS - a.DONE) * run.unknowns)
     copy(_row(run, a.GUESS), run.z, run.unknowns)
     for stage in range(run.stages):
-        first, last = run.first_blocks[stage], run.first_blocks[stage + 1]
-        out, gap, pending = at(run.work, run.starts[first]), run.unknowns, True
-        pointers = (point, at(point, 1), run.p, out, at(out, gap), at(out, 2 * gap), at(out, 3 * gap))
+        pending = True
         while pending:
-            if run.raised or invoke(run.kernels[stage], pointers):
-                run.raised = 1
+            _evaluate(run, stage, point)
+            if run.raised:
                 return False
             pending = False
-            for block in range(first, last):
+            for block in range(run.first_blocks[stage], run.first_blocks[stage + 1]):
                 if not done[block]:
                     if not _iterate(run, block, restarts):
                         run.failed = block

@@ -9,15 +9,15 @@ from ....kernels.kernel import Doubles, Integers, structure
 STATUS, FAILED, FAILED_AT, ANCHOR = range(4)
 GUESSED, DISPLACED, ANCHORED = range(3)
 
-TARGET, REACHED, TRIAL, POINTS = range(4)  # Rows of `points`, each (t, x).
+TARGET, REACHED, TRIAL, INSIDE, POINTS = range(5)  # Rows of `points`, each (t, x).
 
 # Rows of `work`: the results of a stage's kernel; more for each unknown; more for each block.
 (
     CORRECTION, RESIDUAL, WEIGHT, NOISE,
-    KEPT, SAFE, GUESS, BASE, DIRECTION, SCALE,
+    KEPT, SAFE, AFTER, GUESS, BASE, DIRECTION, SCALE,
     DONE, MERIT, DAMPING, AGE, RESTARTS,
     ROWS,
-) = range(16)  # fmt: skip
+) = range(17)  # fmt: skip
 
 
 @structure
