@@ -138,7 +138,7 @@ def test_a_faulty_model_gets_one_message(source, message):
         ("fit model.py data.csv --fix a=1,5", 2, "is not a number"),
         ("fit model.py data.csv --fix a=1 --fix a=2", 2, "given twice"),
         ("fit model.py data.csv --out data.csv", 2, "is a file"),
-        ("demo nothing", 2, "try orbit, pinene"),
+        ("demo nothing", 2, "try balls, cauer, dosing"),
     ],
 )
 def test_exit_status(arguments, status, message):
@@ -161,18 +161,3 @@ def test_ctrl_c_exits_cleanly():
     done = run("fit", "model.py", "data.csv", "--out", "out")
     assert (done.exit_code, done.stderr) == (130, "Interrupted.\n")
     assert not Path("out").exists()
-
-
-def test_demos_are_listed():
-    listed = run("demo").stdout.splitlines()
-    assert [line.split()[0] for line in listed[:2]] == ["orbit", "pinene"]
-
-
-@pytest.mark.parametrize(
-    ("name", "figure", "times"), [("pinene", "19.87217", 1), ("orbit", "loss 2.056431e-04", 2)]
-)
-def test_demos_reach_their_answers(name, figure, times):
-    done = run("demo", name, "--out", "results")
-    assert done.exit_code == 0, done.stderr
-    assert done.stdout.count(figure) == times
-    assert Path(f"results/{name}.png").stat().st_size > 10_000

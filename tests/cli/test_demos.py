@@ -1,0 +1,61 @@
+"""Each demo runs from the command, draws its plot and recovers what it claims to."""
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import retrodict as rd
+from retrodict.cli.commands import app
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """Runs a demo, which writes in `tmp_path`, and gives what it prints."""
+
+    def run(name):
+        arguments = ["demo", name, "--out", str(tmp_path)]
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.stderr
+        assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+        return done.stdout
+
+    return run
+
+
+def test_demos_are_listed():
+    listed = CliRunner().invoke(app, ["demo"]).stdout.split("\n\n")[0].splitlines()
+    assert [line.split()[0] for line in listed] == ["balls", "cauer", "dosing", "orbit", "pinene"]
+
+
+def test_pinene(demo):
+    assert "SSE 19.87217" in demo("pinene")
+
+
+def test_orbit(demo):
+    assert demo("orbit").count("loss 2.056431e-04") == 2
+
+
+def test_cauer(demo, tmp_path):
+    assert "synthetic" in demo("cauer")
+    result = rd.FitResult.load(tmp_path / "cauer.json")
+    true = [1.072, 0.26380178, 1.682, 0.83653783, 0.7262, 1.304, 0.8586]
+    assert result.success
+    assert result.params["p"] == pytest.approx(true, rel=1e-6)
+    assert np.mean(result.residuals**2) < 1e-12
+
+
+def test_balls(demo, tmp_path):
+    assert "synthetic" in demo("balls")
+    for count in (3, 7, 15):
+        result = rd.FitResult.load(tmp_path / f"balls_{count}.json")
+        assert result.success
+        assert len(result.residuals) == 2 * count * 500
+        assert result.params == pytest.approx({"g": 9.81, "e_w": 0.5, "e_b": 0.6}, rel=1e-6)
+
+
+def test_dosing(demo, tmp_path):
+    assert "synthetic" in demo("dosing")
+    result = rd.FitResult.load(tmp_path / "dosing.json")
+    assert (result.success, result.warnings) == (True, [])
+    for name, true in {"lag": 0.4, "ka": 1.5, "ke": 0.1, "volume": 30}.items():
+        assert abs(result.params[name] - true) < 3 * result.stderr[name] < 0.15 * true
