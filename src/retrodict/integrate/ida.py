@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from scipy.linalg.lapack import dgetrf, dgetrs
 
 from ..graph.derivatives import Steep, forward, identity
 from ..graph.function import define
@@ -100,7 +99,7 @@ class _Integrator:
         reduced = [system.maker(kind, motion, 1, plain)() for kind in (s.RATE, s.JACOBIAN)]
         kernels = reduced if size == n else [maker() for maker in _coupled(system)]
         self.rate, self.jacobian = _on_arrays(reduced[0], p, n, n), _on_arrays(reduced[1], p, n, n, n)
-        self.observe = _on_arrays(system.maker(s.OBSERVE, 0, 2, plain)(), p, 2 * n, 2 * system.observed)
+        self.observe = _on_arrays(system.maker(s.OBSERVE, motion, 2, plain)(), p, 2 * n, 2 * system.observed)
         equations = _on_arrays(kernels[0], p, size, size)
         slopes = _on_arrays(kernels[1], p, size, size, size)
         mass = 1.0 * (np.arange(size) < n)
@@ -198,11 +197,14 @@ class Stepper:
         Their error is estimated by the backward Euler rule. They are not part of any gradient.
         """
         new, f0, f1 = (self._work[i][:, 1:] for i in (s.Y_NEW, s.RATE_NOW, s.RATE_NEW))
-        factors = dgetrf(np.eye(len(new)) - h / 2 * jacobian)[:2]
-        change = dgetrs(*factors, h / 2 * (f0 + f1))[0]
+        try:
+            inverse = np.linalg.inv(2 / h * np.eye(len(new)) - jacobian)
+        except np.linalg.LinAlgError:
+            inverse = np.full_like(jacobian, np.nan)  # The loop rejects the step.
+        change = inverse @ (f0 + f1)
         new += change
         f1 += jacobian @ change
-        error = np.abs(dgetrs(*factors, h / 2 * (f1 - f0))[0]).max(axis=0)
+        error = np.abs(inverse @ (f1 - f0)).max(axis=0)
         sizes = np.maximum(self._sizes, np.abs(new).max(axis=0))
         error /= _PROBE_RTOL * sizes + 1e3 * self._work[s.TOLERANCE][:, 1:].max(axis=0)
         self.run.part("scalars")[s.ERROR + 1 :][: len(error)] = len(new) * error**2

@@ -89,14 +89,15 @@ class Mesh:
         """Into how many equal parts each record's step is cut."""
         plan, options = self.run.plan, self.run.plan.options
         if options.adjoint_step:
-            parts = np.abs(lengths) / options.adjoint_step
+            # Halving adjoint_step then halves each part, so the error falls regularly.
+            parts = 2 ** np.ceil(np.log2(np.abs(lengths) / options.adjoint_step) - 1e-12)
         else:
             # A defect d falls to d/m² in m parts, and m ∝ ∛d meets the total with the fewest.
             roots = np.cbrt(self._defects(lengths, p, rate))
             parts = roots * np.sqrt(roots.sum() / DEFECT)
             parts = parts.clip(1 if options.dt else LEAST_PARTS, MOST_PARTS)
         parts[np.abs(lengths) <= _BRIEF * np.abs(self.points[:, 0])] = 1
-        parts = np.ceil(parts * (1 - 1e-12)).clip(1)
+        parts = np.ceil(parts).clip(1)
         if 8 * parts.sum() * (plan.lanes + 2) * (plan.system.observed + 2) > MAX_BYTES:
             raise DataError(
                 f"the trapezoidal adjoint's mesh would have {parts.sum():.3g} nodes, and take over "
@@ -135,5 +136,5 @@ class Mesh:
 
         n, observed = plan.system.n, plan.system.observed
         values = self.run.outputs[:: plan.lanes][: len(owners) * observed].reshape(-1, observed)
-        self.samples = self.points[owners]
+        self.samples, self.sample_records = self.points[owners], owners
         self.samples[:, 0], self.samples[:, 1 : 1 + n] = times, values[:, :n]

@@ -204,15 +204,17 @@ class Sweep:
         timed = (points == plan.samples - 1) | ((event >= 0) & (after == 0))
         times = np.where(event < 0, plan.samples * observed, table + 1)[timed]
 
-        observe = self.slopes(s.OBSERVE, 0)
-        entries = observe.at(np.vstack([mesh.samples, mesh.points[list(noted.values())]]), self.p)[1]
-        places = observe.pattern.places
-        places = np.where(places < size, points[:, None], count - 1) * size + places
-        rows = np.append(starts[:, None] + observe.pattern.rows, times)
-        return coo_array(
-            (np.append(entries, np.ones(len(times))), (rows, np.append(places, points[timed] * size))),
-            shape=(plan.outputs // plan.lanes, count * size + len(plan.active)),
-        )
+        triples = [(np.ones(len(times)), times, points[timed] * size)]
+        records = np.concatenate([mesh.sample_records, list(noted.values())])
+        states = np.vstack([mesh.samples, mesh.points[list(noted.values())]])
+        for motion in set(mesh.motions[records].tolist()):
+            observe, chosen = self.slopes(s.OBSERVE, motion), mesh.motions[records] == motion
+            rows, places = observe.pattern.rows, observe.pattern.places
+            places = np.where(places < size, points[chosen, None], count - 1) * size + places
+            triples.append((observe.at(states[chosen], self.p)[1], starts[chosen, None] + rows, places))
+        entries, rows, places = (np.concatenate(part, axis=None) for part in zip(*triples, strict=True))
+        shape = plan.outputs // plan.lanes, count * size + len(plan.active)
+        return coo_array((entries, (rows, places)), shape=shape)
 
     def march(self, segment: _Segment) -> None:
         """Carry the columns across a segment."""
