@@ -1,6 +1,6 @@
 """A problem's loss and gradient in Retrodict and in each peer, set up for speed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 
@@ -31,6 +31,10 @@ def gradient_table(title: str, problem: Problem, diffrax_target: float) -> Table
         Contender("heyoka", partial(heyoka_ladders, problem), 1),
         Contender("diffsol", partial(diffsol_ladders, problem), 1),
     ]
+    return race_table(title, problem, contenders)
+
+
+def race_table(title: str, problem: Problem, contenders: Sequence[Contender]) -> Table:
     caption = (
         f"Warm loss and gradient; states: {len(problem.y0)}, parameters: {len(problem.p)}. Each "
         f"contender has its fastest setting with a relative error under {REQUIRED:g} in every "
@@ -40,7 +44,21 @@ def gradient_table(title: str, problem: Problem, diffrax_target: float) -> Table
     return Table(title, caption, rows)
 
 
-def retrodict_gradient(problem: Problem, tolerance: float) -> Call:
+def tolerance_ladders(
+    problem: Problem, label: str, at: Callable[[float, float], Call]
+) -> Iterator[Ladder]:
+    """The calls `at(rtol, atol)`, in a ladder for each of the problem's ratios of the two."""
+    for ratio in problem.atol_ratios:
+        yield (
+            (
+                f"{label}, tol {tol:.0e}" + f", atol {ratio * tol:.0e}" * (ratio != 1),
+                at(tol, ratio * tol),
+            )
+            for tol in TOLERANCES
+        )
+
+
+def retrodict_gradient(problem: Problem, rtol: float, atol: float) -> Call:
     import retrodict as rd
 
     def loss(p: np.ndarray) -> float:
@@ -50,8 +68,8 @@ def retrodict_gradient(problem: Problem, tolerance: float) -> Call:
             problem.y0,
             t_eval=problem.times,
             args=(p,),
-            rtol=tolerance,
-            atol=tolerance,
+            rtol=rtol,
+            atol=atol,
         )
         return np.sum((solution.y - 1) ** 2)
 
@@ -59,9 +77,7 @@ def retrodict_gradient(problem: Problem, tolerance: float) -> Call:
 
 
 def retrodict_ladders(problem: Problem) -> Iterator[Ladder]:
-    yield (
-        (f"default method, tol {tol:.0e}", retrodict_gradient(problem, tol)) for tol in TOLERANCES
-    )
+    return tolerance_ladders(problem, "default method", partial(retrodict_gradient, problem))
 
 
 def configure_jax() -> None:
@@ -73,8 +89,8 @@ def configure_jax() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[float], Call]:
-    """The call at any tolerance, which is an argument of the jitted function: it compiles once."""
+def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[float, float], Call]:
+    """The call at any tolerances. They are an argument, so it compiles once."""
     import diffrax
     import jax
 
@@ -84,7 +100,7 @@ def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[floa
     else:  # With a checkpoint for every step, nothing is recomputed.
         differentiate, adjoint = jax.grad, diffrax.RecursiveCheckpointAdjoint(checkpoints=steps)
 
-    def loss(p: jax.Array, tolerance: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def loss(p: jax.Array, tolerances: jax.Array) -> tuple[jax.Array, jax.Array]:
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(problem.jax_rates),
             getattr(diffrax, method)(),
@@ -94,7 +110,7 @@ def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[floa
             y0=problem.y0,
             args=p,
             saveat=diffrax.SaveAt(ts=problem.times),
-            stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance),
+            stepsize_controller=diffrax.PIDController(rtol=tolerances[0], atol=tolerances[1]),
             adjoint=adjoint,
             max_steps=steps,
             throw=False,
@@ -103,19 +119,28 @@ def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[floa
         return value, value
 
     compiled = jax.jit(differentiate(loss, has_aux=True))
+    return lambda *tolerances: jax_call(compiled, problem.p, np.array(tolerances))
 
-    def call(p: jax.Array, tolerance: jax.Array) -> tuple[jax.Array, jax.Array]:
-        gradient, value = compiled(p, tolerance)
+
+def jax_call(compiled: Callable, *arguments: object) -> Call:
+    """A call of a jitted function that gives (gradient, loss), with its arguments in place."""
+    import jax
+
+    placed = jax.device_put(arguments)
+
+    def call() -> tuple[jax.Array, jax.Array]:
+        gradient, value = compiled(*placed)
         return value, gradient.block_until_ready()
 
-    return lambda tolerance: partial(call, jax.device_put(problem.p), jax.device_put(tolerance))
+    return call
 
 
 def diffrax_ladders(problem: Problem) -> Iterator[Ladder]:
     configure_jax()
-    for method, mode in product(("Dopri8", "Tsit5"), ("forward", "reverse")):
+    explicit = product(("Dopri8", "Tsit5"), ("forward", "reverse"))
+    for method, mode in [("Kvaerno5", "forward")] if problem.stiff else explicit:
         at = diffrax_gradient(problem, method, mode)
-        yield ((f"{method}, {mode}, tol {tol:.0e}", at(tol)) for tol in TOLERANCES)
+        yield from tolerance_ladders(problem, f"{method}, {mode}", at)
 
 
 def heyoka_ladders(problem: Problem) -> Iterator[Ladder]:
@@ -167,22 +192,20 @@ def diffsol_ladders(problem: Problem) -> Iterator[Ladder]:
         return np.vdot(misfit, misfit), ode.solve_adjoint_bkwd(solution, checkpoint, 2 * misfit)
 
     def call(
-        ode: pydiffsol.Ode, method: str, mode: Callable, controlled: bool, tol: float
+        ode: pydiffsol.Ode, method: str, mode: Callable, controlled: bool, rtol: float, atol: float
     ) -> tuple:
         # Copying a model takes a second, and setting it up a microsecond, so settings share one.
-        ode.ode_solver, ode.rtol, ode.atol = getattr(pydiffsol, method), tol, tol
-        ode.sens_rtol = ode.sens_atol = ode.param_rtol = ode.param_atol = (
-            tol if controlled else None
-        )
+        ode.ode_solver, ode.rtol, ode.atol = getattr(pydiffsol, method), rtol, atol
+        ode.sens_rtol = ode.param_rtol = rtol if controlled else None
+        ode.sens_atol = ode.param_atol = atol if controlled else None
         return mode(ode)
 
+    methods = ("bdf", "esdirk34") if problem.stiff else ("tsit45", "bdf")
     for matrix in (pydiffsol.nalgebra_dense, pydiffsol.faer_dense):
         ode = pydiffsol.Ode(problem.diffsl, matrix_type=matrix)
-        for method, mode, controlled in product(
-            ("tsit45", "bdf"), (forward, adjoint), (True, False)
-        ):
+        for method, mode, controlled in product(methods, (forward, adjoint), (True, False)):
             label = (
                 f"{method}, {mode.__name__}, {matrix}" + ", sensitivities controlled" * controlled
             )
-            at = partial(call, ode, method, mode, controlled)
-            yield ((f"{label}, tol {tol:.0e}", partial(at, tol)) for tol in TOLERANCES)
+            at = partial(partial, call, ode, method, mode, controlled)
+            yield from tolerance_ladders(problem, label, at)

@@ -14,6 +14,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from retrodict.errors import SolveError
+
 from .report import Row
 
 Call = Callable[[], Any]
@@ -74,7 +76,10 @@ def _tune(contender: Contender, error: Callable[[Any], float], required: float) 
         for ladder in contender.ladders():
             enough = len(accurate) + 2  # A tighter setting can be faster, by rejecting fewer steps.
             for setting, call in ladder:
-                achieved = error(call())
+                try:
+                    achieved = error(call())
+                except (RuntimeError, SolveError):  # The solver gave up at this setting.
+                    continue
                 seconds = min(timeit.repeat(call, number=1, repeat=2))
                 if achieved <= required:
                     accurate.append((setting, call, achieved))

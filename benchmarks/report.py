@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +21,22 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """A titled table of any columns. Those whose indices are in `numeric` align right."""
+
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Container[int] = ()
+
+    def __str__(self) -> str:
+        rule = ["--:" if i in self.numeric else "---" for i in range(len(self.header))]
+        table = "\n".join(f"| {' | '.join(cells)} |" for cells in (self.header, rule, *self.rows))
+        return f"## {self.title}\n\n{self.caption}\n\n{table}"
+
+
+@dataclass(frozen=True)
 class Table:
     """One comparison. The first row is Retrodict's, and each ratio is a time divided by its."""
 
@@ -29,13 +45,9 @@ class Table:
     rows: Sequence[Row]
 
     def __str__(self) -> str:
-        lines = [
-            ("Contender", "Setting", "Error", "Time", "÷ Retrodict", "Target"),
-            ("---", "---", "--:", "--:", "--:", "---"),
-            *map(self._cells, self.rows),
-        ]
-        table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-        return f"## {self.title}\n\n{self.caption}\n\n{table}"
+        header = ("Contender", "Setting", "Error", "Time", "÷ Retrodict", "Target")
+        rows = [self._cells(row) for row in self.rows]
+        return str(Listing(self.title, self.caption, header, rows, numeric=range(2, 5)))
 
     def _cells(self, row: Row) -> tuple[str, ...]:
         ours = self.rows[0].seconds
