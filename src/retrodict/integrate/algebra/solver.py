@@ -91,15 +91,19 @@ class Algebra:
 
     @cached_property
     def _newton(self) -> list[Function]:
-        """What Newton's method needs of each stage that it solves, from (t, x, p)."""
-        graph, functions = Graph(), []
+        """What Newton's method needs of each stage that it solves, and then any angles."""
+        graph, functions, angles = Graph(), [], []
         t, x, p = inputs = [graph.symbols(size) for size in (1, self.n, self.size)]
         y = self._start(x, p)
         for stage in self.stages:
             if not stage.linear:
                 outputs = stage.newton.inline(graph, t, y, p[: self.held])
                 functions.append(extract(graph, inputs, outputs)[0])
+                if len(stage.angles.outputs[0]):
+                    angles += stage.angles.inline(graph, t, y, p[: self.held])
             y = stage.solved(graph, t, y, p[: self.held], 0)
+        if angles:
+            functions.append(extract(graph, inputs, [np.concatenate(angles)])[0])
         return functions
 
     def _makers(self, functions: list[Function]) -> list[Maker]:
@@ -129,10 +133,12 @@ class Algebra:
 
         makers = self._makers([viewed(f, view) for f in self._newton]) if view else self._own_makers
         sizes = np.concatenate([stage.sizes for stage in self.iterated])
+        angles = sum(len(stage.angles.outputs[0]) for stage in self.iterated)
         fields = {
             "n": self.n,
             "unknowns": len(self.torn),
-            "stages": len(makers),
+            "stages": len(self.iterated),
+            "angles": angles,
             "lanes": lanes,
             "last": inputs,
             "record": self.held if view else self.record,
@@ -149,6 +155,7 @@ class Algebra:
                 "first_blocks": np.cumsum([0, *[len(stage.blocks) for stage in self.iterated]]),
                 "starts": np.cumsum([0, *sizes]),
                 "points": np.zeros(a.POINTS * (1 + self.n)),
+                "phases": np.zeros(2 * angles),
                 "work": np.zeros(a.ROWS * len(self.torn)),
             }
             addresses = {name: address(array) for name, array in memory.items()}

@@ -6,6 +6,7 @@ first gives dz = −J⁻¹dg, the implicit function theorem. No factorisation is
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,7 @@ from ...graph.operations import ABS, Gate, Term
 from ...graph.structure import Sum, sum_last, sum_runs
 from .blocks import Block
 from .linear import BlockDiagonal, frozen
-from .sparsity import jacobian
+from .sparsity import jacobian, reads
 
 
 class Stage:
@@ -67,6 +68,15 @@ class Stage:
             for _ in range(order):
                 y[self.torn] = (Term(graph, y[self.torn]) - Term(graph, solve(residual()))).slots
         return self._assigned(graph, t, y, p)
+
+    @cached_property
+    def angles(self) -> Function:
+        """The arguments of sines, cosines and tangents, if an unknown is in any of them."""
+        blocks = [b for b in self.residual.blocks if b.op in (ops.SIN, ops.COS, ops.TAN)]
+        slots = np.hstack([self.torn[:0], *[block.operands[0] for block in blocks]])
+        if not reads(replace(self.residual, outputs=(slots,)), self.torn).any():
+            slots = slots[:0]
+        return replace(self.residual, outputs=(slots,))
 
     @cached_property
     def newton(self) -> Function:

@@ -22,8 +22,9 @@ _TOLERANCE = 1e-8  # Of the last correction, relative to z. What is left is abou
 _ROUNDING = 4 * 2.0**-52
 _CONTRACTION = 0.3
 _NEAR = 1e-3  # Roots closer than this, times 1 + |z|, are taken to be on one branch.
-_GOLDEN = 0.381966  # A fraction of a stretch that no period is likely to divide.
-_SHORTEST, _MAX_STRETCHES = 1e-9, 1000
+_INSIDE, _BULGE = 0.3, 0.1  # Where on a stretch z meets its chord, and within what part of it.
+_MAX_TURN = 0.5  # Radians.
+_SHORTEST, _MAX_STRETCHES = 1e-9, 10**6
 _MAX_AGE, _MAX_RESTARTS = 400, 13
 _UNDAMPED = -1  # In place of a number of restarts.
 
@@ -146,24 +147,41 @@ def _follow(run: Any, anchor: Any) -> bool:
 
 @loop
 def _is_straight(run: Any, start: Any, before: Any, end: Any) -> bool:
-    """Whether z keeps near its chord over a stretch. An angle may have landed on another turn."""
+    """Whether z keeps near its chord over a stretch, and so has not landed on another branch."""
     inside, after, correction = _point(run, a.INSIDE), _row(run, a.AFTER), _row(run, a.CORRECTION)
+    if run.angles and _turns(run, start, before, end):
+        return False
     straight, moved = True, False
     for i in range(1 + run.n):
-        inside[i] = start[i] + _GOLDEN * (end[i] - start[i])
+        inside[i] = start[i] + _INSIDE * (end[i] - start[i])
         moved |= end[i] != start[i]
     if not moved:
         return True
     copy(after, run.z, run.unknowns)
     for i in range(run.unknowns):
-        run.z[i] = before[i] + _GOLDEN * (after[i] - before[i])
+        run.z[i] = before[i] + _INSIDE * (after[i] - before[i])
     for stage in range(run.stages):
         _evaluate(run, stage, inside)
     for i in range(run.unknowns):
-        room = _CONTRACTION * abs(after[i] - before[i]) + _NEAR * (1 + abs(after[i]))
+        room = _BULGE * abs(after[i] - before[i]) + _NEAR * (1 + abs(after[i]))
         straight &= not abs(correction[i]) > room
     copy(run.z, after, run.unknowns)
     return straight
+
+
+@loop
+def _turns(run: Any, start: Any, before: Any, end: Any) -> bool:
+    """Whether an angle changes so much over a stretch that whole turns could go uncounted."""
+    after, old, new = _row(run, a.AFTER), run.phases, at(run.phases, run.angles)
+    copy(after, run.z, run.unknowns)
+    for point, z, phases in ((start, before, old), (end, after, new)):
+        copy(run.z, z, run.unknowns)
+        if not run.raised:
+            run.raised = invoke(run.kernels[run.stages], (point, at(point, 1), run.p, phases))
+    turns = False
+    for i in range(run.angles):
+        turns |= abs(new[i] - old[i]) > _MAX_TURN
+    return turns
 
 
 @loop

@@ -29,15 +29,17 @@ class Newton:
     n: int
     unknowns: int
     stages: int
+    angles: int
     record: int  # This and the next two are places in p.
     guesses: int
     loose: int  # −1 if there is no such flag.
     continuous: int  # Whether z can jump only at a reset or a switch.
     resets: int
-    kernels: Integers  # One for each stage.
+    kernels: Integers  # One for each stage, then one for the angles if there are any.
     first_blocks: Integers  # Of each stage, and then the number of blocks.
     starts: Integers  # Of each block, and then the number of unknowns.
     points: Doubles
+    phases: Doubles  # The angles at both ends of a stretch.
     work: Doubles
     p: Doubles
     z: Doubles
