@@ -457,3 +457,29 @@ def test_no_algebraic_variables_is_an_ode():
     sol = rd.solve_dae(lambda t, x, z: -x, lambda t, x, z: [], (0, 1), [1], [], t_eval=[1])
     close(sol.x[:, 0], final(lambda t, y: -y, 1, [1]), 1e-15)
     assert sol.z.shape == (0, 1)
+
+
+def test_derivative_at_a_singular_root_is_refused():
+    def end(a):
+        return rd.solve_dae(lambda t, x, z: z, lambda t, x, z: z**3 - a * t, (0, 1), [0], [0]).x[
+            0, -1
+        ]
+
+    close(end(1.0), 0.75)
+    with pytest.raises(rd.SolveError, match=r"t = 0,.*g\[0\] for z\[0\] is singular"):
+        rd.grad(end)(1.0)
+
+
+def test_mistakes_name_the_function():
+    def solve(g=lambda t, x, z: z - x, **options):
+        return rd.solve_dae(clock, g, (0, 1), [0], [0], **options)
+
+    with pytest.raises(rd.DataError, match=r"^g .* returns 2 numbers.*against z0"):
+        solve(lambda t, x, z: [z[0], x[0]])
+    with pytest.raises(rd.DataError, match=r"guard of event 0.*True or False"):
+        solve(events=rd.Event(lambda t, x, z: z[0] > 0.5))
+    with pytest.raises(TypeError, match="calling the guard of event 0"):
+        solve(events=rd.Event(lambda t, y: y[0]))
+    noise = np.random.default_rng(0)
+    with pytest.raises(rd.TraceError, match="random numbers"):
+        rd.grad(lambda a: solve(lambda t, x, z: z * a - x - noise.normal()).z[0, -1])(1.0)

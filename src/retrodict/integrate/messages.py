@@ -46,7 +46,8 @@ def _algebraic(run: "Run") -> str | None:
     failed, when = system.algebra.last_failure(p)
     if abs(when - state.t) > 2 * abs(h) + 1e-9 * abs(state.t):
         failed = None
-    observe = system.function(s.OBSERVE, order=0)
+    # A Newton step, which the first derivative brings, is not finite where g_z is singular.
+    observe = system.function(s.OBSERVE, order=int(failed is None))
     (here,) = observe(state.t, x, p)
     with np.errstate(all="ignore"):
         beyond = observe(state.t + h, x + h * rate, p)[0] if np.isfinite(rate).all() else here

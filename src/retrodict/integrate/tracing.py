@@ -22,6 +22,7 @@ from .system import Equations, EventPieces, Piece, System, system
 
 # Calls one of the user's functions at (t, y), with whatever else its convention needs.
 Caller = Callable[..., Any]
+_GUARD = "the guard of event"
 
 
 @dataclass
@@ -57,12 +58,18 @@ def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
             f"{what}{_name(function)} must return {size} numbers, and returns {got}."
         ) from None
     if value.size != size:
+        start = "z0" if what == "g" else "the initial state"
         raise DataError(
             f"{what}{_name(function)} returns {value.size} numbers, where {size} "
-            f"{'is' if size == 1 else 'are'} needed. Check it against the initial state."
+            f"{'is' if size == 1 else 'are'} needed. Check it against {start}."
         )
     if value.kind == "c":
         raise DataError(f"{what}{_name(function)} returns complex numbers. Return their .real.")
+    if value.kind == "b" and what.startswith(_GUARD):
+        raise DataError(
+            f"{what}{_name(function)} returns True or False, which never crosses zero. Return a "
+            "difference instead, such as y[0] - 1 for y[0] > 1."
+        )
     return Traced(value.tape, value.array.ravel())
 
 
@@ -103,8 +110,11 @@ class _Tracer:
                 raise
             except Exception as error:
                 failure = error
-            first = [] if values is None else [values[0]]
-            self.plainly(function, *first)  # If the error is the user's own, this raises it.
+            try:
+                self.plainly(function, *([] if values is None else [values[0]]))
+            except Exception as own:
+                own.add_note(f"This is from calling {what}{_name(function)} at the initial point.")
+                raise
             raise TraceError(
                 f"{place_of(failure.__traceback__)}: {failure!r} was raised on traced values, but "
                 f"not on plain ones. Write that line with NumPy's own functions, {OPAQUE}."
@@ -123,7 +133,7 @@ class _Tracer:
 
     def event(self, i: int, event: Event) -> tuple[Guard, int, int | None, int | None]:
         if event.times is None:
-            guard, values = self.users(event.guard, 1, f"the guard of event {i}"), None
+            guard, values = self.users(event.guard, 1, f"{_GUARD} {i}"), None
             facts = Guard(s.EVENT, int(np.sign(event.direction)), int(event.terminal or 0))
         else:
             times, values = _schedule(i, event, self.direction)
@@ -216,13 +226,18 @@ def trace_system(
     tracer = _Tracer(tape, model, t0, y0, direction)
     tape.promoted = False
     rate = tracer.users(model.rate, model.n, "the right-hand side")
-    constraint = model.constraint and tracer.users(model.constraint, len(y0) - model.n, "g")
+    g, unknowns = model.constraint, len(y0) - model.n
+    constraint = None if g is None else tracer.users(g, unknowns, "g")
     events = [tracer.event(i, event) for i, event in enumerate(model.events)]
     found, slots = tracer.system(rate, constraint, events)
     if not found.verified and tracer.compiled and not tape.promoted:
         if (error := tracer.mismatch(model.rate, rate)) is not None:
             tracer.give_up(error)
             rate = tracer.users(opaque(model.rate), model.n, "the right-hand side")
+        if g and constraint and (error := tracer.mismatch(g, constraint)) is not None:
+            tracer.give_up(error)
+            constraint = tracer.users(opaque(g), unknowns, "g")
+        if not tracer.compiled:
             found, slots = tracer.system(rate, constraint, events)
         found.verified = True
     return found, slots, tuple([text for traced in tracer.traced for text in traced.failures])

@@ -25,6 +25,7 @@ _NEAR = 1e-3  # Roots closer than this, times 1 + |z|, are taken to be on one br
 _INSIDE, _BULGE = 0.3, 0.1  # Where on a stretch z meets its chord, and within what part of it.
 _MAX_TURN = 0.5  # Radians.
 _SHORTEST, _MAX_STRETCHES = 1e-9, 10**6
+_PATIENCE = 500  # Stretches in which no angle turns by much.
 _MAX_AGE, _MAX_RESTARTS = 400, 13
 _UNDAMPED = -1  # In place of a number of restarts.
 
@@ -121,10 +122,13 @@ def _find(run: Any, record: Any) -> bool:
 def _follow(run: Any, anchor: Any) -> bool:
     """Carry z from the anchor to the target. Each stretch is a fraction of what is left."""
     target, reached, trial = _point(run, a.TARGET), _point(run, a.REACHED), _point(run, a.TRIAL)
-    safe, fraction = _row(run, a.SAFE), 0.5
+    safe, fraction, patience = _row(run, a.SAFE), 0.5, _PATIENCE
     copy(reached, anchor, 1 + run.n)
     copy(safe, run.z, run.unknowns)
     for _ in range(_MAX_STRETCHES):
+        patience, run.turn = patience - 1, 0.0
+        if patience < 0:
+            break
         for i in range(1 + run.n):
             trial[i] = target[i] + (1 - fraction) * (reached[i] - target[i])
         if fraction > _SHORTEST:
@@ -142,6 +146,7 @@ def _follow(run: Any, anchor: Any) -> bool:
             copy(reached, trial, 1 + run.n)
             copy(safe, run.z, run.unknowns)
             fraction = min(2.5 * fraction, 1.0)
+            patience = _PATIENCE if run.turn > _MAX_TURN / 20 else patience
     return False
 
 
@@ -178,10 +183,10 @@ def _turns(run: Any, start: Any, before: Any, end: Any) -> bool:
         copy(run.z, z, run.unknowns)
         if not run.raised:
             run.raised = invoke(run.kernels[run.stages], (point, at(point, 1), run.p, phases))
-    turns = False
+    run.turn = 0.0
     for i in range(run.angles):
-        turns |= abs(new[i] - old[i]) > _MAX_TURN
-    return turns
+        run.turn = max(run.turn, abs(new[i] - old[i]))
+    return run.turn > _MAX_TURN
 
 
 @loop

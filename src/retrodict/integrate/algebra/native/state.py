@@ -43,6 +43,7 @@ class Newton:
     work: Doubles
     p: Doubles
     z: Doubles
+    turn: float  # The most that an angle changed over the last stretch.
     failed: int
     raised: int
 
