@@ -67,7 +67,7 @@ def fit(
             bounds=(unknowns.coordinates(unknowns.lower), unknowns.coordinates(unknowns.upper)),
             logarithmic=unknowns.log,
             data_norm=math.sqrt(scaled.dot(scaled)),
-            report=display.update,
+            report=lambda _, sse: display.update(residuals.evaluations, sse),
         )
         if residuals.jumps and (axis := problem.positions) is not None:
             solution = with_growing_horizon(search, residuals.at_trial, x, first, axis)
@@ -96,12 +96,12 @@ class _Residuals:
         self._linearise = jit(value_and_jacobian(predictions)) if unknowns.names else constant
         self._problem, self._unknowns, self._held = problem, unknowns, held
         self._warned: dict[bytes, list[str]] = {}
-        self._evaluations = 0
+        self.evaluations = 0
         self._failure = (0, "")
 
     def _at(self, x: np.ndarray) -> Linearisation:
         self._held.clear()
-        self._evaluations += 1
+        self.evaluations += 1
         values = self._unknowns.natural(x)
         predicted, J = self._linearise(values)
         r = predicted - self._problem.observed
@@ -156,17 +156,17 @@ class _Residuals:
         try:
             r, J = self._at(x)
         except REJECTED as error:
-            self._failure = self._evaluations, str(error)
+            self._failure = self.evaluations, str(error)
             return None
         if fault := self._fault(r, J):
-            self._failure = self._evaluations, fault
+            self._failure = self.evaluations, fault
             return None
         return r, J
 
     def recent_failure(self) -> str | None:
         """Why one of the last few trials was rejected, if one was."""
         when, why = self._failure
-        return why if when and self._evaluations - when < 5 else None
+        return why if when and self.evaluations - when < 5 else None
 
     def warnings_at(self, x: np.ndarray) -> list[str]:
         return self._warned.get(x.tobytes(), [])

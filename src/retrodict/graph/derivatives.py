@@ -5,6 +5,7 @@ of rows says whether each derivative is *live*: one that a select has cut off st
 it meets an infinite or undefined slope.
 """
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from ..errors import TraceError
 from .function import needed_blocks, renamed
 from .graph import ONE, VARIABLE, ZERO, Block, Graph, Indices, Slots, is_zero
-from .operations import ABS, LT, SELECT, Gate, Op, Term, choose, negative, plus, times
+from .operations import ABS, LT, MUL, SELECT, Gate, Op, Term, choose, negative, plus, times
 from .structure import Node, Sum, sum_runs
 
 
@@ -41,6 +42,14 @@ def independent(graph: Graph, slots: Indices) -> Indices:
     return graph.append(COPY, (slots.item() if slots.size == 1 else slots.copy(),), slots.size)
 
 
+def _edges(block: Block) -> Iterable[tuple[int | None, Slots]]:
+    """The operands of an elementwise block, by position. A square has one, with no position."""
+    operands = block.operands
+    if block.op is MUL and is_zero(operands[0] != operands[1]):
+        return [(None, operands[0])]
+    return enumerate(operands)
+
+
 class _Sweep:
     """The derivatives of a graph's slots, and the chain rule along one edge."""
 
@@ -62,7 +71,9 @@ class _Sweep:
             return self.rows[:, slots]
         return self.rows.item(slots) if self.single else self.rows[:, slots : slots + 1]
 
-    def slope(self, block: Block, position: int) -> Term | Gate | float:
+    def slope(self, block: Block, position: int | None) -> Term | Gate | float:
+        if position is None:
+            return 2 * Term(self.graph, block.operands[0])
         formula = block.op.slopes[position]
         if formula is None:
             raise TraceError(
@@ -140,7 +151,7 @@ def forward(
         block = old if names is None else _recomputed(graph, old, names)
         tangents: Slots = ZERO
         if old.op.elementwise:
-            for position, slots in enumerate(old.operands):
+            for position, slots in _edges(old):
                 if not is_zero(d := sweep.read(slots)):
                     term = sweep.along(block, sweep.slope(block, position), d)
                     tangents = term if tangents is ZERO else sweep.add(tangents, term)
@@ -187,7 +198,7 @@ def reverse(
             continue
         op, operands = block.op, block.operands
         if op.elementwise:
-            for position, slots in enumerate(operands):
+            for position, slots in _edges(block):
                 if active[slots] if type(slots) is int else active[slots].any():
                     sweep.accumulate(slots, sweep.along(block, sweep.slope(block, position), d))
         elif (wanted := active[operands[0]]).any():

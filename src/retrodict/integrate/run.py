@@ -4,7 +4,6 @@ import ctypes
 import weakref
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from math import comb
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..kernels.kernel import Kernel, address, callback
 from ..kernels.loops import native_loop
 from ..kernels.machine import simd_width
 from . import messages
+from .bernstein import hull_kernel, points_and_matrix
 from .native import state as s
 from .options import Options
 from .rosenbrock import RODAS5P
@@ -61,14 +61,6 @@ class Plan:
 
 
 @cache
-def _scan_nodes() -> Floats:
-    degree, powers = s.SCAN_POINTS - 1, np.arange(s.SCAN_POINTS)
-    x = np.sin(np.pi / 2 * powers / degree)[:, None] ** 2
-    bernstein = [comb(degree, k) for k in powers] * x**powers * (1 - x) ** (degree - powers)
-    return np.concatenate([x.ravel(), np.linalg.inv(bernstein).ravel()])
-
-
-@cache
 def _facts(explicit: Tableau) -> Floats:
     """For each method, the columns from EXPONENT to DENSE_COST."""
     extra = len(explicit.c) - explicit.last - 1
@@ -96,12 +88,13 @@ class Run:
         self.methods = options.explicit_method(system.rough), RODAS5P
         width = lanes if lanes > 1 else simd_width() if n >= 16 else 1
         length = -(-n * lanes // width) * width
+        scan_length = -(-guards // 8) * 8
         self.state: Any = s.Run()
         fields = dict(
             n=n, lanes=lanes, directions=plan.directions, length=length, width=width,
             observed=system.observed, parameters=system.size, memory=system.memory,
             actives=actives, samples=plan.samples, guards=guards, event_rows=plan.event_rows,
-            moving=plan.moving, guards_read_state=system.guards_read_state,
+            scan_length=scan_length, moving=plan.moving, guards_read_state=system.guards_read_state,
             rtol=options.rtol, dt=options.dt, first_step=options.first_step,
             max_step=options.max_step, max_steps=options.max_steps,
             first_method=options.stiff, switching=options.switching,
@@ -112,10 +105,10 @@ class Run:
 
         # One allocation, with each part on a cache line of its own. Untouched pages cost nothing.
         sizes = dict(
-            kernels=s.KERNELS * (guards + 2), logs=6, table=sweep.CALLEES + s.SOLVE_PULL + 1,
+            kernels=s.KERNELS * (guards + 2), logs=6, table=sweep.CALLEES + s.SOLVE_PULL + 2,
             times=(1 + plan.samples) * lanes, scalars=s.SCALARS, gradient=1 + n + actives,
-            scan=(s.SCAN_POINTS + 1) * guards + s.SCAN_POINTS, shifts=(guards + 2) * lanes,
-            saved=s.GUARD_ARRAYS * guards + system.memory, pivots=n, doubts=3 * s.DOUBTS,
+            scan=s.SCAN_ROWS * scan_length + s.SCAN_POINTS, shifts=(guards + 2) * lanes,
+            saved=s.GUARD_ARRAYS * guards + system.memory, pivots=n, crossers=guards, doubts=3 * s.DOUBTS,
             time_adjoints=1 + plan.samples, totals=actives,
             lane_state=3 * s.MAX_LANES, mode=n, guard_state=s.GUARD_ARRAYS * guards,
             p=system.size + actives * lanes, work=s.ROWS * length,
@@ -136,10 +129,11 @@ class Run:
             self.state.totals,
         )
 
+        self._integers[self._spans["table"]][-1] = scan_length
         self._keep: dict[Any, Any] = {}
         self._hold(active=plan.active, atol=options.atol, facts=_facts(self.methods[0]))
         if guards:
-            self._hold(guard_facts=system.guard_facts, nodes=_scan_nodes())
+            self._hold(guard_facts=system.guard_facts, nodes=points_and_matrix())
         self.logs = [np.empty(0)] * 3
         this = weakref.proxy(self)  # A cycle would keep the memory until the next collection.
         self.stepper = None
@@ -187,6 +181,8 @@ class Run:
             kernel = Kernel(loop.address, state=(ctypes.c_int64 * 2)(0, ctypes.addressof(state)))
         elif self.stepper is not None and kind in self.stepper.kernels:
             kernel = self.stepper.kernels[kind]
+        elif kind == s.HULL:
+            kernel = hull_kernel()
         elif s.STEP <= kind <= s.INTERPOLATE_PULL:
             kernel = step_kernel(self.methods[index], kind, state.width)
         else:

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..graph.function import Function
-from ..graph.graph import Floats, Slots
-from ..graph.operations import Op
+from ..graph.graph import Block, Floats, Slots, spread
+from ..graph.operations import MUL, Op
 from ..graph.structure import Check, Node, Sum, Take
 from .emit import Emitter
 from .kernel import Kernel, address, callback
 from .loops import native_loop
 from .native import program as instructions
 from .native.program import Program
+
+_LONG = 256
 
 
 @cache
@@ -38,6 +40,22 @@ def _calling(node: Node, size: int) -> Kernel:
             results[:] = node.value(inputs.copy())
 
     return node.native() or callback(call, (size, node.size))
+
+
+def _inner_products(function: Function) -> dict[int, Block]:
+    """The long products that are read only by one sum, by that sum's start."""
+    long = {b.start: b for b in function.blocks if b.size >= _LONG and b.op is MUL}
+    pairs = [
+        (product, total)
+        for total in (function.blocks if long else ())
+        if isinstance(total.op, Sum) and (product := long.get(total.operands[0].item(0)))
+        if np.array_equal(total.operands[0], product.results)
+    ]
+    if not pairs:
+        return {}
+    read = [np.ravel(slots) for block in function.blocks for slots in block.operands]
+    uses = np.bincount(np.concatenate([*read, *function.outputs]))
+    return {total.start: product for product, total in pairs if uses[product.span].max() == 1}
 
 
 def interpret(function: Function) -> Kernel:
@@ -65,8 +83,15 @@ def interpret(function: Function) -> Kernel:
 
     for i, slots in enumerate(function.inputs, 1):
         add(instructions.READ, i, 0, 0, slots)
+    products = _inner_products(function)
+    fused = {product.start for product in products.values()}
     for op, operands, start, size in function.blocks:
-        if op.elementwise:
+        if start in fused:
+            continue
+        if start in products:
+            factors = [spread(slots, operands[0].shape) for slots in products[start].operands]
+            add(instructions.DOT, 0, size, start, *factors, op.counts)
+        elif op.elementwise:
             add(instructions.APPLY, _elementwise(op).handle, size, start, *operands)
         elif isinstance(op, Sum):
             add(instructions.SUM, 0, size, start, operands[0], op.counts)

@@ -16,11 +16,18 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 @cache
+def _sources(layer: str) -> str:
+    """All that a layer's loops are made from: its `native` folders, and the calling conventions."""
+    kernels = _PACKAGE / "kernels"
+    shared = [kernels / "kernel.py", kernels / "sweep.py", kernels / "native" / "tools.py"]
+    own = sorted((_PACKAGE / layer).glob("**/native/*.py"))
+    return "\n".join(path.read_text("utf-8") for path in (*shared, *own))
+
+
+@cache
 def native_loop(module: str, name: str, purpose: str) -> Code:
     """The kernel function `name` of a module in a `native` folder, such as `kernels.native.x`."""
-    folder = _PACKAGE.joinpath(*module.split(".")[:-1])
-    sources = sorted({*folder.glob("*.py"), _PACKAGE / "kernels" / "native" / "tools.py"})
-    key = "\n".join([module, name, *[source.read_text("utf-8") for source in sources]])
+    key = "\n".join([module, name, _sources(module.split(".")[0])])
 
     def text() -> str:
         print(f"retrodict: compiling {purpose} (once per install)", file=sys.stderr, flush=True)

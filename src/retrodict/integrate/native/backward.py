@@ -70,7 +70,7 @@ def _observed(run: Any, t: float, y: Any, cotangent: Any) -> float:
         copy(row(run, s.SPARE), cotangent, run.n)
         return 0.0
     inputs = (when(run, t), y, cotangent, run.totals, run.p)
-    call(run, s.OBSERVE_PULL, 0, (*inputs, run.gradient, row(run, s.SPARE), run.totals))
+    call(run, s.OBSERVE_PULL, run.motion, (*inputs, run.gradient, row(run, s.SPARE), run.totals))
     return run.gradient[0]
 
 

@@ -140,7 +140,7 @@ def observe(run: Any, time: Any, y: Any, result: Any) -> None:
     if run.observed == run.n:
         copy(result, y, run.n * run.lanes)
     else:
-        call(run, s.OBSERVE, 0, (time, y, run.p, result))
+        call(run, s.OBSERVE, run.motion, (time, y, run.p, result))
 
 
 @loop

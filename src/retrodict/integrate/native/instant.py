@@ -92,7 +92,7 @@ def _start(run: Any) -> None:
     for guard in range(run.guards):
         if fact(run, guard, s.GUARD_KIND) == s.EVENT:
             marks[guard] = s.CROSSED
-    run.rate_scale = 0.0
+    run.rate_scale, run.reach = 0.0, math.inf
     note_rate(run)
     take_sides(run)
     for guard in range(run.guards):

@@ -10,8 +10,10 @@ import math
 from typing import Any
 
 from ...kernels.native.tools import at, copy, integers, loop
+from ...kernels.sweep import CALLEES
 from . import state as s
 from .common import (
+    call,
     guard_array,
     interpolate,
     plain,
@@ -41,25 +43,16 @@ def _look(run: Any, t: float, values: Any) -> None:
 
 
 @loop
-def _gather(run: Any) -> None:
-    """Each guard's least and greatest sample. This loop runs across guards, in SIMD."""
-    lows, highs = guard_array(run, s.LOW), guard_array(run, s.HIGH)
-    copy(lows, run.scan, run.guards)
-    copy(highs, run.scan, run.guards)
-    for k in range(1, _POINTS):
-        samples = at(run.scan, k * run.guards)
-        for guard in range(run.guards):
-            value, low, high = samples[guard], lows[guard], highs[guard]
-            lows[guard] = low if low <= value else value
-            highs[guard] = high if high >= value else value
+def _scanned(run: Any, index: int) -> Any:
+    return at(run.scan, index * run.scan_length)
 
 
 @loop
 def _is_far(run: Any, guard: int) -> bool:
-    """Whether a guard keeps much further from zero than it varies."""
+    """Whether a guard's polynomial keeps well clear of zero."""
     side = guard_array(run, s.SIDE)[guard]
-    a, b = side * guard_array(run, s.LOW)[guard], side * guard_array(run, s.HIGH)[guard]
-    if not min(a, b) > 2 * abs(a - b):
+    a, b = side * _scanned(run, s.LOWS)[guard], side * _scanned(run, s.HIGHS)[guard]
+    if not min(a, b) > 1e-8 * guard_array(run, s.SCALE)[guard]:
         return False
     _note_size(run, guard, max(a, b))
     return True
@@ -75,10 +68,10 @@ def _note_size(run: Any, guard: int, size: float) -> None:
 @loop
 def _judge(run: Any, guard: int, t: float, span: float, finest: bool) -> int:
     """The first sample at which a guard has crossed, _CLEAR, or _UNCLEAR."""
-    samples, margins = at(run.scan, guard), at(run.scan, (_POINTS + 1) * run.guards)
+    samples, margins = at(run.scan, guard), _scanned(run, s.MARGINS)
     low, high, crossed, lowest = math.inf, -math.inf, _CLEAR, 0
     for k in range(_POINTS):
-        margins[k] = value = margin(run, guard, samples[k * run.guards])
+        margins[k] = value = margin(run, guard, samples[k * run.scan_length])
         high = max(high, value)
         if value < low:
             low, lowest = value, k
@@ -105,27 +98,26 @@ def _judge(run: Any, guard: int, t: float, span: float, finest: bool) -> int:
 
 
 @loop
-def _least(run: Any, values: Any) -> float:
-    """The least margin among the guards that crossed."""
-    least, crossed = math.inf, guard_array(run, s.MARK)
-    for guard in range(run.guards):
-        if crossed[guard]:
-            least = min(least, margin(run, guard, values[guard]))
+def _least(run: Any, values: Any, crossed: int) -> float:
+    """The least margin among the guards that crossed, which `crossers` lists."""
+    least = math.inf
+    for i in range(crossed):
+        least = min(least, margin(run, run.crossers[i], values[run.crossers[i]]))
     return least
 
 
 @loop
-def _locate(run: Any, a: float, b: float, before: Any, after: Any) -> float:
+def _locate(run: Any, a: float, b: float, before: Any, after: Any, crossed: int) -> float:
     """The last time before a crossing, by the Anderson–Björck method with bisection in reserve."""
-    trial = at(run.scan, _POINTS * run.guards)
-    fa, fb, moved = max(_least(run, before), 0.0), _least(run, after), 0
+    trial = _scanned(run, s.TRIAL)
+    fa, fb, moved = max(_least(run, before, crossed), 0.0), _least(run, after, crossed), 0
     tolerance = max(window(max(abs(a), abs(b))), window(1e-3 * run.scalars[s.H])) / 8
     width, slow = abs(b - a), 0
     while abs(b - a) > 2 * tolerance and run.status == s.RUNNING:
         fraction, edge = 0.5 if slow > 2 else fa / (fa - fb), tolerance / abs(b - a)
         t = a + (b - a) * min(max(fraction, edge), 1 - edge)
         _look(run, t, trial)
-        value = _least(run, trial)
+        value = _least(run, trial, crossed)
         if value >= 0:
             if moved < 0:
                 fb *= 1 - value / fa if value < fa else 0.5
@@ -143,7 +135,7 @@ def _locate(run: Any, a: float, b: float, before: Any, after: Any) -> float:
 @loop
 def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
     """Mark the guards that cross between t and a little ahead."""
-    values, beyond = guard_array(run, s.VALUE), at(run.scan, _POINTS * run.guards)
+    values, beyond = guard_array(run, s.VALUE), _scanned(run, s.TRIAL)
     _look(run, t, values)
     _look(run, t + run.direction * ahead, beyond)
     for guard in range(run.guards):
@@ -166,34 +158,38 @@ def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
 def scan(arguments: Any) -> int:
     """Set `stop`, and if guards cross there, `hit` and their marks."""
     run = run_at(integers(arguments[0])[1])
-    guards, values, marks = run.guards, guard_array(run, s.VALUE), guard_array(run, s.MARK)
+    guards, values = run.guards, guard_array(run, s.VALUE)
     start, h, new = run.t, run.scalars[s.H], run.scalars[s.T_NEW]
     end = run.times[run.samples * run.lanes]
-    done, width, first = 0.0, 1.0, _CLEAR
+    done, width, first = 0.0, min(max(run.reach / abs(h), 1 / 64), 1.0), _CLEAR
+    run.reach = math.inf
     for _ in range(_MAX_INTERVALS):
         t, span = start + done * h, width * h
         copy(run.scan, values, guards)
         for k in range(1, _POINTS):
             time = t + span * run.nodes[k]
-            _look(run, min(time, new) if h > 0 else max(time, new), at(run.scan, k * guards))
+            _look(run, min(time, new) if h > 0 else max(time, new), _scanned(run, k))
         finest, first, unclear = abs(span) < 16 * window(new) or width < 1e-13, _CLEAR, False
-        _gather(run)
+        call(run, s.HULL, 0, (run.scan, run.scalars, at(run.table, CALLEES + s.SOLVE_PULL + 1)))
+        crossed = 0
         for guard in range(guards):
             verdict = _CLEAR if _is_far(run, guard) else _judge(run, guard, t, span, finest)
-            marks[guard] = 0 < verdict < _CLEAR
+            if 0 < verdict < _CLEAR:
+                run.crossers[crossed] = guard
+                crossed += 1
             unclear |= verdict == _UNCLEAR
             first = min(first, verdict) if verdict > 0 else first
         if run.status != s.RUNNING:
             return 1
         if unclear:
-            width, first = 0.5 * width, _CLEAR
+            width, first = width * min(0.5, run.nodes[min(first, _POINTS - 1)]), _CLEAR
         elif first != _CLEAR:
             a, b = t + span * run.nodes[first - 1], t + span * run.nodes[first]
-            before = at(run.scan, (first - 1) * guards)
-            run.stop = _locate(run, a, b, before, at(before, guards))
+            run.stop = _locate(run, a, b, _scanned(run, first - 1), _scanned(run, first), crossed)
+            run.reach = 2 * abs(span)
             break
         else:
-            copy(values, at(run.scan, (_POINTS - 1) * guards), guards)
+            copy(values, _scanned(run, _POINTS - 1), guards)
             done += width
             width = min(2 * width, 1 - done)
             if done >= 1:

@@ -9,7 +9,10 @@ from ...kernels.kernel import Doubles, Integers, structure
 
 MAX_LANES = 16
 MAX_PIECES = 8  # Vectors that make up an interpolant.
-SCAN_POINTS = 9  # At which guards are sampled in an interval.
+
+# Rows of `scan`: the guards at the points of an interval, and then these.
+SCAN_POINTS = 9
+TRIAL, LOWS, HIGHS, MARGINS, SCAN_ROWS = range(SCAN_POINTS, SCAN_POINTS + 5)
 
 # Rows of `work`. Those up to TOLERANCE carry over from one step to the next.
 Y, RATE_NOW, TOLERANCE, Y_NEW, RATE_NEW, POINT, SLOPE_AT, PLAIN, ADJOINT, SPARE = range(10)
@@ -26,15 +29,15 @@ SIZE, ERROR, SECOND_ERROR, RATE_GAP, STATE_GAP, SCALARS = range(16, 112, MAX_LAN
 (
     # One for the model's own motion, and one for sliding along each switch:
     RATE, DRIFT, FACTORISE, SOLVE, RATE_PULL, DRIFT_PULL, SOLVE_PULL,
-    JACOBIAN, CURVATURE, CURVATURE_PULL, GUARDS,
+    JACOBIAN, CURVATURE, CURVATURE_PULL, GUARDS, OBSERVE, OBSERVE_PULL,
     # One for each method:
     STEP, DENSE, INTERPOLATE, SLOPE, STEP_PULL, DENSE_PULL, INTERPOLATE_PULL,
     # One for each guard:
     GRADIENT, ENABLED, RESET, RESET_PULL,
     # One in all:
-    OBSERVE, OBSERVE_PULL, SCAN, INSTANT,
+    SCAN, HULL, INSTANT,
     KERNELS,
-) = range(27)  # fmt: skip
+) = range(28)  # fmt: skip
 GROW = -1  # Asked for like a kernel: doubles one of the logs.
 
 # Methods, and what the loop knows of each.
@@ -64,10 +67,8 @@ EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
     LAST_TIME,
     CRAMPED,  # How many crossings in a row came with next to no time or motion between them.
     COUNT,  # How often its event has fired.
-    LOW,  # The range of its samples in an interval.
-    HIGH,
     GUARD_ARRAYS,
-) = range(17)
+) = range(15)
 # Marks: crosses without effect; crosses, and its event fires; has crossed; has stopped sliding.
 NONE, PENDING, FIRING, CROSSED, RELEASED = range(5)
 
@@ -100,6 +101,7 @@ class Run:
     actives: int
     samples: int  # The last one is the end of the span.
     guards: int
+    scan_length: int  # Of a row of `scan`.
     event_rows: int
     moving: int  # Whether the sample times have derivatives.
     guards_read_state: int
@@ -130,6 +132,7 @@ class Run:
     scalars: Doubles
     gradient: Doubles
     scan: Doubles
+    crossers: Integers
     shifts: Doubles  # The derivatives of the time of each guard's crossing, and two more rows.
     saved: Doubles
     matrix: Doubles
@@ -149,6 +152,7 @@ class Run:
     direction: float
     stop: float  # Where the step just taken is cut.
     hit: int
+    reach: float  # The length of time in which to look for a crossing first.
     dense: int  # Whether its interpolant has been built.
     rejected: int
     grid: int

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .program import APPLY, CALL, CHECK, READ, SEARCH, SUM, TAKE, WORDS, Program
+from .program import APPLY, CALL, CHECK, DOT, READ, SEARCH, SUM, TAKE, WORDS, Program
 from .tools import at, doubles, invoke, loop, reader
 
 program_at = reader(Program)
@@ -19,14 +19,15 @@ def interpret(arguments: Any) -> int:
         results, slots = at(values, code[3]), at(program.indices, code[4])
         if kind == APPLY:
             invoke(kernel, (values, slots, results, at(code, 2)))
-        elif kind == SUM:
-            term = 0
+        elif kind in (SUM, DOT):
+            factors = at(slots, length)
+            counts, term = at(factors, length if kind == DOT else 0), 0
             for i in range(size):
-                total = 0.0
-                for _ in range(slots[length + i]):
-                    total += values[slots[term]]
-                    term += 1
-                results[i] = total
+                if kind == DOT:
+                    results[i] = _dot(values, at(slots, term), at(factors, term), counts[i])
+                else:
+                    results[i] = _sum(values, at(slots, term), counts[i])
+                term += counts[i]
         elif kind == TAKE:
             for i in range(size):
                 index = values[slots[length + i]]
@@ -55,6 +56,27 @@ def interpret(arguments: Any) -> int:
                 for i in range(length):
                     argument[i] = values[slots[i]]
     return 0
+
+
+# Two running totals, so that one addition need not wait for the last.
+
+
+@loop
+def _sum(values: Any, a: Any, count: int) -> float:
+    even, odd = 0.0, values[a[count - 1]] if count & 1 else 0.0
+    for i in range(count >> 1):
+        even += values[a[2 * i]]
+        odd += values[a[2 * i + 1]]
+    return even + odd
+
+
+@loop
+def _dot(values: Any, a: Any, b: Any, count: int) -> float:
+    even, odd = 0.0, values[a[count - 1]] * values[b[count - 1]] if count & 1 else 0.0
+    for i in range(count >> 1):
+        even += values[a[2 * i]] * values[b[2 * i]]
+        odd += values[a[2 * i + 1]] * values[b[2 * i + 1]]
+    return even + odd
 
 
 @loop
