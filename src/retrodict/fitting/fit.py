@@ -67,7 +67,7 @@ def fit(
             bounds=(unknowns.coordinates(unknowns.lower), unknowns.coordinates(unknowns.upper)),
             logarithmic=unknowns.log,
             data_norm=math.sqrt(scaled.dot(scaled)),
-            report=lambda _, sse: display.update(residuals.evaluations, sse),
+            report=lambda _, sse: display.update(residuals.evaluations - 1, sse),
         )
         if residuals.jumps and (axis := problem.positions) is not None:
             solution = with_growing_horizon(search, residuals.at_trial, x, first, axis)
