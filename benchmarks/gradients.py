@@ -95,6 +95,7 @@ def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[floa
     import jax
 
     steps = 2048
+    gains = {"pcoeff": 0.4, "icoeff": 0.3} if problem.stiff else {}  # Far fewer rejected steps.
     if mode == "forward":
         differentiate, adjoint = jax.jacfwd, diffrax.ForwardMode()
     else:  # With a checkpoint for every step, nothing is recomputed.
@@ -110,7 +111,7 @@ def diffrax_gradient(problem: Problem, method: str, mode: str) -> Callable[[floa
             y0=problem.y0,
             args=p,
             saveat=diffrax.SaveAt(ts=problem.times),
-            stepsize_controller=diffrax.PIDController(rtol=tolerances[0], atol=tolerances[1]),
+            stepsize_controller=diffrax.PIDController(*tolerances, **gains),
             adjoint=adjoint,
             max_steps=steps,
             throw=False,

@@ -1,8 +1,10 @@
 """The loss and gradient of a problem with events, in Retrodict and in each peer."""
 
 import io
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stderr
+from contextlib import chdir, redirect_stderr
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,7 +41,8 @@ class HybridProblem:
     simulate: Callable  # (times, p, rtol=, atol=), to the measured states, with Retrodict.
     in_jax: Callable[[Any], Equations]
     in_casadi: Callable[[Any], Equations]
-    diffrax_methods: Sequence[str]
+    diffrax_methods: Sequence[tuple[str, str]]  # A solver's name, and "forward" or "reverse".
+    events: int  # How many happen. diffrax's reverse mode must know beforehand.
     # Where any step is exact, diffrax needs no error control. It needs a fixed step short enough
     # not to miss a pair of crossings, and these are its settings in place of tolerances.
     fixed_steps: Sequence[float] = ()
@@ -77,11 +80,11 @@ def retrodict_ladders(problem: HybridProblem) -> Iterator[Ladder]:
     )
 
 
-def diffrax_gradient(problem: HybridProblem, method: str) -> Callable[[float], Call]:
+def diffrax_gradient(problem: HybridProblem, method: str, mode: str) -> Callable[[float], Call]:
     """The call at any tolerance or step, which is an argument: it compiles once.
 
-    One solve runs from each event to the next, stopped by the least of the guards. Forward mode
-    allows a loop over just the segments that happen, and beats reverse mode at so few parameters.
+    One solve runs from each event to the next, stopped by the least of the guards. Neither mode
+    runs more segments than there are.
     """
     import diffrax
     import jax
@@ -91,6 +94,10 @@ def diffrax_gradient(problem: HybridProblem, method: str) -> Callable[[float], C
     times, data = jnp.asarray(problem.times), jnp.asarray(problem.data.T)
     first, spacing, end = problem.times[0], problem.times[1] - problem.times[0], problem.times[-1]
     indices = np.arange(len(times))
+    if mode == "forward":
+        differentiate, adjoint, steps = jax.jacfwd, diffrax.ForwardMode(), 4096
+    else:  # With a checkpoint for every step, nothing is recomputed.
+        differentiate, adjoint, steps = jax.grad, diffrax.RecursiveCheckpointAdjoint(128), 128
     several = len(problem.in_jax(problem.p).guards(problem.y0)) > 1
     # On the least of several guards, Newton's method can end at the root of the previous event.
     root_finder = (
@@ -126,7 +133,8 @@ def diffrax_gradient(problem: HybridProblem, method: str) -> Callable[[float], C
                 if problem.fixed_steps
                 else diffrax.PIDController(rtol=setting, atol=setting),
                 event=diffrax.Event(least_guard, root_finder, direction=False),
-                adjoint=diffrax.ForwardMode(),
+                adjoint=adjoint,
+                max_steps=steps,
                 throw=False,
             )
             (reached, (t,)), (terms, (y,)) = solution.ts, solution.ys
@@ -136,19 +144,23 @@ def diffrax_gradient(problem: HybridProblem, method: str) -> Callable[[float], C
             return t, y, sampled + new.sum(), total + jnp.where(new, terms, 0).sum(), going
 
         start = (0.0, jnp.asarray(problem.y0), 0, 0.0, True)
-        value = jax.lax.while_loop(lambda state: state[-1], segment, start)[3] / data.size
+        if mode == "forward":
+            last = jax.lax.while_loop(lambda state: state[-1], segment, start)
+        else:
+            last = jax.lax.fori_loop(0, problem.events + 1, lambda _, state: segment(state), start)
+        value = last[3] / data.size
         return value, value
 
-    compiled = jax.jit(jax.jacfwd(loss, has_aux=True))
+    compiled = jax.jit(differentiate(loss, has_aux=True))
     return partial(jax_call, compiled, problem.p)
 
 
 def diffrax_ladders(problem: HybridProblem) -> Iterator[Ladder]:
     configure_jax()
     kind, settings = ("step", problem.fixed_steps) if problem.fixed_steps else ("tol", TOLERANCES)
-    for method in problem.diffrax_methods:
-        at = diffrax_gradient(problem, method)
-        yield ((f"{method}, forward, {kind} {setting:.0e}", at(setting)) for setting in settings)
+    for method, mode in problem.diffrax_methods:
+        at = diffrax_gradient(problem, method, mode)
+        yield ((f"{method}, {mode}, {kind} {setting:.0e}", at(setting)) for setting in settings)
 
 
 def casadi_ladders(problem: HybridProblem) -> Iterator[Ladder]:
@@ -167,7 +179,7 @@ def casadi_ladders(problem: HybridProblem) -> Iterator[Ladder]:
         casadi.event_out(),
     )
 
-    def gradient(formula: str, tolerance: float) -> Call:
+    def gradient(formula: str, tolerance: float, more: dict) -> Call:
         options = {
             "transition": transition,
             "max_events": 1000,
@@ -178,7 +190,7 @@ def casadi_ladders(problem: HybridProblem) -> Iterator[Ladder]:
             "linear_multistep_method": formula,
             "nonlinear_solver_iteration": "functional" if formula == "adams" else "newton",
         }
-        solve = casadi.integrator("solve", "cvodes", system, 0.0, problem.times, options)
+        solve = casadi.integrator("solve", "cvodes", system, 0.0, problem.times, options | more)
         q = casadi.MX.sym("q", len(problem.p))
         states = solve(x0=problem.y0, p=q)["xf"][problem.measured.tolist(), :]
         value = casadi.sumsqr(states - problem.data) / problem.data.size
@@ -186,7 +198,20 @@ def casadi_ladders(problem: HybridProblem) -> Iterator[Ladder]:
         both = casadi.Function("both", [q], [value, slopes])
         return lambda: tuple(result.full().ravel() for result in both(problem.p))
 
-    for formula in ("adams", "bdf"):
+    def ladder(formula: str, tolerances: Sequence[float], **more: Any) -> list[tuple[str, Call]]:
+        label = f"CVODES {formula}" + ", compiled" * bool(more)
         with redirect_stderr(io.StringIO()):  # Each integrator says that events are experimental.
-            ladder = [(f"CVODES {formula}, tol {t:.0e}", gradient(formula, t)) for t in TOLERANCES]
-        yield ladder
+            return [(f"{label}, tol {t:.0e}", gradient(formula, t, more)) for t in tolerances]
+
+    adams = ladder("adams", TOLERANCES)
+    yield adams
+    yield ladder("bdf", TOLERANCES)
+    # Compiling takes seconds for each setting, so only the loosest that is accurate gets it.
+    for tolerance, (_, call) in zip(TOLERANCES, adams, strict=True):
+        if shutil.which("gcc") and relative_error(problem.exact, call()) <= REQUIRED:
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                flags = {"flags": ["-O2", "-march=native"], "cleanup": False}
+                jit = {"jit": True, "compiler": "shell", "jit_cleanup": False, "jit_options": flags}
+                compiled = ladder("adams", [tolerance], **jit)
+            yield compiled
+            return

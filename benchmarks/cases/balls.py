@@ -81,7 +81,9 @@ def problem() -> HybridProblem:
         simulate=simulate,
         in_jax=in_jax,
         in_casadi=in_casadi,
-        diffrax_methods=("Heun",),  # The cheapest that is exact for parabolas.
+        # Heun is the cheapest method that is exact for parabolas. Reverse mode is slower here.
+        diffrax_methods=(("Heun", "forward"),),
+        events=33,
         fixed_steps=(0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002),
     )
 

@@ -71,7 +71,8 @@ def problem() -> HybridProblem:
         simulate=cauer.simulate,
         in_jax=in_jax,
         in_casadi=in_casadi,
-        diffrax_methods=("Dopri8", "Tsit5"),
+        diffrax_methods=(("Tsit5", "forward"), ("Tsit5", "reverse")),  # Dopri8 is slower.
+        events=10,
     )
 
 

@@ -16,7 +16,7 @@ STEP = 0.05
 def run() -> Iterator[Table]:
     problem, other = balls.problem(), cauer.problem()
     ours = partial(retrodict_first, retrodict_gradient, problem, TOLERANCE)
-    theirs = partial(diffrax_first, partial(diffrax_gradient, problem, "Heun"), STEP)
+    theirs = partial(diffrax_first, partial(diffrax_gradient, problem, "Heun", "forward"), STEP)
     contenders = {
         Row("Retrodict", f"solver loops cached, tol {TOLERANCE:.0e}"): ours,
         Row("diffrax", f"Heun, forward, step {STEP:.0e}", target=10): theirs,
