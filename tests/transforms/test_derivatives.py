@@ -111,6 +111,14 @@ def test_zero_times_infinity_warns(mode, f):
 
 
 @pytest.mark.parametrize(
+    "derivative", [rd.jacobian(np.sin), rd.grad(lambda x: np.sum(x[:, None] * x))]
+)
+def test_what_cannot_fit_is_refused_at_once(derivative):
+    with pytest.raises(rd.TraceError, match=r"test_derivatives.py:\d+: .* the limit is"):
+        derivative(np.ones(100_000))
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: rd.grad(np.sin)(X), "returns 3.*rd.jacobian"),

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..errors import TraceError, user_place
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Slots = Any  # One slot as an int, or Indices.
@@ -20,6 +22,17 @@ ZERO, ONE = 0, 1
 # What a slot depends on: nothing; an argument with a value; or the time and state of a model,
 # which have no value while it is traced. A result has the highest level among its operands.
 CONSTANT, VARIABLE, SYMBOLIC = 0, 1, 2
+
+MAX_SLOTS = 200_000_000  # About 8 GB, with their operands.
+_SMALLER = "Use fewer samples or smaller arrays, or differentiate the work in parts"
+
+
+def check_size(count: int, limit: int, cure: str) -> None:
+    if count > limit:
+        raise TraceError(
+            f"{user_place()}: this needs {count:,} traced numbers, and the limit is {limit:,}. "
+            f"{cure}."
+        )
 
 
 class Primitive:
@@ -87,6 +100,8 @@ class Graph:
 
     def _allocate(self, size: int) -> int:
         start = self.size
+        if start + size > MAX_SLOTS:
+            check_size(start + size, MAX_SLOTS, _SMALLER)
         self.size += size
         if self.size > len(self._levels):
             self.values = np.concatenate([self.values, np.zeros(self.size)])
@@ -167,6 +182,7 @@ class Graph:
     def _apply_to_arrays(self, op: Primitive, operands: tuple[Slots, ...]) -> Indices:
         together = np.broadcast(*operands)
         shape, size = together.shape, together.size
+        check_size(size, MAX_SLOTS, _SMALLER)
         if size <= 1:
             scalars = [slots if type(slots) is int else slots.item() for slots in operands if size]
             return np.full(shape, self.apply(op, *scalars) if size else ZERO, np.intp)

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import DataError, GradientWarning, warn
 from ..graph.derivatives import forward, identity, independent, reverse
 from ..graph.function import extract
-from ..graph.graph import SYMBOLIC, Indices
+from ..graph.graph import MAX_SLOTS, SYMBOLIC, Indices, check_size
 from ..graph.operations import ABS, LT, Term
 from ..graph.structure import Check, Node
 from ..trace.adapt import adapt
@@ -75,6 +75,9 @@ class _Call:
             costs = [block.op.adjoint_cost for block in blocks if isinstance(block.op, Node)]
             cheaper = inputs <= max(costs, default=1) * outputs
             mode = "forward" if cheaper or (mode == _TWICE and costs) else "adjoint"
+        directions = inputs if mode == "forward" else outputs
+        cure = "Take products with rd.jvp or rd.vjp, or choose the other mode"
+        check_size(directions * self.graph.size, 5 * MAX_SLOTS, cure)
         if mode == "forward":
             return _checked(self.tape, self.push(identity(inputs)).T)
         return _checked(self.tape, self.pull(identity(outputs)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..trace.array import Traced, asarray
+from ..trace.tape import active
 
 _NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
 
@@ -82,6 +83,8 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
 
 def real_array(leaf: Any, what: str) -> Any:
     """A leaf as a real array, traced or plain."""
+    if isinstance(leaf, Traced) and leaf.kind != "c" and leaf.tape is active():
+        return leaf
     try:
         if leaf is not None and not isinstance(leaf, str) and not np.iscomplexobj(leaf):
             return asarray(leaf)
