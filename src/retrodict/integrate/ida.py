@@ -31,6 +31,7 @@ FACTS = np.zeros(2 * s.FACTS)
 FACTS[[s.EXPONENT, s.ESTIMATES]] = 1 / 2, 1
 
 _PROBE_RTOL = 0.1
+_NOISE = 200 * float(np.finfo(float).eps)
 _ATTEMPTS = 100  # Steps of IDA that may pass before the time moves by one rounding unit.
 _FAILED = 1e100  # An error that makes the loop reject a step.
 _ONE_AT_A_TIME = threading.RLock()  # Standard output belongs to all threads.
@@ -98,8 +99,13 @@ class _Integrator:
         self.size = size = n if motion else system.observed
         reduced = [system.maker(kind, motion, 1, plain)() for kind in (s.RATE, s.JACOBIAN)]
         kernels = reduced if size == n else [maker() for maker in _coupled(system)]
-        self.rate, self.jacobian = _on_arrays(reduced[0], p, n, n), _on_arrays(reduced[1], p, n, n, n)
-        self.observe = _on_arrays(system.maker(s.OBSERVE, motion, 2, plain)(), p, 2 * n, 2 * system.observed)
+        self.rate, self.jacobian = (
+            _on_arrays(reduced[0], p, n, n),
+            _on_arrays(reduced[1], p, n, n, n),
+        )
+        self.observe = _on_arrays(
+            system.maker(s.OBSERVE, motion, 2, plain)(), p, 2 * n, 2 * system.observed
+        )
         equations = _on_arrays(kernels[0], p, size, size)
         slopes = _on_arrays(kernels[1], p, size, size, size)
         mass = 1.0 * (np.arange(size) < n)
@@ -127,12 +133,12 @@ class _Integrator:
 
     def step(self, t: float, limit: float) -> Any:
         """The result of one step from t, or None. After interpolating, IDA returns to t first."""
-        with _ONE_AT_A_TIME, redirect_stdout(_Quiet()):  # type: ignore[type-var]
+        with _ONE_AT_A_TIME, redirect_stdout(_Quiet()):
             for _ in range(_ATTEMPTS):
                 result = self.ida.step(limit, "onestep", limit)
                 if not result.success or not np.isfinite(result.y).all():
                     return None
-                if result.t != t:
+                if (result.t - t) * np.sign(limit - t) > 0:
                     return result
         return None
 
@@ -146,7 +152,9 @@ class Stepper:
         self._integrators: dict[int, _Integrator] = {}
         self._rates: dict[int, Callable[[Any, Floats], Floats]] = {}
         size = run.plan.system.n * run.plan.lanes
-        self._work = run.part("work").reshape(s.ROWS, -1)[:, :size].reshape(s.ROWS, -1, run.plan.lanes)
+        self._work = (
+            run.part("work").reshape(s.ROWS, -1)[:, :size].reshape(s.ROWS, -1, run.plan.lanes)
+        )
         self._sizes = np.zeros(run.plan.lanes - 1)  # The largest that each probe has been.
         self._expected: Any = None  # Where IDA stands, and on which equations.
         self._counts = 0, 0
@@ -161,16 +169,20 @@ class Stepper:
         if motion not in self._integrators:
             self._integrators[motion] = _Integrator(run, motion)
             kernel = system.maker(s.RATE, motion, state.lanes, run.plan.active)()
-            self._rates[motion] = _on_arrays(kernel, state.p, x.size * state.lanes, x.size, state.lanes)
+            self._rates[motion] = _on_arrays(
+                kernel, state.p, x.size * state.lanes, x.size, state.lanes
+            )
         integrator = self._integrators[motion]
         equations = motion, p[: len(system.latched.inputs[-1])].tobytes()
+        # IDA extrapolates to a limit within 100 rounding units, which would hide a singularity.
+        hopeless = state.rejected and abs(limit - t) < 5 * _NOISE * abs(t)
         if self._expected != (t, x.tobytes(), equations):
             integrator.start(t, x)
             self._counts = 0, 0
 
         scalars[s.SIZE :], self._expected = 0, None
         with np.errstate(all="ignore"):
-            result = integrator.step(t, limit)
+            result = None if hopeless else integrator.step(t, limit)
             if result is None:  # The loop tries a shorter step, and gives up at rounding's size.
                 beyond = integrator.rate(limit, x + (limit - t) * self._work[s.RATE_NOW][:, 0])
                 scalars[s.ERROR] = _FAILED if np.isfinite(beyond).all() else np.inf
@@ -222,7 +234,10 @@ class Stepper:
         for theta in _INSIDE:
             inside = self._integrators[state.motion].ida.step(t + theta * h)
             known += [inside.y[: state.n] - y0[:, 0], h * inside.yp[: state.n]]
-        pieces[1 : len(_BASIS), :, 0] = _TO_PIECES @ known
+        # IDA restarts with tiny steps. A polynomial through their rounding errors would waver, and
+        # cross a guard that the solution is leaving, so a state that barely moves gets a line.
+        moves = np.abs(known).max(axis=0) > _NOISE * np.abs(y0[:, 0])
+        pieces[2 : len(_BASIS), :, 0] = moves * (_TO_PIECES[1:] @ known)
 
     def states(self, times: Floats) -> Floats:
         """The solution inside the steps of a run that kept a tape."""

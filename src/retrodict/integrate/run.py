@@ -89,30 +89,33 @@ class Run:
         width = lanes if lanes > 1 else simd_width() if n >= 16 else 1
         length = -(-n * lanes // width) * width
         scan_length = -(-guards // 8) * 8
+        factorisation = n**3 / 30 * (options.stiff or options.switching)
+        step_work = 20 * lanes * (system.latched.work + 5 * n) + factorisation
         self.state: Any = s.Run()
-        fields = dict(
-            n=n, lanes=lanes, directions=plan.directions, length=length, width=width,
-            observed=system.observed, parameters=system.size, memory=system.memory,
-            actives=actives, samples=plan.samples, guards=guards, event_rows=plan.event_rows,
-            scan_length=scan_length, moving=plan.moving, guards_read_state=system.guards_read_state,
-            rtol=options.rtol, dt=options.dt, first_step=options.first_step,
-            max_step=options.max_step, max_steps=options.max_steps,
-            first_method=options.stiff, switching=options.switching,
-            pause_every=int(_SPELL / (20 * lanes * (system.latched.work + 5 * n) + n**3 / 30 * (options.stiff or options.switching))) + 1,
-        )  # fmt: skip
+        fields = {
+            "n": n, "lanes": lanes, "directions": plan.directions, "length": length, "width": width,
+            "observed": system.observed, "parameters": system.size, "memory": system.memory,
+            "actives": actives, "samples": plan.samples, "guards": guards,
+            "event_rows": plan.event_rows, "scan_length": scan_length, "moving": plan.moving,
+            "guards_read_state": system.guards_read_state, "rtol": options.rtol, "dt": options.dt,
+            "first_step": options.first_step, "max_step": options.max_step,
+            "max_steps": options.max_steps, "first_method": options.stiff,
+            "switching": options.switching, "pause_every": int(_SPELL / step_work) + 1,
+        }  # fmt: skip
         for name, value in (fields | settings).items():
             setattr(self.state, name, value)
 
         # One allocation, with each part on a cache line of its own. Untouched pages cost nothing.
-        sizes = dict(
-            kernels=s.KERNELS * (guards + 2), logs=6, table=sweep.CALLEES + s.SOLVE_PULL + 2,
-            times=(1 + plan.samples) * lanes, scalars=s.SCALARS, gradient=1 + n + actives,
-            scan=s.SCAN_ROWS * scan_length + s.SCAN_POINTS, shifts=(guards + 2) * lanes,
-            saved=s.GUARD_ARRAYS * guards + system.memory, pivots=n, crossers=guards, doubts=3 * s.DOUBTS,
-            time_adjoints=1 + plan.samples, totals=actives,
-            lane_state=3 * s.MAX_LANES, mode=n, guard_state=s.GUARD_ARRAYS * guards,
-            p=system.size + actives * lanes, work=s.ROWS * length,
-        )  # fmt: skip
+        sizes = {
+            "kernels": s.KERNELS * (guards + 2), "logs": 6,
+            "table": sweep.CALLEES + s.SOLVE_PULL + 2, "times": (1 + plan.samples) * lanes,
+            "scalars": s.SCALARS, "gradient": 1 + n + actives,
+            "scan": s.SCAN_ROWS * scan_length + s.SCAN_POINTS, "shifts": (guards + 2) * lanes,
+            "saved": s.GUARD_ARRAYS * guards + system.memory, "pivots": n, "crossers": guards,
+            "doubts": 3 * s.DOUBTS, "time_adjoints": 1 + plan.samples, "totals": actives,
+            "lane_state": 3 * s.MAX_LANES, "mode": n, "guard_state": s.GUARD_ARRAYS * guards,
+            "p": system.size + actives * lanes, "work": s.ROWS * length,
+        }  # fmt: skip
         self._memory = np.zeros(sum(sizes.values()) + 8 * len(sizes) + 16)
         base = address(self._memory)
         self._spans: dict[str, slice] = {}

@@ -38,9 +38,14 @@ class Solution:
         if self._sampler is None or not count < self._sampler.plan.samples <= 2 * count + 1:
             samples = count + count // 8 + 1
             self._sampler = Run(replace(plan, samples=samples, event_rows=0, moving=False))
-        rows, end = np.zeros((self._sampler.plan.samples - 1, plan.lanes)), plan.samples * plan.lanes
+        rows, end = (
+            np.zeros((self._sampler.plan.samples - 1, plan.lanes)),
+            plan.samples * plan.lanes,
+        )
         rows[:count, 0], rows[count:, 0] = times, inputs[end]
-        outputs = self._sampler.start(np.concatenate([inputs[: plan.lanes], rows.ravel(), inputs[end:]]))
+        outputs = self._sampler.start(
+            np.concatenate([inputs[: plan.lanes], rows.ravel(), inputs[end:]])
+        )
         self._sampler.finish()
         values = outputs[:: plan.lanes][: count * plan.system.observed]
         return values.reshape(-1, plan.system.observed)[:, : plan.system.n]

@@ -67,7 +67,9 @@ class Slopes:
         sizes = system.n, system.size - system.memory, system.memory, self.outputs
         for start in range(0, len(points), chunk):
             part = np.ascontiguousarray(points[start : start + chunk])
-            self._tabulate(np.array([self.kernel.handle, len(part), *sizes]), p, part, results[start:])
+            self._tabulate(
+                np.array([self.kernel.handle, len(part), *sizes]), p, part, results[start:]
+            )
         return results[:, :size], results[:, size:]
 
     def matrix(self, point: Floats, p: Floats, width: int) -> Floats:

@@ -169,7 +169,9 @@ class Sweep:
         blocks: list[Any] = []
         first, ended = None, False
         noted = {plan.samples - 1: len(kinds) - 1}  # For each point, its record.
-        for r in np.flatnonzero((kinds != s.STEPPED) | mesh.changes | ~np.roll(flowing, 1)).tolist():
+        for r in np.flatnonzero(
+            (kinds != s.STEPPED) | mesh.changes | ~np.roll(flowing, 1)
+        ).tolist():
             record, point = mesh.records[r], mesh.points[r]
             guard, event = int(record[s.FIRST]), int(record[s.LAST])
             if first is not None:
@@ -211,8 +213,12 @@ class Sweep:
             observe, chosen = self.slopes(s.OBSERVE, motion), mesh.motions[records] == motion
             rows, places = observe.pattern.rows, observe.pattern.places
             places = np.where(places < size, points[chosen, None], count - 1) * size + places
-            triples.append((observe.at(states[chosen], self.p)[1], starts[chosen, None] + rows, places))
-        entries, rows, places = (np.concatenate(part, axis=None) for part in zip(*triples, strict=True))
+            triples.append(
+                (observe.at(states[chosen], self.p)[1], starts[chosen, None] + rows, places)
+            )
+        entries, rows, places = (
+            np.concatenate(part, axis=None) for part in zip(*triples, strict=True)
+        )
         shape = plan.outputs // plan.lanes, count * size + len(plan.active)
         return coo_array((entries, (rows, places)), shape=shape)
 
