@@ -50,7 +50,7 @@ def gradient_table(title: str, problem: str, **options: Any) -> Table:
     return Table(f"Gradient methods: {title}", caption, rows)
 
 
-def fit_row(gradient: str, bounded: bool) -> Row:
+def fit_row(gradient: str) -> Row:
     cauer = hybrid_problems.PROBLEMS["cauer"]
     data = cauer.solve(cauer.true, blend=150, **TOLERANCES).x
 
@@ -58,14 +58,13 @@ def fit_row(gradient: str, bounded: bool) -> Row:
     def loss(p: np.ndarray) -> float:
         return np.mean((cauer.solve(p, blend=150, gradient=gradient).x - data) ** 2)
 
-    bounds = {"lower": 0.5 * cauer.guess, "upper": 1.5 * cauer.guess} if bounded else {}
     start = perf_counter()
     fit = rd.minimize(
-        loss, cauer.guess, method="Adam", steps=500, learning_rate=0.01, progress=False, **bounds
+        loss, cauer.guess, method="Adam", steps=500, learning_rate=0.01, progress=False
     )
     setting = (
-        f"{'within ±50%' if bounded else 'no bounds'}; from {fit.history[0]:.6g}, least "
-        f"{fit.history.min():.1e}; ends {'below' if fit.fun <= PAPER[gradient] else '**above**'} "
+        f"from {fit.history[0]:.6g}, last step "
+        f"{fit.history[-1]:.1e}; result {'below' if fit.fun <= PAPER[gradient] else '**above**'} "
         f"the paper's {PAPER[gradient]:.2e}"
     )
     return Row(gradient.capitalize(), setting, perf_counter() - start, fit.fun)
@@ -77,7 +76,7 @@ def run() -> Iterator[Table]:
     yield gradient_table("15 balls", "balls_15", solver=solve_as_dae)
     caption = (
         "500 Adam steps of 0.01 from the paper's guess, with model and data blended at β = 150. "
-        "The error is the loss after the last step. Within bounds, Adam steps in the logit."
+        "The error is the loss of the result, which is Adam's best point."
     )
-    rows = [fit_row(gradient, bounded) for gradient in PAPER for bounded in (False, True)]
+    rows = [fit_row(gradient) for gradient in PAPER]
     yield Table("Gradient methods: blended Cauer fit", caption, rows)

@@ -105,19 +105,12 @@ def test_the_papers_loss_at_its_guess():
     close(blended_cauer_loss(**TIGHT)(CAUER.guess), 0.00719815, rtol=0, atol=5e-9)
 
 
-def adam(loss, **bounds):
-    return rd.minimize(loss, CAUER.guess, method="Adam", steps=500, learning_rate=0.01, **bounds)
-
-
-def test_the_papers_fit_through_the_solver():
-    """Adam's fixed rate ends in an oscillation round the minimum, unless bounds damp it."""
-    loss = rd.jit(blended_cauer_loss())
-    assert adam(loss).history.min() <= 1.69e-6
-    assert adam(loss, lower=0.5 * CAUER.guess, upper=1.5 * CAUER.guess).fun <= 1.69e-6
-
-
-def test_the_papers_fit_by_the_trapezoidal_adjoint():
-    assert adam(rd.jit(blended_cauer_loss(adjoint_step=0.02))).fun <= 4.00e-4
+@pytest.mark.parametrize(("options", "papers"), [({}, 1.69e-6), ({"adjoint_step": 0.02}, 4.00e-4)])
+def test_the_papers_fit(options, papers):
+    loss = rd.jit(blended_cauer_loss(**options))
+    result = rd.minimize(loss, CAUER.guess, method="Adam", steps=500, learning_rate=0.01)
+    close(loss(result.x), result.fun, 1e-3)
+    assert result.fun == result.history.min() <= papers
 
 
 @pytest.mark.parametrize("blend", [0, -1, np.inf, np.nan, "soft"])

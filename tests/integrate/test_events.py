@@ -189,7 +189,7 @@ def test_a_reset_carries_another_guard_across(mode):
     def times(a):
         events = [
             rd.Event(lambda t, y: y[0] - 3, direction=1),
-            rd.Event(lambda t, y: y[1] - a, lambda t, y: y + [5, 0]),
+            rd.Event(lambda t, y: y[1] - a, lambda t, y: np.add(y, [5, 0])),
         ]
         return rd.solve_ivp(
             lambda t, y: [0, 2], (0, 2), [0, 0], t_eval=[2], events=events

@@ -204,7 +204,7 @@ def test_second_derivatives_across_a_kink():
 
 
 def test_second_derivatives_that_are_not_available_raise():
-    with pytest.raises(rd.TraceError, match="rd.hessian"):
+    with pytest.raises(rd.TraceError, match=r"rd\.hessian"):
         rd.grad(rd.grad(lambda k: final(decay, 1, [1], args=(k,))[0], mode="adjoint"))(1.0)
     with pytest.raises(rd.TraceError, match="second derivatives"):
         rd.hessian(lambda a: final(lambda t, y: [t > a], 2, [0])[0])(1.0)

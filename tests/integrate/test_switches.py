@@ -140,7 +140,7 @@ def test_sliding_on_the_edge_of_a_floor():
 
 
 def test_a_dose_knocks_the_state_off_a_switch():
-    kick = rd.Event.at([3.0], lambda t, y: y + [0, 1])
+    kick = rd.Event.at([3.0], lambda t, y: np.add(y, [0, 1]))
     close(final(lambda t, y: [y[1], -np.sign(y[1])], 6, [0, 1], events=kick), [1, 0], atol=1e-9)
 
 

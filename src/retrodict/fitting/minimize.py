@@ -91,7 +91,8 @@ def minimize(
         else:
             verdict = nelder_mead(objective, box, steps)
 
-    end = objective.current
+    # At a fixed rate Adam never settles: it ends somewhere in an oscillation round the minimum.
+    end = objective.best if name == "Adam" else objective.current
     for warning in end.warnings:
         warn(str(warning), type(warning))
     result = OptimizeResult(

@@ -36,6 +36,7 @@ class Objective:
 
     Attributes:
         current: The last accepted point.
+        best: The accepted point with the lowest value.
         history: The value at the start and after each step.
         failure: Why the last rejected point was rejected.
         failed_at: The length of `history` at that moment.
@@ -65,7 +66,7 @@ class Objective:
             raise
         if fault := _fault(self.current):
             raise DataError(f"At x0, {fault}. Start where the function is finite and smooth.")
-        self.history = [self.current.value]
+        self.best, self.history = self.current, [self.current.value]
 
     def _at(self, x: np.ndarray) -> Point:
         self._held.clear()
@@ -107,6 +108,8 @@ class Objective:
     def accept(self, point: Point) -> None:
         """Record a step. The callback may end the search by raising StopIteration."""
         self.current = point
+        if point.value <= self.best.value:
+            self.best = point
         self.history.append(point.value)
         if self._callback is None:
             return

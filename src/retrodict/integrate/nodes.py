@@ -34,19 +34,26 @@ class Solve(Node):
         self.size = plan.outputs
         # The trapezoidal sweeps cost the same either way, and a tie goes to the adjoint.
         self.adjoint_cost = 0.99 if plan.options.trapezoidal else _most_directions(plan)
+        self._idle: list[Run] = []  # The run of the first evaluation serves the first replay too.
         self._known = known  # The inputs and outputs of the solve that tracing has done already.
 
     def value(self, *operands: Any) -> Floats:
         known, self._known = self._known, None
         if known is not None and known[0].tobytes() == operands[0].tobytes():
             return known[1]
-        run = Run(self.plan)
+        run = self._run()
         outputs = run.start(operands[0])
-        run.complete()
+        self._idle.append(run)
         return outputs
 
+    def _run(self) -> Run:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Run(self.plan, assisted=True)
+
     def native(self) -> Kernel:
-        run = Run(self.plan, assisted=True)
+        run = self._run()
         return Kernel(run.state.function, run, state=run.state)
 
     def _with_lanes(self, inputs: Indices, tangents: Indices, lanes: int) -> tuple[Plan, Indices]:
