@@ -205,3 +205,33 @@ def test_progress_on_a_terminal_is_a_live_line(monkeypatch, capsys):
     err = capsys.readouterr().err
     assert "GD: step 0 of 3" in err
     assert "\x1b[" in err
+
+
+def test_params_in_a_list_keep_their_bounds():
+    bounded = (rd.Param(0.0), rd.Param(1.0, upper=1.5))
+    assert rd.fit(lambda t, p=bounded: p[0] + p[1] * t, DATA).params["p"][1] == 1.5
+    result = rd.fit(lambda t, p: p[0] + p[1] * t, DATA, start={"p": list(bounded)})
+    assert result.params["p"][1] == 1.5
+    with pytest.raises(rd.DataError, match="separate arguments"):
+        rd.fit(lambda t, p: p[0] + p[1] * t, DATA, start={"p": [1, rd.Param(1, vary=False)]})
+
+
+def test_a_model_that_keeps_its_parameters_is_left_with_the_best():
+    class Line:
+        def __call__(self, t, a=0.0, b=1.0):
+            self.b = b
+            return a + self.b * t
+
+    rd.fit(line := Line(), DATA)
+    assert isinstance(line.b, float)
+    assert line.b == pytest.approx(BEST["b"])
+
+
+def test_series_in_different_orders_are_refused():
+    with pytest.raises(rd.DataError, match="different orders"):
+        rd.fit(lambda t, b=1.0: b * t, {"t": pd.Series(T), "y": pd.Series(Y)[::-1]})
+
+
+def test_a_structured_array_is_a_table():
+    result = rd.fit(lambda t, a=0.0, b=1.0: a + b * t, np.rec.fromarrays([T, Y], names="t,y"))
+    assert result.params == pytest.approx(BEST)

@@ -185,3 +185,25 @@ def test_the_orbit(method):
 def test_bad_arguments_name_their_cause(options, message):
     with pytest.raises(rd.DataError, match=re.escape(message)):
         rd.minimize(rosenbrock, [0, 1], **options)
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS"])
+@pytest.mark.parametrize("units", [[1e-5, 1e4], [1e-9, 1e-9], [1e9, 1e9]])
+def test_units_do_not_stop_a_search_early(method, units):
+    units = np.array(units)
+    result = rd.minimize(lambda x: rosenbrock(x / units), units * [-1.2, 1], method=method)
+    assert result.success
+    np.testing.assert_allclose(result.x / units, 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", SEARCHES)
+def test_an_unbounded_function_is_named(method):
+    result = rd.minimize(lambda x: x, 1.0, method=method)
+    assert not result.success
+    assert "runs away" in result.message
+    assert result.nit < 500
+
+
+def test_a_minimiser_is_not_differentiated():
+    with pytest.raises(rd.TraceError, match="cannot be differentiated"):
+        rd.grad(lambda a: rd.minimize(lambda x: (x - a) ** 2, 0.0).x)(2.0)

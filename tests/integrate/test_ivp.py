@@ -1,6 +1,7 @@
 """`solve_ivp` and `odeint` as SciPy's users call them, and what bad input gets."""
 
 import math
+import pickle
 import random
 
 import numpy as np
@@ -240,3 +241,97 @@ def test_bad_arguments_are_named(change, message):
 def test_the_models_own_error_is_passed_on():
     with pytest.raises(IndexError):
         final(lambda t, y: [y[3]], 1, [1])
+
+
+def test_dense_output_keeps_the_model_and_the_span_of_its_solve():
+    rate, span = [0.5], np.array([0.0, 2.0])
+    foreign = rd.opaque(lambda y: -rate[0] * y)
+    solutions = [
+        rd.solve_ivp(f, span, [1], dense_output=True)
+        for f in (lambda t, y: foreign(y), lambda t, y: -0.5 * y)
+    ]
+    rate[0], span[:] = 2.0, (-1, 5)
+    for solution in solutions:
+        close(solution.sol(1.0), [math.exp(-0.5)])
+
+
+def test_dense_output_of_a_failed_solve_covers_what_it_reached():
+    with pytest.warns(RuntimeWarning, match="failed"):
+        solution = rd.solve_ivp(lambda t, y: y * y, (0, 2), [1], dense_output=True)
+    close(solution.sol(0.5), [2])
+    with pytest.raises(rd.DataError, match="covers"):
+        solution.sol(1.5)
+
+
+@pytest.mark.parametrize("end", [0.0, 2.0, -2.0])
+def test_dense_output_can_be_pickled(end):
+    solution = rd.solve_ivp(lambda t, y: -y, (0, end), [1], dense_output=True)
+    copy = pickle.loads(pickle.dumps(solution))
+    close(copy.sol(end / 2), [math.exp(-end / 2)])
+    if end:
+        close(rd.grad(lambda t: copy.sol(t)[0])(end / 2), -math.exp(-end / 2))
+
+
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_an_empty_span_has_a_derivative_at_its_end(mode):
+    def ends(end):
+        y = rd.solve_ivp(lambda t, y: -0.5 * y, (0, end), [2]).y
+        return y[0, 0], y[0, -1]
+
+    close(rd.jacobian(ends, mode=mode)(0.0), (0, -1))
+
+
+def test_odeint_has_scipys_keys():
+    ours, theirs = (
+        solver(lambda y, t: -y, [1.0], [0, 1], full_output=True)[1]
+        for solver in (rd.odeint, scipy.integrate.odeint)
+    )
+    assert ours.keys() == theirs.keys()
+
+
+def test_scipys_own_solvers_are_pointed_to_ours():
+    with pytest.raises(rd.TraceError, match=r"rd\.odeint"):
+        rd.grad(lambda k: scipy.integrate.odeint(lambda y, t: -k * y, [1.0], [0, 2])[-1, 0])(0.5)
+    with pytest.raises(rd.TraceError, match=r"rd\.solve_ivp"):
+        rd.grad(lambda k: scipy.integrate.solve_ivp(lambda t, y: -k * y, (0, 2), [1]).y[0, -1])(0.5)
+    with pytest.raises(TypeError, match="not callable"):
+        rd.solve_ivp(None, (0, 1), [1])
+
+
+def test_dense_output_is_not_extrapolated_inside_a_model():
+    base = rd.solve_ivp(lambda t, y: -y, (0, 3), [1], dense_output=True)
+    close(final(lambda t, y: base.sol(t), 3, [0]), [1 - math.exp(-3)])
+    with pytest.warns(RuntimeWarning, match="covers t from 0 to 3"):
+        assert not rd.solve_ivp(lambda t, y: base.sol(t), (0, 30), [0]).success
+
+
+GENERATOR, ZEROS = np.random.default_rng(0), iter(float, 1)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.normal(),  # noqa: NPY002
+        lambda: GENERATOR.normal(),
+        lambda: random.random() < 1e-9,
+        lambda: next(ZEROS),
+    ],
+)
+def test_draws_that_the_initial_point_hides_are_not_frozen(draw):
+    with pytest.raises(rd.TraceError, match="random numbers"):
+        rd.grad(lambda k: final(lambda t, y: k + y * draw(), 1, [0])[0])(2.0)
+    kick = rd.Event.at([0.5], lambda t, y: y + draw())
+    with pytest.raises(rd.TraceError, match="random numbers"):
+        rd.grad(lambda k: final(lambda t, y: [k], 1, [0], events=kick)[0])(2.0)
+
+
+def test_a_model_may_draw_from_streams_of_its_own():
+    def rate(t, y, k):
+        rates = iter([k, np.random.default_rng(0).random()])
+        first = next(rates)
+        if t > 2:
+            return [0.0]
+        return [first * next(rates)]
+
+    slope = rd.grad(lambda k: final(rate, 1, [0], args=(k,))[0])(2.0)
+    close(slope, np.random.default_rng(0).random())

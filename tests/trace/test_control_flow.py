@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import math
+import subprocess
 import sys
 from collections import deque, namedtuple
 from math import exp
@@ -421,3 +422,18 @@ def test_random_programs_agree_with_python(model, tmp_path_factory, parts):
     rhs = model(namespace["f"])
     for y in np.random.default_rng(0).normal(size=(12, 6)) * 1.5:
         assert rhs.function(y, rhs.parameters)[0] == pytest.approx(namespace["f"](y))
+
+
+def test_a_program_on_the_command_line_has_source():
+    program = """
+import retrodict as rd
+def rate(t, y, k):
+    d = -k * y
+    for i in range(12):
+        if y[i] > 9:
+            d[i] -= 1
+    return d
+print(rd.grad(lambda k: rd.solve_ivp(rate, (0, 1), [1.0] * 12, args=(k,)).y[0, -1])(0.0))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program])
+    assert float(printed) == pytest.approx(-1)

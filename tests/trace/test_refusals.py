@@ -144,3 +144,18 @@ def test_function_from_the_command_line_is_traced_without_scipy():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.split() == ["1.0", "False"], result.stderr
+
+
+def test_labels_are_never_taken_for_positions():
+    series = pd.Series([1.0, 2, 3], index=[1, 2, 3])
+    with pytest.raises(rd.TraceError, match="is a label"):
+        rd.grad(lambda k: (k * series)[1])(2.0)
+    with pytest.raises(rd.TraceError, match="different orders"):
+        rd.grad(lambda k: (k * series * series[::-1]).sum())(2.0)
+    with pytest.raises(rd.DataError, match="labels or mask"):
+        rd.grad(lambda p: p["a"])(pd.Series({"a": 1.0}))
+    with pytest.raises(rd.DataError, match="labels or mask"):
+        rd.grad(np.sum)(np.ma.array([1.0, 2], mask=[0, 1]))
+    with pytest.warns(rd.GradientWarning, match="nansum"):
+        rd.grad(lambda k: (k * series.shift()).sum())(2.0)
+    assert rd.grad(lambda p: (p * series).sum() + p[1])(np.ones(3)).tolist() == [1, 3, 3]

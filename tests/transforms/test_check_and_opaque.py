@@ -91,3 +91,74 @@ def test_misuse_is_named():
         rd.hessian(rd.opaque(math.exp))(1.0)
     with pytest.raises(rd.DataError, match=r"shape \(3, 2\), for 2 results"):
         rd.jacobian(rd.opaque(lambda x: x[:2], lambda x: np.ones((3, 2))))(X)
+
+
+def late_binding(x):
+    total = 0
+    for c in (1.0, 3.0):
+        total = total + rd.opaque(lambda z: c * z)(x)  # noqa: B023
+    return total
+
+
+def late_binding_in_a_solve(k):
+    total = 0
+    for c in (1.0, 3.0):
+        ramp = rd.opaque(lambda t: c * max(t - 1, 0))  # noqa: B023
+        total = total + final(lambda t, y: [k * ramp(t)], 2, [0])[0]  # noqa: B023
+    return total
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("f", "x"), [(late_binding, 2.0), (late_binding, 0.0), (late_binding_in_a_solve, 2.0)]
+)
+def test_opaque_code_that_has_changed_is_not_called_again(f, x, mode):
+    with pytest.raises(rd.TraceError, match="no longer gives"):
+        rd.grad(f, mode=mode)(x)
+    jitted = rd.jit(f)
+    close([jitted(x), jitted(5.0)], [f(x), f(5.0)])
+
+
+def test_a_pullback_notices_a_change():
+    c = [1.0]
+    pullback = rd.vjp(rd.opaque(lambda z: c[0] * z), 2.0)[1]
+    close(pullback(1.0), [1.0])
+    c[0] = 3.0
+    with pytest.raises(rd.TraceError, match="no longer gives"):
+        pullback(1.0)
+
+
+def test_a_plain_argument_may_be_reused():
+    scaled, buffer = rd.opaque(lambda z, c: c[0] * z * z), np.zeros(1)
+
+    def f(x):
+        total = 0
+        for buffer[0] in (1.0, 3.0):
+            total = total + scaled(x, buffer)
+        return total
+
+    close(rd.grad(f)(2.0), 16)
+
+
+@pytest.mark.parametrize(("x", "rate"), [(0.0, 1e9), (1000.0, 1e3)])
+def test_differences_shrink_their_step(x, rate):
+    close(rd.grad(rd.opaque(lambda x: math.sin(rate * x)))(x), rate * math.cos(rate * x), 1e-4)
+
+
+def test_differences_of_noise_warn():
+    with pytest.warns(rd.GradientWarning, match="noisy"):
+        rd.grad(rd.opaque(lambda x: round(math.exp(x), 5)))(1.0)
+
+
+def test_an_inflection_passes():
+    assert rd.check_grad(lambda x: x**3, 0.0).ok
+
+
+def test_a_given_jacobian_is_matched_to_its_arguments():
+    x = np.array([2.0, 3.0])
+    f = rd.opaque(lambda a, b: a * b**2, lambda a, b: (b * b, 2 * a * b))
+    close(rd.grad(lambda x: f(b=x[1], a=x[0]))(x), [9, 12])
+    g = rd.opaque(lambda a, b: np.array([a * b, a + 2 * b]), lambda a, b: [[b, a], [1, 2]])
+    close(rd.jacobian(lambda x: g(x[0], x[1]))(x), [[3, 2], [1, 2]])
+    h = rd.opaque(lambda p: p[0] * p[1] ** 2, lambda p: [p[1] ** 2, 2 * p[0] * p[1]])
+    close(rd.grad(lambda b: h((2.0, b)))(3.0), 12)

@@ -114,3 +114,66 @@ def test_threads_share_a_jitted_function():
     rates = np.linspace(0.1, 2, 400)
     with ThreadPoolExecutor(4) as pool:
         close(list(pool.map(jitted, rates)), -np.exp(-rates))
+
+
+def decay(end, k=0.5, **options):
+    return rd.solve_ivp(lambda t, y: -k * y, (0, end), [2.0], **options)
+
+
+@pytest.mark.parametrize("first", [0.0, 0.05, 0.5])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda sol: sol.y[0, -1],
+        lambda sol: sol.y.sum(),
+        lambda sol: sol.y[0, 1:-1].sum(),
+        lambda sol: 1.0 * len(sol.t),
+        lambda sol: 1.0 * sol.y.shape[1],
+        lambda sol: 1.0 * sol.y.T[:, 0].size,
+        lambda sol: 1.0 * len(sol.sol.ts),
+        lambda sol: sol.sol(sol.sol.t_max),
+    ],
+)
+def test_a_replay_follows_the_number_of_steps(read, first):
+    def f(end):
+        return read(decay(end, method="RK4", dt=0.1, dense_output=True))
+
+    jitted = rd.jit(f)
+    for end in (first, 2.0, first):
+        close(jitted(end), f(end))
+
+
+def test_the_ends_of_a_solve_are_replayed_whatever_its_steps():
+    def ends(end):
+        sol = decay(end)
+        (row,) = sol.y
+        return sol.y[:, -1][0] + row[-1] + sol.y.T[-1, 0] + sol.y[..., 0][0] * sol.t[-1]
+
+    f = counted(ends)
+    jitted = rd.jit(rd.value_and_grad(f))
+    for end in (0.0, 1.0, 9.0):
+        left = 2 * np.exp(-end / 2)
+        close(jitted(end), (3 * left + 2 * end, 2 - 1.5 * left))
+    assert f.calls == 1
+
+
+@pytest.mark.parametrize(
+    "read", [lambda sol: sol.success, lambda sol: sol.get("status"), lambda sol: len(sol.t)]
+)
+def test_a_replay_notices_a_failure_that_only_the_outcome_shows(read):
+    def f(k):
+        return 1.0 * read(rd.solve_ivp(lambda t, y: k * y * y, (0, 2), [1], t_eval=[2]))
+
+    jitted = rd.jit(f)
+    fine = jitted(0.1)
+    with pytest.warns(RuntimeWarning, match="failed"):
+        assert jitted(1.0) == f(1.0) != fine
+
+
+def test_text_and_long_integers_are_not_stale():
+    for f in (lambda x: float(f"{x:.2f}"), lambda x: float("%.2f" % x)):  # noqa: UP031
+        jitted = rd.jit(f)
+        assert (jitted(1.234), jitted(2.341)) == (1.23, 2.34)
+    assert rd.jit(lambda n: n % 10)(2**60 + 1) == 7
+    with pytest.raises(rd.DataError, match="must be finite"):
+        rd.jit(lambda a: final(lambda t, y: -y, 1, [a]))(np.nan)

@@ -1,6 +1,7 @@
 """Fitting a model to a table of measurements."""
 
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, SolveError, TraceError
-from ..trace.tape import active
+from ..trace.tape import Tape, active
 from ..transforms.derivatives import value_and_jacobian
 from ..transforms.jit import jit
 from . import diagnosis
@@ -73,6 +74,9 @@ def fit(
             solution = with_growing_horizon(search, residuals.at_trial, x, first, axis)
         else:
             solution = search(residuals.at_trial, x, first)
+        if any(tape() is not None for tape in residuals.tapes):
+            # The model may have kept traced values, as in `self.k = k`. Leave it the best ones.
+            problem.predictions(unknowns.arguments(unknowns.natural(solution.x)))
         return _result(problem, unknowns, solution, residuals)
 
 
@@ -87,12 +91,15 @@ class _Residuals:
     def __init__(self, problem: Problem, unknowns: Unknowns, held: list[Warning]) -> None:
         def predictions(values: Any) -> Any:
             result = problem.predictions(unknowns.arguments(values))
-            self.jumps = (tape := active()) is not None and tape.jumps
+            if (tape := active()) is not None:
+                self.jumps = tape.jumps
+                self.tapes.append(weakref.ref(tape))
             return result
 
         def constant(values: np.ndarray) -> Linearisation:
             return predictions(values), np.empty((len(problem.observed), 0))
 
+        self.tapes: list[weakref.ref[Tape]] = []
         self._linearise = jit(value_and_jacobian(predictions)) if unknowns.names else constant
         self._problem, self._unknowns, self._held = problem, unknowns, held
         self._warned: dict[bytes, list[str]] = {}

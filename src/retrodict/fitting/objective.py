@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError, SolveError
+from ..trace.array import has_traced
+from ..trace.tape import refuse
 from ..transforms.derivatives import value_and_grad
 from ..transforms.jit import jit
 from ..transforms.trees import ravel
@@ -29,6 +31,9 @@ class Verdict(NamedTuple):
 
 
 STOPPED = Verdict(99, "The callback raised StopIteration.")
+UNBOUNDED = Verdict(
+    2, "The value keeps falling as x runs away. Check the function's sign, or set bounds."
+)
 
 
 class Objective:
@@ -66,6 +71,7 @@ class Objective:
             raise
         if fault := _fault(self.current):
             raise DataError(f"At x0, {fault}. Start where the function is finite and smooth.")
+        self._far = 1e50 * max(np.abs(x).max(), 1.0)
         self.best, self.history = self.current, [self.current.value]
 
     def _at(self, x: np.ndarray) -> Point:
@@ -77,6 +83,11 @@ class Objective:
             self._raise_failed_solve()  # The cause, if f then tripped over truncated arrays.
             raise
         self._raise_failed_solve()
+        if has_traced(result):
+            raise refuse(
+                "rd.minimize cannot be differentiated or jitted",
+                "Call it outside rd.grad and rd.jit, or wrap the call in rd.opaque",
+            )
         value, gradient = (result[0], ravel(result[1])[0]) if self._differentiate else (result, ())
         if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
             raise DataError(
@@ -120,6 +131,10 @@ class Objective:
             self._callback(OptimizeResult(x=x, fun=point.value, nit=len(self.history) - 1))
         else:
             self._callback(x)
+
+    def ran_away(self) -> bool:
+        fell = self.current.value < -1e100 * max(abs(self.history[0]), 1.0)
+        return fell or bool(np.abs(self.current.x).max() > self._far)
 
     def blocked(self) -> Verdict:
         return Verdict(2, f"Stopped beside points where the function fails: {self.failure}.")

@@ -136,7 +136,7 @@ class Signature:
             if argument.kind is argument.VAR_KEYWORD:
                 takes_any_name = True
             elif argument.kind is not argument.VAR_POSITIONAL:
-                defaults[name] = argument.default
+                defaults[name] = _gathered(name, argument.default)
                 if argument.kind is argument.POSITIONAL_ONLY:
                     self._positional[name] = argument.default
         for name in (*start, *fixed):
@@ -192,8 +192,27 @@ def _by_name(values: Any, what: str) -> Mapping[str, Any]:
     return values
 
 
+def _gathered(name: str, value: Any) -> Any:
+    """A list or tuple that holds Params, as one Param. Anything else is left as it is."""
+    if not (isinstance(value, list | tuple) and _is_numeric(value)):
+        return value
+    items = [_gathered(name, item) for item in value]
+    if not any(isinstance(item, Param) for item in items):
+        return value
+    params = [item if isinstance(item, Param) else Param(item) for item in items]
+    if len({(p.log, p.vary) for p in params}) > 1:
+        raise DataError(
+            f"The elements of {name!r} differ in `log` or `vary`, which hold for a whole array. "
+            "Make them separate arguments of the model."
+        )
+    lower = [np.broadcast_to(p.lower, np.shape(p.start)) for p in params]
+    upper = [np.broadcast_to(p.upper, np.shape(p.start)) for p in params]
+    return Param(value, lower, upper, params[0].log, vary=params[0].vary)
+
+
 def _override(name: str, default: Any, value: Any, hold: bool) -> Param:
     """The parameter with a new value. A plain value keeps the default's bounds and scale."""
+    value = _gathered(name, value)
     like = value if isinstance(value, Param) else default
     start = _numbers(value, f"The value given for {name!r}")
     if isinstance(start, float) and not isinstance(value, Param) and _is_numeric(default):

@@ -183,6 +183,8 @@ class Problem:
         used = [*self._read.values()]
         used += [self._sigma_column(sigma) for sigma in sigmas if isinstance(sigma, str)]
         left = {i: header for i, header in enumerate(self.table.headers) if i not in used}
+        if len(left) > 1 and len(set(left.values())) == 1:
+            self._find(next(iter(left.values())), "predicts")  # Refuses a repeated header.
         if len(left) != 1:
             choice = f"could be {listing(left.values())}" if left else "is not there"
             raise DataError(

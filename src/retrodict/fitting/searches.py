@@ -6,30 +6,64 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from .objective import STOPPED, Objective, Point, Verdict
+from .objective import STOPPED, UNBOUNDED, Objective, Point, Verdict
 
 _CONVERGED = Verdict(0, "Converged.")
+_OUTGROWN = 1e9  # A multiple of its scale at which a value needs another.
+
+Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def quasi_newton(
-    objective: Objective, method: str, bounds: tuple[np.ndarray, np.ndarray], steps: int
-) -> Verdict:
-    """L-BFGS-B or BFGS, run until the noise of a solve stops the line search."""
+def quasi_newton(objective: Objective, method: str, bounds: Bounds, steps: int) -> Verdict:
+    """L-BFGS-B or BFGS.
+
+    Values of unlike sizes stop either early. So while a relative change of any value would still
+    gain something, the search starts again in units of each value's size.
+    """
     start = objective.current
+    verdict = _search(objective, method, bounds, steps, start, np.ones(len(start.x)))
+    while verdict.status in (0, 2):
+        if objective.ran_away():
+            return UNBOUNDED
+        end = objective.current
+        size = np.maximum(np.abs(end.x), np.abs(start.x))
+        scale = np.exp2(np.round(np.log2(np.where(size, size, 1.0))))  # Scales without rounding.
+        noise = 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
+        if _steepest(end, bounds, scale) <= 100 * noise:
+            break
+        if len(objective.history) > steps:
+            return _out_of_steps(steps)
+        again = _search(objective, method, bounds, steps, start, scale)
+        if again is not STOPPED and end.value - objective.current.value <= noise:
+            break
+        verdict = again
+    return verdict
+
+
+def _search(
+    objective: Objective, method: str, bounds: Bounds, steps: int, start: Point, scale: np.ndarray
+) -> Verdict:
+    """One run in x / scale from the current point, until the noise of a solve stops it."""
     tried: dict[bytes, Point | None] = {}
     stopped = False
+    # SciPy's line search fails on a slope that is vast.
+    weight = 1 / max(_steepest(objective.current, bounds, scale) / _OUTGROWN, 1.0)
+    far = _OUTGROWN * max(np.abs(objective.current.x / scale).max(), 1.0)
 
-    def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+    def value_and_gradient(z: np.ndarray) -> tuple[float, np.ndarray]:
+        x = z * scale
         tried[x.tobytes()] = point = objective.at_trial(x)
         if point is not None:
-            return point.value, point.gradient.copy()
+            return weight * point.value, weight * point.gradient * scale
         # Given infinity, L-BFGS-B stops and reports convergence. So answer with the parabola
         # from the current point whose minimum is a quarter of the way here.
         here = objective.current
-        return here.value + abs(here.gradient @ (x - here.x)), -3 * here.gradient
+        value = here.value + abs(here.gradient @ (x - here.x))
+        return weight * value, -3 * weight * here.gradient * scale
 
-    def on_step(x: np.ndarray) -> None:
+    def on_step(z: np.ndarray) -> None:
         nonlocal stopped
+        x = z * scale
         point = tried.get(x.tobytes(), False)
         point = objective.at_trial(x) if point is False else point
         tried.clear()
@@ -40,18 +74,29 @@ def quasi_newton(
         except StopIteration:
             stopped = True
             raise
+        if np.abs(z).max() > far or objective.ran_away():
+            raise StopIteration
 
     # SciPy's tolerances are absolute below 1, which would stop a small loss at its start.
-    slope = min(_steepest(start, bounds), 1.0)
-    options: dict[str, Any] = {"maxiter": steps, "gtol": 1e-9 * slope}
+    slope = min(_steepest(start, bounds, scale), 1.0)
+    options: dict[str, Any] = {
+        "maxiter": steps + 1 - len(objective.history),
+        "gtol": 1e-9 * weight * slope,
+    }
     if method == "L-BFGS-B":
-        options |= {"ftol": 1e-14 * min(abs(start.value), 1.0), "maxfun": 50 * steps, "maxls": 40}
+        options |= {
+            "ftol": 1e-14 * weight * min(abs(start.value), 1.0),
+            "maxfun": 50 * steps,
+            "maxls": 40,
+        }
     found = optimize.minimize(
         value_and_gradient,
-        start.x,
+        objective.current.x / scale,
         jac=True,
         method=method,
-        bounds=optimize.Bounds(*bounds) if method == "L-BFGS-B" else None,
+        bounds=optimize.Bounds(bounds[0] / scale, bounds[1] / scale)
+        if method == "L-BFGS-B"
+        else None,
         callback=on_step,
         options=options,
     )
@@ -59,11 +104,13 @@ def quasi_newton(
         return STOPPED
 
     end = objective.current
-    if _steepest(end, bounds) <= 1e-6 * slope:
+    if _steepest(end, bounds, scale) <= 1e-6 * slope:
         return _CONVERGED
     if found.status == 1:
         return _out_of_steps(steps)
-    if objective.failed_at >= len(objective.history) - 1 or not _is_flat(objective, start, bounds):
+    if objective.failed_at >= len(objective.history) - 1 or not _is_flat(
+        objective, start, bounds, scale
+    ):
         if objective.failed_at >= len(objective.history) - 2:
             return objective.blocked()
         return Verdict(
@@ -74,29 +121,29 @@ def quasi_newton(
     return _CONVERGED
 
 
-def _downhill(point: Point, bounds: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def _downhill(point: Point, bounds: Bounds) -> np.ndarray:
     """The negative gradient, without the parts that push on a bound."""
     return np.where(point.x == np.where(point.gradient > 0, *bounds), 0.0, -point.gradient)
 
 
-def _steepest(point: Point, bounds: tuple[np.ndarray, np.ndarray]) -> float:
-    return float(np.abs(_downhill(point, bounds)).max())
+def _steepest(point: Point, bounds: Bounds, scale: np.ndarray) -> float:
+    return float(np.abs(_downhill(point, bounds) * scale).max())
 
 
-def _is_flat(objective: Objective, start: Point, bounds: tuple[np.ndarray, np.ndarray]) -> bool:
+def _is_flat(objective: Objective, start: Point, bounds: Bounds, scale: np.ndarray) -> bool:
     """Whether what is left to gain downhill is below a solver's noise.
 
     That is so if the slope has halved within the step that would gain 10⁻⁷ of the value.
     """
     end = objective.current
-    direction = _downhill(end, bounds)
-    slope = direction @ direction
+    direction = _downhill(end, bounds) * scale**2
+    slope = -end.gradient @ direction
     noise = 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
     probe = objective.at_trial(np.clip(end.x + noise / slope * direction, *bounds))
     return probe is not None and probe.gradient @ direction >= -0.5 * slope
 
 
-def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], steps: int) -> Verdict:
+def nelder_mead(objective: Objective, bounds: Bounds, steps: int) -> Verdict:
     """The simplex method, which uses no gradient."""
     best = objective.current
 
@@ -109,6 +156,11 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
             best = point
         return point.value
 
+    def on_step(_: np.ndarray) -> None:
+        objective.accept(best)
+        if objective.ran_away():
+            raise StopIteration
+
     size = np.abs(best.x[best.x != 0]).min(initial=1.0)
     while True:
         before = best
@@ -117,7 +169,7 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
             best.x,
             method="Nelder-Mead",
             bounds=optimize.Bounds(*bounds),
-            callback=lambda _: objective.accept(best),
+            callback=on_step,
             options={
                 "initial_simplex": _simplex(best.x, bounds, size),
                 "maxiter": steps + 2 - len(objective.history),  # SciPy counts from 1.
@@ -128,7 +180,7 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
         )
         objective.current, objective.history[-1] = best, best.value
         if found.status == STOPPED.status:
-            return STOPPED
+            return UNBOUNDED if objective.ran_away() else STOPPED
         if not found.success:
             return _out_of_steps(steps)
         # Bounds and failures flatten a simplex, so start afresh until that gains nothing.
@@ -144,7 +196,7 @@ def nelder_mead(objective: Objective, bounds: tuple[np.ndarray, np.ndarray], ste
     return _CONVERGED
 
 
-def _simplex(x: np.ndarray, bounds: tuple[np.ndarray, np.ndarray], size: float) -> np.ndarray:
+def _simplex(x: np.ndarray, bounds: Bounds, size: float) -> np.ndarray:
     """x, and x with each value moved by 5% towards its farther bound."""
     move = 0.05 * np.maximum(np.abs(x), size) * np.where(bounds[1] - x >= x - bounds[0], 1, -1)
     return np.vstack([x, np.clip(x + np.diag(move), *bounds)])

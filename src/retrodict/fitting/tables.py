@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..trace.labels import reordered
 from .cells import Spelling, is_date, is_missing, is_number, readings
 from .parameters import listing
 
@@ -156,6 +157,8 @@ def as_table(data: Any, expected: Collection[str] = ()) -> Table:
         return read_table(data, expected)
     if isinstance(data, Mapping):
         return _from_dict(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _from_dict({name: data[name] for name in data.dtype.names})
     if hasattr(data, "columns") and hasattr(data, "iloc"):
         if data.index.name in expected and data.index.name not in data.columns:
             data = data.reset_index()
@@ -183,6 +186,14 @@ def _cells(column: Any) -> np.ndarray:
 
 def _from_dict(data: Mapping[Any, Any]) -> Table:
     columns = {}
+    series = [name for name, column in data.items() if hasattr(column, "iloc")]
+    for name in series[1:]:
+        if reordered(data[series[0]].index, data[name].index):
+            raise DataError(
+                f"The data's columns {series[0]!r} and {name!r} have the same labels in different "
+                "orders. Pass pd.DataFrame(data) to pair them by label, or take .to_numpy() of "
+                "each to pair them by position."
+            )
     for name, column in data.items():
         try:
             columns[name] = cells = _cells(column)

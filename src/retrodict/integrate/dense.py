@@ -1,7 +1,7 @@
 """A solution as a function of time."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,18 @@ import numpy as np
 from ..errors import DataError
 from ..graph.graph import SYMBOLIC, Floats
 from ..trace.array import Traced, asarray
+from ..trace.branches import require
 from ..trace.library.indexing import look_up
 
 _POINTS = 8  # Enough to reproduce every method's interpolant, whose degree is at most 7.
 _ANGLES = np.pi * (np.arange(_POINTS) + 0.5) / _POINTS
+
+Sampler = Callable[[Any], tuple[Any, Any]]  # From times, to those reached and the states there.
+
+
+def _only_at(time: float, state: Floats, times: Any) -> tuple[Any, Any]:
+    reached = times[times == time]
+    return reached, state.repeat(len(reached), axis=1)
 
 
 class DenseOutput:
@@ -22,28 +30,47 @@ class DenseOutput:
     Chebyshev series for each step; that can drive another model, too.
     """
 
-    def __init__(self, sample: Callable[[Any], Any], steps: Floats, polynomial: bool) -> None:
-        self._sample, self._polynomial = sample, polynomial
-        self.ts = steps
-        self.t_min, self.t_max = steps.min(), steps.max()
+    def __init__(self, sample: Sampler, steps: Any, direction: float, polynomial: bool) -> None:
+        self._sample: Sampler | None = sample
+        self._steps, self._direction, self._polynomial = steps, direction, polynomial
+        self._series: Any = None  # Coefficients, by step, degree and state.
+
+    ts: Any = property(lambda self: asarray(self._steps))
+    t_min: Any = property(lambda self: self.ts[0 if self._direction > 0 else -1])
+    t_max: Any = property(lambda self: self.ts[-1 if self._direction > 0 else 0])
 
     def __repr__(self) -> str:
         return f"<solution from t = {self.ts[0]:g} to {self.ts[-1]:g}>"
 
-    @cached_property
-    def _series(self) -> Floats:
-        """Coefficients, by step, degree and state."""
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the series, and not the model."""
+        self.keep(self._sample)
+        sample = None
+        if self._sample is not None and len(self.ts) < 2:
+            sample = partial(_only_at, self.ts[0], self._sample(self.ts)[1])
+        return vars(self) | {"_sample": sample, "_steps": self.ts, "_polynomial": True}
+
+    def keep(self, sample: Sampler | None) -> None:
+        """Find the series now. They are NaN in a last step that a failed solve cannot sample."""
+        if self._series is not None or sample is None or len(self.ts) < 2:
+            return
         middle, half = (self.ts[1:] + self.ts[:-1]) / 2, np.diff(self.ts) / 2
-        values = self._sample((middle[:, None] + half[:, None] * np.cos(_ANGLES)).ravel())
+        times = (middle[:, None] + half[:, None] * np.cos(_ANGLES)).ravel()
+        reached, states = sample(times)
+        values = np.full((len(times), len(states)), np.nan)
+        values[np.isin(times, reached)] = states.T
         transform = np.cos(np.outer(np.arange(_POINTS), _ANGLES)) * (2 / _POINTS)
         transform[0] /= 2
-        return transform @ values.T.reshape(len(half), _POINTS, -1)
+        self._series = transform @ values.reshape(len(half), _POINTS, -1)
 
     def __call__(self, t: Any) -> Any:
         t = asarray(t)
-        symbolic = isinstance(t, Traced) and t.level == SYMBOLIC
-        if not symbolic and (isinstance(t, Traced) or not self._polynomial or len(self.ts) < 2):
-            values = self._sample(t.ravel())
+        traced = isinstance(t, Traced)
+        symbolic = traced and t.level == SYMBOLIC
+        if self._sample and not symbolic and (traced or not self._polynomial or len(self.ts) < 2):
+            reached, values = self._sample(t.ravel())
+            if len(reached) < t.size:
+                raise DataError("the solve ended before one of these times.")
             return values.reshape(len(values), *t.shape)
         if not self._polynomial:
             raise DataError(
@@ -51,12 +78,14 @@ class DenseOutput:
                 "as one system."
             )
         slack = 1e-14 * max(abs(self.t_min), abs(self.t_max))
-        if not symbolic and not ((t >= self.t_min - slack) & (t <= self.t_max + slack)).all():
-            raise DataError(f"the solution covers t from {self.t_min:g} to {self.t_max:g} only.")
-        direction, pick = (
-            np.sign(self.ts[-1] - self.ts[0]),
-            look_up if symbolic else np.ndarray.__getitem__,
-        )
+        inside = (t >= self.t_min - slack) & (t <= self.t_max + slack)
+        outside = DataError(f"the solution covers t from {self.t_min:g} to {self.t_max:g} only.")
+        if traced:
+            require(inside, outside)
+        elif not inside.all():
+            raise outside
+        self.keep(self._sample)
+        direction, pick = self._direction, look_up if traced else np.ndarray.__getitem__
         step = np.searchsorted(direction * self.ts[1:-1], direction * t + slack, side="right")
         start, end, series = (
             pick(self.ts[:-1], step),

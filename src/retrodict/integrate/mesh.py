@@ -16,7 +16,7 @@ def step_log(run: Run) -> Floats:
 
 
 class StepTimes(Node):
-    """All of them but the first. They have no derivative, and a replay must find as many."""
+    """They have no derivative, and a replay must find as many."""
 
     may_go_stale = True
 
@@ -32,8 +32,8 @@ class StepTimes(Node):
         def again(inputs: Floats, times: Floats) -> None:
             run.start(inputs)
             run.complete()
-            if run.state.logged - 1 != self.size:
+            if run.state.logged != self.size:
                 raise Stale
-            times[:] = step_log(run)[1:, 0]
+            times[:] = step_log(run)[:, 0]
 
         return callback(again, (self.inputs, self.size))

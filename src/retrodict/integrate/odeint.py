@@ -43,7 +43,7 @@ def odeint(
     This is `solve_ivp` with method "auto", so the options that tune LSODA have no effect. If the
     first sample is not the initial time, use `solve_ivp`, whose span states it. Times that a failed
     solve did not reach get NaN. With `full_output`, a dict follows with `message` and, for the
-    whole solve, `nst`, `nfe` and `nje`.
+    whole solve, `nst`, `nfe` and `nje`. Its other keys describe LSODA, and hold NaN or zero.
     """
     start, times, more = initial_state("y0", y0), real_vector("t", t), extra_arguments(args)
     if len(times) == 0:
@@ -71,7 +71,7 @@ def odeint(
         times, False, False
     )
     y = solution.y.T
-    if not solution.success:
+    if len(y) < len(times):
         y = np.full((len(times), n), np.nan)
         y[np.isin(concrete(times), concrete(solution.t))] = solution.y.T
     if printmessg:
@@ -80,6 +80,6 @@ def odeint(
         return y.copy()
     counts = {"nst": solution.nsteps, "nfe": solution.nfev, "nje": solution.njev}
     message = "Integration successful." if solution.success else solution.message
-    return y.copy(), {"message": message} | {
-        k: np.full(len(times) - 1, v) for k, v in counts.items()
-    }
+    counts |= dict.fromkeys(("hu", "tcur", "tolsf", "tsw"), np.nan) | {"nqu": 0, "mused": 0}
+    info = {key: np.full(len(times) - 1, value) for key, value in counts.items()}
+    return y.copy(), {"message": message, "imxer": -1, "lenrw": 0, "leniw": 0} | info

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SolveError, warn
+from ..errors import DataError, SolveError, user_place, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
 from ..graph.operations import FROZEN
-from ..trace.array import Traced, asarray, concrete, lift
+from ..trace.array import Traced, asarray, concrete, lift, stretching
+from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
-from ..trace.tape import Tape, active, recording
+from ..trace.tape import Tape, Watch, active, recording
+from ..transforms.opaque import same
 from . import messages
 from .blend import blended
 from .dense import DenseOutput
@@ -62,6 +64,26 @@ def _delayed(model: Model, delay: Traced) -> Model:
     return replace(model, call=call, events=events)
 
 
+def _watch(plan: Plan, inputs: Floats, first: Run) -> Watch:
+    """Watch a model that calls opaque code, by solving again."""
+
+    def solution(run: Run) -> Floats:
+        reached = int(run.outputs[s.REACHED - s.SUMMARY])
+        count = plan.samples if run.state.status < s.UNDEFINED else reached
+        size = plan.system.observed
+        rows = run.outputs[: plan.samples * size].reshape(-1, size)
+        return np.vstack([rows[: min(reached, count)], rows[plan.samples - 1 : count]])
+
+    def unchanged() -> bool:
+        run = Run(plan)
+        run.start(inputs)
+        run.finish()
+        return same(solution(run), before, max(1e-8, plan.options.rtol))
+
+    before = solution(first)
+    return Watch(f"{user_place()}: the opaque code in this solve's model", unchanged)
+
+
 class Problem:
     """A traced model with its span and its start, which can be sampled at any times."""
 
@@ -73,7 +95,7 @@ class Problem:
             abs(t1) == np.inf and not any(e.terminal for e in model.events)
         ):
             raise DataError(f"t_span must be finite, unless an event ends the solve; it is {ends}.")
-        self.span = span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
+        self.span = +span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
         self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
         self.tape, self.events = tape, model.events
         tape.jumps |= any(event.reset is not None for event in model.events)
@@ -83,7 +105,11 @@ class Problem:
         if options.dt and isinstance(span, Traced) and span[0].level > CONSTANT:
             self.delay = span[0] - apply(FROZEN, span[0])
             model = _delayed(model, self.delay)
+        callbacks = tape.callbacks
         system, parameters, failures = trace_system(tape, model, t0, _values(start), self.direction)
+        self.opaque = tape.callbacks > callbacks
+        self.watch: Watch | None = None
+        self.failed = False
         self.plan = Plan(system, options, 1, failures=failures)
         start = lift(start).slots
         # Guesses for the algebraic variables are the end of the memory.
@@ -94,7 +120,7 @@ class Problem:
         self.numbers = self.rest.peek()
         self.traced = nested and (self.rest.level > CONSTANT or isinstance(span, Traced))
         if not np.isfinite(self.numbers[: model.n]).all():
-            error, tape.replayable = SolveError if self.traced else DataError, False
+            error, tape.replayable = SolveError if tape.derivatives else DataError, False
             raise error(f"the initial state must be finite, and is {self.numbers[: model.n]}.")
 
     def _times(self, samples: Any) -> Any:
@@ -113,6 +139,10 @@ class Problem:
         outputs: Any = run.start(inputs)
         run.finish()
         state, tape = run.state, active()
+        if self.opaque and self.watch is None:
+            self.watch = _watch(plan, inputs, run)
+            if self.traced:
+                self.tape.watches.append(self.watch)
         if state.events:
             plan = replace(plan, event_rows=state.events)
             table = run.logs[s.EVENT_LOG][: state.events * (2 + 2 * state.observed)]
@@ -122,7 +152,9 @@ class Problem:
                 tape.replayable = False  # What the caller does next depends on this failure.
                 if tape.derivatives:
                     raise SolveError(messages.outcome(run))
-            warn(messages.outcome(run), RuntimeWarning)
+            if not self.failed:
+                warn(messages.outcome(run), RuntimeWarning)
+            self.failed = True
         elif tape is not None and (
             (self.traced and tape is self.tape) or isinstance(samples, Traced)
         ):
@@ -170,22 +202,31 @@ class Problem:
         log = step_log(run)
         if not isinstance(outputs, Traced):
             return run, outputs, log[:, 0].copy(), log[:, 1:].T.copy()
-        if len(log) == 1:
-            return run, outputs, self.span[:1], outputs[:size, None]
         # The ends are one solve and the inside another, so code that reads only the ends is
         # replayed however the steps change.
-        given = self._inputs(span[:0])
-        steps = StepTimes(self.plan, log[1:, 0].copy(), len(given))(self.tape.graph, given)
-        inside, states = Traced(self.tape, steps[:-1]), log[1:-1, 1:]
-        plan = replace(self.plan, samples=len(inside) + 1)
-        inputs = np.concatenate([span[:1], log[1:-1, 0], span[1:], self.numbers])
-        known = np.concatenate([states.ravel(), np.zeros(plan.outputs - states.size)])
-        solved = Solve(plan, (inputs, known))(self.tape.graph, self._inputs(inside))
-        rows = [outputs[:size], Traced(self.tape, solved[: states.size]), outputs[size : 2 * size]]
-        t = np.concatenate([self.span[:1], inside, outputs[2 * size : 2 * size + 1]])
-        if self.delay is not None:
-            t[-1] += self.delay
-        return run, outputs, t, np.concatenate(rows).reshape(-1, size).T
+        t = self._mesh(run, outputs)
+        ends, inside = outputs.slots[: 2 * size].reshape(2, size), t.slots[1:-1]
+        rows = ends[-len(log) :]
+        if len(inside):
+            states, plan = log[1:-1, 1:], replace(self.plan, samples=len(inside) + 1)
+            inputs = np.concatenate([span[:1], log[1:-1, 0], span[1:], self.numbers])
+            known = np.concatenate([states.ravel(), np.zeros(plan.outputs - states.size)])
+            given = self._inputs(Traced(self.tape, inside))
+            solved = Solve(plan, (inputs, known))(self.tape.graph, given)[: states.size]
+            rows = np.vstack([ends[0], solved.reshape(states.shape), ends[1]])
+        y = Elastic(t.length, rows.copy().T, ends.copy().T, 1)
+        return run, outputs, stretching(t), stretching(y)
+
+    def _mesh(self, run: Run, outputs: Any) -> Elastic:
+        """The times of a traced run's steps. Only the first and the last have derivatives."""
+        given = self._inputs(np.empty(0))
+        times = StepTimes(self.plan, step_log(run)[:, 0].copy(), len(given))(self.tape.graph, given)
+        length = Length(self.tape, times.item(0))
+        end = outputs[run.plan.samples * self.plan.system.observed]
+        end = end if self.delay is None else end + self.delay
+        ends = np.array([lift(self.span[0]).slots, end.slots])
+        times[0], times[-1] = ends
+        return Elastic(length, times, ends, 0)
 
     def event_table(self, run: Run, outputs: Any) -> tuple[Any, Any, Any, Any]:
         """For all events in order: which they are, their times, and the states before and after."""
@@ -215,17 +256,31 @@ class Problem:
             value = outputs[index - s.SUMMARY]
             return Traced(value.tape, value.slots, "i") if traced else int(value)
 
+        def outcome(value: Any) -> Any:
+            """A field that a failure would change. A replay that reads it has to solve."""
+
+            def read() -> Any:
+                concrete(outputs[s.STATUS - s.SUMMARY])
+                return value
+
+            return Later(read) if traced else value
+
         if self.events:
             concrete(outputs[s.STATUS - s.SUMMARY])
         dense = None
         if dense_output:
             polynomial = not self.traced and state.observed == state.n
-            dense = DenseOutput(self._resample, step_log(run)[:, 0].copy(), polynomial)
+            steps: Any = step_log(run)[:, 0].copy()
+            if traced and self.traced:
+                steps = stretching(self._mesh(run, outputs))
+            dense = DenseOutput(self._sampled_again, steps, self.direction, polynomial)
+            if polynomial and self.opaque:
+                dense.keep(self._resample)
         return OdeResult(
-            message=messages.outcome(run),
-            success=state.status < s.UNDEFINED,
-            status={s.FINISHED: 0, s.TERMINATED: 1}.get(state.status, -1),
-            t=t,
+            message=outcome(messages.outcome(run)),
+            success=outcome(state.status < s.UNDEFINED),
+            status=outcome({s.FINISHED: 0, s.TERMINATED: 1}.get(state.status, -1)),
+            t=t if t_eval is None else outcome(t),
             y=y,
             sol=dense,
             t_events=by_event(1),
@@ -236,11 +291,15 @@ class Problem:
             nsteps=count(s.STEP_COUNT),
         )
 
-    def _resample(self, times: Any) -> Any:
-        _, _, reached, y = self.sample(times)
-        if len(reached) < len(times):
-            raise DataError("the solve ended before one of these times.")
-        return y
+    def _resample(self, times: Any) -> tuple[Any, Any]:
+        return self.sample(times)[2:]
+
+    def _sampled_again(self, times: Any) -> tuple[Any, Any]:
+        if self.watch is not None:
+            self.watch.verify()
+            if isinstance(times, Traced) and not self.traced:
+                times.tape.watches.append(self.watch)
+        return self._resample(times)
 
 
 def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:

@@ -14,8 +14,8 @@ class Later:
 class OdeResult(dict[str, Any]):
     """SciPy's fields, as attributes or as keys.
 
-    In a trace, the event fields wait until they are read: only a replay that uses them depends on
-    which events happen.
+    In a trace, the fields of events and of the outcome wait until they are read: only a replay that
+    uses them depends on which events happen, or has to solve to learn the outcome.
     """
 
     def __getitem__(self, name: str) -> Any:
@@ -28,6 +28,17 @@ class OdeResult(dict[str, Any]):
         for name in self.keys():
             self[name]
         return super().__iter__()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        iter(self)
+        return super().items()
+
+    def values(self) -> Any:
+        iter(self)
+        return super().values()
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

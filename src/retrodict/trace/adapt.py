@@ -38,7 +38,7 @@ def adapt(function: Any) -> Any:
         return partial(adapt(function.func), *function.args, **function.keywords)
     if kind is types.MethodType or kind is types.BuiltinMethodType:
         return _method(function)
-    if kind is StandIn:
+    if kind is StandIn or not callable(function):
         return function
     if isinstance(function, type):
         return _constructor(function)
@@ -90,6 +90,13 @@ def _writing(target: Any) -> None:
             _writing(item)
     elif isinstance(target, Iterator | set | deque):
         tape.spoil()
+    elif _is_random(target):
+        tape.draw(target)
+
+
+def _is_random(value: Any) -> bool:
+    module = str(type(value).__module__)
+    return module == "random" or module.startswith("numpy.random")
 
 
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
@@ -121,6 +128,8 @@ def _method(method: Any) -> Any:
             _writing(owner)
         convert = shadow if writes else lift
         return partial(_if_traced, lambda *a, **k: getattr(convert(owner), name)(*a, **k), method)
+    if (name == "rvs" or _is_random(owner)) and (tape := active()) is not None:
+        tape.draw(owner)
     if (traced := method_replacement(owner, name)) is not None:
         return partial(_if_traced, partial(traced, owner), method)
     if isinstance(owner, list | dict | set | deque):
@@ -169,7 +178,7 @@ def _users_function(function: Any) -> Any:
     return partial(explore, code, function)
 
 
-# A function without source (from `python -c`, `exec` or a plain prompt) keeps its code, and runs
+# A function without source (from `exec` or a plain prompt) keeps its code, and runs
 # on globals in which modules and functions are stand-ins.
 
 

@@ -10,6 +10,8 @@ from ..errors import warn
 from ..graph.graph import CONSTANT, ONE, SYMBOLIC
 from ..graph.operations import ADD, DIV, EQ, MUL, SUB
 from ..graph.structure import GUARD
+from .elastic import Elastic
+from .labels import drop_labels
 from .operators import binary, operators, unary
 from .registry import method_replacement, rule
 from .slots import DTYPES, PAIR, owner_of, paired, same_view, unpack
@@ -31,10 +33,10 @@ class Traced:
 
     `slots` is an int for a real scalar, and otherwise an array that is viewed, copied and
     assigned exactly as the plain array would be. For `kind` "c" its entries are pairs; the other
-    kinds are NumPy's "f", "i" and "b".
+    kinds are NumPy's "f", "i" and "b". One made by `stretching` gets `slots` when they are read.
     """
 
-    __slots__ = ("kind", "slots", "tape")
+    __slots__ = ("elastic", "kind", "slots", "tape")
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
 
@@ -44,6 +46,7 @@ class Traced:
         self.tape = tape
         self.slots = slots
         self.kind = kind
+        self.elastic: Elastic | None = None
 
     @property
     def array(self) -> np.ndarray:
@@ -100,7 +103,11 @@ class Traced:
     ndim: Any = property(lambda self: 0 if type(self.slots) is int else self.slots.ndim)
     size: Any = property(lambda self: 1 if type(self.slots) is int else self.slots.size)
     dtype: Any = property(lambda self: np.dtype(DTYPES[self.kind]))
-    T: Any = property(lambda self: self.like(self.array.T))
+    T: Any = property(
+        lambda self: (
+            stretching(self.elastic.transposed()) if self.elastic else self.like(self.array.T)
+        )
+    )
     values: Any = property(lambda self: self)  # It may stand for a pandas Series.
     mT: Any = property(lambda self: self.like(self.array.mT))
     real: Any = property(
@@ -123,6 +130,8 @@ class Traced:
         return len(self.array)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.elastic and self.elastic.axis:
+            return map(self.__getitem__, range(len(self.elastic.slots)))
         if self.ndim == 1 and self.kind != "c":
             return (Traced(self.tape, self.slots.item(i), self.kind) for i in range(len(self)))
         return map(self.__getitem__, range(len(self)))
@@ -131,6 +140,8 @@ class Traced:
         return bool(np.any(self == value))
 
     def __getitem__(self, key: Any) -> Any:
+        if self.elastic and (picked := self.elastic.pick(key)) is not None:
+            return stretching(picked) if type(picked) is Elastic else Traced(self.tape, picked)
         if type(key) is not int and has_traced(key):
             return rule(self, "__getitem__")(self, key)
         return Traced(self.tape, self.array[key], self.kind)
@@ -201,7 +212,7 @@ class Traced:
         return np.fromiter(self.flat, object, self.size).reshape(self.shape)
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if self.level == SYMBOLIC else format(self.peek(), spec)
+        return repr(self) if self.level == SYMBOLIC else format(self.concrete(), spec)
 
     def __repr__(self) -> str:
         return f"Traced({f'shape={self.shape}' if self.level == SYMBOLIC else self.peek()})"
@@ -224,6 +235,10 @@ class Traced:
 
     def __getattr__(self, name: str) -> Any:
         """The methods of arrays are in the library, or are NumPy's functions of the same name."""
+        if name == "slots" and self.elastic:
+            self.elastic.length.hold()
+            self.slots, self.elastic = self.elastic.slots, None
+            return self.slots
         if not name.startswith("_"):
             if not self.tape.open:
                 return getattr(self.peek(), name)
@@ -254,6 +269,14 @@ class Traced:
     __xor__, __rxor__, __ixor__ = operators(np.bitwise_xor)
     __lt__, __le__, __eq__ = map(binary, (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = map(binary, (np.greater, np.greater_equal, np.not_equal))
+
+
+def stretching(elastic: Elastic) -> Traced:
+    """A real array whose length a replay checks only if it is relied on."""
+    value = Traced(elastic.length.tape, elastic.slots)
+    value.elastic = elastic
+    del value.slots
+    return value
 
 
 def _converted(value: Traced, kind: str) -> Any:
@@ -338,7 +361,10 @@ def lift(value: Any) -> Any:
 
 def _lift_array(tape: Tape, array: np.ndarray, given: Any) -> Traced:
     kind, constants = array.dtype.kind, tape.graph.constants
-    tape.pandas |= array is not given and hasattr(given, "iloc")
+    if array is not given and hasattr(given, "iloc"):
+        value = _lift_array(tape, array, array)
+        drop_labels(tape, given.index, value.flat_slots.copy())
+        return value
     if kind == "O" and has_traced(array):
         whole = lift(array.ravel().tolist())
         return whole.like(whole.array.reshape(array.shape + whole.shape[1:]))

@@ -103,7 +103,9 @@ class Paths:
             raise refuse(
                 f"the model has more than {MAX_PATHS} paths, or {MAX_DECISIONS} branches on one, "
                 "that depend on its time or state",
-                f"Give the loop a fixed number of rounds, choose with np.where, {OPAQUE}",
+                "If the model has no source file (it was typed at a plain prompt, or passed to "
+                "`exec`), save it in one. Otherwise give the loop a fixed number of rounds, "
+                f"choose with np.where, {OPAQUE}",
             )
         side = self.plan[len(self.taken)] if len(self.taken) < len(self.plan) else True
         self.taken.append((condition, side))

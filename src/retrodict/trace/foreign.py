@@ -1,5 +1,7 @@
 """Calls of library code on traced values: by a replacement, or else with care."""
 
+import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,12 @@ import numpy as np
 from ..errors import Error, TraceError, is_library
 from ..graph.graph import CONSTANT, SYMBOLIC
 from .array import Deferred, Traced, concrete, has_traced, lift, map_traced, see
-from .registry import TRACED, replacement, replaces_method
+from .registry import TRACED, calls_back, replacement, replaces, replaces_method
 from .shadows import shadow
-from .tape import active, refuse, suspended
+from .tape import Tape, active, refuse, suspended
 
 _CURE = "Write it with NumPy's own functions, or wrap the call in rd.opaque"
+_CURES = dict.fromkeys(("DataFrame", "Series"), "Keep them in arrays, or in a dict of arrays")
 
 
 def _name(function: Any) -> str:
@@ -86,7 +89,28 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(error, Error) and not isinstance(error, TraceError):
             raise
         tape.refusal = earlier
-        raise refuse(f"`{_name(function)}` cannot take traced values", _CURE) from error
+        name = _name(function)
+        raise refuse(f"`{name}` cannot take traced values", _CURES.get(name, _CURE)) from error
+
+
+def _scipys_solver(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """It works on plain values. Traced ones may also reach it through its model's closure."""
+    tape = active() or Tape()
+    earlier = tape.refusal
+    try:
+        return call_foreign(getattr(sys.modules["scipy.integrate"], name), *args, **kwargs)
+    except Exception as error:
+        if tape.refusal is earlier and "dtype('O')" not in str(error):
+            raise
+        tape.refusal = earlier
+        raise refuse(
+            f"SciPy's `{name}` cannot take traced values",
+            f"Use rd.{name}, which takes the same arguments",
+        ) from error
+
+
+for _solver in ("odeint", "solve_ivp"):
+    replaces("scipy.integrate", _solver)(calls_back(partial(_scipys_solver, _solver)))
 
 
 def _other(function: Any, args: Any, kwargs: Any) -> Any:

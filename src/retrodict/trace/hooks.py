@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import warn
-from ..graph.graph import CONSTANT
+from ..graph.graph import CONSTANT, SYMBOLIC
 from .adapt import adapt as callee
-from .array import Traced, has_traced, lift, see
+from .array import Traced, has_traced, lift, map_traced, see
 from .branches import Statement, explore
+from .labels import check_position
 from .registry import method_replacement, rule
 from .shadows import shadow
 from .tape import OPAQUE, active, refuse
@@ -98,6 +99,12 @@ def multiply(a: Any, b: Any) -> Any:
     return a * b if traced is None else traced(a, b)
 
 
+def modulo(a: Any, b: Any) -> Any:
+    if type(a) is str:
+        b = map_traced(lambda x: x if x.level == SYMBOLIC else x.concrete(), b)
+    return a % b
+
+
 def next_round() -> None:
     tape = active()
     if tape is not None and tape.paths is not None and len(tape.paths.taken) > MAX_ROUNDS:
@@ -131,6 +138,12 @@ class Items:
     def __getitem__(self, key: Any) -> Any:
         container = self.container
         if type(container) is Traced:
+            if (
+                container.tape.pandas
+                and isinstance(key, int | np.integer)
+                and not container.elastic
+            ):
+                check_position(container.tape, container.slots, int(key))
             return container[key]
         if type(key) is not int and has_traced(key) and active() is not None:
             traced = method_replacement(container, "__getitem__")

@@ -1,5 +1,6 @@
 """Trace a function whose arguments have no values yet, such as a right-hand side."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ def trace_model(
         try:
             with users_code(tape):
                 outputs = run_paths(paths, once, inputs).array.ravel()
+                _refuse_streams(tape)
                 if _left_a_mark(paths, shadows):
                     _refuse_memory(paths, once, examples)
             break
@@ -67,6 +69,7 @@ def trace_model(
             tape.unmerged.add(restart.args[0])
         finally:
             tape.paths, tape.handlers = None, handlers
+            tape.streams.clear()
             paths.undo()
             tape.drop_shadows(shadows)
             paths.restore_plain()
@@ -79,6 +82,20 @@ def trace_model(
     return TracedModel(
         function, parameters, tuple(dict.fromkeys(text for _, text in tape.failures))
     )
+
+
+def _refuse_streams(tape: Tape) -> None:
+    """A stream that outlives the call would give the next call other values."""
+    if any(sys.getrefcount(entry[0]) > 2 for entry in tape.streams.values()):
+        gc.collect(1)  # The model's finished paths may still hold one of its own.
+    for entry in tape.streams.values():
+        if sys.getrefcount(entry[0]) > 2:
+            raise refuse(
+                "the model draws random numbers, or the next values of an iterator, so its "
+                "results depend on the solver's trial steps",
+                "Draw them before the solve, and look them up by time, as in noise[int(t / dt)]",
+                entry[1],
+            )
 
 
 def _left_a_mark(paths: Paths, shadows: int) -> bool:

@@ -10,6 +10,7 @@ import ast
 import copy
 import dis
 import linecache
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -133,7 +134,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        name = {ast.MatMult: "matmul", ast.Mult: "multiply"}.get(type(node.op))
+        name = {ast.MatMult: "matmul", ast.Mult: "multiply", ast.Mod: "modulo"}.get(type(node.op))
         return node if name is None else _hook(name, node.left, node.right)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
@@ -279,8 +280,14 @@ def rewritten(code: CodeType, filename: str) -> CodeType | None:
     return new
 
 
+def _source(filename: str) -> str:
+    if filename == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    return "".join(linecache.getlines(filename))
+
+
 def _from_source(code: CodeType, filename: str) -> CodeType | None:
-    for node in _definitions("".join(linecache.getlines(filename))):
+    for node in _definitions(_source(filename)):
         lines = [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]
         if min(lines) != code.co_firstlineno or getattr(node, "name", "<lambda>") != code.co_name:
             continue

@@ -1,6 +1,6 @@
 """The trace in progress. Nested transforms, and the models of their solvers, share one graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +23,22 @@ class Shadow(NamedTuple):
     kind: str
 
 
+class Watch(NamedTuple):
+    """Opaque code that derivatives and replays call again, when what it reads may have changed."""
+
+    what: str
+    unchanged: Callable[[], bool]
+
+    def verify(self) -> None:
+        if not self.unchanged():
+            raise TraceError(
+                f"{self.what} no longer gives the results that it gave, and has to be called "
+                "again. It is random, or something that it reads has changed since, such as a "
+                "loop variable, an attribute or a library's setting. Pass that as an argument, "
+                "and make any setting inside the opaque function."
+            )
+
+
 class Tape:
     """A graph, and what tracing needs to know while it is written."""
 
@@ -36,7 +52,9 @@ class Tape:
         self.handlers = 0  # How many of users' `try` statements are running.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
         self.promoted = False  # Whether one of them held integers, and now holds floats.
-        self.pandas = False  # Whether a Series was used, so that a traced array may stand for one.
+        self.pandas: list[tuple[Any, np.ndarray]] = []  # The index and slots of each Series used.
+        self.callbacks = 0  # How many opaque calls the models have made.
+        self.watches: list[Watch] = []
         self.tables: dict[int, tuple[np.ndarray, bytes, np.ndarray]] = {}  # Array, contents, slots.
         self.squares: dict[bytes, np.ndarray] = {}  # By the slots of norms, those under the root.
 
@@ -47,6 +65,7 @@ class Tape:
         self.aliases: dict[int, tuple[Any, ...]] = {}
         self.joins: dict[int, Any] = {}  # For each merged integer, the region that merged it.
         self.failures: list[tuple[int, str]] = []
+        self.streams: dict[int, tuple[Any, str]] = {}  # What it drew values from, and where.
 
     def touch(self, container: Any) -> None:
         """Call before changing an array of slots, a list, a dict or a closure's cell."""
@@ -64,6 +83,11 @@ class Tape:
         """Call before a change that cannot be undone, such as advancing an iterator."""
         if self.paths is not None:
             self.paths.spoiled = True
+
+    def draw(self, stream: Any) -> None:
+        """Call before taking a value from a random generator or an iterator."""
+        if self.paths is not None:
+            self.streams.setdefault(id(stream), (stream, user_place()))
 
     def drop_shadows(self, keep: int = 0) -> None:
         while len(self.shadows) > keep:

@@ -95,7 +95,7 @@ def _judge(
     miss = abs(central[best + 1] - slope)
     # Near a stationary point, the scale is the slope a little way off.
     scale = np.abs(terms).sum() + 0.01 * np.nanmax(
-        np.abs(above + below)[:4] / _STEPS[:4], initial=0
+        (np.abs(above) + np.abs(below))[:4] / _STEPS[:4], initial=0
     )
     agrees = miss <= _TOLERANCE * scale + rounding / _STEPS[best + 2]
 

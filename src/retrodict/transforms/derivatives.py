@@ -21,20 +21,23 @@ Positions = int | Sequence[int]
 _MODES = ("auto", "forward", "adjoint")
 _TWICE = "twice"  # A mode whose result can be differentiated again.
 
-_FINITE = Check(
-    lambda: warn(
-        "the derivative is not finite. Either the value is not, or a slope is infinite here, as "
-        "that of a root or a norm is at zero. Move the point, or smooth the function there, as in "
-        "np.sqrt(x + 1e-12).",
-        GradientWarning,
-    )
+_NOT_FINITE = (
+    "the derivative is not finite. Either the value or a step towards it is not, or a slope is "
+    "infinite here, as that of a root or a norm is at zero. Move the point, or rewrite the "
+    "function there, as in np.sqrt(x + 1e-12), or scipy.special.expit(x) for 1 / (1 + exp(-x))."
 )
+_EMPTY_CELLS = " If a pandas Series has empty cells, use np.nansum: a traced .sum() keeps them."
+_FINITE = Check(lambda: warn(_NOT_FINITE, GradientWarning))
+_FINITE_WITH_PANDAS = Check(lambda: warn(_NOT_FINITE + _EMPTY_CELLS, GradientWarning))
 
 
 def _checked(tape: Tape, derivatives: Indices) -> Traced:
     graph = tape.graph
     if derivatives.size and graph.level(derivatives) < SYMBOLIC:
-        graph.append(_FINITE, (LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots,), 0)
+        check = _FINITE_WITH_PANDAS if tape.pandas else _FINITE
+        graph.append(check, (LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots,), 0)
+    if tape.watches:
+        graph.settle()  # While opaque code is known to be as it was.
     return Traced(tape, derivatives)
 
 
@@ -45,7 +48,7 @@ class _Call:
         self.tape, self.graph = tape, tape.graph
         vector, self.unravel_input = ravel(argument, "the arguments to differentiate")
         self.inputs = independent(self.graph, lift(vector).array)
-        self.start = len(self.graph.blocks)
+        self.start, watched = len(self.graph.blocks), len(tape.watches)
         tape.derivatives += 1
         try:
             with users_code(tape):
@@ -54,6 +57,9 @@ class _Call:
             tape.derivatives -= 1
         vector, self.unravel_output = ravel(result, "a differentiated function's results")
         self.outputs = lift(vector).array
+        self.watches = tape.watches[watched:]
+        for watch in self.watches:
+            watch.verify()
 
     def value(self) -> Any:
         return self.unravel_output(Traced(self.tape, self.outputs))
@@ -252,6 +258,9 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
         def pull(now: Tape, cotangent: Any) -> Any:
             seeds = _matching(cotangent, like, "the cotangent must be shaped like the result")
+            for watch in call.watches:
+                watch.verify()
+            now.watches += call.watches
             (pulled,) = function.inline(now.graph, seeds, lift(Traced(tape, read)).slots)
             return call.unravel_input(_checked(now, pulled))
 

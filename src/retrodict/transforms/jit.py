@@ -15,7 +15,7 @@ from ..graph.structure import GUARD, Node, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
 from ..trace.adapt import adapt
-from ..trace.array import Traced, from_flat, lift
+from ..trace.array import Traced, from_flat, has_traced, lift
 from ..trace.slots import unpack
 from ..trace.tape import Tape, active, users_code
 from .derivatives import in_trace
@@ -27,6 +27,7 @@ MAX_PATHS = 8
 # Values that cannot change unnoticed, and so may select a trace or be part of its result.
 _FROZEN = (str, bytes, bool, np.bool_, type(None), type, slice, types.FunctionType, np.ufunc)
 _FLOAT = np.dtype(float)
+_EXACT = 2**53  # A float holds every integer up to this.
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,6 +47,8 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
             return adapt(f)(*args, **kwargs)
         key = structure, bool(kwargs), signature
         for i, trace in enumerate(known := traces.get(key, [])):
+            if tape is not None and trace.opaque:
+                return adapt(f)(*args, **kwargs)  # So that this trace watches its opaque code.
             try:
                 result = trace.replay(arrays) if tape is None else trace.inline(tape, arrays)
             except Stale:
@@ -89,11 +92,20 @@ def _signature(leaves: list[Any], tape: Tape | None) -> tuple[Hashable, list[Any
             return None, []
         array: Any = np.asarray(leaf) if tape is None else lift(leaf)
         kind = array.dtype.kind
+        if kind in "iu" and _too_long(leaf):
+            return None, []
         if kind in "cO" or (tape is not None and array.level == SYMBOLIC):
             return None, []
         signature.append((array.shape, kind))
         arrays.append(array)
     return tuple(signature), arrays
+
+
+def _too_long(integers: Any) -> bool:
+    """Whether a trace, which holds floats, would round any of them."""
+    if type(integers) is int:
+        return abs(integers) > _EXACT
+    return not has_traced(integers) and bool(np.any(np.abs(integers) > _EXACT))
 
 
 def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tuple[Any, Any]:
@@ -106,6 +118,7 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
             leaf = leaf.like(inputs[-1].reshape(leaf.shape).copy())
         arguments.append(leaf)
     start, before, tape.replayable = len(graph.blocks), tape.replayable, True
+    watched = len(tape.watches)
     try:
         with users_code(tape):
             result = f(arguments)
@@ -122,8 +135,10 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
     )
     # A function among the results may hold traced values, which a replay would not renew.
     frozen = all(isinstance(x, (Traced, int, *_FROZEN)) and not callable(x) for x in results)
-    replayable = replayable and frozen and not len(captured)
-    return structure.build(results), _Trace(function, structure, results) if replayable else None
+    watches = tape.watches[watched:]
+    replayable = replayable and frozen and not len(captured) and all(w.unchanged() for w in watches)
+    trace = _Trace(function, structure, results, bool(watches)) if replayable else None
+    return structure.build(results), trace
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -133,7 +148,10 @@ def _joined(parts: list[Any]) -> Any:
 class _Trace:
     """One path through a function, for arguments of one signature."""
 
-    def __init__(self, function: Function, structure: Structure, results: list[Any]) -> None:
+    def __init__(
+        self, function: Function, structure: Structure, results: list[Any], opaque: bool
+    ) -> None:
+        self.opaque = opaque
         self.function = function
         self.structure = structure
         self.guarded = any(

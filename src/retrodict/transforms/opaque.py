@@ -1,22 +1,25 @@
 """Code that cannot be traced, as a node that calls it with plain values."""
 
+import inspect
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, TraceError
+from ..errors import DataError, GradientWarning, TraceError, user_place, warn
 from ..graph.function import extract
 from ..graph.graph import ONE, SYMBOLIC, ZERO, Block, Floats, Graph, Indices
 from ..graph.operations import times
 from ..graph.structure import Node, sum_last
 from ..trace.array import Traced, has_traced, lift
-from ..trace.tape import active, suspended
-from .trees import flatten, ravel
+from ..trace.tape import Watch, active, suspended
+from .trees import flatten, is_numeric, ravel
 
 _EPSILON = float(np.finfo(float).eps)
 _STEP = _EPSILON ** (1 / 3)  # Balances truncation against rounding in a central difference.
+_SHRINK = 7.3  # Between steps that are compared; no period divides both.
 
 
 def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -26,7 +29,7 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
         f: Takes and returns numbers or arrays. It is called with plain values.
         jacobian: Takes the same arguments, and returns the derivative of the result (the
             result's shape, then the argument's); for several arguments, a tuple with one for
-            each. Without it, central differences are used, which are good to about 1e-8.
+            each. Without it, central differences are used, which are usually good to about 1e-8.
     """
 
     @wraps(f, updated=())
@@ -35,10 +38,15 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
         if tape is None or not has_traced((args, kwargs)):
             with suspended():
                 return f(*args, **kwargs)
+        if jacobian is not None and len(kwargs) > 1:
+            kwargs = _in_order(f, kwargs)
         leaves, structure = flatten((args, kwargs))
+        masks = [] if jacobian is None else [_mask(x) for x in (*args, *kwargs.values())]
         traced = {i: lift(leaf) for i, leaf in enumerate(leaves) if has_traced(leaf)}
         vector, unravel = ravel(traced, "the arguments of an opaque function")
         slots = lift(vector).array
+        # The function is called again later, when the caller may have reused a buffer.
+        kept = [copy(x) if isinstance(x, np.ndarray | list) else x for x in leaves]
 
         def call(function: Callable[..., Any], x: Floats) -> Any:
             values = unravel(x.copy())
@@ -47,16 +55,25 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
                 return function(*args, **kwargs)
 
         what = f"the result of the opaque function {getattr(f, '__name__', f)}"
-        example, rebuild = ravel(call(f, _example(tape.graph, slots)), what)
+        point = _example(tape.graph, slots)
+        example, rebuild = ravel(call(f, point), what)
+        leaves = kept
 
         def derivative(x: Floats) -> Floats:
             assert jacobian is not None
-            return _columns(call(jacobian, x), args, len(example), len(x), what)
+            return _columns(call(jacobian, x), masks, len(example), what)
 
         node = _Opaque(lambda x: ravel(call(f, x), what)[0], len(example), what)
         node.jacobian = None if jacobian is None else derivative
         reached = ONE if tape.paths is None else tape.paths.condition()
-        return rebuild(Traced(tape, node(tape.graph, slots, reached)))
+        result = Traced(tape, node(tape.graph, slots, reached))
+        if result.level == SYMBOLIC:
+            tape.callbacks += 1  # The solver watches it, along the whole solution.
+        else:
+            tape.graph.settle()
+            name = f"{user_place()}: the opaque function {getattr(f, '__name__', f)}"
+            tape.watches.append(Watch(name, node.watch(point, example)))
+        return rebuild(result)
 
     return wrapped
 
@@ -69,22 +86,49 @@ def _example(graph: Graph, slots: Indices) -> Floats:
     return function(graph.value(read))[0]
 
 
-def _columns(result: Any, args: tuple[Any, ...], rows: int, columns: int, what: str) -> Floats:
+def _in_order(f: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments in the order of the signature, which is that of a Jacobian's parts."""
+    try:
+        names = inspect.signature(f).parameters
+    except ValueError:  # A built-in with no signature.
+        return kwargs
+    return {name: kwargs[name] for name in names if name in kwargs} | kwargs
+
+
+def _mask(argument: Any) -> np.ndarray:
+    """For each number in an argument, whether it is traced."""
+    leaves = [leaf for leaf in flatten(argument)[0] if is_numeric(leaf)]
+    return np.repeat(np.array([*map(has_traced, leaves)], bool), [*map(np.size, leaves)] or 0)
+
+
+def _columns(result: Any, masks: list[np.ndarray], rows: int, what: str) -> Floats:
     """A user's Jacobian as a matrix, with a column for each traced number."""
-    parts = [result]
-    if len(args) > 1 and isinstance(result, tuple | list) and len(result) == len(args):
-        parts = [part for part, arg in zip(result, args, strict=True) if has_traced(arg)]
-    arrays = [np.asarray(part, dtype=float) for part in parts]
-    transposed = rows != columns and [array.shape for array in arrays] == [(columns, rows)]
-    if sum(array.size for array in arrays) != rows * columns or (
-        transposed and min(rows, columns) > 1
-    ):
+    parts = [(result, np.concatenate(masks))]
+    # A list of several rows is a matrix.
+    by_argument = isinstance(result, tuple) or (isinstance(result, list) and rows == 1)
+    if by_argument and 1 < len(result) == len(masks):
+        parts = [(part, mask) for part, mask in zip(result, masks, strict=True) if mask.any()]
+    wanted, blocks, shapes = sum(map(np.count_nonzero, masks)), [], []
+    for part, mask in parts:
+        try:
+            array = np.asarray(part, dtype=float)
+        except ValueError:
+            array = np.empty(0)
+        shapes.append(str(array.shape))
+        columns = array.size // rows
+        transposed = array.shape == (columns, rows) and 1 < columns != rows > 1
+        if array.size == rows * columns and not transposed:
+            if columns == len(mask):
+                blocks.append(array.reshape(rows, -1)[:, mask])
+            elif columns == np.count_nonzero(mask):
+                blocks.append(array.reshape(rows, -1))
+    if sum(block.shape[1] for block in blocks) != wanted:
         raise DataError(
-            f"the Jacobian of {what} has shape {' and '.join(str(a.shape) for a in arrays)}, for "
-            f"{rows} results and {columns} differentiated numbers. Return the result's shape "
-            "followed by the argument's, or a tuple of those with one for each argument."
+            f"the Jacobian of {what} has shape {' and '.join(shapes)}, for {rows} results and "
+            f"{wanted} differentiated numbers. Return the result's shape followed by the "
+            "argument's, or a tuple of those with one for each argument."
         )
-    return np.hstack([array.reshape(rows, -1) for array in arrays])
+    return np.hstack(blocks)
 
 
 class _Opaque(Node):
@@ -105,6 +149,22 @@ class _Opaque(Node):
         if result.size != self.size:
             raise DataError(f"{self.what} changed its size from {self.size} to {result.size}.")
         return result
+
+    def watch(self, x: Floats, value: Floats) -> Callable[[], bool]:
+        """A test of whether the function still has its present value and slopes at x."""
+        beside = x + 1e-3 * np.where(x == 0, 1, x) * np.sin(1.0 + np.arange(len(x)))
+
+        def slopes() -> Floats:
+            if self.jacobian is not None:
+                return self.jacobian(x)
+            try:
+                with np.errstate(all="ignore"):
+                    return self.function(beside)
+            except Exception:  # The point is ours, and may be outside the function's domain.
+                return np.empty(0)
+
+        before = slopes()
+        return lambda: same(self.function(x), value) and same(slopes(), before)
 
     def _matrix(self, graph: Graph, block: Block, wanted: Any) -> Indices:
         """The slots of the Jacobian, whose columns are zero unless wanted."""
@@ -138,8 +198,14 @@ class _Opaque(Node):
         return sum_last(graph, times(graph, matrix.T, cotangents[:, None, :]))
 
 
+def same(a: Floats, b: Floats, tolerance: float = 1e-8) -> bool:
+    """Whether two results of opaque code agree, but for the noise of an iteration."""
+    floor = 1e-6 * tolerance * np.abs(b[np.isfinite(b)]).max(initial=0)
+    return a.shape == b.shape and np.allclose(a, b, tolerance, floor, equal_nan=True)
+
+
 def _difference(function: Callable[[Floats], Floats], x: Floats, i: int) -> Floats:
-    """∂f/∂xᵢ. The step is relative to xᵢ, and grows if rounding hides it."""
+    """∂f/∂xᵢ. The step is relative to xᵢ. It grows if rounding hides it, and shrinks if f bends."""
 
     def at(offset: float) -> Floats:
         moved = x.copy()
@@ -165,5 +231,31 @@ def _difference(function: Callable[[Floats], Floats], x: Floats, i: int) -> Floa
         hidden = change <= 1e8 * _EPSILON * np.abs(high)
         too_short = hidden.all() or (hidden & (change > 0)).any()
         if not too_short or step > _STEP / 2 or 200 * step > size > 1e-6:
-            return (high - low) / (2 * step)
+            break
         step = min(100 * step, _STEP)
+
+    slopes, first_miss = [(high - low) / (2 * step)], None
+    for _ in range(20):
+        step = (x[i] + step / _SHRINK) - x[i]
+        high, low = beside(step), beside(-step)
+        if not step or high is None or low is None:
+            break
+        slopes.append((high - low) / (2 * step))
+        scale = np.abs(slopes).max(axis=0)
+        rounding = 8 * _EPSILON * np.maximum(np.abs(high), np.abs(low)) / step
+        miss = np.max((np.abs(slopes[-1] - slopes[-2]) - rounding) / np.where(scale, scale, 1))
+        if first_miss is None:
+            first_miss = miss
+        elif np.any((high == low) & (slopes[0] != 0)) or np.any(
+            rounding * (scale > 0) > 1e-3 * scale
+        ):
+            break  # Agreement would now mean nothing.
+        if miss <= 1e-5:
+            return slopes[-2]
+    if first_miss is not None and first_miss > 1e-3:
+        warn(
+            "differences of an opaque function disagree from one step size to the next: it is "
+            "noisy, or jumps. Tighten its tolerances, or pass `jacobian` to rd.opaque.",
+            GradientWarning,
+        )
+    return slopes[0]

@@ -85,6 +85,14 @@ def real_array(leaf: Any, what: str) -> Any:
     """A leaf as a real array, traced or plain."""
     if isinstance(leaf, Traced) and leaf.kind != "c" and leaf.tape is active():
         return leaf
+    if type(leaf) is not np.ndarray and (
+        (hasattr(leaf, "iloc") and leaf.index.dtype.kind not in "iuf")
+        or (isinstance(leaf, np.ndarray) and np.any(getattr(leaf, "mask", False)))
+    ):
+        raise DataError(
+            f"{what} include a {type(leaf).__name__}, whose labels or mask would be lost. Use a "
+            "plain array, or a dict."
+        )
     try:
         if leaf is not None and not isinstance(leaf, str) and not np.iscomplexobj(leaf):
             return asarray(leaf)

@@ -32,6 +32,7 @@ class Masked(Deferred, NDArrayOperatorsMixin):
     dtype = property(lambda self: self.whole.dtype)
     real = property(lambda self: self.like(self.whole.real))
     imag = property(lambda self: self.like(self.whole.imag))
+    values = property(lambda self: self)  # It may stand for a pandas Series.
     size = property(lambda self: np.sum(self.chosen))
 
     @property

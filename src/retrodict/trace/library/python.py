@@ -14,7 +14,7 @@ from ..adapt import adapt
 from ..array import Traced, has_traced, lift
 from ..branches import require
 from ..registry import calls_back, replaces
-from ..tape import current
+from ..tape import active, current
 from .elementwise import apply, astype, root_of_squares, truth
 
 
@@ -69,6 +69,12 @@ def _quantified(decisive: bool, items: Any) -> Any:
     return (np.any if decisive else np.all)(lift(undecided)) if undecided else not decisive
 
 
+def _next(iterator: Any, *default: Any) -> Any:
+    if (tape := active()) is not None:
+        tape.draw(iterator)
+    return next(iterator, *default)
+
+
 def _example(x: Any) -> Any:
     """A plain value of the same type."""
     if type(x) is not Traced:
@@ -96,6 +102,7 @@ replaces("builtins", "round")(
 _builtin("isinstance", _isinstance)
 _builtin("hasattr", lambda x, name: hasattr(_example(x), name))
 _builtin("len", len)
+_builtin("next", _next)
 replaces("builtins", "type")(lambda x: type(_example(x)))
 replaces("builtins", "sum")(_sum)
 _builtin("max", partial(_extreme, max, np.maximum))
