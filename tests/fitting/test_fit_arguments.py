@@ -235,3 +235,10 @@ def test_series_in_different_orders_are_refused():
 def test_a_structured_array_is_a_table():
     result = rd.fit(lambda t, a=0.0, b=1.0: a + b * t, np.rec.fromarrays([T, Y], names="t,y"))
     assert result.params == pytest.approx(BEST)
+
+
+def test_ambiguous_outputs_are_named():
+    with pytest.raises(rd.DataError, match="Return a dict"):
+        rd.fit(lambda t, b=1.0: pd.DataFrame({"y": b * t}), DATA)
+    with pytest.raises(rd.DataError, match="a name of its own"):
+        rd.fit(lambda t, b=1.0: b * t, pd.DataFrame([[1.0, 2, 3]], columns=list("tyy")))

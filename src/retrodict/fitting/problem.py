@@ -138,6 +138,8 @@ class Problem:
         return self.table.find(self.columns.get(name, name), f"which the model {verb}", cure)
 
     def _bind(self, returned: Any) -> None:
+        if hasattr(returned, "iloc") and hasattr(returned, "columns"):
+            raise DataError("The model returned a DataFrame. Return a dict of arrays by column.")
         if isinstance(returned, Mapping):
             if self.y is not None and self.y not in returned:
                 raise DataError(

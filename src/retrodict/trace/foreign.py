@@ -14,7 +14,6 @@ from .shadows import shadow
 from .tape import Tape, active, refuse, suspended
 
 _CURE = "Write it with NumPy's own functions, or wrap the call in rd.opaque"
-_CURES = dict.fromkeys(("DataFrame", "Series"), "Keep them in arrays, or in a dict of arrays")
 
 
 def _name(function: Any) -> str:
@@ -89,8 +88,7 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(error, Error) and not isinstance(error, TraceError):
             raise
         tape.refusal = earlier
-        name = _name(function)
-        raise refuse(f"`{name}` cannot take traced values", _CURES.get(name, _CURE)) from error
+        raise refuse(f"`{_name(function)}` cannot take traced values", _CURE) from error
 
 
 def _scipys_solver(name: str, /, *args: Any, **kwargs: Any) -> Any:
