@@ -483,3 +483,23 @@ def test_mistakes_name_the_function():
     noise = np.random.default_rng(0)
     with pytest.raises(rd.TraceError, match="random numbers"):
         rd.grad(lambda a: solve(lambda t, x, z: z * a - x - noise.normal()).z[0, -1])(1.0)
+
+
+@pytest.mark.parametrize("method", ["auto", "Radau"])
+def test_steps_resolve_z_where_x_is_flat(method):
+    """A lightly loaded rectifier conducts briefly in each of 50 periods."""
+
+    def charged(load):
+        def g(t, x, z):
+            w, i = z
+            return [i - 1e-12 * (np.exp(w / 0.026) - 1), 5 * np.sin(314 * t) - x[0] - w - 0.1 * i]
+
+        def f(t, x, z):
+            return (z[1] - x / load) / 1e-3
+
+        return rd.solve_dae(f, g, (0, 1), [0], [0, 0], t_eval=[0.5, 1], method=method).x[0]
+
+    close(charged(1e4), [4.38708, 4.38720], 1e-5)
+    forward, adjoint = (rd.jacobian(charged, mode=mode)(1e4) for mode in ("forward", "adjoint"))
+    close(adjoint, forward, 1e-4)
+    close(forward, (charged(1.01e4) - charged(0.99e4)) / 200, 1e-2)

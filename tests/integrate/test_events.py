@@ -286,3 +286,82 @@ def test_events_that_set_each_other_off_for_ever_stop_the_solve():
 def test_bad_events_are_named(event, message):
     with pytest.raises(rd.DataError, match=message):
         rd.solve_ivp(fall, (0, 1), [1, 0], events=event)
+
+
+def test_events_that_accumulate_at_time_zero():
+    with pytest.warns(RuntimeWarning, match="accumulate"):
+        sol = rd.solve_ivp(fall, (-3, 1), [5, 0], events=rd.Event(height, bounce, -1))
+    assert sol.y[0].min() > -1e-9
+
+
+def test_a_dose_at_the_start_comes_before_the_model():
+    dose = rd.Event.at([0.3 - 0.1 - 0.2], add, [2])
+    close(final(lambda t, y: -y * np.log(y), 1, [0], events=dose), 2 ** np.exp(-1))
+
+
+@pytest.mark.parametrize(
+    "guard", [lambda t, y: 1.0 if y[0] < 2 else 0.0, lambda t, y: max(2 - y[0], 0)]
+)
+def test_a_guard_that_drops_to_zero_and_stays_fires(guard):
+    close(rd.solve_ivp(lambda t, y: [1], (0, 3), [0], events=guard).t_events[0], [2])
+
+
+def test_the_adjoint_of_many_doses():
+    times = 0.1 * np.arange(1000)
+
+    def level(p):
+        doses = rd.Event.at(times + p[0], add, p[1] * np.ones(1000))
+        return final(lambda t, y: -y, 100, [0], events=doses)[0]
+
+    total = np.exp(times + 0.05 - 100).sum()
+    close(rd.grad(level, mode="adjoint")([0.05, 2.0]), [2 * total, total])
+
+
+@both_modes
+@pytest.mark.parametrize("stiffness", [1e4, 1e8])
+def test_times_move_rightly_on_a_stiff_problem(mode, stiffness):
+    def results(x):
+        def rate(t, y):
+            return stiffness * (np.sin(t) - y) + np.cos(t)
+
+        sol = rd.solve_ivp(rate, (0, 2), [0], t_eval=x[1:], events=lambda t, y: y[0] - x[0])
+        return np.array([*sol.t_events[0], *sol.y[0]])
+
+    expected = np.diag([1 / np.sqrt(1 - 0.3**2), np.cos(1.3)])
+    close(rd.jacobian(results, mode=mode)(np.array([0.3, 1.3])), expected, 1e-5, 1e-9)
+
+
+@pytest.mark.parametrize("distance", [lambda x, r: abs(x), lambda x, r: np.hypot(x, r / 2)])
+@pytest.mark.parametrize("radius", [1e-2, 1e-5])
+def test_a_brief_approach_is_found_wherever_it_is(distance, radius):
+    def count(centre):
+        near = rd.Event(lambda t, y: distance(y[0] - centre, radius) - radius)
+        return len(rd.solve_ivp(lambda t, y: [1], (0, 10), [0], events=near).t_events[0])
+
+    assert {count(centre) for centre in np.linspace(1, 9, 150)} == {2}
+
+
+def test_restarting_from_a_terminal_event_goes_on():
+    t, y = 0.0, [1, 0]
+    for _ in range(5):
+        sol = rd.solve_ivp(
+            lambda t, y: [y[1], -y[0]], (t, 300), y, events=rd.Event(height, terminal=True)
+        )
+        t, y = sol.t[-1], sol.y[:, -1]
+    close(t, 4.5 * np.pi)
+
+
+def test_many_bounces_on_an_open_span():
+    floor = rd.Event(height, bounce, -1, terminal=100)
+    sol = rd.solve_ivp(fall, (0, np.inf), [5, 0], events=floor, args=(10, 0.9))
+    close(sol.t[-1], 2 * np.sum(0.9 ** np.arange(100)) - 1, 1e-9)
+
+
+def test_a_dose_may_name_its_compartment():
+    doses = rd.Event.at([1, 2, 3], lambda t, y, i: y + np.eye(2)[i], [0, 1, 1])
+    close(final(lambda t, y: 0 * y, 4, [0, 0], events=doses), [1, 2])
+
+
+def test_regular_events_in_a_long_span_do_not_accumulate():
+    spike = rd.Event(lambda t, y: y[0] - 1, lambda t, y: 0 * y, terminal=900)
+    close(rd.solve_ivp(lambda t, y: [1], (0, 1e9), [0], events=spike).t[-1], 900, 1e-11)

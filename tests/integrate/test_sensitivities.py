@@ -245,3 +245,22 @@ def test_a_million_steps_in_bounded_memory():
     tracemalloc.stop()
     close(result, -((1 - 1e-6 * k) ** (10**6 - 1)), 1e-8)
     assert peak < 40e6  # All the states would take 400 MB.
+
+
+@both_modes
+def test_divisors_that_overflow(mode):
+    def gated(t0):
+        return final(lambda t, y: [1 / (1 + np.exp(-2000 * (t - t0)))], 2, [0])[0]
+
+    def hill(k):
+        return final(lambda t, y: [1 / (1 + (k / y[1]) ** 2), 1], 1, [0, 0])[0]
+
+    close(rd.grad(gated, mode=mode)(1.0), -1)
+    close(rd.grad(hill, mode=mode)(1.0), 0.5 - math.pi / 4)
+
+
+@both_modes
+def test_a_huge_state(mode):
+    close(
+        rd.grad(lambda k: final(decay, 1, [1e200], args=(k,))[0], mode=mode)(1.0), -1e200 / math.e
+    )

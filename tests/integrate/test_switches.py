@@ -154,3 +154,135 @@ def test_chattering_ends():
     with pytest.warns(RuntimeWarning, match="accumulate|several switches"):
         sol = rd.solve_ivp(lambda t, y: [y[1], -2 * np.sign(y[0]) - np.sign(y[1])], (0, 50), [1, 0])
     close(sol.y[:, -1], 0, atol=1e-4)
+
+
+@both_modes
+@pytest.mark.parametrize("method", ["auto", "Radau"])
+@pytest.mark.parametrize(
+    "friction",
+    [
+        lambda v: np.copysign(1, v),
+        lambda v: abs(v) / v,
+        lambda v: (np.sign(v) - np.sign(-v)) / 2,
+        lambda v: (np.sign(v) + np.sign(2 * v)) / 2,
+        lambda v: 0.25 if v == 0 else np.sign(v),
+    ],
+)
+def test_spellings_of_friction(mode, method, friction):
+    def end(v0):
+        return final(lambda t, y: [y[1], 0.5 - 2 * friction(y[1])], 5, [0, v0], method=method)
+
+    close(end(3.0), [3, 0], atol=1e-8)
+    close(rd.jacobian(end, mode=mode)(3.0), [2, 0], atol=1e-7)
+
+
+@both_modes
+def test_two_bodies_stick_together_while_an_event_watches(mode):
+    def solve(mass):
+        def rate(t, v):
+            return [-np.sign(v[0] - v[1]), -np.sign(v[1] - v[0]) / mass]
+
+        return rd.solve_ivp(rate, (0, 5), [1, 0], events=lambda t, v: v[0] - v[1])
+
+    close(solve(2.0).t_events[0], [2 / 3])
+    close(rd.jacobian(lambda mass: solve(mass).y[:, -1], mode=mode)(2.0), -1 / 9)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-8])
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_breakaway(method, rtol):
+    slip = math.asin(1 / 1.2)
+    v = final(lambda t, v: 1.2 * np.sin(t) - np.sign(v), 2, [0], method=method, rtol=rtol)
+    close(v, 1.2 * (math.cos(slip) - math.cos(2)) - (2 - slip), 100 * rtol)
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "below_one",
+    [
+        lambda x: max(1 - x, 0) > 0,
+        lambda x: not min(x, 1) >= 1,
+        lambda x: not min(x, 1) == 1,  # noqa: SIM201
+        lambda x: np.clip(x, -1, 1) == x,
+        lambda x: 1 - np.sign(max(x - 1, 0)),
+        lambda x: 1 if max(1 - x, 0) else 0,
+        lambda x: np.argmax([x, 1.0]),
+        lambda x: 1 / (x - 1) < 0,
+        lambda x: np.array([1.0, 0, 0, 0, 0, 0, 0])[int(x)],
+    ],
+)
+def test_time_below_a_level(mode, below_one):
+    def time(speed):
+        return final(lambda t, y: [speed, 1.0 * below_one(y[0])], 3, [0, 0])[1]
+
+    close(rd.value_and_grad(time, mode=mode)(2.1), (1 / 2.1, -1 / 2.1**2))
+
+
+@both_modes
+def test_a_pulse_made_of_kinks_in_the_state(mode):
+    def area(speed):
+        return final(lambda t, y: [speed, max(0, 1 - 100 * abs(y[0] - 12))], 20, [0, 0])[1]
+
+    close(rd.value_and_grad(area, mode=mode)(1.0), (0.01, -0.01))
+
+
+@both_modes
+def test_a_wrapped_angle(mode):
+    def integral(w):
+        return final(lambda t, y: [np.arctan2(np.sin(w * t), np.cos(w * t))], 10, [0])[0]
+
+    close(
+        rd.grad(integral, mode=mode)(1.0),
+        differences(lambda w: (10 * w - 4 * np.pi) ** 2 / 2 / w, 1.0),
+    )
+
+
+@both_modes
+def test_lags(mode):
+    close(rd.grad(lambda lag: final(lambda t, y: [t >= lag], 3, [0])[0], mode=mode)(0.0), -1)
+
+    def from_the_switch(t0):
+        return rd.solve_ivp(lambda t, y: [1 if t < t0 else 5], (t0, 3), [0]).y[0, -1]
+
+    close(rd.grad(from_the_switch, mode=mode)(2.0), -5)
+
+    def released(lag):
+        return final(lambda t, y: [np.sqrt(t - lag) if t > lag else 0], 10, [0])[0]
+
+    close(rd.grad(released, mode=mode)(1.0), -3)
+
+
+@both_modes
+def test_one_lag_in_two_places_moves_both_together(mode):
+    def end(lag):
+        dose = rd.Event.at([lag + 1], lambda t, y: y + 1)
+        return final(lambda t, y: -y * (t > lag + 1), 3, [0], events=dose)[0]
+
+    close(rd.grad(end, mode=mode)(0.5), math.exp(-1.5))
+
+
+@both_modes
+def test_the_nearest_of_several_times(mode):
+    def time_nearest_second(p):
+        return final(lambda t, y: [np.argmin(abs(t - p)) == 1], 10, [0])[0]
+
+    close(rd.grad(time_nearest_second, mode=mode)([3.0, 4.0, 7.0]), [-0.5, 0, 0.5], atol=1e-9)
+
+
+def test_a_regularised_sign():
+    close(final(lambda t, y: [y[1], 0.5 - 2 * y[1] / (abs(y[1]) + 1e-12)], 5, [0, 3])[0], 3)
+
+
+def test_noise_below_the_tolerance_is_not_chatter():
+    def chain(t, y):
+        y = np.where(y > 0, y, 0)
+        return np.append(0, y[:-1]) - y
+
+    close(final(chain, 200, [1, 0, 0, 0, 0]), 0, atol=1e-8)
+    peak = rd.Event(lambda t, y: y[0] - 0.3 * y[1], direction=-1)
+    sol = rd.solve_ivp(lambda t, y: [-y[0], y[0] - 0.3 * y[1]], (0, 1000), [1, 0], events=peak)
+    close(sol.t_events[0][0], math.log(1 / 0.3) / 0.7)
+
+
+def test_sliding_on_the_edge_of_a_table():
+    close(final(lambda t, y: [np.array([1, 2, 3, -1.0])[int(y[0])]], 10, [0]), 3)

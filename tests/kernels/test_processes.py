@@ -16,8 +16,11 @@ GRADIENT = """
 import sys, threading, retrodict as rd
 def loss(k):
     return rd.solve_ivp(lambda t, y: -k * y**3, (0, 1), [1], t_eval=[1]).y[0, 0]
-results = []
-threads = [threading.Thread(target=lambda: results.append(rd.grad(loss)(1.5))) for _ in range(3)]
+results, gradient, gate = [], rd.jit(rd.grad(loss)), threading.Barrier(4)
+def work():
+    gate.wait()
+    results.append([gradient(1.5) for _ in range(50)][-1])
+threads = [threading.Thread(target=work) for _ in range(4)]
 for thread in threads: thread.start()
 for thread in threads: thread.join()
 print(*map(float, results), "numba" in sys.modules)
@@ -37,7 +40,7 @@ def start(script, folder):
 def finish(process):
     out, err = process.communicate(timeout=300)
     *gradients, used_numba = out.split()
-    assert len(gradients) == 3, err
+    assert len(gradients) == 4, err
     assert len(set(gradients)) == 1
     assert math.isclose(float(gradients[0]), -1 / 8, rel_tol=1e-7)
     return gradients[0], used_numba == "True", err

@@ -94,6 +94,8 @@ def test_control_flow_and_globals_are_live():
         (lambda x: 0.0**x, 2.0, 0),
         (lambda x: x**1.5 + x**0, 0.0, 0),
         (lambda x: np.abs(x), 0.0, 0),
+        (lambda x: x + 1 / (1 + np.exp(-2000 * x)), -0.4, 1),
+        (lambda x: x + 1 / (1 + np.exp(-2000 * x)), -0.353, 1),
     ],
 )
 def test_limits_and_sides_not_taken(mode, f, x, slope):

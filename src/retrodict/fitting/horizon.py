@@ -14,7 +14,25 @@ from .least_squares import Linearisation, Solution
 Evaluate = Callable[[np.ndarray], Linearisation | None]
 Search = Callable[[Evaluate, np.ndarray, Linearisation], Solution]
 
-_STAGES = (5, 20)  # The finer is tried if the coarser does not end where an earlier search did.
+# Shares of the observations. The finer are tried if the coarser do not confirm an earlier search.
+_SCHEDULES = (np.arange(1, 6) / 5, 1.25 ** np.arange(-24.0, 1))
+
+
+def _up_to(
+    evaluate: Evaluate, near: np.ndarray, centre: np.ndarray, whole: Linearisation
+) -> tuple[Evaluate, Linearisation]:
+    """The problem of the near observations, and its linearisation at the centre.
+
+    Few observations may leave a parameter free to run off with the noise. So moving one by its own
+    size costs as much as a residual of three times the present typical size.
+    """
+    typical = np.sqrt(np.mean(whole[0][near] ** 2))
+    tether = np.diag(3 * typical / np.where(centre == 0, 1.0, np.abs(centre)))
+
+    def cut(x: np.ndarray, at: Linearisation) -> Linearisation:
+        return np.append(at[0][near], tether @ (x - centre)), np.vstack([at[1][near], tether])
+
+    return lambda x: (at := evaluate(x)) and cut(x, at), cut(centre, whole)
 
 
 def with_growing_horizon(
@@ -23,18 +41,15 @@ def with_growing_horizon(
     """The best of a plain search, and of searches on ever more of the observations along `axis`."""
     best = search(evaluate, x, first)
     evaluations, rounding = best.evaluations, 1e-12 * first[0].dot(first[0])
-    for stages in _STAGES:
+    for shares in _SCHEDULES:
         point, whole = x, first
-        for horizon in np.unique(np.quantile(axis, np.arange(1, stages + 1) / stages)):
-            near = axis <= horizon
-
-            def part(x: np.ndarray, near: np.ndarray = near) -> Linearisation | None:
-                at = evaluate(x)
-                return at and (at[0][near], at[1][near])
-
-            found = search(part, point, (whole[0][near], whole[1][near]))
+        for horizon in np.unique(np.quantile(axis, shares))[:-1]:
+            part, start = _up_to(evaluate, axis <= horizon, point, whole)
+            found = search(part, point, start)
             evaluations += found.evaluations
             point, whole = found.x, evaluate(found.x) or whole
+        found = search(evaluate, point, whole)
+        evaluations += found.evaluations
         known, new = (solution.residuals.dot(solution.residuals) for solution in (best, found))
         if new < known:
             best = found

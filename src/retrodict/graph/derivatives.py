@@ -15,7 +15,26 @@ from numpy.typing import NDArray
 from ..errors import TraceError
 from .function import needed_blocks, renamed
 from .graph import ONE, VARIABLE, ZERO, Block, Graph, Indices, Slots, is_zero
-from .operations import ABS, LT, MUL, SELECT, Gate, Op, Term, choose, negative, plus, times
+from .operations import (
+    ABS,
+    COSH,
+    DIV,
+    EXP,
+    EXPM1,
+    LT,
+    MAX,
+    MUL,
+    POW,
+    SELECT,
+    SINH,
+    Gate,
+    Op,
+    Term,
+    choose,
+    negative,
+    plus,
+    times,
+)
 from .structure import Node, Sum, sum_runs
 
 
@@ -42,12 +61,28 @@ def independent(graph: Graph, slots: Indices) -> Indices:
     return graph.append(COPY, (slots.item() if slots.size == 1 else slots.copy(),), slots.size)
 
 
+_OVERFLOWING = frozenset((EXP, EXPM1, SINH, COSH, POW, DIV))
+
+
 def _edges(block: Block) -> Iterable[tuple[int | None, Slots]]:
     """The operands of an elementwise block, by position. A square has one, with no position."""
     operands = block.operands
     if block.op is MUL and is_zero(operands[0] != operands[1]):
         return [(None, operands[0])]
     return enumerate(operands)
+
+
+def _fading(graph: Graph, blocks: list[Block]) -> set[int]:
+    """The divisions, by first slot, whose divisor may overflow, as in 1/(1 + exp(x))."""
+    fading: set[int] = set()
+    if sum(block.op in _OVERFLOWING for block in blocks) > 1:
+        large = np.zeros(graph.size, bool)
+        for block in blocks:
+            if block.op is DIV and large[block.operands[1]].any():
+                fading.add(block.start)
+            if block.op in _OVERFLOWING or any(large[slots].any() for slots in block.operands):
+                large[block.span] = not isinstance(block.op, Node)
+    return fading
 
 
 class _Sweep:
@@ -57,7 +92,8 @@ class _Sweep:
         self.graph = graph
         self.count = count
         self.steep = steep
-        self.gated = any(block.op.elementwise and block.op.gated for block in blocks)
+        self.fading = _fading(graph, blocks)
+        self.gated = bool(self.fading) or any(b.op.elementwise and b.op.gated for b in blocks)
         self.rows = np.zeros((count * (1 + self.gated), graph.size), np.intp)
         self.single = len(self.rows) == 1
 
@@ -71,7 +107,7 @@ class _Sweep:
             return self.rows[:, slots]
         return self.rows.item(slots) if self.single else self.rows[:, slots : slots + 1]
 
-    def slope(self, block: Block, position: int | None) -> Term | Gate | float:
+    def slope(self, block: Block, position: int | None, first: int) -> Term | Gate | float:
         if position is None:
             return 2 * Term(self.graph, block.operands[0])
         formula = block.op.slopes[position]
@@ -80,14 +116,19 @@ class _Sweep:
                 f"{block.op.name} has no derivative with respect to argument {position + 1}. "
                 "Hold that argument fixed, or wrap the function in rd.opaque."
             )
-        return formula(*[Term(self.graph, slots) for slots in (block.results, *block.operands)])
+        terms = [Term(self.graph, slots) for slots in (block.results, *block.operands)]
+        slope = formula(*terms)
+        if position == 1 and first in self.fading:  # The limit is 0, however large the tangent.
+            return Gate(MAX(ABS(slope), LT(ABS(terms[2]), 1e150)), factor=slope)
+        return slope
 
     def along(self, block: Block, slope: Term | Gate | float, d: Slots) -> Slots:
         """The derivatives `d` times a slope."""
         graph = self.graph
         if isinstance(slope, Gate):
             sides = (d, ZERO) if slope.when else (ZERO, d)
-            return choose(graph, slope.condition.slots, *sides)
+            d = choose(graph, slope.condition.slots, *sides)
+            return d if slope.factor is None else self.along(block, slope.factor, d)
         if slope == 1:
             return d
         value, live = (d[: self.count], d[self.count :]) if self.gated else (d, ONE)
@@ -115,6 +156,19 @@ class _Sweep:
         certain = (a == ONE) | (b == ONE)
         certain[: self.count] = False
         return plus(self.graph, np.where(certain, ONE, a), np.where(certain, ZERO, b))
+
+    def push(self, block: Block, recomputed: Block) -> None:
+        """Set the tangents of a block that is not a node, with slopes from `recomputed`."""
+        tangents: Slots = ZERO
+        if block.op.elementwise:
+            for position, slots in _edges(block):
+                if not is_zero(d := self.read(slots)):
+                    term = self.along(recomputed, self.slope(recomputed, position, block.start), d)
+                    tangents = term if tangents is ZERO else self.add(tangents, term)
+        elif block.size and not is_zero(d := self.read(block.operands[0])):
+            tangents = block.op.push(self.graph, recomputed, d)
+        if tangents is not ZERO:
+            self.rows[:, block.span] = tangents
 
     def accumulate(self, slots: Slots, terms: Slots) -> None:
         """Add terms to the derivatives of slots, which may repeat."""
@@ -149,22 +203,13 @@ def forward(
     names: Indices | None = None
     for old in blocks:
         block = old if names is None else _recomputed(graph, old, names)
-        tangents: Slots = ZERO
-        if old.op.elementwise:
-            for position, slots in _edges(old):
-                if not is_zero(d := sweep.read(slots)):
-                    term = sweep.along(block, sweep.slope(block, position), d)
-                    tangents = term if tangents is ZERO else sweep.add(tangents, term)
-        elif old.size and not is_zero(d := sweep.read(old.operands[0])):
-            if isinstance(old.op, Node):
-                results, tangents = old.op.linearise(graph, block, d[: sweep.count])
-                tangents = sweep.with_live(tangents)
-                names = np.arange(sweep.rows.shape[1]) if names is None else names
-                names[old.span] = results
-            else:
-                tangents = old.op.push(graph, block, d)
-        if tangents is not ZERO:
-            sweep.rows[:, old.span] = tangents
+        if not isinstance(old.op, Node):
+            sweep.push(old, block)
+        elif not is_zero(d := sweep.read(old.operands[0])):
+            results, tangents = old.op.linearise(graph, block, d[: sweep.count])
+            sweep.rows[:, old.span] = sweep.with_live(tangents)
+            names = np.arange(sweep.rows.shape[1]) if names is None else names
+            names[old.span] = results
     return (outputs if names is None else names[outputs]), sweep.rows[: sweep.count, outputs]
 
 
@@ -180,6 +225,36 @@ def _recomputed(graph: Graph, block: Block, names: Indices) -> Block:
     return Block(block.op, operands, names.item(block.start), block.size)
 
 
+def probes(graph: Graph, slots: Indices) -> Indices:
+    """Three tangents in fixed, irregular directions: relative, absolute, and the larger of both."""
+    size = ABS(Term(graph, slots))
+    turns = np.outer(np.sqrt([2.0, 3.0, 5.0]), 1.0 + np.arange(len(slots)) ** 2) % 2 - 1
+    weights = graph.constants(np.copysign(0.5, turns) + turns / 2)
+    return times(
+        graph, weights, np.array([size.slots, np.full(len(slots), ONE), MAX(size, 1).slots])
+    )
+
+
+def _probe(
+    graph: Graph, blocks: list[Block], inputs: Indices, active: NDArray[np.bool_]
+) -> Indices:
+    """How probes of the inputs move each slot, as far as the last node that asks for them.
+
+    The results of a node count as inputs of their own.
+    """
+    asking = [i for i, block in enumerate(blocks) if isinstance(block.op, Node) and block.op.probed]
+    if not asking:
+        return inputs
+    sweep = _Sweep(graph, blocks[: asking[-1]], 3, Steep.DROP)
+    sweep.rows[:, inputs] = sweep.with_live(probes(graph, inputs))
+    for block in blocks[: asking[-1]]:
+        if not isinstance(block.op, Node):
+            sweep.push(block, block)
+        elif active[block.start]:
+            sweep.rows[:, block.span] = sweep.with_live(probes(graph, np.ravel(block.results)))
+    return sweep.rows[:3]
+
+
 def reverse(
     graph: Graph,
     start: int,
@@ -192,6 +267,7 @@ def reverse(
     blocks, _ = needed_blocks(graph, start, [outputs])
     active = dependents(graph, blocks, inputs)
     sweep = _Sweep(graph, blocks, len(seeds), steep)
+    probed = _probe(graph, blocks, inputs, active)
     sweep.accumulate(outputs, sweep.with_live(seeds))
     for block in reversed(blocks):
         if block.size == 0 or is_zero(d := sweep.read(block.results)):
@@ -200,11 +276,14 @@ def reverse(
         if op.elementwise:
             for position, slots in _edges(block):
                 if active[slots] if type(slots) is int else active[slots].any():
-                    sweep.accumulate(slots, sweep.along(block, sweep.slope(block, position), d))
+                    sweep.accumulate(
+                        slots, sweep.along(block, sweep.slope(block, position, block.start), d)
+                    )
         elif (wanted := active[operands[0]]).any():
             d = np.reshape(d, (-1, block.size))
             if isinstance(op, Node):
-                pulled = sweep.with_live(op.pull(graph, block, d[: sweep.count], wanted))
+                moved = probed[:, operands[0]] if op.probed else wanted
+                pulled = sweep.with_live(op.pull(graph, block, d[: sweep.count], moved))
             else:
                 pulled = op.pull(graph, block, d, wanted)
             sweep.accumulate(operands[0][wanted], pulled[:, wanted])

@@ -60,6 +60,7 @@ class Gate(NamedTuple):
 
     condition: Term
     when: bool = True
+    factor: Term | None = None  # A slope other than 1.
 
 
 Slope = Callable[..., Term | Gate | float]  # Of the result y and the operands.

@@ -163,6 +163,7 @@ class Node(Structured):
 
     size: int
     adjoint_cost: float = 1  # How many tangents cost as much as one cotangent.
+    probed = False  # Whether `pull` takes, for `wanted`, rows of probe tangents of its inputs.
     may_go_stale = False  # Whether its native kernel may raise Stale.
     guarded = False  # Whether it must not be called from the side of a branch that is not taken.
 

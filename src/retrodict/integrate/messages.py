@@ -76,7 +76,8 @@ def _exhausted(run: "Run") -> str:
     options = run.plan.options
     stiff = not (options.switching or options.stiff or options.dt)
     hint = 'If the problem is stiff, use method="auto"; otherwise raise' if stiff else "Raise"
-    return f"it took max_steps={options.max_steps} steps. {hint} max_steps or loosen rtol"
+    hidden = "A hidden jump, as in v / np.sqrt(v * v), makes it chatter: write that with np.sign"
+    return f"it took max_steps={options.max_steps} steps. {hint} max_steps or loosen rtol. {hidden}"
 
 
 def outcome(run: "Run") -> str:

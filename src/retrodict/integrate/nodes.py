@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import TraceError
-from ..graph import operations as ops
+from ..graph.derivatives import probes
 from ..graph.graph import ZERO, Block, Floats, Graph, Indices, Slots
-from ..graph.operations import Term
 from ..graph.structure import Node
 from ..kernels.kernel import Kernel, callback
 from ..kernels.machine import simd_width
@@ -28,6 +27,8 @@ def _most_directions(plan: Plan) -> int:
 
 class Solve(Node):
     """Runs a plan. With lanes, it is the forward derivative of the solve without them."""
+
+    probed = True
 
     def __init__(self, plan: Plan, known: tuple[Floats, Floats] | None = None) -> None:
         self.plan = plan
@@ -80,7 +81,7 @@ class Solve(Node):
             )
         results, pushed = block.results, np.full((len(tangents), self.size), ZERO)
         if self.plan.options.trapezoidal:
-            plan, probed, places = self._probed(graph, block.operands[0], tangents.any(axis=0))
+            plan, probed, places = self._probed(graph, block.operands[0], tangents)
             node = _Sweeps(plan, len(probed), len(tangents), transposed=False)
             rows = node(graph, probed, tangents[:, places]).reshape(pushed.shape)
             pushed[:, : -s.SUMMARY] = rows[:, : -s.SUMMARY]
@@ -97,35 +98,31 @@ class Solve(Node):
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
         if self.plan.lanes > 1:
-            positions = np.arange(1, len(wanted) + 1)
+            positions = np.arange(1, wanted.shape[1] + 1)
             plain, inputs, (places,), kept = self._as_plain(block.operands[0], positions[None])
             seeds = np.full((len(cotangents), plain.size), ZERO)
             seeds[:, :kept] = cotangents[:, :kept]
-            pulled = plain.pull(
-                graph, block._replace(operands=(inputs,)), seeds, np.append(False, wanted)[places]
-            )
-            result = np.full((len(cotangents), len(wanted) + 1), ZERO)
+            moved = np.column_stack([np.full(len(wanted), ZERO), wanted])[:, places]
+            pulled = plain.pull(graph, block._replace(operands=(inputs,)), seeds, moved)
+            result = np.full((len(cotangents), wanted.shape[1] + 1), ZERO)
             result[:, places] = pulled
             return result[:, 1:]
         plan, probed, places = self._probed(graph, block.operands[0], wanted)
         node = _Sweeps(plan, len(probed), len(cotangents), transposed=True)
-        pulled = np.full((len(cotangents), len(wanted)), ZERO)
+        pulled = np.full((len(cotangents), wanted.shape[1]), ZERO)
         pulled[:, places] = node(graph, probed, cotangents).reshape(len(cotangents), -1)
         return pulled
 
-    def _probed(self, graph: Graph, inputs: Indices, wanted: Any) -> tuple[Plan, Indices, Indices]:
+    def _probed(
+        self, graph: Graph, inputs: Indices, tangents: Indices
+    ) -> tuple[Plan, Indices, Indices]:
         """A plan that carries probes, its inputs, and which of ours a sweep differentiates by."""
         system = self.plan.system
-        # Three probes in fixed, irregular directions: relative, absolute, and the larger of both.
-        chosen = np.flatnonzero(wanted[: len(inputs) - system.memory])
-        size = ops.ABS(Term(graph, inputs[chosen]))
-        turns = np.outer(np.sqrt([2.0, 3.0, 5.0]), 1.0 + np.arange(len(chosen)) ** 2) % 2 - 1
-        weights = graph.constants(np.copysign(0.5, turns) + turns / 2)
-        probes = np.full((3, len(inputs)), ZERO)
-        probes[0, chosen] = ops.times(graph, weights[0], size.slots)
-        probes[1, chosen] = weights[1]
-        probes[2, chosen] = ops.times(graph, weights[2], ops.MAX(size, 1).slots)
-        plan, probed = self._with_lanes(inputs, probes, _PROBE_LANES)
+        if self.plan.options.trapezoidal:  # Both modes must find the same mesh.
+            chosen = np.flatnonzero(tangents.any(axis=0))
+            tangents = np.full((3, len(inputs)), ZERO)
+            tangents[:, chosen] = probes(graph, inputs[chosen])
+        plan, probed = self._with_lanes(inputs, tangents, _PROBE_LANES)
         first = len(inputs) - system.size
         return plan, probed, np.concatenate([np.arange(first), first + plan.active])
 
@@ -137,7 +134,7 @@ class Solve(Node):
         plan, lanes = self.plan, self.plan.lanes
         times = (1 + plan.samples) * lanes
         if (
-            plan.system.guards
+            not all(guard.kink for guard in plan.system.guards)
             or plan.system.observed > plan.system.n
             or inputs[:times].reshape(-1, lanes)[:, 1:].any()
         ):

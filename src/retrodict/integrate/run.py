@@ -101,6 +101,7 @@ class Run:
             "first_step": options.first_step, "max_step": options.max_step,
             "max_steps": options.max_steps, "first_method": options.stiff,
             "switching": options.switching, "pause_every": int(_SPELL / step_work) + 1,
+            "watching": len(system.guessed) > 0 and not (options.dt or options.ida),
         }  # fmt: skip
         for name, value in (fields | settings).items():
             setattr(self.state, name, value)
@@ -113,6 +114,7 @@ class Run:
             "scan": s.SCAN_ROWS * scan_length + s.SCAN_POINTS, "shifts": (guards + 2) * lanes,
             "saved": s.GUARD_ARRAYS * guards + system.memory, "pivots": n, "crossers": guards,
             "doubts": 3 * s.DOUBTS, "time_adjoints": 1 + plan.samples, "totals": actives,
+            "watched": (5 * system.observed + 1) * lanes,
             "lane_state": 3 * s.MAX_LANES, "mode": n, "guard_state": s.GUARD_ARRAYS * guards,
             "p": system.size + actives * lanes, "work": s.ROWS * length,
         }  # fmt: skip

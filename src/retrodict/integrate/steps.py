@@ -200,7 +200,9 @@ def step_kernel(method: Method, kind: int, width: int) -> Kernel:
             new, stages = step.take(rows[1])
             weight = 1 / (rows[0] + rtol * MAX(ABS(y), ABS(new)))
             norms = [(Total(i), gap * weight) for i, gap in step.gaps(stages).items()]
-            sums = [(total, x * x) for total, x in [(Total(s.SIZE), new), *norms]]
+            # The last stage is in the size, with no weight, so that a NaN there rejects the step.
+            size = ABS(new) + ABS(stages[-1] - stages[-1])
+            sums = [(Total(s.SIZE), size), *[(total, x * x) for total, x in norms]]
             return [(Row(s.Y_NEW), new), *zip(stage_rows, stages, strict=True), *sums]
         if kind == s.DENSE:
             return zip(piece_rows, step.pieces(rows), strict=True)
@@ -222,5 +224,5 @@ def step_kernel(method: Method, kind: int, width: int) -> Kernel:
 
     function = define(body, *[1] * len(sources))
     kernel, rows = sweep(function, places, width, s.STAGES + len(stage_rows))
-    assert rows <= s.ROWS
+    assert rows <= s.ROWS - 3  # The last three are the loop's.
     return kernel

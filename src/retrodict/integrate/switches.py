@@ -5,6 +5,7 @@ cell of memory and one or two guards. The solver integrates a smooth model, find
 crosses zero, and only then changes the cell.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,11 @@ from .native import state as s
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
+KINKS = (ops.MAX, ops.MIN, ops.ABS)
+MAX_KINKS = (
+    100  # In the state. With more, each step would stop at several: error control takes them.
+)
+
 
 class Guard(NamedTuple):
     """A row of the loop's `guard_facts`."""
@@ -29,6 +35,7 @@ class Guard(NamedTuple):
     cell: int = 0
     acts: bool = False
     time_only: bool = False
+    kink: bool = False  # Whether the model is continuous across it.
 
 
 def motions(function: Function, moving: np.ndarray) -> np.ndarray:
@@ -47,6 +54,19 @@ def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Func
     return _Latcher(function, motions(function, moving), first_cell).result()
 
 
+def _compared(block: Block) -> tuple[Slots, ...]:
+    return block.operands if getattr(block.op, "jumps", block.op is SEARCH) else ()
+
+
+def _leading_to(function: Function, targets: Callable[[Block], tuple[Slots, ...]]) -> np.ndarray:
+    """A mask of the slots that some block's `targets` depend on."""
+    mask = np.zeros(len(function.values), bool)
+    for block in reversed(function.blocks):
+        for slots in block.operands if mask[block.span].any() else targets(block):
+            mask[slots] = True
+    return mask
+
+
 class _Latcher:
     def __init__(self, function: Function, bits: np.ndarray, first_cell: int) -> None:
         self.function, self.bits, self.first_cell = function, bits, first_cell
@@ -59,6 +79,14 @@ class _Latcher:
         self.free: list[int] = []
         self.known: dict[tuple[object, ...], Term] = {}
         self.nodes: dict[int, Slots] = {}
+        self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
+        self.kink = False
+        kinks = [block.span for block in function.blocks if block.op in KINKS]
+        self.few_kinks = sum(np.count_nonzero(bits[span] & STATE) for span in kinks) <= MAX_KINKS
+        self.compared = _leading_to(function, _compared)
+        self.dividing = _leading_to(
+            function, lambda block: block.operands[1:] * (block.op is ops.DIV)
+        )
         self.divisors = np.zeros(len(bits), bool)
         for block in function.blocks:
             if block.op is ops.DIV:
@@ -98,6 +126,7 @@ class _Latcher:
     def _latched(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
         op = block.op
         rows: list[tuple[Slots, ...]]
+        smooth = np.full(block.size, op in KINKS)
         if isinstance(op, Node) and op.guarded:
             return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
         if op is SEARCH:
@@ -107,47 +136,60 @@ class _Latcher:
             bits = np.zeros(block.size, np.uint8)
             for slots in block.operands:
                 bits |= self.bits[slots]
-            if not op.jumps:
-                # A kink in the state is left to error control, unless it divides: x/|x| jumps. One
-                # in time alone may be the edge of a pulse.
-                bits[(bits != TIME) & ~(self.divisors[block.span] & (op is ops.ABS))] = 0
+            if op is ops.ABS:  # x/|x| and |x|/x jump.
+                smooth &= ~(self.divisors[block.span] | self.divisors[block.operands[0]])
+            # Carried on past its kink, a divisor such as |x| + ε would pass through zero, and
+            # z·|z| = u would have no solution.
+            risky = self.dividing[block.span] | (op is ops.ABS and self.loose != ZERO)
+            optional = smooth & (bits != TIME) & ~self.compared[block.span]
+            bits[optional & (risky | (not self.few_kinks))] = 0
             rule = getattr(self, _RULES[op])
             rows = list(block._replace(operands=operands).rows()) if bits.any() else []
         else:
             return self.graph.repeat(block, operands)
         results = spread(self.graph.repeat(block, operands), (block.size,))
         for i in np.flatnonzero(bits):
+            self.kink = bool(smooth[i])
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
 
     def _cell(self) -> Term:
-        self.cells.append(self.graph.symbols(1).item())
-        return Term(self.graph, self.cells[-1])
+        """A new cell. The one after it is for sliding, and holds the step to the other side."""
+        self.cells += self.graph.symbols(2).tolist()
+        return Term(self.graph, self.cells[-2])
 
     def _held(self, cell: Term, free: Slots) -> Term:
         return Term(self.graph, ops.choose(self.graph, self.loose, free, cell.slots))
 
     def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
-        cell = self.first_cell + len(self.cells) - 1
-        self.guards.append(Guard(kind, cell=cell, time_only=time_only))
+        cell = self.first_cell + len(self.cells) - 2
+        self.guards.append(Guard(kind, cell=cell, time_only=time_only, kink=self.kink))
         self.values.append(value.slots)
         self.free.append(free)
 
     def _side(self, time_only: bool, a: Term, b: Term) -> Term:
         """The sign of b − a."""
-        if (b.slots, a.slots) in self.known:
-            return -self.known[b.slots, a.slots]
-        if (a.slots, b.slots) not in self.known:
+        flipped = (b.slots, a.slots) in self.known
+        key = (b.slots, a.slots) if flipped else (a.slots, b.slots)
+        if key not in self.known:
             free = ops.LT(a, b) - ops.LT(b, a)
-            self.known[a.slots, b.slots] = self._held(self._cell(), free.slots)
+            self.known[key] = self._held(self._cell(), free.slots)
+            self.rows[key] = len(self.guards)
             self._guard(s.COMPARISON, time_only, b - a)
-        return self.known[a.slots, b.slots]
+        if not self.kink:
+            self.guards[self.rows[key]] = self.guards[self.rows[key]]._replace(kink=False)
+        return -self.known[key] if flipped else self.known[key]
 
     def _less(self, time_only: bool, a: Term, b: Term) -> Term:
         return ops.LT(0, self._side(time_only, a, b))
 
     def _at_most(self, time_only: bool, a: Term, b: Term) -> Term:
         return ops.LE(0, self._side(time_only, a, b))
+
+    def _equal(self, time_only: bool, a: Term, b: Term) -> Term:
+        if a.slots == b.slots:  # A test for NaN.
+            return ops.EQ(a, b)
+        return ops.EQ(self._side(time_only, a, b), 0)
 
     def _max(self, time_only: bool, a: Term, b: Term) -> Term:
         return ops.SELECT(self._less(time_only, a, b), b, a)
@@ -157,6 +199,11 @@ class _Latcher:
 
     def _abs(self, time_only: bool, x: Term) -> Term:
         return ops.SELECT(self._less(time_only, x, Term(self.graph, ZERO)), -x, x)
+
+    def _atan2(self, time_only: bool, y: Term, x: Term) -> Term:
+        """The angle, carried on across the cut along the negative x axis."""
+        angle, above = ops.ATAN2(y, x), self._at_most(time_only, Term(self.graph, ZERO), y)
+        return angle + ops.LT(x, 0) * (above - ops.LE(0, angle)) * (2 * np.pi)
 
     def _floor(self, time_only: bool, x: Term) -> Term:
         if (key := ("floor", x.slots)) not in self.known:
@@ -190,9 +237,11 @@ class _Latcher:
 _RULES = {
     ops.LT: "_less",
     ops.LE: "_at_most",
+    ops.EQ: "_equal",
     ops.MAX: "_max",
     ops.MIN: "_min",
     ops.ABS: "_abs",
+    ops.ATAN2: "_atan2",
     ops.FLOOR: "_floor",
     ops.RINT: "_rint",
     ops.MOD: "_mod",

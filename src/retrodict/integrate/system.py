@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,10 @@ from ..graph.function import Function, define, extract
 from ..graph.graph import ONE, ZERO, Graph, Indices, Slots
 from ..graph.operations import Term
 from ..graph.structure import SEARCH
-from ..kernels.compiler import Maker, compiled_on_duals, is_small, on_duals
+from ..kernels.compiler import Maker, compiled, compiled_on_duals, is_small, on_duals
 from ..kernels.interpreter import interpret
 from .native import state as s
-from .switches import STATE, Guard, latch, motions
+from .switches import KINKS, STATE, Guard, latch, motions
 
 if TYPE_CHECKING:
     from .algebra.solver import Algebra
@@ -113,7 +113,7 @@ class System:
         moving[: self.n] = function.outputs[0] != ZERO
         self.latched, switches = latch(function, moving, first_cell)
         self.guards += switches
-        self.slides = any(not guard.time_only for guard in switches)
+        self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
         self.guards += [Guard(s.EXIT)] * self.slides
         self.guard_facts = np.array(self.guards, np.int64)
         self.size = len(self.latched.inputs[-1])
@@ -162,7 +162,7 @@ class System:
         if algebra is None or not (resets or algebra.is_read_by(function)):
             return maker
         if index and not s.GRADIENT <= kind <= s.RESET_PULL:  # Sliding needs z on both sides.
-            maker = algebra.wrap(maker, inputs, lanes, view=partial(self._beyond, motion=index))
+            maker = algebra.wrap(maker, inputs, lanes, view=self._beyond)
         return algebra.wrap(maker, inputs, lanes, resets)
 
     def parts(
@@ -175,13 +175,13 @@ class System:
             rate[:1] = ops.plus(graph, rate[:1], self.algebra.poison(graph, y))
         return rate, np.concatenate([events, switches]), np.concatenate([0 * events, free])
 
-    def _beyond(self, graph: Graph, p: Indices, motion: int) -> Indices:
-        """p on the far side of the switch that the solution slides along."""
-        facts = self.guards[motion - 1]
+    def _beyond(self, graph: Graph, p: Indices) -> Indices:
+        """p on the negative side of the surface that the solution slides along."""
         other = self.algebra.mirror(p) if self.algebra else p.copy()
-        cell = self.equations.parameters + facts.cell
-        step = {s.COMPARISON: -2.0, s.LOWER: -1.0, s.UPPER: 1.0}[facts.kind]
-        other[cell] = (Term(graph, p.item(cell)) + step).slots
+        held = {g.cell for g in self.guards if s.COMPARISON <= g.kind < s.EXIT and not g.time_only}
+        for cell in sorted(held):
+            place = self.equations.parameters + cell
+            other[place] = ops.plus(graph, p.item(place), p.item(place + 1))
         return other
 
     def _sliding(
@@ -190,7 +190,7 @@ class System:
         def guard(t: Indices, x: Indices) -> Indices:
             return self.parts(graph, t, x, p, order + 1)[1][[motion - 1]]
 
-        other = self._beyond(graph, p, motion)
+        other = self._beyond(graph, p)
         rates = [self.parts(graph, t, x, side, order)[0] for side in (p, other)]
         plus, minus = _pushed(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
         return _Sliding(Term(graph, plus), Term(graph, minus), rates, other)
@@ -267,13 +267,19 @@ class System:
         if kind in (s.GRADIENT, s.ENABLED, s.RESET, s.RESET_PULL):  # Many, and seldom called.
             function = on_duals(function, lanes, active, ()) if lanes > 1 else function
             maker: Maker = lambda: interpret(function)  # noqa: E731
+        elif kind in _PULLED:
+            maker = compiled(function, updates=len(function.inputs) - 2)
         else:
             maker = compiled_on_duals(function, lanes, active, plain or ())
         return self.prepare(maker, function, kind, index, lanes)
 
     def augmented(self, lanes: int, active: Indices) -> "System":
         """The system whose states are these states with their derivatives."""
-        function = on_duals(self.function(s.RATE), lanes, active, (0,))
+
+        def unlatched(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
+            return [self._inline(graph, self.equations.rate, t, x, p)]
+
+        function = on_duals(define(unlatched, 1, self.n, self.size), lanes, active, (0,))
         count = len(function.inputs[-1])
         return system(Equations(count, Piece(function, np.arange(count))))
 
@@ -296,9 +302,9 @@ def system(equations: Equations) -> System:
 
 def _is_rough(function: Function, moving: np.ndarray) -> bool:
     """Whether it has kinks or knots, which spoil a high order."""
-    bits, kinks = motions(function, moving), (ops.MAX, ops.MIN, ops.ABS)
+    bits = motions(function, moving)
     return any(
-        block.op is SEARCH or (block.op in kinks and (bits[block.span] & STATE).any())
+        block.op is SEARCH or (block.op in KINKS and (bits[block.span] & STATE).any())
         for block in function.blocks
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import DataError, Error, TraceError, warn
 from ..graph.graph import Floats, Indices
 from ..trace.adapt import adapt
-from ..trace.array import Traced, asarray, concrete, lift
+from ..trace.array import Traced, asarray, concrete, has_traced, lift
 from ..trace.branches import place_of
 from ..trace.library.indexing import look_up
 from ..trace.model import TracedModel, trace_model
@@ -196,7 +196,11 @@ class _Tracer:
 def _schedule(i: int, event: Event, direction: float) -> tuple[Any, Any]:
     """An event's times in the order of the solve, with one never reached; and its values."""
     times = asarray(event.times).ravel()
-    values = None if event.values is None else asarray(event.values)
+    values = event.values
+    if values is not None:
+        values = asarray(values) if has_traced(values) else np.asarray(values)
+        if values.dtype.kind not in "biuf":
+            raise DataError(f"the values of event {i} must be numbers, or rows of numbers.")
     if values is not None and values.ndim == 0:
         values = values * np.ones(len(times))
     if values is not None and len(values) != len(times):

@@ -25,11 +25,13 @@ def is_small(function: Function) -> bool:
     )
 
 
-def compiled(function: Function) -> Maker:
+def compiled(function: Function, updates: int | None = None) -> Maker:
+    """If `updates` numbers an input, the last output is always given that input's memory."""
     if not is_small(function):
         return lambda: interpret(function)
     count = len(function.inputs) + len(function.outputs)
-    kernel = unroll(function, [Port(i + 1) for i in range(count)])
+    ports = [Port(i + 1) for i in range(count)]
+    kernel = unroll(function, ports if updates is None else [*ports[:-1], ports[updates]])
     return lambda: kernel
 
 

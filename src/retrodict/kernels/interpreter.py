@@ -1,6 +1,5 @@
 """Any function as a program for the interpreter: nothing to compile, and one loop per block."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ from ..graph.structure import Check, Node, Sum, Take
 from .emit import Emitter
 from .kernel import Kernel, address, callback
 from .loops import native_loop
+from .machine import once
 from .native import program as instructions
 from .native.program import Program
 
 _LONG = 256
 
 
-@cache
+@once
 def _elementwise(op: Op) -> Kernel:
     """results[i] = op(values[slots[i]], values[slots[size + i]], ...) for i below size."""
     code = Emitter()

@@ -10,7 +10,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from .machine import ENTRY, Code
+from .machine import ENTRY, Code, once
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -24,7 +24,7 @@ def _sources(layer: str) -> str:
     return "\n".join(path.read_text("utf-8") for path in (*shared, *own))
 
 
-@cache
+@once
 def native_loop(module: str, name: str, purpose: str) -> Code:
     """The kernel function `name` of a module in a `native` folder, such as `kernels.native.x`."""
     key = "\n".join([module, name, _sources(module.split(".")[0])])

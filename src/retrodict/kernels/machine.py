@@ -6,14 +6,16 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from .cache import cached
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 ENTRY = "entry"
 SPECIAL = "scipy."  # The prefix of symbols that are functions of scipy.special.cython_special.
@@ -24,6 +26,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
     )
+
+
+def once(build: F) -> F:
+    """As `functools.cache`, but threads that race all get the one result that is kept.
+
+    Native code holds only addresses, so the loser's code would be unloaded while in use.
+    """
+    built: dict[tuple[Any, ...], Any] = {}
+
+    @wraps(build)
+    def kept(*arguments: Any) -> Any:
+        if arguments not in built:
+            with _LOCK:
+                if arguments not in built:
+                    built[arguments] = build(*arguments)
+        return built[arguments]
+
+    return cast(F, kept)
 
 
 @cache

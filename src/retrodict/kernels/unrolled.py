@@ -64,6 +64,13 @@ class _Unroller(Emitter):
             self.known[slot] = self.load(self.pointers[port.argument], index, port.wide)
         return self.known[slot]
 
+    def place(self, slot: int) -> tuple[int, int] | None:
+        """The argument that an input is in, and where."""
+        if self.source[slot] < 0:
+            return None
+        port = self.ports[self.source[slot]]
+        return port.argument, port.offset + self.entry[slot] * port.stride
+
     def compute(self, wanted: list[int]) -> None:
         """Depth first, each value just before its use: few are then held in registers at once."""
         formulas = dict(formula for block in self.function.blocks for formula in _formulas(block))
@@ -85,6 +92,8 @@ class _Unroller(Emitter):
         for port, slots in zip(ports, self.function.outputs, strict=True):
             for i, slot in enumerate(slots.tolist()):
                 place = port.argument, port.offset + i * port.stride
+                if self.place(slot) == place:  # An input that is updated in place, and unchanged.
+                    continue
                 value = self.splat(self.get(slot)) if port.wide else self.get(slot)
                 stores[place] = (
                     self.with_first_lane(value.name, stores[place]) if place in stores else value

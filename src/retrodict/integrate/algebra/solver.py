@@ -144,6 +144,7 @@ class Algebra:
             "record": self.held if view else self.record,
             "guesses": int(self.guesses[0]),
             "loose": -1 if view or self.loose is None else self.loose,
+            "held": self.held,
             "continuous": self.continuous and not view,
             "resets": resets,
         }

@@ -133,10 +133,10 @@ def _shift(run: Any, arrived: bool, guard: int) -> None:
         multiplier = -(run.shift_adjoint + _dot(run, adjoint, slope)) / guard_gradient(
             run, guard, slope
         )
-        for i in range(run.n):
-            adjoint[i] += multiplier * run.gradient[1 + i]
-        for i in range(run.actives):
-            run.totals[i] += multiplier * run.gradient[1 + run.n + i]
+        for i in range(run.n + run.actives):
+            if run.gradient[1 + i] != 0:
+                target = at(adjoint, i) if i < run.n else at(run.totals, i - run.n)
+                target[0] += multiplier * run.gradient[1 + i]
 
 
 @loop

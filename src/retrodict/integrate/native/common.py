@@ -81,8 +81,9 @@ def plain(run: Any, y: Any) -> Any:
 
 
 @loop
-def window(t: float) -> float:
-    return COINCIDENT * abs(t)
+def window(run: Any, t: float) -> float:
+    """Within this of t, times coincide. Rounding that began at the start is still in them."""
+    return COINCIDENT * max(abs(t), abs(run.times[0]))
 
 
 @loop
@@ -97,11 +98,33 @@ def interpolate(run: Any, kind: int, t: float, result: Any) -> None:
 
 
 @loop
+def relax(run: Any, t: float, y: Any) -> None:
+    """Correct a state inside a stiff step by W⁻¹(f − u′), where u is the interpolant.
+
+    The rate at a state that is only within tolerance errs by that tolerance times the stiffness.
+    After this it is u′ in the stiff directions. Only the values change, by less than the tolerance.
+    """
+    defect, change = row(run, s.ROWS - 1), row(run, s.ROWS - 2)
+    interpolate(run, s.SLOPE, t, change)
+    rate(run, t, y, defect)
+    for i in range(run.n * run.lanes):
+        defect[i] -= change[i]
+    start = at(run.scalars, s.T)
+    call(run, s.SOLVE, run.motion, (start, row(run, s.Y), defect, defect, run.p, change))
+    for i in range(0, run.n * run.lanes, run.lanes):
+        y[i] += change[i] if change[i] == change[i] else 0.0
+
+
+@loop
 def sample_slope(run: Any, t: float, y: Any, stepped: bool) -> Any:
     """How a sample moves with its time. For a fixed step, exactly as the interpolant does."""
     slope = row(run, s.SLOPE_AT)
     if run.dt and stepped:
         interpolate(run, s.SLOPE, t, slope)
+    elif run.method == s.STIFF and stepped:
+        copy(row(run, s.ROWS - 3), y, run.length)
+        relax(run, t, row(run, s.ROWS - 3))
+        rate(run, t, row(run, s.ROWS - 3), slope)
     else:
         rate(run, t, y, slope)
     return slope

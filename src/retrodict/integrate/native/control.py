@@ -8,7 +8,7 @@ from typing import Any
 
 from ...kernels.native.tools import at, loop
 from . import state as s
-from .common import connect, rate, row
+from .common import connect, interpolate, observe, rate, row
 
 _UNIT, _RELATIVE, _FACTOR = (i * s.MAX_LANES for i in range(3))  # Parts of `lane_state`.
 _TINY = 1e-290
@@ -60,9 +60,9 @@ def start_tolerances(run: Any) -> None:
 def follow_sizes(run: Any) -> None:
     for lane in range(1, run.lanes):
         factor, most = run.lane_state[_FACTOR + lane], run.lane_state[_RELATIVE + lane]
-        square = run.scalars[s.SIZE + lane]
-        if factor < most and 4 * factor * factor * run.n < square < math.inf:
-            _set_tolerance(run, lane, min(math.sqrt(square / run.n), most))
+        total = run.scalars[s.SIZE + lane]
+        if factor < most and 2 * factor * run.n < total < math.inf:
+            _set_tolerance(run, lane, min(total / run.n, most))
 
 
 @loop
@@ -113,6 +113,30 @@ def squared_error(run: Any) -> float:
         if error > worst:
             worst, run.culprit = error, lane
     return worst / run.n
+
+
+@loop
+def algebraic_error(run: Any) -> float:
+    """As `squared_error`, for how far z is from a cubic over the step; 1% of its size will do.
+
+    x may be flat while z swings, as between a rectifier's pulses. Longer steps would pass over the
+    next pulse, and leave Newton's method too far from its last solution.
+    """
+    lanes, size, point = run.lanes, run.observed * run.lanes, row(run, s.POINT)
+    time = at(run.watched, 5 * size)
+    for k in range(5):
+        time[0] = run.scalars[s.T_NEW] if k == 4 else run.t + k / 4 * run.scalars[s.H]
+        interpolate(run, s.INTERPOLATE, time[0], point)
+        observe(run, time, point, at(run.watched, k * size))
+    worst = 0.0
+    for i in range(run.n * lanes, size, lanes):
+        z = at(run.watched, i)
+        bend = abs(z[0] - 4 * z[size] + 6 * z[2 * size] - 4 * z[3 * size] + z[4 * size])
+        largest = max(abs(z[0]), abs(z[2 * size]), abs(z[4 * size]))
+        worst = max(
+            worst, bend / (0.01 * largest + 1e3 * run.atol[0] + _TINY) if bend == bend else 1e4
+        )
+    return worst ** (0.5 / run.facts[run.method * s.FACTS + s.EXPONENT])
 
 
 @loop

@@ -6,6 +6,7 @@ from typing import Any
 from ...kernels.native.tools import at, copy, doubles, fill, invoke, loop
 from . import state as s
 from .common import (
+    COINCIDENT,
     call,
     connect,
     event_size,
@@ -14,6 +15,7 @@ from .common import (
     observe,
     rate,
     record,
+    relax,
     row,
     run_at,
     sample_slope,
@@ -22,6 +24,7 @@ from .common import (
     window,
 )
 from .control import (
+    algebraic_error,
     first_step,
     follow_sizes,
     growth,
@@ -73,6 +76,8 @@ def _begin(run: Any, inputs: Any) -> None:
     if run.guards:
         call(run, s.INSTANT, 0, (run.scalars,))  # Sets the switches, and notes what is due.
     _refresh(run)
+    if run.hit and run.status == s.UNDEFINED:  # The model need only hold after the reset.
+        run.status = s.RUNNING
     record(run, s.LEFT, 0.0, 0.0, -1, 0)
     shift(run, y, row(run, s.RATE_NOW), run.times, -1.0)
     if run.hit and run.status == s.RUNNING:
@@ -107,6 +112,7 @@ def _advance(run: Any) -> None:
         run.status = s.RUNNING
         connect(run, False)
     end, scalars, spell = run.times[run.samples * run.lanes], run.scalars, run.pause_every
+    finest = 1e-6 * min(abs(end - run.times[0]), 1e3)  # Enough, even where z has a cusp.
     while run.status == s.RUNNING:
         remaining = run.direction * (end - run.t)
         if remaining <= 0:
@@ -123,7 +129,7 @@ def _advance(run: Any) -> None:
             else:
                 h = min(run.h, run.max_step)
                 new, slack = run.t + run.direction * h, min(0.01 * h, run.max_step - h)
-            if run.direction * (end - new) <= slack + window(end):
+            if run.direction * (end - new) <= slack + window(run, end):
                 new = end
             scalars[s.T], scalars[s.H], scalars[s.T_NEW] = run.t, new - run.t, new
             run.dense = 0
@@ -131,17 +137,23 @@ def _advance(run: Any) -> None:
             new = scalars[s.T_NEW]  # An external method chooses its own end.
             run.nfev += int(run.facts[run.method * s.FACTS + s.STEP_COST])
             error = squared_error(run)
-            if not run.dt:
-                run.h = abs(new - run.t) * growth(run, error)
-            elif error < math.inf:
-                error = 0.0
+            if run.watching and error <= 1 and abs(new - run.t) > finest:
+                error = max(error, algebraic_error(run))
+            # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
+            # Then the shortest step that there is must do, if it comes near the tolerance.
+            shortest = (
+                run.culprit > 0 and error < 1e8 and abs(new - run.t) < 2 * COINCIDENT * abs(new)
+            )
+            if error < math.inf and (run.dt or shortest):
+                error = min(error, 1e-3)
+            run.h = abs(new - run.t) * growth(run, error)
             if run.status != s.RUNNING:
                 break
             if error <= 1:
                 _accept(run, new, new == end)
                 if run.switching and run.status == s.RUNNING:
                     reconsider_method(run, remaining)
-            collapsed = error > 1 if run.dt else run.h < max(0.25 * window(run.t), 1e-200)
+            collapsed = error > 1 if run.dt else run.h < max(0.25 * COINCIDENT * abs(run.t), 1e-200)
             if collapsed and run.status == s.RUNNING and run.t != end:
                 run.status = s.STALLED if error < math.inf else s.UNDEFINED
 
@@ -156,13 +168,16 @@ def _accept(run: Any, new: float, last: bool) -> None:
     whole = last and stop == new and not run.hit
     while run.sample < run.samples and run.status == s.RUNNING:
         time = run.times[(1 + run.sample) * run.lanes]
-        if not whole and run.direction * (stop - time) <= window(stop):
+        if not whole and run.direction * (stop - time) <= window(run, stop):
             break
         point = row(run, s.POINT)
         if time == new or time == run.t:
             copy(point, row(run, s.Y_NEW) if time == new else y, run.length)
         else:
             interpolate(run, s.INTERPOLATE, time, point)
+            if not _is_defined(run, point) and run.status == s.RUNNING:
+                run.status, run.culprit = s.UNDEFINED, 0
+                return
         _emit(run, run.sample, point, run.moving, True)
         run.sample += 1
     if stop != run.t or run.sample > first:
@@ -172,7 +187,11 @@ def _accept(run: Any, new: float, last: bool) -> None:
         run.grid += 1
     elif stop != run.t:
         interpolate(run, s.INTERPOLATE, stop, row(run, s.POINT))
+        if run.method == s.STIFF and run.hit and not run.dt:
+            relax(run, stop, row(run, s.POINT))
         copy(y, row(run, s.POINT), run.length)
+    if stop != new:  # A step that is cut says little about a longer one.
+        run.h = min(run.h, max(10 * abs(stop - run.t), 0.5 * abs(new - run.t)))
     run.t = stop
     follow_sizes(run)
     if run.hit and run.status == s.RUNNING:
@@ -181,6 +200,14 @@ def _accept(run: Any, new: float, last: bool) -> None:
         _refresh(run)
     if run.logging:
         _log_step(run)
+
+
+@loop
+def _is_defined(run: Any, y: Any) -> bool:
+    defined = True
+    for i in range(run.length):
+        defined &= y[i] == y[i]
+    return defined
 
 
 @loop
@@ -197,7 +224,7 @@ def _log_step(run: Any) -> None:
         size = 1 + run.observed
         if run.logged and abs(
             log_entry(run, s.STEP_LOG, run.logged - 1, size)[0] - run.t
-        ) <= window(run.t):
+        ) <= window(run, run.t):
             run.logged -= 1
         entry = log_entry(run, s.STEP_LOG, run.logged, size)
         run.logged += 1
@@ -216,7 +243,7 @@ def _finish(run: Any) -> None:
     )
     end, first = at(run.times, run.samples * lanes), run.sample
     while run.sample < run.samples - run.terminal and run.status < s.UNDEFINED:
-        if run.direction * (run.times[(1 + run.sample) * lanes] - run.t) > window(run.t):
+        if run.direction * (run.times[(1 + run.sample) * lanes] - run.t) > window(run, run.t):
             break
         copy(point, row(run, s.Y), run.length)
         _emit(run, run.sample, point, run.moving, False)

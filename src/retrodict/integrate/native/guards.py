@@ -19,6 +19,12 @@ def cell_of(run: Any, guard: int) -> Any:
 
 
 @loop
+def put(run: Any, guard: int, side: float) -> None:
+    """Set a comparison."""
+    cell_of(run, guard)[0] = guard_array(run, s.SIDE)[guard] = side
+
+
+@loop
 def sign_of(value: float) -> float:
     return 1.0 if value > 0 else -1.0 if value < 0 else 0.0
 
@@ -39,7 +45,7 @@ def look_at_guards(run: Any) -> Any:
 def margin(run: Any, guard: int, value: float) -> float:
     """Negative once the guard has left its side. With side 0, it is resting at zero."""
     side, slack = guard_array(run, s.SIDE)[guard], guard_array(run, s.SLACK)[guard]
-    if value != value or guard + 1 == run.motion:
+    if value != value or guard_array(run, s.HELD)[guard]:
         return 0.0
     return max(min(side * value + slack if side else slack - abs(value), 1e100), -1e100)
 
@@ -67,3 +73,21 @@ def next_pending(run: Any, order: int) -> int:
         if s.PENDING <= guard_array(run, s.MARK)[guard] <= s.FIRING:
             return guard
     return -1
+
+
+@loop
+def guard_error(run: Any, absolute: float, relative: float) -> float:
+    """How far the guard in `gradient` moves if each state errs by absolute·atol + relative·|y|."""
+    error = 0.0
+    for i in range(run.n):
+        size = abs(row(run, s.Y)[i * run.lanes])
+        error += abs(run.gradient[1 + i]) * (absolute * run.atol[i] + relative * size)
+    return error
+
+
+@loop
+def guard_sensitivity(run: Any) -> float:
+    total = 0.0
+    for i in range(run.n):
+        total += abs(run.gradient[1 + i])
+    return total

@@ -22,9 +22,13 @@ from .guards import (
     cell_of,
     doubt,
     fact,
+    guard_error,
+    guard_sensitivity,
     look_at_guards,
     next_pending,
     note_rate,
+    put,
+    sign_of,
 )
 from .settle import cross, pend, settle, settle_switches, take_sides
 
@@ -34,9 +38,12 @@ _MAX_CRAMPED = 500
 def instant(arguments: Any) -> int:
     """With `hit`, carry out the marked crossings. Without, start a solve."""
     run = run_at(integers(arguments[0])[1])
+    run.acted, run.kinked = not run.hit, 0
     if not run.hit:
         _start(run)
         return run.status == s.RAISED
+    if run.method == s.STIFF:
+        _follow_relaxation(run)
     marks, y, first, other = guard_array(run, s.MARK), row(run, s.Y), -1, -1
     for guard in range(run.guards):
         if marks[guard]:
@@ -62,10 +69,21 @@ def instant(arguments: Any) -> int:
 
 
 @loop
+def _follow_relaxation(run: Any) -> None:
+    """The guards have moved with the relaxed state. Those that crossed are at zero all the same."""
+    before, marks = guard_array(run, s.BEFORE), guard_array(run, s.MARK)
+    copy(before, guard_array(run, s.VALUE), run.guards)
+    values = look_at_guards(run)
+    for guard in range(run.guards):
+        moved = abs(values[guard] - before[guard])
+        if 0 < moved < math.inf:
+            guard_array(run, s.BAND if marks[guard] else s.SLACK)[guard] += 2 * moved
+
+
+@loop
 def _is_due(run: Any, guard: int) -> bool:
-    return fact(run, guard, s.GUARD_KIND) == s.TIMED and guard_array(run, s.VALUE)[guard] <= window(
-        run.t
-    )
+    timed = fact(run, guard, s.GUARD_KIND) == s.TIMED
+    return timed and guard_array(run, s.VALUE)[guard] <= window(run, run.t)
 
 
 @loop
@@ -84,7 +102,8 @@ def _start(run: Any) -> None:
     for guard in range(run.guards):
         while (
             _is_due(run, guard)
-            and look_at_guards(run)[guard] < -window(run.t)
+            and look_at_guards(run)[guard]
+            < -window(run, min(abs(run.times[run.samples * run.lanes]), 1.0))
             and run.status == s.RUNNING
         ):
             cell_of(run, guard)[0] += 1  # That time was before the start.
@@ -92,6 +111,10 @@ def _start(run: Any) -> None:
     for guard in range(run.guards):
         if fact(run, guard, s.GUARD_KIND) == s.EVENT:
             marks[guard] = s.CROSSED
+        # A switch in time at the very start, as with a lag of zero, is about to happen.
+        on_it = sides[guard] == 0 and guard_array(run, s.VALUE)[guard] == 0
+        if on_it and fact(run, guard, s.TIME_ONLY) and not fact(run, guard, s.KINK):
+            put(run, guard, -sign_of(run.direction * guard_gradient(run, guard, note_rate(run))))
     run.rate_scale, run.reach = 0.0, math.inf
     note_rate(run)
     take_sides(run)
@@ -106,11 +129,16 @@ def _count(run: Any, guard: int) -> None:
     gap = abs(run.t - guard_array(run, s.LAST_TIME)[guard])
     span = abs(run.times[run.samples * run.lanes] - run.times[0])
     cramped, peak = guard_array(run, s.CRAMPED), guard_array(run, s.PEAK)
-    small = gap < 1e-6 * span and peak[guard] <= 1e-10 * guard_array(run, s.SCALE)[guard]
+    # Once a guard wavers, its slack lets it move by the tolerance.
+    wavers = cramped[guard] > 2
+    still = 1e-10 * guard_array(run, s.SCALE)[guard] + wavers * 1e3 * run.atol[0]
+    small = gap < (1e-5 if wavers else 1e-6) * span and peak[guard] <= still
     cramped[guard] = cramped[guard] + 1 if small else 0
     # Closer than this, a bounce can no longer be told from falling through.
     blurred = (
-        gap < 300 * window(run.t) and fact(run, guard, s.ACTS) and guard_array(run, s.SIDE)[guard]
+        gap < 300 * window(run, run.t)
+        and fact(run, guard, s.ACTS)
+        and guard_array(run, s.SIDE)[guard]
     )
     if fact(run, guard, s.GUARD_KIND) != s.TIMED and (
         cramped[guard] > _MAX_CRAMPED or (small and blurred)
@@ -126,15 +154,14 @@ def _arrive(run: Any, guard: int, time: Any) -> float:
     kind = fact(run, guard, s.GUARD_KIND)
     fill(time, 0.0, lanes)
     time[0] = run.t
-    # Sliding ends smoothly, and a guard that does not fire changes nothing.
-    if (
-        lanes == 1
-        or kind == s.EXIT
-        or (kind == s.EVENT and guard_array(run, s.MARK)[guard] != s.FIRING)
-    ):
+    # The rate does not jump at the end of sliding, or at an event that does not fire.
+    idle = kind == s.EVENT and guard_array(run, s.MARK)[guard] != s.FIRING
+    if lanes == 1 or idle or kind == s.EXIT:
         return 0.0
     speed = guard_gradient(run, guard, note_rate(run))
-    if not 0 < abs(speed) < math.inf:
+    # A kink needs the shift only for the switches that it sets off, so a huge one is left out.
+    least = 1e-9 * run.rate_scale * guard_sensitivity(run) if fact(run, guard, s.KINK) else 0.0
+    if not least < abs(speed) < math.inf:
         return 0.0
     for i in range(run.n + run.actives):
         if gradient[1 + i] != 0:
@@ -158,15 +185,12 @@ def _move_together(run: Any, a: int, b: int) -> bool:
 @loop
 def _grazes(run: Any, guard: int, speed: float) -> bool:
     """Whether the guard goes so little past zero that the solver's error could undo that."""
-    y, back = row(run, s.Y), 1e-3 * run.scalars[s.H]
+    back = 1e-3 * run.scalars[s.H]
     value, earlier = guard_array(run, s.BEFORE)[guard], guard_array(run, s.EARLIER)[guard]
-    bend = abs(earlier - value + speed * back) / back**2
-    error = size = 0.0
-    for i in range(run.n):
-        size += abs(run.gradient[1 + i] * y[i * run.lanes])
-        error += abs(run.gradient[1 + i]) * run.atol[i]
-    error += run.rtol * size
-    depth = min(1e3 * error, 10 * error + 1e-5 * size) + 1e-12 * guard_array(run, s.SCALE)[guard]
+    error, scale = guard_error(run, 1.0, run.rtol), guard_array(run, s.SCALE)[guard]
+    noise = 0.01 * abs(speed * back) + guard_error(run, 0.0, 1e-15)
+    bend = max(abs(earlier - value + speed * back) - noise, 0.0) / back**2
+    depth = 10 * error + min(1e3 * error, 1e-6 * scale) if error else 1e-12 * scale
     return speed * speed <= 4 * bend * depth
 
 
@@ -212,9 +236,9 @@ def _carry_out_with(run: Any, leader: int, order: int) -> None:
     guard = leader
     while guard >= 0 and _move_together(run, leader, guard) and run.status == s.RUNNING:
         cross(run, guard, time)
-        if fact(run, guard, s.GUARD_KIND) == s.TIMED and look_at_guards(run)[guard] <= window(
-            run.t
-        ):
+        if fact(run, guard, s.GUARD_KIND) == s.TIMED:
+            look_at_guards(run)
+        if _is_due(run, guard):
             guard_array(run, s.MARK)[guard] = s.FIRING  # The same time again.
             break
         guard = next_pending(run, order)

@@ -48,11 +48,27 @@ def _scanned(run: Any, index: int) -> Any:
 
 
 @loop
+def _touch(run: Any) -> float:
+    """How near zero, relative to its size, a guard may turn before that counts as grazing."""
+    return min(max(run.rtol, 1e-9), 1e-7)
+
+
+@loop
+def _any_across(run: Any, t: float) -> bool:
+    values = _scanned(run, s.TRIAL)
+    _look(run, t, values)
+    across = False
+    for guard in range(run.guards):
+        across |= margin(run, guard, values[guard]) < 0
+    return across
+
+
+@loop
 def _is_far(run: Any, guard: int) -> bool:
     """Whether a guard's polynomial keeps well clear of zero."""
     side = guard_array(run, s.SIDE)[guard]
     a, b = side * _scanned(run, s.LOWS)[guard], side * _scanned(run, s.HIGHS)[guard]
-    if not min(a, b) > 1e-8 * guard_array(run, s.SCALE)[guard]:
+    if not min(a, b) > _touch(run) * guard_array(run, s.SCALE)[guard]:
         return False
     _note_size(run, guard, max(a, b))
     return True
@@ -77,23 +93,30 @@ def _judge(run: Any, guard: int, t: float, span: float, finest: bool) -> int:
             low, lowest = value, k
         if value < 0 and k > 0 and crossed == _CLEAR:
             crossed = k
-    if crossed == _CLEAR:
-        _note_size(run, guard, high)
+    for k in range(crossed):
+        _note_size(run, guard, margins[k])
     scale, side = guard_array(run, s.SCALE)[guard], guard_array(run, s.SIDE)[guard]
-    touches = 0 <= low < min(1e-9 * scale, margins[0], margins[_POINTS - 1]) and high > 1e-8 * scale
+    touches = 0 <= low < min(_touch(run) * scale, margins[0], margins[_POINTS - 1])
+    touches = touches and high > 2 * low + 1e-12 * scale
     fires = fact(run, guard, s.GUARD_KIND) == s.EVENT and fact(run, guard, s.DIRECTION) * side <= 0
     if touches and fires and run.lanes > 1:
         doubt(run, s.GRAZING, t + span * run.nodes[lowest], guard, guard)
     if finest or high - low <= 1e-14 * scale or side == 0:
         return crossed
 
-    noise, changes, sign = 1e-11 * max(high, -low), 0, 1.0
-    for i in range(_POINTS):
+    noise, changes, sign, error = 1e-11 * max(high, -low), 0, 1.0, 0.0
+    for i in range(_POINTS + 2):
         coefficient = 0.0
         for k in range(_POINTS):
             coefficient += run.nodes[(1 + i) * _POINTS + k] * margins[k]
-        if sign * coefficient < -noise:
+        if i >= _POINTS:
+            error += abs(coefficient)
+        elif sign * coefficient < -noise:
             changes, sign = changes + 1, -sign
+    # A guard that starts at zero, as after its crossing, is judged by where it goes.
+    gap = min(margins[1], margins[_POINTS - 1]) if margins[0] < 1e-6 * high else low
+    if crossed == _CLEAR and error > max(gap, noise, 1e-13 * scale):
+        return _UNCLEAR
     return crossed if changes <= (crossed != _CLEAR) else _UNCLEAR
 
 
@@ -111,7 +134,7 @@ def _locate(run: Any, a: float, b: float, before: Any, after: Any, crossed: int)
     """The last time before a crossing, by the Anderson–Björck method with bisection in reserve."""
     trial = _scanned(run, s.TRIAL)
     fa, fb, moved = max(_least(run, before, crossed), 0.0), _least(run, after, crossed), 0
-    tolerance = max(window(max(abs(a), abs(b))), window(1e-3 * run.scalars[s.H])) / 8
+    tolerance = max(window(run, max(abs(a), abs(b))), window(run, 1e-3 * run.scalars[s.H])) / 8
     width, slow = abs(b - a), 0
     while abs(b - a) > 2 * tolerance and run.status == s.RUNNING:
         fraction, edge = 0.5 if slow > 2 else fa / (fa - fb), tolerance / abs(b - a)
@@ -138,6 +161,7 @@ def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
     values, beyond = guard_array(run, s.VALUE), _scanned(run, s.TRIAL)
     _look(run, t, values)
     _look(run, t + run.direction * ahead, beyond)
+    leaps = False
     for guard in range(run.guards):
         kind = fact(run, guard, s.GUARD_KIND)
         crossed = margin(run, guard, beyond[guard]) < 0 and (kind <= s.TIMED or not at_end)
@@ -148,9 +172,16 @@ def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
             guard_array(run, s.HEADING)[guard] = (
                 -side if side else math.copysign(1.0, beyond[guard])
             )
-            guard_array(run, s.BAND)[guard] = 4 * (abs(values[guard]) + abs(beyond[guard]))
+            near = abs(values[guard]) if values[guard] == values[guard] else 0.0
+            guard_array(run, s.BAND)[guard] = 4 * (near + abs(beyond[guard]))
+            scale = guard_array(run, s.SCALE)[guard]
+            if kind != s.TIMED and side and 0 < scale < 100 * min(near, abs(beyond[guard])):
+                leaps, guard_array(run, s.BAND)[guard] = True, 0.0
             if kind == s.TIMED and t != run.scalars[s.T_NEW] and t != run.t:
                 run.stop = t + run.direction * values[guard]  # Exactly the time that was given.
+    if leaps and not at_end:  # A guard that changes sign at a pole is never near zero: land beyond.
+        run.stop = t + run.direction * ahead
+        copy(values, beyond, run.guards)
     if run.hit and run.lanes > 1:
         _look(run, t - 1e-3 * run.scalars[s.H], guard_array(run, s.EARLIER))
 
@@ -169,7 +200,7 @@ def scan(arguments: Any) -> int:
         for k in range(1, _POINTS):
             time = t + span * run.nodes[k]
             _look(run, min(time, new) if h > 0 else max(time, new), _scanned(run, k))
-        finest, first, unclear = abs(span) < 16 * window(new) or width < 1e-13, _CLEAR, False
+        finest, first, unclear = abs(span) < 16 * window(run, new) or width < 1e-13, _CLEAR, False
         call(run, s.HULL, 0, (run.scan, run.scalars, at(run.table, CALLEES + s.SOLVE_PULL + 1)))
         crossed = 0
         for guard in range(guards):
@@ -186,8 +217,11 @@ def scan(arguments: Any) -> int:
         elif first != _CLEAR:
             a, b = t + span * run.nodes[first - 1], t + span * run.nodes[first]
             run.stop = _locate(run, a, b, _scanned(run, first - 1), _scanned(run, first), crossed)
-            run.reach = 2 * abs(span)
-            break
+            if finest or run.stop == t or not _any_across(run, run.stop):
+                run.reach = 2 * abs(span)
+                break
+            # Another guard crossed and came back between two samples. Look again up to here.
+            width, first, run.stop = (run.stop - t) / h, _CLEAR, new
         else:
             copy(values, _scanned(run, _POINTS - 1), guards)
             done += width
@@ -196,9 +230,9 @@ def scan(arguments: Any) -> int:
                 break
     else:
         run.stop = start + done * h
-    if run.direction * (new - run.stop) <= window(new):
+    if run.direction * (new - run.stop) <= window(run, new):
         run.stop = new
-    ahead = max(window(run.stop), window(1e-3 * h))
+    ahead = max(window(run, run.stop), window(run, 1e-3 * h))
     if run.stop == end:
         _mark(run, end, ahead, True)
     # Where rounding makes a guard waver about zero, it takes a longer look to see it cross.
@@ -207,6 +241,6 @@ def scan(arguments: Any) -> int:
         ahead *= 2
     sides, slack = guard_array(run, s.SIDE), guard_array(run, s.SLACK)
     for guard in range(guards):
-        if sides[guard] * values[guard] > 0:
+        if sides[guard] * values[guard] > slack[guard]:
             slack[guard] = 0.0
     return run.status == s.RAISED

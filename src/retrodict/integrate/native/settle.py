@@ -16,23 +16,31 @@ from .common import (
     record,
     row,
     when,
+    window,
 )
 from .guards import (
     cell_of,
     fact,
+    guard_error,
+    guard_sensitivity,
     look_at_guards,
     margin,
     next_pending,
     note_rate,
+    put,
     sign_of,
 )
+from .sliding import release, starts_sliding
 
 
 @loop
 def pend(run: Any, guard: int) -> None:
     kind, side = fact(run, guard, s.GUARD_KIND), guard_array(run, s.SIDE)[guard]
     fires = kind == s.TIMED
-    if kind == s.EVENT and side and fact(run, guard, s.DIRECTION) * side <= 0:
+    # A guard that is within rounding of zero at the start is at zero, and has not crossed.
+    start, end = run.times[0], run.times[run.samples * run.lanes]
+    early = abs(run.t - start) <= 4 * window(run, min(abs(end - start), 1.0)) and not run.acted
+    if kind == s.EVENT and side and not early and fact(run, guard, s.DIRECTION) * side <= 0:
         call(
             run,
             s.ENABLED,
@@ -54,11 +62,10 @@ def cross(run: Any, guard: int, time: Any) -> None:
         _fire(run, guard, time)
     marks[guard] = s.CROSSED
     if kind == s.COMPARISON:
-        cell_of(run, guard)[0] = guard_array(run, s.SIDE)[guard] = guard_array(run, s.HEADING)[
-            guard
-        ]
+        put(run, guard, guard_array(run, s.HEADING)[guard])
+        run.kinked |= fact(run, guard, s.KINK)
     elif kind == s.EXIT:
-        _release(run, guard_array(run, s.FREE)[guard] >= 0)
+        release(run, guard_array(run, s.FREE)[guard] >= 0)
     elif kind != s.EVENT:
         cell_of(run, guard)[0] += -1 if kind == s.LOWER else 1
         if kind != s.TIMED:  # The same boundary is now the opposite guard of the pair.
@@ -81,6 +88,7 @@ def _fire(run: Any, guard: int, time: Any) -> None:
     observe(run, time, y, at(entry, 2 * lanes))
     record(run, s.FIRED, 0.0, 1.0 * ends, guard, run.events)
     if fact(run, guard, s.ACTS):
+        run.acted = 1
         call(run, s.RESET, guard, (time, y, run.p, y))
         if run.observed > run.n:
             settle_switches(run)  # The algebraic variables depend on them.
@@ -90,19 +98,10 @@ def _fire(run: Any, guard: int, time: Any) -> None:
 
 
 @loop
-def _release(run: Any, positive: bool) -> None:
-    """Stop sliding, on the side where the guard is positive or on the other."""
-    guard = run.motion - 1
-    if guard < 0:
-        return
-    kind, size = fact(run, guard, s.GUARD_KIND), 2 * abs(guard_array(run, s.VALUE)[guard])
-    run.motion = 0
-    if kind == s.COMPARISON:
-        cell_of(run, guard)[0] = guard_array(run, s.SIDE)[guard] = 1.0 if positive else -1.0
-    elif not positive:
-        cell_of(run, guard)[0] += -1 if kind == s.LOWER else 1
-        guard += 1 if kind == s.LOWER else -1
-    guard_array(run, s.MARK)[guard], guard_array(run, s.BAND)[guard] = s.RELEASED, size
+def _rests(run: Any, guard: int) -> bool:
+    """Whether a guard depends on neither the time nor the state, as things stand."""
+    guard_gradient(run, guard, row(run, s.RATE_NOW))
+    return run.gradient[0] == 0 and guard_sensitivity(run) == 0
 
 
 @loop
@@ -119,23 +118,29 @@ def settle_switches(run: Any) -> None:
             kind, value, mark = fact(run, guard, s.GUARD_KIND), values[guard], marks[guard]
             if kind <= s.TIMED or s.PENDING <= mark <= s.FIRING:
                 continue
-            if mark and abs(value) <= guard_array(run, s.BAND)[guard]:
+            # Past a kink, a clamped value stays at zero and does not cross.
+            clamped = (
+                value == 0 and run.kinked and kind == s.COMPARISON and not fact(run, guard, s.KINK)
+            )
+            clamped = clamped and _rests(run, guard)
+            if mark and abs(value) <= guard_array(run, s.BAND)[guard] and not clamped:
                 continue
             if guard + 1 == run.motion:
                 if abs(value - before[guard]) > 1e-10 * guard_array(run, s.SCALE)[guard]:
-                    _release(run, value > 0)
+                    release(run, value > 0)
                     changed = guard
+                continue
+            if guard_array(run, s.HELD)[guard]:
                 continue
             crossed = margin(run, guard, value) < 0
             if kind == s.EXIT:
                 if crossed:
-                    _release(run, guard_array(run, s.FREE)[guard] >= 0)
+                    release(run, guard_array(run, s.FREE)[guard] >= 0)
                     changed = guard
             elif kind == s.COMPARISON:
-                if (crossed or mark or (not abs(value) > 0 and value != before[guard])) and sides[
-                    guard
-                ] != sign_of(value):
-                    cell_of(run, guard)[0] = sides[guard] = sign_of(value)
+                lands = not abs(value) > 0 and value != before[guard]
+                if (crossed or mark or lands or clamped) and sides[guard] != sign_of(value):
+                    put(run, guard, sign_of(value))
                     changed = guard
             else:
                 cell, free = cell_of(run, guard), guard_array(run, s.FREE)[guard]
@@ -167,7 +172,15 @@ def settle(run: Any, time: Any) -> None:
                 continue
             if marks[guard] and abs(value) <= guard_array(run, s.BAND)[guard]:
                 continue
-            if marks[guard] or (
+            if guard_array(run, s.HELD)[guard]:
+                continue
+            # A guard that a switch drops to exactly zero has arrived, as SciPy has it.
+            arrives = (
+                value == 0 and before[guard] * sides[guard] > 0 and not (run.acted or marks[guard])
+            )
+            if arrives and carried < 0:
+                carried = guard
+            elif marks[guard] or (
                 value != before[guard] and (sides[guard] == 0 or not abs(value) > 0)
             ):
                 sides[guard], guard_array(run, s.SLACK)[guard] = sign_of(value), 0.0
@@ -179,33 +192,11 @@ def settle(run: Any, time: Any) -> None:
                 carried = guard
         if carried >= 0:
             pend(run, carried)
-            guard_array(run, s.BAND)[carried] = 0.0
+            guard_array(run, s.BAND)[carried] = guard_array(run, s.HEADING)[carried] = 0.0
             cross(run, carried, time)
-        elif next_pending(run, 1) >= 0 or not _starts_sliding(run):
+        elif next_pending(run, 1) >= 0 or not starts_sliding(run):
             return
     run.status, run.culprit = s.CYCLING, max(carried, 0)
-
-
-@loop
-def _starts_sliding(run: Any) -> bool:
-    """Filippov: if the new side of a switch drives the state back, it slides along the switch."""
-    marks, held = guard_array(run, s.MARK), -1
-    for guard in range(run.guards):
-        switch = s.COMPARISON <= fact(run, guard, s.GUARD_KIND) < s.EXIT
-        if switch and marks[guard] == s.CROSSED and not fact(run, guard, s.TIME_ONLY):
-            speed = run.direction * guard_gradient(run, guard, note_rate(run))
-            if speed * guard_array(run, s.SIDE)[guard] < 0:
-                if run.motion or held >= 0:
-                    run.status, run.culprit = s.SLIDES_TWICE, guard
-                    return False
-                held = guard
-    if held >= 0:
-        if fact(run, held, s.GUARD_KIND) == s.COMPARISON:
-            cell_of(run, held)[0] = guard_array(run, s.SIDE)[held] = 1.0
-        run.motion, marks[held], marks[run.guards - 1] = held + 1, s.NONE, s.NONE
-        guard_array(run, s.BEFORE)[held] = guard_array(run, s.VALUE)[held]
-        guard_array(run, s.SLACK)[run.guards - 1] = 0.0
-    return held >= 0
 
 
 @loop
@@ -221,7 +212,20 @@ def take_sides(run: Any) -> None:
         if fact(run, guard, s.GUARD_KIND) == s.EVENT and marks[guard] and run.status == s.RUNNING:
             sides[guard] = sign_of(value)
             if abs(value) <= guard_array(run, s.BAND)[guard]:
-                sides[guard] = sign_of(run.direction * guard_gradient(run, guard, note_rate(run)))
+                if run.acted:
+                    sides[guard] = sign_of(
+                        run.direction * guard_gradient(run, guard, note_rate(run))
+                    )
+                else:  # At the level of the solver's error, the rate may contradict the crossing.
+                    sides[guard] = guard_array(run, s.HEADING)[guard]
         wrong = -sides[guard] * value if sides[guard] else abs(value)
         guard_array(run, s.SLACK)[guard] = wrong if 0 < wrong < math.inf else 0.0
+        # A guard that crosses again and again without leaving zero is following the solver's error.
+        # It must then go further than that error before it counts again.
+        wavers = (
+            guard_array(run, s.CRAMPED)[guard] > 2 and guard_array(run, s.LAST_TIME)[guard] == run.t
+        )
+        if wavers and fact(run, guard, s.GUARD_KIND) != s.EXIT and not fact(run, guard, s.ACTS):
+            guard_gradient(run, guard, row(run, s.RATE_NOW))
+            guard_array(run, s.SLACK)[guard] += guard_error(run, 1.0, run.rtol)
         marks[guard] = s.NONE

@@ -50,7 +50,7 @@ KIND, START, END, STOP, FIRST, LAST, METHOD, MOTION, HEADER = range(9)
 STEPPED, ARRIVED, FIRED, LEFT = range(4)
 
 # Guards: the columns of `guard_facts`, the kinds, and the arrays in `guard_state`.
-GUARD_KIND, DIRECTION, TERMINAL, CELL, ACTS, TIME_ONLY, GUARD_FACTS = range(7)
+GUARD_KIND, DIRECTION, TERMINAL, CELL, ACTS, TIME_ONLY, KINK, GUARD_FACTS = range(8)
 EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
 (
     VALUE,
@@ -61,6 +61,7 @@ EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
     BAND,  # Within this it still counts as being at the zero that it has just crossed.
     HEADING,  # Its sign beyond the crossing.
     MARK,
+    HELD,  # Its sign on the positive side of the surface that the solution slides along, or 0.
     EARLIER,  # Its value a little before the crossing.
     SCALE,  # Its greatest size so far.
     PEAK,  # The same, since it last crossed.
@@ -68,7 +69,7 @@ EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
     CRAMPED,  # How many crossings in a row came with next to no time or motion between them.
     COUNT,  # How often its event has fired.
     GUARD_ARRAYS,
-) = range(15)
+) = range(16)
 # Marks: crosses without effect; crosses, and its event fires; has crossed; has stopped sliding.
 NONE, PENDING, FIRING, CROSSED, RELEASED = range(5)
 
@@ -105,6 +106,7 @@ class Run:
     event_rows: int
     moving: int  # Whether the sample times have derivatives.
     guards_read_state: int
+    watching: int  # Whether the steps must also resolve the algebraic variables.
 
     # Options.
     rtol: float
@@ -135,6 +137,7 @@ class Run:
     crossers: Integers
     shifts: Doubles  # The derivatives of the time of each guard's crossing, and two more rows.
     saved: Doubles
+    watched: Doubles
     matrix: Doubles
     pivots: Integers
     doubts: Doubles
@@ -162,6 +165,8 @@ class Run:
     streak: int
     patience: int
     rate_scale: float
+    kinked: int  # Whether a kink has been passed at this instant.
+    acted: int  # Whether a reset has been applied at this instant.
     sample: int
     steps: int
     nfev: int

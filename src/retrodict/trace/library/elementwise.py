@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...graph import operations as ops
+from ...graph.graph import SYMBOLIC
 from ...graph.operations import Op, choose
 from ..array import Traced, common_kind, lift
 from ..foreign import call_foreign
@@ -129,7 +130,8 @@ def root_of_squares(squares: Any) -> Any:
 
 
 def _negative_sign(x: Any) -> Any:
-    return (x < 0) | (1 / x < 0)  # Also for −0.
+    """−0 has the sign too; but a model must switch where x crosses zero, not where 1/x leaps."""
+    return x < 0 if x.level == SYMBOLIC else (x < 0) | (1 / x < 0)
 
 
 _remainder = _closed(ops.MOD)
@@ -208,7 +210,7 @@ REAL |= {
     "degrees": lambda x: x * (180 / math.pi),
     "floor": _floor,
     "ceil": lambda x: -_floor(-x),
-    "trunc": lambda x: where(x < 0, 0 - _floor(-x), _floor(x)),
+    "trunc": lambda x: where(x < 0, -1, 1) * _floor(abs(x)),
     "fmod": lambda a, b: where(a < 0, -(-a % abs(b)), a % abs(b)),
     "remainder": _remainder,
     "floor_divide": _floor_divide,

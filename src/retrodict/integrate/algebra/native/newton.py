@@ -54,6 +54,13 @@ def newton(arguments: Any) -> int:
         target[1 + i] = doubles(arguments[2])[i * run.lanes]
         size += abs(target[1 + i])
     first = record[a.STATUS] == a.GUESSED
+    # After a switch, the root that continues the last one may be on the wrong side of it.
+    switches = 0.0
+    for i in range(run.loose + 1, run.held if run.loose >= 0 else 0):
+        switches += run.p[i] * math.sqrt(i + 0.5)
+    if record[a.STATUS] == a.ANCHORED and switches != record[a.SWITCHES]:
+        record[a.STATUS] = a.DISPLACED
+    record[a.SWITCHES] = switches
     copy(kept, at(run.p, run.guesses) if first else run.z, run.unknowns)
 
     # The switches are free at first, when they have no positions, and wherever the equations

@@ -6,7 +6,7 @@ from ....kernels.kernel import Doubles, Integers, structure
 
 # A record in the model's memory: its status, 1 + the block that failed last and when, then the
 # anchor (t, x) at which the torn unknowns were last found, then those.
-STATUS, FAILED, FAILED_AT, ANCHOR = range(4)
+STATUS, FAILED, FAILED_AT, SWITCHES, ANCHOR = range(5)
 GUESSED, DISPLACED, ANCHORED = range(3)
 
 TARGET, REACHED, TRIAL, INSIDE, POINTS = range(5)  # Rows of `points`, each (t, x).
@@ -33,6 +33,7 @@ class Newton:
     record: int  # This and the next two are places in p.
     guesses: int
     loose: int  # −1 if there is no such flag.
+    held: int  # The end of the switches' cells, which follow that flag.
     continuous: int  # Whether z can jump only at a reset or a switch.
     resets: int
     kernels: Integers  # One for each stage, then one for the angles if there are any.
