@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .errors import DataError, Error, GradientWarning, SolveError, TraceError
+    from .energy.energy import Energy
+    from .energy.fields import Connectivity, Field
+    from .energy.linear import linear_solve
+    from .errors import DataError, Error, GradientWarning, MeshError, SolveError, TraceError
     from .fitting.fit import fit
     from .fitting.minimize import minimize
     from .fitting.parameters import Param
@@ -13,27 +16,38 @@ if TYPE_CHECKING:
     from .integrate.events import Event
     from .integrate.ivp import solve_ivp
     from .integrate.odeint import odeint
+    from .solids.equilibrium import equilibrium
+    from .solids.mesh import Mesh
+    from .solids.solid import Solid
     from .transforms.check import check_grad
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .transforms.jit import jit
     from .transforms.opaque import opaque
 
 __all__ = [
+    "Connectivity",
     "DataError",
+    "Energy",
     "Error",
     "Event",
+    "Field",
     "FitResult",
     "GradientWarning",
+    "Mesh",
+    "MeshError",
     "Param",
+    "Solid",
     "SolveError",
     "TraceError",
     "check_grad",
+    "equilibrium",
     "fit",
     "grad",
     "hessian",
     "jacobian",
     "jit",
     "jvp",
+    "linear_solve",
     "minimize",
     "odeint",
     "opaque",
@@ -45,7 +59,10 @@ __all__ = [
 
 # Each name is imported on first use, so that `import retrodict` costs nothing.
 _HOMES = {
-    "errors": ("DataError", "Error", "GradientWarning", "SolveError", "TraceError"),
+    "energy.energy": ("Energy",),
+    "energy.fields": ("Connectivity", "Field"),
+    "energy.linear": ("linear_solve",),
+    "errors": ("DataError", "Error", "GradientWarning", "MeshError", "SolveError", "TraceError"),
     "fitting.fit": ("fit",),
     "fitting.minimize": ("minimize",),
     "fitting.parameters": ("Param",),
@@ -54,6 +71,9 @@ _HOMES = {
     "integrate.events": ("Event",),
     "integrate.ivp": ("solve_ivp",),
     "integrate.odeint": ("odeint",),
+    "solids.equilibrium": ("equilibrium",),
+    "solids.mesh": ("Mesh",),
+    "solids.solid": ("Solid",),
     "transforms.check": ("check_grad",),
     "transforms.derivatives": ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"),
     "transforms.jit": ("jit",),

@@ -24,6 +24,10 @@ class DataError(Error, ValueError):
     """An argument, table or file that cannot be used."""
 
 
+class MeshError(Error, ValueError):
+    """A mesh, a mesh file or an index into a mesh that cannot be used."""
+
+
 class GradientWarning(UserWarning):
     """A derivative that may not be valid."""
 
