@@ -1,0 +1,1 @@
+"""Energies on meshes: fields, assembly, linear solvers, and Newton with its derivatives."""

@@ -1,0 +1,149 @@
+"""Energies: sums over elements of a function of one element, with their sparse derivatives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DataError
+from ..trace.array import concrete
+from .elements import PROJECTIONS
+from .fields import Connectivity, Field, operand, real_array
+from .matrices import Jacobian
+from .newton import Stats
+from .terms import Reading, Term
+
+
+class Energy:
+    """The sum of `function` over elements. Energies add with `+`.
+
+    Args:
+        function: NumPy code for one element, which returns one number.
+        *arguments: What it is called with. `field[connectivity]` gives each element the rows that
+            it names, and a bare field its own row. Anything else is the same for all elements.
+        project: How `hessian(projected=True)` and Newton's method treat an element's negative
+            eigenvalues: None leaves them, "abs" flips them, and "clamp" makes them zero.
+    """
+
+    stats: Stats | None = None  # The work of the latest `minimize`, and of its derivatives.
+    _conservative = True
+
+    def __init__(
+        self, function: Callable[..., Any], *arguments: Any, project: str | None = None
+    ) -> None:
+        if not callable(function):
+            raise DataError(f"an energy starts with the function of one element, not {function!r}.")
+        if not isinstance(project, str | None) or project not in PROJECTIONS:
+            raise DataError(f'project={project!r} is unknown. Choose None, "abs" or "clamp".')
+        term = Term(function, arguments, project, self._conservative)
+        if not term.fields or any(isinstance(argument, Connectivity) for argument in arguments):
+            raise DataError(
+                f"the energy {term.name} needs fields among its arguments, and no bare "
+                "connectivity. Pass rd.Field(array), or field[connectivity]."
+            )
+        self.terms: tuple[Term, ...] = (term,)
+
+    def __add__(self, other: Any) -> "Energy":
+        if isinstance(other, int) and other == 0:  # As `sum` starts.
+            return self
+        if not isinstance(other, Energy):
+            return NotImplemented
+        total = object.__new__(Energy)
+        total.terms = self.terms + other.terms
+        return total
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return f"Energy({' + '.join(term.name for term in self.terms)})"
+
+    def value(self) -> Any:
+        """The energy, at the fields' present values."""
+        for term in self.terms:
+            if not term.conservative:
+                raise DataError(f"{term.name} gives forces, which have no energy. Use .gradient.")
+        reading = Reading(self.terms)
+        return reading.evaluate(reading.assembly, ())
+
+    def gradient(self, field: Field) -> Any:
+        """The derivative by a field, shaped like its value."""
+        reading = Reading(self.terms, field)
+        return reading.evaluate(reading.assembly.gradient(0), field.value.shape)
+
+    def hessian(self, field: Field, projected: bool = False) -> Any:
+        """The second derivative by a field, as a SciPy CSR array over its flattened value.
+
+        If `projected`, each term's elements are projected as that term asked.
+        """
+        return self._matrix("hessian", field, field, projected)
+
+    def mixed(self, field: Field, other: Field) -> Any:
+        """The derivative of `gradient(field)` by `other`, as a SciPy CSR array."""
+        return self._matrix("mixed", field, other, False)
+
+    def _matrix(self, what: str, field: Field, other: Field, projected: bool) -> Any:
+        reading = Reading(self.terms, field, other)
+        gradient, block = reading.assembly.gradient(0), (field.width, other.width)
+        jacobian = Jacobian(gradient, reading.numbers[other], block, square=field is other)
+        return jacobian(reading.plain(what), projected).tocsr(copy=True)
+
+    def product(self, field: Field, vector: ArrayLike, other: Field | None = None) -> Any:
+        """`hessian(field) @ vector`, or `mixed(field, other) @ vector`, without the matrix.
+
+        The result is shaped like `field.value`, and is differentiable.
+        """
+        other = field if other is None else other
+        reading = Reading(self.terms, field, other)
+        direction = operand(real_array(vector, "a product"))
+        if len(direction) != other.value.size:
+            raise DataError(
+                f"the vector has {len(direction)} entries. Give one for each of {other}'s."
+            )
+        product = reading.assembly.gradient(0).pushed([reading.numbers[other]])
+        return reading.evaluate(product, field.value.shape, direction)
+
+    def minimize(self, field: Field, fixed: ArrayLike | None = None) -> Any:
+        """The value of a field at the local minimum that is reached from its present one.
+
+        Args:
+            field: What to vary. It is not changed.
+            fixed: What stays at its present value: indices of rows, or a mask of rows or entries.
+        """
+        from .implicit import stationary
+
+        held = _held(fixed, field.value.shape) if isinstance(field, Field) else None
+        found = stationary(self, field, held=held)
+        self.stats = found.stats
+        return found.x
+
+
+class Forces(Energy):
+    """A term without an energy, such as a pressure that follows an open surface.
+
+    `function` returns the forces on its first argument, which is a field, in that argument's shape.
+    They count against the gradient, and their Jacobian need not be symmetric.
+    """
+
+    _conservative = False
+
+
+def _held(fixed: ArrayLike | None, shape: tuple[int, ...]) -> Any:
+    """A mask of entries."""
+    held = np.zeros(shape, bool)
+    chosen = np.asarray([] if fixed is None else concrete(fixed))
+    if chosen.dtype == bool and chosen.shape in (shape, shape[:1]):
+        held[chosen] = True
+    elif chosen.dtype.kind in "iu" and shape:
+        if len(outside := chosen[(chosen < -shape[0]) | (chosen >= shape[0])]):
+            raise DataError(
+                f"`fixed` has the index {outside[0]}, but the field has {shape[0]} rows. "
+                "Number the rows from 0."
+            )
+        held[chosen] = True
+    elif chosen.size:
+        raise DataError(
+            f"`fixed` is {chosen.dtype} of shape {chosen.shape}. Give integer indices of rows, or "
+            f"a boolean mask of shape {shape[:1]} or {shape}."
+        )
+    return held

@@ -1,0 +1,180 @@
+"""Inverses of sparse symmetric matrices, exact or approximate: Cholesky, LU and multigrid."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
+
+from ..graph.graph import Floats, Indices
+from .elements import Table
+
+Inverse = Callable[[Floats], Floats]
+
+_SINGULAR = 1e-13  # A pivot this small, beside its diagonal entry, is rounding.
+_MAX_BAND = 2**27  # Numbers: 1 GiB.
+# A solve by multigrid takes as long as this many operations of a band factorisation, for each entry.
+_MULTIGRID_WORK = 15_000
+
+
+class Analysis:
+    """An order of a pattern's blocks that keeps them in a narrow band."""
+
+    def __init__(self, starts: Table, neighbours: Table, block: int) -> None:
+        self.starts, self.columns, self.block = starts.indices, neighbours.indices, block
+        count = len(self.starts) - 1
+        graph = sparse.csr_array(
+            (np.ones(len(self.columns), bool), self.columns, self.starts), (count, count)
+        )
+        orders = np.arange(count), reverse_cuthill_mckee(graph)
+        reaches = [np.abs(np.subtract(*self._ranks(order))).max(initial=0) for order in orders]
+        self._order = orders[np.argmin(reaches)]
+        self.size, self.depth = count * block, (int(min(reaches)) + 1) * block
+        work, entries = self.size * self.depth**2, len(self.columns) * block**2
+        self.fits = self.size * self.depth <= _MAX_BAND
+        self.narrow = self.fits and work <= _MULTIGRID_WORK * entries
+
+    def _ranks(self, order: Indices) -> tuple[Indices, Indices]:
+        """The new row and column of each block."""
+        rank = np.argsort(order)
+        return rank.repeat(np.diff(self.starts)), rank[self.columns]
+
+    @cached_property
+    def order(self) -> Indices:
+        return (self._order[:, None] * self.block + np.arange(self.block)).ravel()
+
+    @cached_property
+    def moves(self) -> tuple[Indices, Indices]:
+        """The entries that land on or below the diagonal, and where in LAPACK's band storage."""
+        rows, columns = (self.block * rank[:, None, None] for rank in self._ranks(self._order))
+        within = np.arange(self.block)
+        below = (rows + within[:, None]) - (columns + within)
+        return np.flatnonzero(below >= 0), ((columns + within) * self.depth + below)[below >= 0]
+
+
+_analysis = lru_cache(4)(Analysis)
+
+
+class Factoriser:
+    """Inverts symmetric, positive definite BSR matrices that have one pattern.
+
+    Args:
+        method: "cholesky", "pcg" for multigrid, or "auto" for the one that should be faster.
+    """
+
+    def __init__(self, matrix: Any, method: str = "auto") -> None:
+        self.analysis = _analysis(Table(matrix.indptr), Table(matrix.indices), matrix.blocksize[0])
+        self.exact = method == "cholesky" or (method == "auto" and self.analysis.narrow)
+        self._band: Floats | None = None
+
+    @property
+    def name(self) -> str:
+        return "cholesky" if self.exact else "pcg"
+
+    def __call__(self, matrix: Any, modes: Callable[[], Floats] | None = None) -> Inverse | None:
+        """The inverse, which is good until the next call; or None if the matrix is not definite.
+
+        Multigrid's is approximate, and may be given for an indefinite matrix. It needs the motions
+        that cost little energy, which `modes` gives as columns; by default, the uniform ones.
+        """
+        diagonal = matrix.diagonal()
+        if not (diagonal > 0).all():
+            return None
+        if not self.exact:
+            return _multigrid(matrix, modes and modes())
+        return self._banded(matrix, diagonal) if self.analysis.fits else _ldl(matrix, diagonal)
+
+    def _banded(self, matrix: Any, diagonal: Floats) -> Inverse | None:
+        order, (entries, places) = self.analysis.order, self.analysis.moves
+        if self._band is None:
+            self._band = np.zeros((self.analysis.size, self.analysis.depth))
+        else:
+            self._band.fill(0)
+        self._band.reshape(-1)[places] = matrix.data.reshape(-1)[entries]
+        factor, failed = lapack.dpbtrf(self._band.T, lower=1, overwrite_ab=1)
+        if failed or not (factor[0] ** 2 > _SINGULAR * diagonal[order]).all():
+            return None
+
+        def solve(b: Floats) -> Floats:
+            x = np.empty(len(b))
+            x[order] = lapack.dpbtrs(factor, b[order], lower=1, overwrite_b=1)[0]
+            return x
+
+        return solve
+
+
+def _ldl(matrix: Any, diagonal: Floats) -> Inverse | None:
+    """SuperLU without pivoting, in a minimum-degree order. The diagonal of U is that of LDLᵀ."""
+    try:
+        factors = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        return None
+    pivots = factors.U.diagonal()[factors.perm_c]
+    definite = (factors.perm_r == factors.perm_c).all() and (pivots > _SINGULAR * diagonal).all()
+    return factors.solve if definite else None
+
+
+def pivoted(matrix: Any) -> Any:
+    """SuperLU's factors of any square matrix, or None if it is singular."""
+    matrix = matrix.tocsc()
+    try:
+        factors = splu(matrix, "MMD_AT_PLUS_A", 0.1, options={"SymmetricMode": True})
+    except RuntimeError:
+        return None
+    # Rounding hides a singular matrix from elimination, but not from a step of refinement.
+    b = abs(matrix).sum(axis=1) * irregular(matrix.shape[0])
+    x = factors.solve(b)
+    return factors if abs(factors.solve(b - matrix @ x)).max() < 1e-3 * abs(x).max() else None
+
+
+def irregular(size: int) -> Floats:
+    """A fixed vector that has a share in every mode of a mesh."""
+    return np.random.default_rng(0).standard_normal(size)
+
+
+def _multigrid(matrix: Any, modes: Floats | None) -> Inverse | None:
+    """One V-cycle of smoothed aggregation, symmetric as conjugate gradients need."""
+    import pyamg
+
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        try:
+            levels = pyamg.smoothed_aggregation_solver(
+                matrix if matrix.blocksize[0] > 1 else matrix.tocsr(),
+                modes,
+                smooth=("jacobi", {"weighting": "local"}),  # The default draws random numbers.
+                presmoother=("gauss_seidel", {"sweep": "forward"}),
+                postsmoother=("gauss_seidel", {"sweep": "backward"}),
+                improve_candidates=None,
+                max_coarse=60,
+            )
+        except (np.linalg.LinAlgError, ValueError):
+            return None
+
+    def cycle(b: Floats, depth: int = 0) -> Floats:
+        level = levels.levels[depth]
+        if depth + 1 == len(levels.levels):
+            return levels.coarse_solver(level.A, b)
+        x = np.zeros(len(b))
+        level.presmoother(level.A, x, b)
+        x += level.P @ cycle(level.R @ (b - level.A @ x), depth + 1)
+        level.postsmoother(level.A, x, b)
+        return x
+
+    return cycle
+
+
+def rigid_modes(points: Floats) -> Floats:
+    """As columns: translations, and for points in a plane or in space, small rotations."""
+    count, dimension = points.shape
+    modes = [np.broadcast_to(axis, points.shape) for axis in np.eye(dimension)]
+    if dimension <= 3 and (extent := np.ptp(points, axis=0).max()) > 0:
+        arms = (points - points.mean(axis=0)) / extent
+        for i, j in zip(*np.triu_indices(dimension, 1), strict=True):
+            modes.append(turn := np.zeros(points.shape))
+            turn[:, i], turn[:, j] = -arms[:, j], arms[:, i]
+    return np.stack(modes, axis=-1).reshape(count * dimension, -1)

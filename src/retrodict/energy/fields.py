@@ -1,0 +1,188 @@
+"""Fields of values, and the connectivity that says which rows each element reads."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DataError, MeshError
+from ..graph.derivatives import independent
+from ..graph.graph import CONSTANT, ONE, Floats
+from ..graph.structure import GUARD, Check, Node
+from ..trace.array import Traced, asarray, concrete, has_traced
+from ..trace.tape import active
+from .assembly import Operand
+from .elements import Table
+
+_ALWAYS = Check(lambda: None)
+
+
+class _Holds(Node):
+    """Whether something outside the graph is true now."""
+
+    size = 1
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        self.condition = condition
+
+    def value(self, *operands: Any) -> float:
+        return float(self.condition())
+
+
+class _Settable:
+    """Something that a replay of `rd.jit` must not take for frozen."""
+
+    def _mark_set(self) -> None:
+        tape = active()
+        self._mark = tape and Traced(tape, independent(tape.graph, np.array([ONE])))
+
+    def _guard(self, unchanged: Callable[[], bool]) -> None:
+        if (tape := active()) is None:
+            return
+        if self._mark is not None and self._mark.tape is tape:
+            # A trace that reads this slot is replayed only if it holds the assignment too.
+            tape.graph.append(_ALWAYS, (self._mark.slots,), 0)
+        else:
+            tape.graph.append(GUARD, (_Holds(unchanged)(tape.graph, ONE),), 0)
+
+
+class Connectivity(_Settable):
+    """For each element, the rows of a field that it reads: `field[connectivity]`.
+
+    Args:
+        indices: Whole numbers, with a row for each element. `.indices` can be set later, to any
+            number of rows.
+    """
+
+    def __init__(self, indices: ArrayLike) -> None:
+        self._shape: tuple[int, ...] = ()
+        self.indices = indices
+
+    @property
+    def indices(self) -> Any:
+        return self._table.indices.reshape(len(self), *self._shape)
+
+    @indices.setter
+    def indices(self, indices: ArrayLike) -> None:
+        try:
+            array = np.asarray(concrete(indices))
+        except ValueError:
+            raise MeshError(
+                "the rows of a connectivity differ in length. Make one for each kind of element."
+            ) from None
+        if array.shape == (0,):
+            array = np.empty((0, *self._shape), int)
+        if array.ndim == 0 or 0 in array.shape[1:] or (array.size and array.dtype.kind not in "iu"):
+            raise MeshError(
+                f"a connectivity needs a row of integers for each element, and got {array.dtype} "
+                f"of shape {array.shape}. Convert whole numbers with .astype(int)."
+            )
+        rows = array.reshape(len(array), int(np.prod(array.shape[1:])))
+        if rows.size and not 0 <= rows.min() <= rows.max() < 2**31:
+            element, corner = np.argwhere((rows < 0) | (rows > np.int64(2**31 - 1)))[0]
+            raise MeshError(
+                f"element {element} of a connectivity has the index {rows[element, corner]}, "
+                "which is out of range. Number the rows from 0."
+            )
+        self._table, self._shape = Table(rows), array.shape[1:]
+        self._mark_set()
+
+    def __len__(self) -> int:
+        return len(self._table.indices)
+
+    def __repr__(self) -> str:
+        return f"Connectivity(shape={self.indices.shape})"
+
+    def read(self) -> Table:
+        """The indices of this moment."""
+        table, shape = self._table, self._shape
+        self._guard(lambda: self._table == table and self._shape == shape)
+        return table
+
+
+class Field(_Settable):
+    """Numbers that an energy depends on, with a row for each vertex, or each element.
+
+    Args:
+        value: An array, which is copied, and may be a differentiated one. `.value` can be set.
+        shared: If true, every element is given the whole value rather than a row of it.
+    """
+
+    def __init__(self, value: ArrayLike, shared: bool = False) -> None:
+        self.shared = shared
+        self.value = value
+
+    @property
+    def value(self) -> Any:
+        if isinstance(self._value, Traced) and not self._value.tape.open:
+            self._value, self._mark = np.array(self._value.peek(), float), None
+        return self._value
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        array = real_array(value, "a field")
+        if array.ndim == 0 and not self.shared:
+            raise DataError(
+                "a field has a row for each vertex or element, and this is one number. "
+                "Write rd.Field(value, shared=True), or pass the number itself."
+            )
+        self._value = array.__copy__()
+        self._mark_set()
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.value.shape if self.shared else self.value.shape[1:]
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row has."""
+        return int(np.prod(self.row_shape))
+
+    def __getitem__(self, connectivity: Connectivity) -> "Gathered":
+        if self.shared or not isinstance(connectivity, Connectivity):
+            raise DataError(
+                "only a field with rows can be indexed, and only by an rd.Connectivity. Write "
+                "field[rd.Connectivity(indices)], or field.value[indices] for its numbers."
+            )
+        return Gathered(self, connectivity)
+
+    def __repr__(self) -> str:
+        return f"Field(shape={self.value.shape}{', shared=True' * self.shared})"
+
+    def read(self) -> Operand:
+        """The value of this moment, flat."""
+        if self.width == 0:
+            raise DataError(f"the rows of {self} are empty. Give each at least one number.")
+        now, shape = operand(self.value), self.value.shape
+        self._guard(lambda: self._still_is(now, shape))
+        return now
+
+    def _still_is(self, flat: Floats, shape: tuple[int, ...]) -> bool:
+        value = self.value
+        return not has_traced(value) and np.array_equal(value, flat.reshape(shape), equal_nan=True)
+
+
+class Gathered(NamedTuple):
+    """`field[connectivity]`, as an argument of an energy."""
+
+    field: Field
+    connectivity: Connectivity
+
+
+def real_array(value: Any, what: str) -> Any:
+    """A plain or traced array of floats."""
+    try:
+        if value is not None and not np.iscomplexobj(value):
+            return asarray(value)
+    except (TypeError, ValueError):
+        pass
+    raise DataError(f"{what} needs an array of real numbers, not {value!r:.60}.")
+
+
+def operand(value: Any) -> Operand:
+    """A flat copy of an array: its slots if it is traced, and otherwise its numbers."""
+    value = asarray(value)
+    if not isinstance(value, Traced):
+        return value.flatten()
+    return value.array.flatten() if value.level > CONSTANT else np.array(value.peek()).flatten()

@@ -1,0 +1,1 @@
+"""Loops over elements, which Numba compiles once."""

@@ -1,0 +1,67 @@
+"""What Python hands to the loops over elements."""
+
+from __future__ import annotations
+
+from ...kernels.kernel import Doubles, Integers, ShortIntegers, structure
+
+BATCH = 8  # Elements that are gathered, computed and scattered together.
+EXACT, ABSOLUTE, CLAMPED = range(3)
+
+
+@structure
+class Stream:
+    """Rows of an array that elements read or add to. Without indices, e has row e >> shift."""
+
+    values: Doubles
+    indices: ShortIntegers
+    indexed: int
+    shift: int
+    arity: int
+    width: int
+
+    # Only for adding: the rows that this thread owns, and which of the kernel's results goes where.
+    low: int
+    high: int
+    entries: ShortIntegers
+
+
+@structure
+class Job:
+    """One thread's share of a range of elements."""
+
+    function: int
+    first: int
+    last: int
+    reads: int
+    writes: int
+    streams: Integers  # The addresses of the Streams that are read, then of those added to.
+
+    kernel: int  # Takes (given, shared, results), for `lanes` elements.
+    lanes: int
+    batch: int  # Entry i of element k of a batch is at i * batch + k.
+    chosen: Integers
+    given: Doubles
+    shared: Doubles
+    results: Doubles
+    weight: float  # Multiplies the results.
+
+    projection: int
+    order: int  # Of the symmetric matrix whose upper triangle the results are.
+    rotation: int  # A kernel that makes two columns orthogonal, for `rotation_lanes` elements.
+    rotation_lanes: int
+    work: Doubles
+
+
+@structure
+class Search:
+    """Finds where in a sparsity pattern each element's blocks lie."""
+
+    function: int
+    count: int
+    rows: ShortIntegers
+    row_arity: int
+    columns: ShortIntegers
+    column_arity: int
+    starts: ShortIntegers
+    neighbours: ShortIntegers
+    places: ShortIntegers

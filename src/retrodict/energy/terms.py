@@ -1,0 +1,155 @@
+"""Read the terms of an energy at one moment: trace each element's function, and copy its arrays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, MeshError
+from ..graph.graph import CONSTANT, Floats
+from ..trace.adapt import adapt
+from ..trace.array import Traced, lift
+from ..trace.model import trace_model
+from ..trace.tape import Tape, active, current, recording, refuse
+from .assembly import Assembly, Operand, Piece, is_slots
+from .elements import Access
+from .fields import Field, Gathered
+from .formulas import interned
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    project: str | None = None
+    conservative: bool = True
+    load: bool = False
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def fields(self) -> dict[int, Field]:
+        """By the position of their argument."""
+        return {
+            i: argument.field if isinstance(argument, Gathered) else argument
+            for i, argument in enumerate(self.arguments)
+            if isinstance(argument, Field | Gathered)
+        }
+
+
+class Reading:
+    """The terms as an assembly, and its arrays. Those of `fields` come first, in order."""
+
+    def __init__(self, terms: Sequence[Term], *fields: Field) -> None:
+        used = [field for term in terms for field in term.fields.values()]
+        for field in fields:
+            if not any(field is other for other in used):
+                raise DataError(
+                    f"this energy does not depend on {field!r:.60}. Pass one of the rd.Field "
+                    "objects that it was built from."
+                )
+        self.numbers = {field: i for i, field in enumerate(dict.fromkeys([*fields, *used]))}
+        self.operands: list[Operand] = [field.read() for field in self.numbers]
+        self._nested = active() is not None
+        with recording() as tape:
+            pieces = [piece for term in terms if (piece := self._piece(tape, term))]
+        self.assembly = Assembly(tuple(pieces), tuple(map(len, self.operands)), (1,))
+
+    def evaluate(self, assembly: Assembly, shape: tuple[int, ...], *more: Operand) -> Any:
+        """The one result of an assembly, traced if any of its arrays is."""
+        return evaluate(assembly, [*self.operands, *more]).reshape(shape)[()]
+
+    def plain(self, what: str) -> list[Floats]:
+        """The arrays' values, for a result that has no derivative."""
+        if not any(map(is_slots, self.operands)):
+            return self.operands
+        tape = current()
+        if tape.derivatives:
+            raise refuse(
+                f"Energy.{what} cannot be differentiated, and its fields or parameters are",
+                "Use Energy.product or Energy.gradient, which can, or call it outside the transform",
+            )
+        tape.replayable = False
+        return [tape.graph.value(x) if is_slots(x) else x for x in self.operands]
+
+    def _piece(self, tape: Tape, term: Term) -> Piece | None:
+        inputs, count = self._accesses(term)
+        if count == 0:
+            return None
+        examples = [self._example(tape, term, i, access) for i, access in inputs.items()]
+        shape = () if term.conservative else examples[0].shape
+
+        def body(*symbols: Traced) -> Traced:
+            given = dict(zip(inputs, symbols, strict=True))
+            result = adapt(term.function)(*[given.get(i, x) for i, x in enumerate(term.arguments)])
+            return _checked(term, result, shape)
+
+        model = trace_model(tape, body, examples)
+        *symbols, parameters = model.function.inputs
+        varies = (tape.graph.levels[model.parameters] > CONSTANT) & self._nested
+        accesses = list(inputs.values())
+        for group, known in ((~varies, True), (varies, False)):
+            if len(slots := model.parameters[group]):
+                symbols.append(parameters[group])
+                accesses.append(Access(len(self.operands), len(slots), shared=True))
+                self.operands.append(tape.graph.value(slots) if known else slots)
+        function = interned(replace(model.function, inputs=tuple(symbols)))
+        output = Access(0, 1, shared=True)
+        how = term.project, term.conservative, term.load
+        return Piece(term.name, function, count, tuple(accesses), (output,), *how)
+
+    def _accesses(self, term: Term) -> tuple[dict[int, Access], int]:
+        """How each field among the arguments is read, and the number of elements."""
+        accesses, counts = {}, {}
+        for i, field in term.fields.items():
+            table = None
+            if isinstance(argument := term.arguments[i], Gathered):
+                table, rows = argument.connectivity.read(), len(field.value)
+                counts[i] = len(table.indices)
+                if table.rows > rows:
+                    element, corner = np.argwhere(table.indices >= rows)[0]
+                    raise MeshError(
+                        f"element {element} of the energy {term.name} has the index "
+                        f"{table.indices[element, corner]}, but argument {i + 1} is a field of "
+                        f"{rows} rows. Number the rows from 0."
+                    )
+            elif not field.shared:
+                counts[i] = len(field.value)
+            accesses[i] = Access(self.numbers[field], field.width, table, field.shared)
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
+            raise DataError(
+                f"the arguments of the energy {term.name} differ in their number of elements: "
+                f"{found}. Index a field of vertices by a connectivity, as in field[elements]."
+            )
+        return accesses, next(iter(counts.values()), 1)
+
+    def _example(self, tape: Tape, term: Term, i: int, access: Access) -> Floats:
+        """The first element's argument."""
+        shape, argument = term.fields[i].row_shape, term.arguments[i]
+        if isinstance(argument, Gathered):
+            shape = argument.connectivity.indices.shape[1:] + shape
+        rows = self.operands[access.array].reshape(-1, access.width)[access.rows(1)[0]]
+        return (tape.graph.value(rows) if is_slots(rows) else rows).reshape(shape)
+
+
+def _checked(term: Term, result: Any, shape: tuple[int, ...]) -> Traced:
+    traced = None if result is None else lift(result)
+    if traced is not None and traced.kind != "c" and traced.shape in (shape, shape or (1,)):
+        return Traced(traced.tape, traced.array.reshape(shape))
+    found = "None" if traced is None else f"{traced.dtype} of shape {traced.shape}"
+    wanted = f"an array of shape {shape}" if shape else "one real number"
+    raise refuse(
+        f"{term.name} returns {found} for one element",
+        f"Return {wanted}. A plain array is given whole to each element; rd.Field(array), by rows",
+    )
+
+
+def evaluate(assembly: Assembly, operands: Sequence[Operand]) -> Any:
+    """The one result of an assembly, flat, and traced if any of the operands is."""
+    if not any(map(is_slots, operands)):
+        return assembly(operands)[0]
+    return Traced(tape := current(), assembly.on(tape.graph, operands))

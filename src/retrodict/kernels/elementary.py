@@ -1,0 +1,106 @@
+"""exp, log and their relatives as arithmetic, because the C library takes one number at a time.
+
+All are good to a few ulp, except that the error of xʸ grows in proportion to |y ln x|.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..graph import operations as ops
+from ..graph.operations import ABS, EQ, FLOOR, LT, MAX, MIN, RINT, SELECT, Op, Term
+
+# Two operations on the bits of vectors of float64. {I} is the vector type of as many integers.
+TWO_TO = Op(  # 2ⁿ, for a whole n from −1022 to 1023. Adding 2⁵² puts n + 1023 in the low bits.
+    "two_to",
+    np.exp2,
+    (None,),
+    f"{{r}}.f = fadd {{T}} {{0}}, splat (double {2**52 + 1023}.0)\n"
+    "{r}.i = bitcast {T} {r}.f to {I}\n"
+    "{r}.s = shl {I} {r}.i, splat (i64 52)\n"
+    "{r} = bitcast {I} {r}.s to {T}",
+)
+EXPONENT = Op(  # ⌊log₂ x⌋, for a positive, normal x.
+    "exponent",
+    lambda x: np.frexp(x)[1] - 1.0,
+    (None,),
+    "{r}.i = bitcast {T} {0} to {I}\n"
+    "{r}.s = lshr {I} {r}.i, splat (i64 52)\n"
+    f"{{r}}.o = or {{I}} {{r}}.s, splat (i64 {0x433 << 52})\n"
+    "{r}.f = bitcast {I} {r}.o to {T}\n"
+    f"{{r}} = fsub {{T}} {{r}}.f, splat (double {2**52 + 1023}.0)",
+)
+
+# ln 2 in two parts, of which the first has exact products with exponents.
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+
+
+def _polynomial(x: Term, coefficients: list[float]) -> Term:
+    """c₀ + c₁x + ..., by Horner's rule."""
+    total = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def _scaled(x: Term, n: Term) -> Term:
+    """x·2ⁿ, in two factors so that neither overflows."""
+    half = FLOOR(0.5 * n)
+    return x * TWO_TO(half) * TWO_TO(n - half)
+
+
+def _reduced(x: Term) -> tuple[Term, Term]:
+    """n and p with eˣ = 2ⁿ(1 + p), by Taylor's series in r = x − n ln 2, where |r| ≤ ½ ln 2."""
+    x = MIN(MAX(x, -750.0), 710.0)
+    n = RINT(x * (1 / math.log(2)))
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    return n, r + r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 14)])
+
+
+def exp(x: Term) -> Term:
+    n, p = _reduced(x)
+    return _scaled(1 + p, n)
+
+
+def expm1(x: Term) -> Term:
+    n, p = _reduced(MAX(x, -40.0))
+    return _scaled(p + (1 - TWO_TO(-MIN(n, 60.0))), n)
+
+
+def tanh(x: Term) -> Term:
+    t = expm1(2 * MIN(ABS(x), 20.0))
+    return SELECT(LT(x, 0), -t, t) / (t + 2)
+
+
+def log(x: Term) -> Term:
+    """With x = 2ⁿ(1 + f) and s = f/(2 + f): ln x = n ln 2 + 2(s + s³/3 + ...), and 2s = f − sf."""
+    shift = SELECT(LT(x, 1), 64.0, -64.0)  # Away from subnormal numbers, and from overflow.
+    n = EXPONENT(x * TWO_TO(shift) * math.sqrt(2)) - shift
+    f = _scaled(x, -n) - 1
+    s = f / (2 + f)
+    tail = s * s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(1, 11)])
+    finite = n * _LN2_HIGH + (f - (s * (f - tail) - n * _LN2_LOW))
+    return SELECT(LT(0, x), SELECT(LT(x, np.inf), finite, x), SELECT(x, np.nan, -np.inf))
+
+
+def log1p(x: Term) -> Term:
+    u = 1 + x
+    lost = (x - (u - 1)) / u
+    return log(u) + SELECT(EQ(lost, lost), lost, 0)
+
+
+def power(x: Term, y: Term) -> Term:
+    size = SELECT(y, exp(y * log(ABS(x))), 1)
+    sign = SELECT(EQ(FLOOR(y), y), SELECT(EQ(2 * FLOOR(0.5 * y), y), 1, -1.0), np.nan)
+    return SELECT(EQ(x, 1), 1, SELECT(LT(x, 0), sign * size, size))
+
+
+FORMULAS: dict[Op, Callable[..., Term]] = {
+    ops.EXP: exp,
+    ops.EXPM1: expm1,
+    ops.TANH: tanh,
+    ops.LOG: log,
+    ops.LOG1P: log1p,
+    ops.POW: power,
+}
