@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError
 from ..trace.array import concrete
+from .directions import Stats
 from .elements import PROJECTIONS
 from .fields import Connectivity, Field, operand, real_array
 from .matrices import Jacobian
-from .newton import Stats
 from .terms import Reading, Term
 
 

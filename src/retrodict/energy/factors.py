@@ -18,7 +18,7 @@ Inverse = Callable[[Floats], Floats]
 
 _SINGULAR = 1e-13  # A pivot this small, beside its diagonal entry, is rounding.
 _MAX_BAND = 2**27  # Numbers: 1 GiB.
-# A solve by multigrid takes as long as this many operations of a band factorisation, for each entry.
+# For each entry, a solve by multigrid takes as long as this many operations on a band.
 _MULTIGRID_WORK = 15_000
 
 
@@ -67,14 +67,19 @@ class Factoriser:
         method: "cholesky", "pcg" for multigrid, or "auto" for the one that should be faster.
     """
 
-    def __init__(self, matrix: Any, method: str = "auto") -> None:
-        self.analysis = _analysis(Table(matrix.indptr), Table(matrix.indices), matrix.blocksize[0])
+    def __init__(self, indptr: Any, indices: Any, block: int, method: str = "auto") -> None:
+        self.analysis = _analysis(Table(indptr), Table(indices), block)
         self.exact = method == "cholesky" or (method == "auto" and self.analysis.narrow)
         self._band: Floats | None = None
 
     @property
     def name(self) -> str:
         return "cholesky" if self.exact else "pcg"
+
+    @property
+    def patience(self) -> int:
+        """How many iterations of CG on an old inverse cost less than a new inverse."""
+        return self.analysis.depth // 30 if self.exact else 0
 
     def __call__(self, matrix: Any, modes: Callable[[], Floats] | None = None) -> Inverse | None:
         """The inverse, which is good until the next call; or None if the matrix is not definite.

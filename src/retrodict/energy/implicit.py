@@ -17,8 +17,9 @@ from ..graph.structure import Node
 from ..trace.array import Traced
 from ..trace.tape import current
 from .assembly import Layout, Operand, is_slots
+from .directions import Stats
 from .fields import Field, operand
-from .newton import Newton, Stats
+from .newton import Newton
 from .objective import Balance, Mask, Objective
 from .terms import Reading, evaluate
 
@@ -77,7 +78,7 @@ def stationary(
 
 
 class _Solve(Node):
-    """From the start, the other arrays and the goal of held entries, to x and whether it is stable."""
+    """From the start, the other arrays and the held entries' goal, to x and its stability."""
 
     def __init__(self, balance: Balance, layout: Layout) -> None:
         self.balance, self.layout, self.stats = balance, layout, Stats()

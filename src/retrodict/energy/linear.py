@@ -135,7 +135,7 @@ def _solver(matrix: Any, method: str, rtol: float) -> Callable[[Floats, bool], F
     if symmetric:
         matrix = _in_blocks(matrix)
         with serial_blas():
-            inverse = Factoriser(matrix, method)(matrix)
+            inverse = Factoriser(matrix.indptr, matrix.indices, matrix.blocksize[0], method)(matrix)
     system = System(matrix, inverse, symmetric, rtol, may_pivot=method == "auto")
 
     def solve(b: Floats, transposed: bool) -> Floats:

@@ -28,6 +28,9 @@ class Stiffness(NamedTuple):
     def is_symmetric(self) -> bool:
         return self.matrix is self.symmetric
 
+    def symmetrised(self) -> "Stiffness":
+        return Stiffness(self.symmetric, self.symmetric)
+
 
 class Balance:
     """The structure of a problem: its first array is the unknown, in rows of `width` numbers."""
@@ -60,6 +63,10 @@ class Balance:
 
     def modes(self, x: Floats) -> Floats:
         return rigid_modes(x.reshape(-1, self.width)) * ~self.pinned[:, None]
+
+    def extent(self, x: Floats) -> float:
+        """A length that is natural to the unknown."""
+        return np.ptp(x.reshape(-1, self.width), axis=0).max() or np.abs(x).max() or 1.0
 
 
 def _only(assembly: Assembly, conservative: bool) -> Assembly:
@@ -113,7 +120,7 @@ class Objective:
         return self.balance.residual(self.arrays(x), self.load)[0] - (1 - self.load) * self._relief
 
     def work(self, x: Floats, step: Floats) -> float:
-        """Against the forces that have no energy, by Simpson's rule, which is exact for pressure."""
+        """Against forces that have no energy, by Simpson's rule, which is exact for pressure."""
         forces = self.balance.forces
         if not forces.pieces:
             return 0.0

@@ -70,7 +70,7 @@ class Reading:
         if tape.derivatives:
             raise refuse(
                 f"Energy.{what} cannot be differentiated, and its fields or parameters are",
-                "Use Energy.product or Energy.gradient, which can, or call it outside the transform",
+                "Use Energy.product or Energy.gradient, which can, or call it outside rd.grad",
             )
         tape.replayable = False
         return [tape.graph.value(x) if is_slots(x) else x for x in self.operands]

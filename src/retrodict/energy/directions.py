@@ -1,0 +1,139 @@
+"""The linear algebra of Newton's method: steps, negative curvature, and the count of work.
+
+The exact Hessian is tried first. If it is not definite, conjugate gradients run on it, with the
+projected or shifted Hessian as their preconditioner, until they meet negative curvature
+(Nocedal & Wright 2006, §7.1).
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..graph.graph import Floats
+from .factors import Factoriser, Inverse, irregular
+from .krylov import MAX_ITERATIONS, Iterated, conjugate_gradients, minimal_residual
+from .objective import Objective, Stiffness
+
+_SHIFTS = 10.0 ** np.arange(-6, 7, 2)  # Beside the mean diagonal entry.
+_TRUNCATED = 100  # Iterations on a Hessian that is not definite.
+
+
+@dataclass
+class Stats:
+    """The work of a solve. The last two counts grow when its derivatives are evaluated."""
+
+    solver: str = ""  # "cholesky" or "pcg".
+    iterations: int = 0
+    load_steps: int = 0
+    factorisations: int = 0  # For "pcg", set-ups of multigrid.
+    cg_iterations: int = 0
+    evaluations: int = 0  # Of Hessians.
+    forward_solves: int = 0  # One for each parameter, by the direct method.
+    adjoint_solves: int = 0  # One for each output.
+
+
+class Step(NamedTuple):
+    newton: Floats
+    error: float  # The relative tolerance that it was solved to.
+    definite: bool = True  # As far as is known, the Hessian is.
+    downhill: Floats | None = None  # A direction of negative curvature.
+
+
+class Stuck(Exception):
+    """No equilibrium was reached under this load."""
+
+
+class Directions:
+    """Holds the latest factorisation, as `inverse`."""
+
+    def __init__(self, objective: Objective, stats: Stats) -> None:
+        self.objective, self.balance, self.stats = objective, objective.balance, stats
+        self.inverse: Inverse | None = None
+        pattern = self.balance.jacobian.pattern
+        self._factoriser = Factoriser(pattern.starts, pattern.neighbours, self.balance.width)
+        self._factorised: Any = None  # The exact Hessian that `inverse` belongs to, if any.
+        self._shift = 0
+
+    def step(self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool) -> Step:
+        """`rtol` is for iterative solves. If x is `near` the last one, its factors may serve."""
+        if near and stiffness.is_symmetric and self._factorised is not None:
+            found = self._iterate(stiffness, b, rtol, self._factoriser.patience)
+            if found.converged:
+                return Step(found.x, rtol)
+        if (inverse := self._factorise_exact(x, stiffness.symmetric)) is not None:
+            if self._factoriser.exact and stiffness.is_symmetric:
+                return Step(inverse(b), 0.0)
+            found = self._iterate(stiffness, b, rtol)
+            if found.converged:
+                return Step(found.x, rtol)
+            if found.iterations == MAX_ITERATIONS and not self._factoriser.exact:
+                self._factoriser.exact, self._factorised = True, None  # Multigrid does not suit.
+                return self.step(x, stiffness, b, rtol, near=False)
+        self._factorise_modified(x, stiffness, b)
+        if not stiffness.is_symmetric and (found := self._iterate(stiffness, b, rtol)).converged:
+            return Step(found.x, rtol, False)
+        found = self._iterate(stiffness.symmetrised(), b, rtol, _TRUNCATED)
+        newton = found.x if found.x.any() or found.downhill is None else found.downhill
+        return Step(newton, rtol if found.converged else 1.0, False, found.downhill)
+
+    def stability(self, x: Floats, stiffness: Stiffness, step: Step) -> tuple[bool, Floats | None]:
+        """Whether the Hessian is definite, and if there is one, a direction of negative curvature."""
+        matrix = stiffness.symmetric
+        if step.definite and self._factoriser.exact:
+            if self._factorise_exact(x, matrix) is not None:
+                return True, None
+            self._factorise_modified(x, stiffness, np.zeros(len(x)))
+        # With a share in every mode, conjugate gradients cannot converge past a negative one.
+        diagonal = np.abs(matrix.diagonal())
+        probe = np.where(self.balance.pinned, 0, (diagonal.max() or 1.0) * irregular(len(x)))
+        found = self._iterate(stiffness.symmetrised(), probe, 1e-2 / np.sqrt(len(x)))
+        v = found.downhill
+        bends = v is not None and v @ (matrix @ v) < -1e-12 * (v**2 @ diagonal)
+        return found.converged and not self._factoriser.exact, v if bends else None
+
+    def _iterate(
+        self, stiffness: Stiffness, b: Floats, rtol: float, limit: int = MAX_ITERATIONS
+    ) -> Iterated:
+        assert self.inverse is not None
+        if stiffness.is_symmetric:
+            found = conjugate_gradients(stiffness.matrix, b, self.inverse, rtol, limit)
+        else:
+            found = minimal_residual(stiffness.matrix, b, self.inverse, rtol**2)
+        self.stats.cg_iterations += found.iterations
+        return found
+
+    def _factorise(self, x: Floats, matrix: Any) -> Inverse | None:
+        self.inverse = self._factorised = None  # Frees their memory first.
+        self.inverse = self._factoriser(matrix, lambda: self.balance.modes(x))
+        self.stats.solver = self._factoriser.name
+        self.stats.factorisations += 1
+        return self.inverse
+
+    def _factorise_exact(self, x: Floats, matrix: Any) -> Inverse | None:
+        same = self._factorised is not None and np.array_equal(self._factorised.data, matrix.data)
+        if not same and self._factorise(x, matrix) is not None:
+            self._factorised = matrix
+        return self.inverse
+
+    def _factorise_modified(self, x: Floats, stiffness: Stiffness, b: Floats) -> None:
+        """Of a definite matrix near the Hessian: projected if terms ask, and shifted if need be."""
+        balance = self.balance
+        if balance.jacobian.projects:
+            self.stats.evaluations += 1
+            matrix = balance.constrained(self.objective.hessian(x, projected=True)).symmetric
+            if self._factorise(x, matrix) is not None:
+                return
+        else:
+            matrix = stiffness.symmetric.copy()
+        entries = matrix.data.reshape(-1)
+        diagonal = entries[balance.diagonal]
+        scale = np.abs(diagonal[~balance.pinned]).mean() or np.abs(b).max() / balance.extent(x) or 1
+        if not self._factoriser.exact:  # Multigrid cannot tell, so make the diagonal dominant.
+            diagonal = np.maximum(diagonal, abs(matrix) @ np.ones(len(x)) - np.abs(diagonal))
+        for shift in range(max(self._shift - 1, 0), len(_SHIFTS)):
+            entries[balance.diagonal] = diagonal + _SHIFTS[shift] * scale
+            if self._factorise(x, matrix) is not None:
+                self._shift = shift
+                return
+        raise Stuck("no shift makes the Hessian definite")
