@@ -1,0 +1,1 @@
+"""Elastic bodies on tetrahedral meshes: files, materials, loads and static equilibrium."""

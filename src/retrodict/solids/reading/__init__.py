@@ -1,0 +1,1 @@
+"""Mesh files: meshio's parsers, given only input that they read correctly."""

@@ -1,0 +1,195 @@
+"""An elastic body: its mesh, material, supports and loads."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, MeshError, warn
+from ..trace.array import concrete
+from .geometry import locate
+from .materials import MATERIALS, Material
+from .mesh import Mesh
+from .values import indices, numbers, present, some, vectors
+
+_LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
+
+
+class DoubtfulModel(UserWarning, RuntimeWarning):
+    """A result that may be unphysical. Optimisers hold it back at the points that they reject."""
+
+
+class Solid:
+    """An elastic body. Every number may be a differentiated one, and all are copied.
+
+    Args:
+        mesh: The shape at rest.
+        young: Young's modulus: a number, or one for each tetrahedron.
+        poisson: Poisson's ratio, likewise.
+        density: Mass per unit of rest volume, likewise.
+        material: "stable-neo-hookean", "neo-hookean", "linear", or a function `psi(F, mu, lam)`
+            that gives the energy per unit of rest volume.
+        fixed: What is held: vertex indices, the name of a group or a list of names, or a mask
+            shaped (n,) or, to hold single axes, (n, 3).
+        displacement: Of what is fixed, from the rest shape; it broadcasts to (n, 3). Without it,
+            what is fixed stays where it starts.
+        forces: On each vertex, in fixed directions; it broadcasts to (n, 3).
+        pressure: By the name of a face set, a number or one for each triangle. It follows the
+            surface, and pushes inward if positive.
+        position: The starting shape, (n, 3). By default, the rest shape.
+        velocity: The starting velocity; it broadcasts to (n, 3). Equilibrium ignores it.
+
+    Raises:
+        DataError: If a number is out of range or has the wrong shape.
+        MeshError: If a name or an index is not in the mesh.
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        young: Any,
+        poisson: Any,
+        density: Any,
+        material: str | Material = "stable-neo-hookean",
+        *,
+        fixed: Any = None,
+        displacement: Any = None,
+        forces: Any = None,
+        pressure: Mapping[str, Any] | None = None,
+        position: Any = None,
+        velocity: Any = (0, 0, 0),
+    ) -> None:
+        if not isinstance(mesh, Mesh):
+            raise DataError(
+                f"A solid needs an rd.Mesh, not {mesh!r:.60}. Use rd.Mesh.read(path), or "
+                "rd.Mesh(points, tets)."
+            )
+        self.mesh = mesh = mesh.with_points(mesh.points)
+        count, elements = len(mesh.points), len(mesh.tets)
+        if not elements:
+            raise MeshError("The mesh has no tetrahedra. A solid needs rd.Mesh(points, tets).")
+
+        self.young = _constant(young, "young", elements, 0, np.inf)
+        self.poisson = _constant(poisson, "poisson", elements, -1, 0.5)
+        self.density = _constant(density, "density", elements, 0, np.inf)
+        self.material = _material(material)
+        if np.any(self.poisson > _LOCKS):
+            warn(
+                f"Poisson's ratio reaches {present(self.poisson).max():g}. Linear tetrahedra lock "
+                "near 0.5: the body will come out much too stiff. Use 0.45 or less if you can, "
+                "or check the result on a finer mesh.",
+                DoubtfulModel,
+            )
+
+        self.fixed = _held(fixed, mesh)
+        self.displacement = _optional(displacement, "displacement", count)
+        if displacement is not None and not self.fixed.any():
+            raise DataError("`displacement` moves only what is `fixed`, and nothing is fixed.")
+        self.forces = _optional(forces, "forces", count)
+        self.pressure = _pressures({} if pressure is None else pressure, mesh)
+        if position is not None and (shape := numbers(position, "position").shape) != (count, 3):
+            raise DataError(
+                f"`position` is the starting shape, so it is shaped ({count}, 3), not {shape}. "
+                "To shift the body, pass mesh.points + offset."
+            )
+        self.position = mesh.points if position is None else vectors(position, "position", count)
+        self.velocity = vectors(velocity, "velocity", count)
+
+    @property
+    def prescribed(self) -> Any:
+        """Where what is fixed must end, shaped (n, 3)."""
+        return self.position if self.displacement is None else self.mesh.points + self.displacement
+
+    def __repr__(self) -> str:
+        name = getattr(self.material, "__name__", "user's material")
+        held = np.count_nonzero(self.fixed.any(axis=1))
+        return f"<Solid of {len(self.mesh.tets)} tetrahedra, {name}, {held} vertices fixed>"
+
+
+def _optional(value: Any, name: str, count: int) -> Any:
+    return None if value is None else vectors(value, name, count)
+
+
+def _constant(value: Any, name: str, count: int, lower: float, upper: float) -> Any:
+    """A material constant: one number or `count` of them, strictly between the bounds."""
+    array = numbers(value, name)
+    if array.shape not in ((), (count,)):
+        raise DataError(
+            f"`{name}` has shape {array.shape}. Give a number, or one for each of the {count} "
+            "tetrahedra."
+        )
+    inside = (array > lower) & (array < upper)
+    if not np.all(inside):
+        wrong = np.flatnonzero(present(inside) == 0)
+        place = f" in {some('tetrahedron', wrong)}" if array.ndim else ""
+        allowed = "positive and finite" if upper == np.inf else f"above {lower} and below {upper}"
+        raise DataError(
+            f"`{name}` must be {allowed}, but is {present(array).flat[wrong[0]]:g}{place}."
+        )
+    return array
+
+
+def _material(material: str | Material) -> Callable[..., Any]:
+    if callable(material):
+        return material
+    name = str(material).lower().replace("_", "-").replace(" ", "-")
+    if name not in MATERIALS:
+        raise DataError(
+            f"There is no material {material!r}. Choose from {', '.join(map(repr, MATERIALS))}, "
+            "or pass a function psi(F, mu, lam)."
+        )
+    return MATERIALS[name]
+
+
+def _held(fixed: Any, mesh: Mesh) -> np.ndarray:
+    """Which coordinates are held, shaped (n, 3)."""
+    count = len(mesh.points)
+    held = np.zeros((count, 3), bool)
+    if fixed is None:
+        return held
+    if isinstance(fixed, str | set | frozenset):
+        fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+    if isinstance(fixed, list | tuple) and any(isinstance(name, str) for name in fixed):
+        for name in fixed:
+            held[indices(mesh.groups[str(name)], f"Group {name!r}", "vertex", count)] = True
+        return held
+    try:
+        given = np.asarray(concrete(fixed))
+    except ValueError:
+        raise DataError("`fixed` holds lists of unequal length. Use np.concatenate.") from None
+    fits = given.shape in ((count,), (count, 3))
+    if given.dtype == bool and not fits:
+        raise DataError(
+            f"The mask `fixed` has shape {given.shape}, not ({count},) or ({count}, 3)."
+        )
+    if fits and np.isin(given, (0, 1)).all():  # As indices, so many zeros and ones make no sense.
+        held[:] = given.reshape(count, -1)
+    else:
+        held[indices(given, "`fixed`", "vertex", count)] = True
+    return held
+
+
+def _pressures(pressure: Mapping[str, Any], mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
+    """For each loaded face set, its outward triangles and their pressure."""
+    if not isinstance(pressure, Mapping):
+        raise DataError(
+            f'`pressure` maps names of face sets to pressures, as in {{"top": 1e3}}. '
+            f"It cannot be {pressure!r:.60}."
+        )
+    loaded = {}
+    for name, value in pressure.items():
+        triangles = indices(mesh.faces[name], f"face set {name!r}", "vertex", len(mesh.points), 3)
+        rows = locate(triangles, mesh.joints.surface)
+        if len(inner := np.flatnonzero(rows < 0)):
+            raise MeshError(
+                f"Face set {name!r} leaves the body's surface at its {some('triangle', inner)}, "
+                "so a pressure has no side to act from. Load only triangles of the surface."
+            )
+        value = numbers(value, f"pressure[{name!r}]")
+        if value.shape not in ((), (len(rows),)) or not np.all(np.isfinite(value)):
+            raise DataError(
+                f"The pressure on {name!r} must be a finite number, or one for each of its "
+                f"{len(rows)} triangles, not {present(value)!r:.60}."
+            )
+        loaded[name] = mesh.joints.surface[rows], value
+    return loaded

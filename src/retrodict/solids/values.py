@@ -1,0 +1,90 @@
+"""Users' numbers and indices, traced or plain, checked and copied."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, MeshError
+from ..trace.array import Traced, asarray, concrete, map_traced
+
+
+def present(value: Any) -> np.ndarray:
+    """The numbers that a value holds now, cut off from derivatives and replays."""
+    return np.asarray(map_traced(Traced.peek, value), float)
+
+
+def numbers(value: Any, name: str, error: type[Exception] = DataError) -> Any:
+    """A copy of `value` as floats, traced if it is."""
+    try:
+        if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "c"):
+            raise TypeError
+        return asarray(value).copy()
+    except (TypeError, ValueError):
+        raise error(f"`{name}` must be an array of real numbers, not {value!r:.60}.") from None
+
+
+def vectors(value: Any, name: str, count: int) -> Any:
+    """Finite numbers, broadcast to a vector for each of `count` vertices."""
+    array = numbers(value, name)
+    try:
+        array = np.broadcast_to(array, (count, 3))
+    except ValueError:
+        raise DataError(
+            f"`{name}` has shape {array.shape}. Give one vector, shaped (3,), or one for each "
+            f"vertex, shaped ({count}, 3)."
+        ) from None
+    if not np.all(np.isfinite(array)):
+        rows = np.flatnonzero(~np.isfinite(present(array)).all(axis=1))
+        raise DataError(f"`{name}` is not finite at {some('vertex', rows)}.")
+    return array
+
+
+def indices(value: Any, name: str, kind: str, count: int, width: int | None = None) -> np.ndarray:
+    """A read-only array of indices of `count` things of this kind, in rows if there is a width."""
+    shape = "a list of integers" if width is None else f"integers shaped (m, {width})"
+    try:
+        given = np.asarray(concrete(value))
+    except ValueError:
+        raise MeshError(f"{name} must be {shape}, but its rows differ in length.") from None
+    if given.size == 0:
+        given = np.empty((0,) if width is None else (0, width), np.intp)
+    if given.dtype.kind not in "iuf" or (width is not None and given.shape[1:] != (width,)):
+        raise MeshError(f"{name} must be {shape}, not {given.dtype} shaped {given.shape}.")
+    if width is None:
+        given = given.ravel()
+    wrong = (given < 0) | (given >= count)
+    if given.dtype.kind == "f":
+        wrong |= given != np.round(given)
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0])
+        row = "" if width is None else f"Row {place[0]} of "
+        raise MeshError(
+            f"{row}{name} refers to {kind} {given[place]}, which is out of range: indices are "
+            f"whole numbers from 0 to {count - 1}."
+        )
+    return frozen(given.astype(np.intp))
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+_PLURALS = {"vertex": "vertices", "tetrahedron": "tetrahedra"}
+
+
+def some(noun: str, items: Any) -> str:
+    """A noun and the first few of its indices, as in "vertices 3, 4 and 9"."""
+    if len(items) == 1:
+        return f"{noun} {items[0]}"
+    shown = [str(item) for item in items[:5]]
+    last = f"{len(items) - 5} more" if len(items) > 5 else shown.pop()
+    return f"{_PLURALS.get(noun, noun + 's')} {', '.join(shown)} and {last}"
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that a mesh lacks."""
+    names = ", ".join(map(repr, known))
+    choices = f"Choose from {names}." if names else "It has none."
+    return f"The mesh has no {kind} {name!r}. {choices}"
