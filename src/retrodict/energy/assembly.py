@@ -38,11 +38,12 @@ class Piece:
     def add_to(self, results: Sequence[Floats], arrays: Sequence[Floats], load: float = 1) -> None:
         targets, first = [], 0
         for access, slots in zip(self.outputs, self.function.outputs, strict=True):
-            entries = np.arange(first, first := first + len(slots))
-            rows = access.table and access.table.indices
             if slots.any():
-                values = results[access.array]
-                targets.append(Target(values, access.width, entries, rows, access.shared))
+                rows = access.table and access.table.indices
+                targets.append(
+                    Target(results[access.array], access.width, rows, first, access.shared)
+                )
+            first += len(slots)
         if targets:
             weight = load if self.load else 1.0
             run_elements(self.function, self.count, self.inputs, arrays, targets, weight)

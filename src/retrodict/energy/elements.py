@@ -2,7 +2,9 @@
 
 import ctypes
 import hashlib
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..graph.function import Function
-from ..graph.graph import Floats, Indices
+from ..graph.graph import Floats
 from ..kernels.kernel import Kernel, address
 from ..kernels.loops import native_loop
 from ..kernels.machine import simd_width
@@ -60,14 +62,37 @@ class Access(NamedTuple):
         return (np.zeros if self.shared else np.arange)(count, dtype=np.int32)[:, None]
 
 
+class Blocks(NamedTuple):
+    """The layout of a sparse matrix. See `Stream`."""
+
+    height: int
+    starts: Rows
+    places: Rows
+    by_rows: bool
+
+
 class Target(NamedTuple):
     """Where results are added. Without `rows`, each element has its own, or all share one."""
 
     values: Floats
     width: int
-    entries: Indices  # For each number that an element adds, which of its results that is.
-    rows: Rows | None = None
+    rows: Rows | None
+    first: int = 0  # Of the function's results.
     shared: bool = False
+    blocks: Blocks | None = None
+
+    def stream(self, part: int, parts: int) -> Any:
+        """For one of `parts` threads."""
+        stream = _stream(self.values, self.width, self.rows)
+        stream.first, stream.shift = self.first, _RUN * self.shared
+        count = len(self.values) // self.width
+        if (blocks := self.blocks) is not None:
+            count = len(blocks.starts) - 1
+            stream.columns = blocks.places.shape[1] // stream.arity
+            stream.height, stream.by_rows = blocks.height, blocks.by_rows
+            stream.starts, stream.places = address(blocks.starts), address(blocks.places)
+        stream.low, stream.high = count * part // parts, count * (part + 1) // parts
+        return stream
 
 
 def run_elements(
@@ -79,69 +104,86 @@ def run_elements(
     weight: float = 1.0,
     project: str | None = None,
 ) -> None:
-    """With `project`, the results are the upper triangle of a matrix, which is projected first."""
-    code = formulas.compiled(function, tuple(access.shared for access in inputs))
-    results = sum(map(len, function.outputs))
-    order = int((2 * results) ** 0.5) if project else 0
-    shared = np.concatenate([*[arrays[access.array] for access in inputs if access.shared], [0.0]])
-    sums = [np.zeros((count >> _RUN) + 1 if t.shared else 0).repeat(t.width) for t in targets]
-    entries = [(target.entries * code.batch).astype(np.int32).ravel() for target in targets]
-    reads = [
-        _stream(
-            arrays[a.array], a.width, count, a.table and a.table.indices, a.table and a.table.rows
-        )
-        for a in [inputs[i] for i in code.read]
+    """With `project`, the results are a symmetric matrix, which is projected first."""
+    runs = [
+        t._replace(values=np.zeros(((count >> _RUN) + 1) * t.width)) if t.shared else t
+        for t in targets
     ]
-    given = sum(stream.arity * stream.width for stream in reads)
-    work = (function.work + 20 * order**3) * BATCH // code.batch
-    work += 8 * (given + sum(map(len, entries)))
-    parts = 1 if code.calls_python else min(thread_count(), 1 + count * work // _WORK_FOR_A_THREAD)
-    loop = native_loop("energy.native.elements", "elements", "the loop over elements")
+    run = _Run(function, count, inputs, tuple(arrays), runs, weight, project)
+    try:
+        together([partial(run.share, part) for part in range(run.parts)])
+    finally:
+        run.over = True
+    for target, sums in zip(targets, runs, strict=True):
+        if target.shared:
+            target.values[:] += sums.values.reshape(-1, target.width).sum(axis=0)
 
-    def share(part: int, alive: object) -> None:
-        writes = []
-        for target, runs, places in zip(targets, sums, entries, strict=True):
-            values = runs if target.shared else target.values
-            stream = _stream(values, target.width, 0, target.rows, 0)
-            rows = len(values) // target.width
-            stream.low, stream.high = rows * part // parts, rows * (part + 1) // parts
-            stream.shift, stream.entries = _RUN * target.shared, address(places)
-            writes.append(stream)
-        kernel, streams = code.make(), [*reads, *writes]
+
+@dataclass
+class _Run:
+    """Holds all that native code points to, which other threads may still use after Ctrl-C."""
+
+    function: Function
+    count: int
+    inputs: Sequence[Access]
+    arrays: Sequence[Floats]
+    targets: Sequence[Target]
+    weight: float
+    project: str | None
+    over: bool = False
+
+    def __post_init__(self) -> None:
+        self.code = code = formulas.compiled(self.function, tuple(a.shared for a in self.inputs))
+        self.loop = native_loop("energy.native.elements", "elements", "the loop over elements")
+        self.reads = [self._read(self.inputs[i]) for i in code.read]
+        self.shared = np.concatenate(
+            [*[self.arrays[a.array] for a in self.inputs if a.shared], [0]]
+        )
+        self.given = sum(stream.arity * stream.width for stream in self.reads)
+        self.results = sum(map(len, self.function.outputs))
+        self.order = math.isqrt(self.results) if self.project else 0
+        self.rotation = formulas.rotation(self.order).handle if self.project else 0
+        self.work = (self.function.work + 20 * self.order**3) * BATCH // code.batch
+        self.work += 8 * (self.given + self.results)
+        threads = 1 if code.calls_python else thread_count()
+        self.parts = min(threads, 1 + self.count * self.work // _WORK_FOR_A_THREAD)
+
+    def _read(self, access: Access) -> Any:
+        values, table = self.arrays[access.array], access.table
+        assert len(values) >= access.width * (self.count if table is None else table.rows)
+        return _stream(values, access.width, table and table.indices)
+
+    def share(self, part: int) -> None:
+        """One thread's."""
+        code, order, width = self.code, self.order, self.targets[0].width
+        streams = [*self.reads, *[target.stream(part, self.parts) for target in self.targets]]
         memory = {
             "streams": np.array([ctypes.addressof(stream) for stream in streams]),
             "chosen": np.zeros(BATCH, np.int64),
-            "given": _aligned(given * BATCH),
-            "shared": shared,
-            "results": _aligned(results * BATCH),
-            "work": _aligned((2 + order**2) * BATCH + order**2),
+            "given": _aligned(self.given * BATCH),
+            "shared": self.shared,
+            "results": _aligned(self.results * BATCH),
         }
+        if order:
+            entries = formulas.by_blocks(np.arange(order**2).reshape(order, order), width, width)
+            memory["entries"] = entries.argsort() * code.batch
+            memory["work"] = _aligned((2 + order**2) * BATCH + order**2)
+        kernel = code.make()
         job: Any = Job(**{name: address(array) for name, array in memory.items()})
-        job.reads, job.writes = len(reads), len(writes)
+        job.reads, job.writes, job.weight = len(self.reads), len(self.targets), self.weight
         job.kernel, job.lanes, job.batch = kernel.handle, code.lanes, code.batch
-        job.weight, job.projection, job.order = weight, PROJECTIONS[project], order
-        job.rotation, job.rotation_lanes = rotation, simd_width()
-        call, stride = Kernel(loop.address, state=job).bind(), 1 + _WORK_FOR_A_CALL // work
-        for first in range(0, count, stride):
-            job.first, job.last = first, min(first + stride, count)
-            if not interrupted:
-                call()
-
-    rotation = formulas.rotation(order).handle if project else 0
-    interrupted = False
-    try:  # After Ctrl-C, another thread may still be reading `arrays`, so it holds them.
-        together([partial(share, part, (tuple(arrays), inputs)) for part in range(parts)])
-    finally:
-        interrupted = True
-    for target, runs in zip(targets, sums, strict=True):
-        if target.shared:
-            target.values[:] += runs.reshape(-1, target.width).sum(axis=0)
+        job.projection, job.order = PROJECTIONS[self.project], order
+        job.rotation, job.rotation_lanes = self.rotation, simd_width()
+        call = Kernel(self.loop.address, state=job).bind()
+        while job.last < self.count and not self.over:
+            job.first = job.last
+            job.last = min(job.first + 1 + _WORK_FOR_A_CALL // self.work, self.count)
+            call()
 
 
-def _stream(values: Floats, width: int, count: int, rows: Rows | None, needed: int | None) -> Any:
+def _stream(values: Floats, width: int, rows: Rows | None) -> Any:
     assert values.dtype == float
     assert values.flags.c_contiguous
-    assert len(values) >= width * (count if needed is None else needed)
     stream: Any = Stream()
     stream.values, stream.width, stream.arity = address(values), width, 1
     if rows is not None:

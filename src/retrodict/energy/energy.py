@@ -86,7 +86,7 @@ class Energy:
         reading = Reading(self.terms, field, other)
         gradient, block = reading.assembly.gradient(0), (field.width, other.width)
         jacobian = Jacobian(gradient, reading.numbers[other], block, square=field is other)
-        return jacobian(reading.plain(what), projected).tocsr(copy=True)
+        return jacobian.by_rows(reading.plain(what), projected)
 
     def product(self, field: Field, vector: ArrayLike, other: Field | None = None) -> Any:
         """`hessian(field) @ vector`, or `mixed(field, other) @ vector`, without the matrix.

@@ -89,24 +89,27 @@ def negated(function: Function) -> Function:
 
 
 @lru_cache(_KEPT)
-def jacobian(function: Function, positions: Positions, symmetric: bool) -> tuple[Function, Indices]:
-    """The derivative of all outputs by some inputs, and which result each of its entries is.
+def jacobian(
+    function: Function, positions: Positions, block: tuple[int, int], symmetric: bool
+) -> Function:
+    """The derivative of all outputs by some inputs, block by block.
 
-    Of a symmetric matrix, the results are the upper triangle, row by row.
+    Of a symmetric matrix, only the upper triangle is computed.
     """
-    rows = sum(map(len, function.outputs))
-    columns = sum(len(function.inputs[i]) for i in positions)
-    kept = np.triu_indices(rows) if symmetric else np.nonzero(np.ones((rows, columns)))
-    entries = np.zeros((rows, columns), np.intp)
-    entries[kept] = np.arange(len(kept[0]))
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
         outputs = _joined(function.inline(graph, *inputs))
         varied = _joined([inputs[i] for i in positions])
-        return [forward(graph, 0, varied, identity(columns), outputs)[1].T[kept]]
+        matrix = forward(graph, 0, varied, identity(len(varied)), outputs)[1].T
+        if symmetric:
+            matrix = np.triu(matrix) + np.triu(matrix, 1).T
+        return [by_blocks(matrix, *block)]
 
-    matrix = define(body, *map(len, function.inputs))
-    return matrix, np.maximum(entries, entries.T) if symmetric else entries
+    return define(body, *map(len, function.inputs))
+
+
+def by_blocks(matrix: Indices, height: int, width: int) -> Indices:
+    return matrix.reshape(len(matrix) // height, height, -1, width).swapaxes(1, 2).ravel()
 
 
 class Compiled(NamedTuple):

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DataError
+from ..graph.function import Function
 from ..graph.graph import Floats, Indices
 from ..kernels.kernel import Kernel, address
 from ..kernels.loops import native_loop
 from . import formulas
 from .assembly import Assembly, Piece
-from .elements import Access, Rows, Target, run_elements
+from .elements import Access, Blocks, Rows, Target, run_elements
 from .native.state import Search
 
 
@@ -45,7 +46,8 @@ class Pattern:
         if blocks.nnz >= 2**31:
             raise DataError(f"a matrix of {blocks.nnz} blocks is too large. Use fewer elements.")
         self.starts, self.neighbours = (a.astype(np.int32) for a in (blocks.indptr, blocks.indices))
-        self.places = [self._places(rows, columns) for rows, columns in tables]
+        self.places = [(rows, self._places(rows, columns)) for rows, columns in tables]
+        self._expanded: dict[tuple[int, int], Any] = {}
 
     def _places(self, rows: Rows, columns: Rows) -> Rows:
         places = np.empty((len(rows), rows.shape[1] * columns.shape[1]), np.int32)
@@ -75,6 +77,14 @@ class Pattern:
         shape = self.shape[0] * blocks.shape[1], self.shape[1] * blocks.shape[2]
         return sparse.bsr_array((blocks, self.neighbours, self.starts), shape)
 
+    def by_rows(self, entries: Floats, block: tuple[int, int]) -> Any:
+        """A CSR matrix that shares no memory with the pattern."""
+        if block not in self._expanded:
+            matrix = self.matrix(np.ones((len(self.neighbours), *block), bool)).tocsr()
+            self._expanded[block] = matrix.indices, matrix.indptr, matrix.shape
+        columns, starts, shape = self._expanded[block]
+        return sparse.csr_array((entries, columns.copy(), starts.copy()), shape)
+
 
 def _incidence(rows: Rows, size: int) -> Any:
     starts = np.arange(0, rows.size + 1, rows.shape[1])
@@ -92,17 +102,15 @@ class Jacobian:
 
     def __init__(self, assembly: Assembly, array: int, block: tuple[int, int], square: bool):
         self.block = block
-        self._parts: list[tuple[Piece, Any, Indices, str | None]] = []
+        self._parts: list[tuple[Piece, Function, str | None]] = []
         couplings = []
         for piece in assembly.pieces:
             if not (positions := piece.positions([array])):
                 continue
             symmetric = square and piece.conservative
-            function, entries = formulas.jacobian(piece.function, positions, symmetric)
+            function = formulas.jacobian(piece.function, positions, block, symmetric)
             if function.outputs[0].any():
-                by_block = entries.reshape(len(entries) // block[0], block[0], -1, block[1])
-                project = piece.project if symmetric else None
-                self._parts.append((piece, function, by_block.swapaxes(1, 2), project))
+                self._parts.append((piece, function, piece.project if symmetric else None))
                 columns = tuple(piece.inputs[i]._replace(array=0) for i in positions)
                 couplings.append(_Coupling(piece.count, piece.outputs, columns))
         shape = assembly.results[0] // block[0], assembly.sizes[array] // block[1]
@@ -112,11 +120,24 @@ class Jacobian:
 
     def __call__(self, arrays: Sequence[Floats], projected: bool = False, load: float = 1) -> Any:
         """The matrix, in blocks. Pieces that are loads are multiplied by `load`."""
-        blocks = np.zeros((len(self.pattern.neighbours), *self.block))
-        for (piece, function, entries, project), places in zip(
-            self._parts, self.pattern.places, strict=True
+        entries = self._entries(arrays, projected, load, by_rows=False)
+        return self.pattern.matrix(entries.reshape(-1, *self.block))
+
+    def by_rows(self, arrays: Sequence[Floats], projected: bool) -> Any:
+        """The matrix in CSR form."""
+        return self.pattern.by_rows(self._entries(arrays, projected, 1.0, by_rows=True), self.block)
+
+    def _entries(
+        self, arrays: Sequence[Floats], projected: bool, load: float, by_rows: bool
+    ) -> Floats:
+        (height, width), pattern = self.block, self.pattern
+        entries = np.zeros(len(pattern.neighbours) * height * width)
+        for (piece, function, project), (rows, places) in zip(
+            self._parts, pattern.places, strict=True
         ):
-            target = Target(blocks.reshape(-1), self.block[0] * self.block[1], entries, places)
+            target = Target(
+                entries, width, rows, blocks=Blocks(height, pattern.starts, places, by_rows)
+            )
             how, weight = project if projected else None, load if piece.load else 1.0
             run_elements(function, piece.count, piece.inputs, arrays, [target], weight, how)
-        return self.pattern.matrix(blocks)
+        return entries

@@ -23,7 +23,7 @@ def project(job: Any, count: int) -> None:
     fill(scales, 0.0, BATCH + n * n * BATCH)
     indefinite = False
     for k in range(count):
-        scale = _unpack(dense, at(job.results, k), job.batch, n)
+        scale = _unpack(dense, at(job.results, k), job.entries, n)
         if 0 < scale < np.inf:
             for i in range(n * n):
                 columns[i * BATCH + k] = dense[i]
@@ -40,16 +40,15 @@ def project(job: Any, count: int) -> None:
 
 
 @loop
-def _unpack(dense: Any, packed: Any, stride: int, n: int) -> float:
+def _unpack(dense: Any, results: Any, entries: Any, n: int) -> float:
     """Fill in the matrix divided by its largest entry, and return that."""
     scale = 0.0
-    for i in range(n * (n + 1) // 2):
-        scale = max(scale, abs(packed[i * stride]))
+    for i in range(n * n):
+        dense[i] = results[entries[i]]
+        scale = max(scale, abs(dense[i]))
     inverse = 1 / scale
-    for i in range(n):
-        for j in range(i, n):
-            dense[i * n + j] = dense[j * n + i] = packed[0] * inverse
-            packed = at(packed, stride)
+    for i in range(n * n):
+        dense[i] *= inverse
     return scale
 
 
@@ -96,12 +95,13 @@ def _replace(job: Any, k: int, scale: float, columns: Any, roots: Any) -> None:
         weight = 1 / np.sqrt(np.sqrt(square)) if square > 0 else 0.0
         for i in range(n):
             roots[i * n + c] = column[i * BATCH] * weight
-    packed = at(job.results, k)
+    results, entries = at(job.results, k), job.entries
     for i in range(n):
         for j in range(i, n):
             entry = 0.0
             for c in range(n):
                 entry += roots[i * n + c] * roots[j * n + c]
             entry *= scale
-            packed[0] = entry if job.projection == ABSOLUTE else 0.5 * (entry + packed[0])
-            packed = at(packed, job.batch)
+            if job.projection != ABSOLUTE:
+                entry = 0.5 * (entry + results[entries[i * n + j]])
+            results[entries[i * n + j]] = results[entries[j * n + i]] = entry

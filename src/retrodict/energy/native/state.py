@@ -19,10 +19,17 @@ class Stream:
     arity: int
     width: int
 
-    # Only for adding: the rows that this thread owns, and which of the kernel's results goes where.
+    # Only for adding: the rows that this thread owns, and the first of the kernel's results.
     low: int
     high: int
-    entries: ShortIntegers
+    first: int
+
+    # Only for a matrix, whose results are blocks of `height` by `width`, `columns` for each row.
+    columns: int
+    height: int
+    starts: ShortIntegers  # The first block of each row.
+    places: ShortIntegers  # The block that each result adds to.
+    by_rows: int  # Whether entries lie row by row, as in CSR, or block by block, as in BSR.
 
 
 @structure
@@ -46,7 +53,8 @@ class Job:
     weight: float  # Multiplies the results.
 
     projection: int
-    order: int  # Of the symmetric matrix whose upper triangle the results are.
+    order: int  # Of the symmetric matrix that the results are.
+    entries: Integers  # For each of its entries, row by row, where that is among the results.
     rotation: int  # A kernel that makes two columns orthogonal, for `rotation_lanes` elements.
     rotation_lanes: int
     work: Doubles
