@@ -205,6 +205,15 @@ def test_a_replay_still_refuses_bad_input():
         tip(tangled, 0.3)
 
 
+def test_a_state_that_outlives_its_trace_is_plain():
+    solve = rd.jit(lambda young: rd.equilibrium(two_bodies(young)))
+    solve(E)
+    state = solve(2 * E)
+    assert type(state.x) is type(state.reactions) is np.ndarray
+    assert state.stable is True
+    close(state.x, rd.equilibrium(two_bodies()).x, 1e-12, 1e-14)
+
+
 def test_a_crushed_element_is_announced():
     forces = np.zeros((COUNT, 3))
     forces[-1] = (-3000, -3000, -3000)

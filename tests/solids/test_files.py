@@ -103,8 +103,9 @@ def assert_is_the_bar(mesh, end, region):
         str,
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "\n" + text.replace("\n", "  \n\n").rstrip(),
+        lambda text: text.replace("\n", "\r"),
     ],
-    ids=["plain", "windows", "spaced"],
+    ids=["plain", "windows", "spaced", "returns"],
 )
 def test_text_formats(sample, change, capfd):
     files, names = SAMPLES[sample]

@@ -50,11 +50,11 @@ def compare_methods() -> None:
         print(f"{name:>7}: dL/d(E, ρ, ν) = {gradient}, linear solves: {solves}")
 
 
-def main(out: Path) -> None:
+def main(out: Path, steps: int = 2000) -> None:
     compare_methods()
     start = np.array([0.0, np.log(1.5)])  # E = 1 MPa and ν = 0.3.
     results = {
-        "gradient descent": rd.minimize(loss, start, method="GD", learning_rate=0.1, steps=1000),
+        "gradient descent": rd.minimize(loss, start, method="GD", learning_rate=0.3, steps=steps),
         "BFGS": rd.minimize(loss, start, method="BFGS"),
     }
 

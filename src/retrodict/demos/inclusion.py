@@ -49,8 +49,8 @@ def recover(steps: int) -> tuple[np.ndarray, np.ndarray]:
     return SOFT * np.exp(result.x), result.history
 
 
-def main(out: Path) -> None:
-    young, history = recover(steps=80)
+def main(out: Path, steps: int = 80) -> None:
+    young, history = recover(steps)
     stiff = young > 2 * SOFT
     print(f"Fitted {len(young)} moduli; the loss fell from {history[0]:.0f} to {history[-1]:.2f}.")
     print(f"Median inside the lump {np.median(young[INSIDE]):.0f} Pa (truly {TRUTH.max():.0f}),")

@@ -10,7 +10,6 @@ import numpy as np
 from ..energy.fields import Field
 from ..energy.implicit import stationary
 from ..errors import DataError, warn
-from ..trace.array import has_traced
 from .geometry import signed_volumes
 from .materials import linear, neo_hookean
 from .solid import DoubtfulModel, Solid
@@ -41,8 +40,6 @@ def equilibrium(bodies: Solid | Sequence[Solid], *, gravity: Any = (0, 0, 0)) ->
         raise DataError(
             f"`gravity` must be a finite vector, such as (0, 0, -9.81), not {present(gravity)}."
         )
-    if not has_traced(gravity) and not gravity.any():
-        gravity = None
     names = ["The body"] if len(bodies) == 1 else [f"Body {i}" for i in range(len(bodies))]
     for body, name in zip(bodies, names, strict=True):
         check_supports(body, name)
@@ -63,8 +60,7 @@ def equilibrium(bodies: Solid | Sequence[Solid], *, gravity: Any = (0, 0, 0)) ->
 
     for (body, first), name in zip(placed, names, strict=True):
         _warn_if_inverted(body, present(found.x)[first:], name)
-    stable = found.stable if has_traced(found.stable) else bool(found.stable)
-    return State(found.x, found.reactions, stable, found.stats, tuple(bodies))
+    return State(tuple(bodies), gravity, found)
 
 
 def _warn_if_inverted(body: Solid, x: np.ndarray, name: str) -> None:

@@ -15,13 +15,14 @@ from .solid import Solid
 from .values import numbers, present
 from .writing import replacing
 
-_CREASE = np.cos(np.radians(35))
+_CREASE = np.cos(np.radians(60))
 _MOST_OUTLINED = 4000  # With more triangles than this, their edges would hide their colours.
 
 
 def plot_surface(
     bodies: Sequence[Solid],
     x: Any,
+    gravity: Any,
     path: str | os.PathLike[str] | None,
     color: Any,
     label: str | None,
@@ -47,9 +48,14 @@ def plot_surface(
         values[surface].mean(axis=1) if len(values) == vertices else values[np.concatenate(owners)]
     )
 
-    axes = axes or _new_figure(path).add_subplot(projection="3d")
+    if axes is None:
+        axes = _new_figure(path).add_subplot(projection="3d")
+        if np.argmin(present(gravity)) == 1:
+            axes.view_init(vertical_axis="y")
     axes.computed_zorder = False
-    axes.add_collection3d(Line3DCollection(rest[_creases(rest, surface)], colors="0.6", lw=0.8))
+    axes.grid(False)
+    if len(outline := _creases(rest, surface)):
+        axes.add_collection3d(Line3DCollection(rest[outline], colors="0.6", lw=0.8, zorder=0))
     width = 0.3 if len(surface) <= _MOST_OUTLINED else 0.0
     skin = Poly3DCollection(
         x[surface], array=shades, edgecolors=(0, 0, 0, 0.4), lw=width, antialiased=width > 0
@@ -59,7 +65,7 @@ def plot_surface(
     low, high = shown.min(axis=0), shown.max(axis=0)
     for name, start, end in zip("xyz", low, high, strict=True):
         axes.set(**{f"{name}lim": (start, end), f"{name}label": name})
-        axes.locator_params(name, nbins=max(round(5 * (end - start) / np.max(high - low)), 2))
+        axes.locator_params(name, nbins=max(round(5 * (end - start) / np.max(high - low)), 1))
     axes.set_box_aspect(high - low, zoom=0.9)
     figure = axes.figure
     figure.colorbar(skin, ax=axes, label=label, shrink=0.6, pad=0.08)

@@ -1,25 +1,47 @@
 """The result of `equilibrium`."""
 
 import os
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..energy.newton import Stats
+from ..energy.implicit import Stationary
+from ..trace.array import asarray, has_traced
+from ..trace.tape import active
 from .solid import Solid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
 class State:
-    """Bodies at rest under their loads. Their vertices are stacked in order."""
+    """Bodies at rest under their loads. Their vertices are stacked in order.
 
-    x: Any = field(repr=False)  # The positions, (n, 3).
-    reactions: Any = field(repr=False)  # The supports' forces on the bodies; zero where free.
-    stable: Any  # Whether the stiffness is positive definite.
-    stats: Stats  # The work done. Solves for derivatives are counted when they happen.
-    bodies: tuple[Solid, ...] = field(repr=False)
+    A state that is kept after a derivative or `rd.jit` has returned gives plain arrays.
+    """
+
+    def __init__(self, bodies: tuple[Solid, ...], gravity: Any, found: Stationary) -> None:
+        self.bodies = bodies
+        self.gravity = gravity
+        self.stats = found.stats  # Solves for derivatives are counted when they happen.
+        self._found = found
+
+    @property
+    def x(self) -> Any:
+        """The positions, shaped (n, 3)."""
+        return asarray(self._found.x)
+
+    @property
+    def reactions(self) -> Any:
+        """The forces of the supports on the bodies, shaped (n, 3); zero where nothing is fixed."""
+        return asarray(self._found.reactions)
+
+    @property
+    def stable(self) -> Any:
+        """Whether the stiffness is positive definite."""
+        stable = self._found.stable
+        return stable if has_traced(stable) and active() else bool(stable)
+
+    def __repr__(self) -> str:
+        return f"<State of {len(self.x)} vertices, stable={self.stable}, {self.stats}>"
 
     def plot(
         self,
@@ -40,7 +62,7 @@ class State:
         """
         from .plot import plot_surface
 
-        return plot_surface(self.bodies, self.x, path, color, label, axes)
+        return plot_surface(self.bodies, self.x, self.gravity, path, color, label, axes)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the deformed mesh for ParaView, as a .vtu file.

@@ -1,6 +1,6 @@
 """The energies and loads of a body, each written for one element."""
 
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ..energy.energy import Energy, Forces
 from ..energy.fields import Connectivity, Field
 from ..trace.adapt import adapt
+from ..trace.array import has_traced
 from .geometry import det, edges, inverse
 from .materials import Material, lame
 from .solid import Solid
@@ -43,14 +44,15 @@ def elastic_energy(body: Solid, position: Field, rest: Field, first: int) -> Ene
     """The strain energy of a body whose vertices are the fields' rows from `first` on."""
     tets = Connectivity(body.mesh.tets + first)
     E, nu = _each(body.young), _each(body.poisson)
-    energy = partial(strain_energy, body.material)
+    # The material's name stands for the term in messages.
+    energy = update_wrapper(partial(strain_energy, body.material), body.material, ["__name__"], [])
     return Energy(energy, position[tets], rest[tets], E, nu, project="abs")
 
 
 def loads(body: Solid, position: Field, rest: Field, first: int, gravity: Any) -> list[Energy]:
-    """The terms for its weight (if `gravity` is not None), its forces and its pressures."""
+    """The terms for its weight, its forces and its pressures."""
     terms = []
-    if gravity is not None:
+    if has_traced(gravity) or gravity.any():
         tets = Connectivity(body.mesh.tets + first)
         g = Field(gravity, shared=True)
         terms.append(Energy(weight, position[tets], rest[tets], _each(body.density), g))

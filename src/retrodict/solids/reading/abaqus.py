@@ -142,7 +142,7 @@ def _check_complete(contents: Contents, path: Path) -> None:
 def _name_sets(
     contents: Contents, cards: list[Card], vertex: dict[int, int], elements: list[Card]
 ) -> None:
-    cell = {}  # By label: its block and its row there.
+    cell: dict[int, tuple[int, int]] = {}  # By label: its block and its row there.
     sets: dict[tuple[str, str], list[int]] = {}  # By kind and name in capitals: the labels.
     titles: dict[tuple[str, str], str] = {}  # The names as they were first written.
     blocks = {id(card): number for number, card in enumerate(elements)}

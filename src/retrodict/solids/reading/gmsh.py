@@ -20,7 +20,8 @@ _NAME = re.compile(r'^\s*(\d)[ \t]+(\d+)[ \t]+"?(.*?)"?\s*$', re.MULTILINE)
 
 
 def read_gmsh(path: Path) -> Contents:
-    sections = _sections(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    sections = _sections(content if b"\n" in content else content.replace(b"\r", b"\n"))
     if "MeshFormat" not in sections:
         raise MeshError("There is no $MeshFormat section. Export it from Gmsh as version 4.1.")
     version, binary, size = sections["MeshFormat"].split()[:3]
