@@ -3,9 +3,8 @@
 import ctypes
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +110,7 @@ def run_elements(
     ]
     run = _Run(function, count, inputs, tuple(arrays), runs, weight, project)
     try:
-        together([partial(run.share, part) for part in range(run.parts)])
+        together([run.share(part) for part in range(run.parts)])
     finally:
         run.over = True
     for target, sums in zip(targets, runs, strict=True):
@@ -143,8 +142,7 @@ class _Run:
         self.results = sum(map(len, self.function.outputs))
         self.order = math.isqrt(self.results) if self.project else 0
         self.rotation = formulas.rotation(self.order).handle if self.project else 0
-        self.work = (self.function.work + 20 * self.order**3) * BATCH // code.batch
-        self.work += 8 * (self.given + self.results)
+        self.work = code.work + 20 * self.order**3 + 8 * (self.given + self.results)
         threads = 1 if code.calls_python else thread_count()
         self.parts = min(threads, 1 + self.count * self.work // _WORK_FOR_A_THREAD)
 
@@ -153,8 +151,8 @@ class _Run:
         assert len(values) >= access.width * (self.count if table is None else table.rows)
         return _stream(values, access.width, table and table.indices)
 
-    def share(self, part: int) -> None:
-        """One thread's."""
+    def share(self, part: int) -> Callable[[], None]:
+        """One thread's task. It is prepared here, so that threads do not compete for the GIL."""
         code, order, width = self.code, self.order, self.targets[0].width
         streams = [*self.reads, *[target.stream(part, self.parts) for target in self.targets]]
         memory = {
@@ -174,11 +172,15 @@ class _Run:
         job.kernel, job.lanes, job.batch = kernel.handle, code.lanes, code.batch
         job.projection, job.order = PROJECTIONS[self.project], order
         job.rotation, job.rotation_lanes = self.rotation, simd_width()
-        call = Kernel(self.loop.address, state=job).bind()
-        while job.last < self.count and not self.over:
-            job.first = job.last
-            job.last = min(job.first + 1 + _WORK_FOR_A_CALL // self.work, self.count)
-            call()
+        call = Kernel(self.loop.address, streams, memory, kernel, state=job).bind()
+
+        def task() -> None:
+            while job.last < self.count and not self.over:
+                job.first = job.last
+                job.last = min(job.first + 1 + _WORK_FOR_A_CALL // self.work, self.count)
+                call()
+
+        return task
 
 
 def _stream(values: Floats, width: int, rows: Rows | None) -> Any:

@@ -2,59 +2,21 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from ..graph.graph import Floats, Indices
+from ..graph.graph import Floats
+from .band import SINGULAR, Analysis, Band
 from .elements import Table
 
 Inverse = Callable[[Floats], Floats]
 
-_SINGULAR = 1e-13  # A pivot this small, beside its diagonal entry, is rounding.
 _MAX_BAND = 2**27  # Numbers: 1 GiB.
 # For each entry, a solve by multigrid takes as long as this many operations on a band.
 _MULTIGRID_WORK = 15_000
-
-
-class Analysis:
-    """An order of a pattern's blocks that keeps them in a narrow band."""
-
-    def __init__(self, starts: Table, neighbours: Table, block: int) -> None:
-        self.starts, self.columns, self.block = starts.indices, neighbours.indices, block
-        count = len(self.starts) - 1
-        graph = sparse.csr_array(
-            (np.ones(len(self.columns), bool), self.columns, self.starts), (count, count)
-        )
-        orders = np.arange(count), reverse_cuthill_mckee(graph)
-        reaches = [np.abs(np.subtract(*self._ranks(order))).max(initial=0) for order in orders]
-        self._order = orders[np.argmin(reaches)]
-        self.size, self.depth = count * block, (int(min(reaches)) + 1) * block
-        work, entries = self.size * self.depth**2, len(self.columns) * block**2
-        self.fits = self.size * self.depth <= _MAX_BAND
-        self.narrow = self.fits and work <= _MULTIGRID_WORK * entries
-
-    def _ranks(self, order: Indices) -> tuple[Indices, Indices]:
-        """The new row and column of each block."""
-        rank = np.argsort(order)
-        return rank.repeat(np.diff(self.starts)), rank[self.columns]
-
-    @cached_property
-    def order(self) -> Indices:
-        return (self._order[:, None] * self.block + np.arange(self.block)).ravel()
-
-    @cached_property
-    def moves(self) -> tuple[Indices, Indices]:
-        """The entries that land on or below the diagonal, and where in LAPACK's band storage."""
-        rows, columns = (self.block * rank[:, None, None] for rank in self._ranks(self._order))
-        within = np.arange(self.block)
-        below = (rows + within[:, None]) - (columns + within)
-        return np.flatnonzero(below >= 0), ((columns + within) * self.depth + below)[below >= 0]
 
 
 _analysis = lru_cache(4)(Analysis)
@@ -69,8 +31,11 @@ class Factoriser:
 
     def __init__(self, indptr: Any, indices: Any, block: int, method: str = "auto") -> None:
         self.analysis = _analysis(Table(indptr), Table(indices), block)
-        self.exact = method == "cholesky" or (method == "auto" and self.analysis.narrow)
-        self._band: Floats | None = None
+        numbers, depth = self.analysis.size * self.analysis.depth, self.analysis.depth
+        self._fits = numbers <= _MAX_BAND
+        narrow = self._fits and numbers * depth <= _MULTIGRID_WORK * self.analysis.entries
+        self.exact = method == "cholesky" or (method == "auto" and narrow)
+        self._band: Band | None = None
 
     @property
     def name(self) -> str:
@@ -92,25 +57,10 @@ class Factoriser:
             return None
         if not self.exact:
             return _multigrid(matrix, modes and modes())
-        return self._banded(matrix, diagonal) if self.analysis.fits else _ldl(matrix, diagonal)
-
-    def _banded(self, matrix: Any, diagonal: Floats) -> Inverse | None:
-        order, (entries, places) = self.analysis.order, self.analysis.moves
-        if self._band is None:
-            self._band = np.zeros((self.analysis.size, self.analysis.depth))
-        else:
-            self._band.fill(0)
-        self._band.reshape(-1)[places] = matrix.data.reshape(-1)[entries]
-        factor, failed = lapack.dpbtrf(self._band.T, lower=1, overwrite_ab=1)
-        if failed or not (factor[0] ** 2 > _SINGULAR * diagonal[order]).all():
-            return None
-
-        def solve(b: Floats) -> Floats:
-            x = np.empty(len(b))
-            x[order] = lapack.dpbtrs(factor, b[order], lower=1, overwrite_b=1)[0]
-            return x
-
-        return solve
+        if not self._fits:
+            return _ldl(matrix, diagonal)
+        self._band = self._band or Band(self.analysis)
+        return self._band.solve if self._band.factorise(matrix.data.reshape(-1)) else None
 
 
 def _ldl(matrix: Any, diagonal: Floats) -> Inverse | None:
@@ -120,7 +70,7 @@ def _ldl(matrix: Any, diagonal: Floats) -> Inverse | None:
     except RuntimeError:
         return None
     pivots = factors.U.diagonal()[factors.perm_c]
-    definite = (factors.perm_r == factors.perm_c).all() and (pivots > _SINGULAR * diagonal).all()
+    definite = (factors.perm_r == factors.perm_c).all() and (pivots > SINGULAR * diagonal).all()
     return factors.solve if definite else None
 
 
@@ -131,10 +81,9 @@ def pivoted(matrix: Any) -> Any:
         factors = splu(matrix, "MMD_AT_PLUS_A", 0.1, options={"SymmetricMode": True})
     except RuntimeError:
         return None
-    # Rounding hides a singular matrix from elimination, but not from a step of refinement.
-    b = abs(matrix).sum(axis=1) * irregular(matrix.shape[0])
-    x = factors.solve(b)
-    return factors if abs(factors.solve(b - matrix @ x)).max() < 1e-3 * abs(x).max() else None
+    # Rounding hides a singular matrix from elimination. This estimates its condition number.
+    x = factors.solve(abs(matrix).sum(axis=1) * irregular(matrix.shape[0]))
+    return factors if np.abs(x).max() < 10 / SINGULAR else None
 
 
 def irregular(size: int) -> Floats:

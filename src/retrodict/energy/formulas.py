@@ -22,6 +22,7 @@ from .native.state import BATCH
 Positions = tuple[int, ...]  # Of some of a function's inputs.
 
 _KEPT = 512
+_SCALAR = 100  # The cost of a library call or an interpreted step, in operations on one lane.
 _MAX_UNROLLED = 30_000  # Operations. Beyond this LLVM takes more than ten seconds.
 
 
@@ -120,6 +121,7 @@ class Compiled(NamedTuple):
     batch: int
     read: Positions  # The inputs that it needs, of those that differ.
     calls_python: bool
+    work: int  # For one element, in the time of one operation on one lane.
 
 
 @lru_cache(_KEPT)
@@ -133,9 +135,13 @@ def compiled(function: Function, shared: tuple[bool, ...]) -> Compiled:
     packed = replace(function, inputs=(given, common), outputs=(_joined(function.outputs),))
     calls_python = any(isinstance(block.op, Node | Check) for block in function.blocks)
     if calls_python or function.work > _MAX_UNROLLED:
-        return Compiled(lambda: interpret(packed), 1, 1, read, calls_python)
+        return Compiled(
+            lambda: interpret(packed), 1, 1, read, calls_python, _SCALAR * function.work
+        )
     kernel = across_lanes(packed, [_wide(1), Port(2), _wide(3)], simd_width())
-    return Compiled(lambda: kernel, simd_width(), BATCH, read, False)
+    calls = sum(b.size for b in function.blocks if b.op.elementwise and not b.op.llvm)
+    work = function.work + _SCALAR * calls
+    return Compiled(lambda: kernel, simd_width(), BATCH, read, False, work)
 
 
 def _wide(argument: int) -> Port:

@@ -61,8 +61,11 @@ class _Progress:
         imbalance = np.abs(b).max()
         self._stalled = (self._stalled + 1) * (imbalance > 0.9 * self._least) * self.small
         self._least = min(self._least, imbalance)
-        noise = _ROUNDING * np.abs(x).max() * np.abs(stiffness.matrix.diagonal())
-        return self._stalled >= 3 or bool((np.abs(b) <= noise).all())
+        return self._stalled >= 3 or bool((np.abs(b) <= _noise(x, stiffness)).all())
+
+
+def _noise(x: Floats, stiffness: Stiffness) -> Floats:
+    return _ROUNDING * np.abs(x).max() * np.abs(stiffness.matrix.diagonal())
 
 
 class _Trusted(NamedTuple):
@@ -97,7 +100,7 @@ class Newton:
             return b
         if self._system is None:
             stiffness = self.balance.constrained(self.objective.hessian(self.x))
-            inverse = self._directions.inverse
+            inverse = self._directions.inverse if self.stable else None
             self._system = System(stiffness.matrix, inverse, stiffness.is_symmetric, _TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
@@ -127,15 +130,20 @@ class Newton:
 
     def _converge(self, goal: Floats) -> Floats:
         x, objective, progress = self.x, self.objective, _Progress(self.objective)
+        negligible = None
         for _ in range(_MAX_ITERATIONS):
             gap = np.where(self.balance.held, goal - x, 0.0)
             b, stiffness = self._linearised(x, gap)
             step = self._directions.step(x, stiffness, b, progress.rtol, progress.near)
+            if negligible is None:
+                negligible = np.maximum(_noise(x, stiffness), 1e-8 * np.abs(b).max())
             if gap.any():
                 x = self._move_held(x, step.newton + gap, goal)
                 continue
             settled = progress.settled(x, step)
             done = progress.at_rounding(x, b, stiffness) or settled
+            # A body that nothing holds falls so far that its load is lost in rounding.
+            done &= step.definite or bool((np.abs(b) <= negligible).all())
             if self._has_betrayed(x, step, done):
                 x, progress = self._take_back(), _Progress(objective)
             elif not done:
@@ -199,7 +207,7 @@ class Newton:
         if self._trusted is None:
             return False
         line, slope, iteration = self._trusted
-        if Line(self.objective, line.x, x - line.x).suffices(1.0, slope):
+        if line.is_bettered_by(x, slope):
             self._trusted = None
             return False
         return done or not step.definite or self.stats.iterations > iteration + _TRUSTED

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,9 @@ class Objective:
     def __init__(self, balance: Balance, arrays: Sequence[Floats]) -> None:
         self.balance, self.start, self._others = balance, arrays[0], arrays[1:]
         self.load = 1.0
-        self._check_finite()
+        self._energy = lru_cache(4)(partial(_energy, balance.energy, self._others))
+        if not np.isfinite(self._energy(self.start.tobytes(), 1.0)):
+            self._name_infinite_elements()
         imbalance = balance.residual(arrays)[0]
         if len(loose := np.flatnonzero(balance.idle & (imbalance != 0))):
             raise SolveError(
@@ -96,7 +99,7 @@ class Objective:
         alike = [array for array in arrays if len(array) == len(self.start)]
         self.largest = max(np.abs(array).max(initial=0) for array in alike)
 
-    def _check_finite(self) -> None:
+    def _name_infinite_elements(self) -> None:
         arrays, balance = self.arrays(self.start), self.balance
         for piece in balance.energy.pieces:
             each = np.zeros(piece.count)
@@ -112,7 +115,7 @@ class Objective:
         return [x, *self._others]
 
     def energy(self, x: Floats) -> float:
-        value = self.balance.energy(self.arrays(x), self.load)[0][0]
+        value = self._energy(x.tobytes(), self.load)
         return value - (1 - self.load) * (self._relief @ (x - self.start))
 
     def gradient(self, x: Floats) -> Floats:
@@ -133,6 +136,10 @@ class Objective:
     def step_bound(self, x: Floats, step: Floats) -> float:
         """The largest fraction of a step, up to 1, that may be tried. Collisions would lower it."""
         return 1.0
+
+
+def _energy(energy: Assembly, others: Sequence[Floats], x: bytes, load: float) -> float:
+    return energy([np.frombuffer(x), *others], load)[0][0]
 
 
 def _listed(numbers: Any) -> str:

@@ -24,22 +24,24 @@ class Line:
     def change(self, t: float) -> float:
         """From t = 0. It is infinite where the energy is not defined."""
         if t not in self._changes:
-            change = self.objective.energy(self.at(t)) - self._start
-            change += self.objective.work(self.x, t * self.step)
-            self._changes[t] = change if np.isfinite(change) else np.inf
+            self._changes[t] = self._change_to(self.at(t))
         return self._changes[t]
+
+    def _change_to(self, x: Floats) -> float:
+        change = self.objective.energy(x) - self._start + self.objective.work(self.x, x - self.x)
+        return change if np.isfinite(change) else np.inf
+
+    def is_bettered_by(self, x: Floats, slope: float) -> bool:
+        """Whether another point is as low as the full step should have been."""
+        return self._change_to(x) <= _ARMIJO * slope
 
     def _slope(self, t: float) -> float:
         return self.objective.gradient(self.at(t)) @ self.step
 
-    def suffices(self, t: float, slope: float) -> bool:
-        """Armijo's condition."""
-        return self.change(t) <= _ARMIJO * t * slope
-
     def accepts(self, t: float, slope: float) -> bool:
         """Near a minimum rounding hides a fall, so slopes that show a falling parabola count too."""
-        if self.suffices(t, slope) or self.change(t) == np.inf:
-            return self.suffices(t, slope)
+        if (change := self.change(t)) <= _ARMIJO * t * slope or change == np.inf:
+            return change < np.inf
         mean = (slope + self._slope(t)) / 2
         return mean <= 0.1 * slope and abs(self._slope(t / 2) - mean) <= 0.05 * abs(slope)
 

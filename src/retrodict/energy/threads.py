@@ -27,9 +27,11 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 
 
 def together(tasks: Sequence[Callable[[], None]]) -> None:
-    """Run the first task in this thread, and the others beside it."""
-    others = [_pool(os.getpid(), thread_count()).submit(task) for task in tasks[1:]]
-    tasks[0]()
+    """Run the first task in this thread, and the others beside it if there are threads."""
+    threads = thread_count() if len(tasks) > 1 else 1
+    others = [_pool(os.getpid(), threads).submit(task) for task in tasks[1:] if threads > 1]
+    for task in tasks[: len(tasks) - len(others)]:
+        task()
     for other in others:
         other.result()
 

@@ -92,8 +92,10 @@ def log1p(x: Term) -> Term:
 
 def power(x: Term, y: Term) -> Term:
     size = SELECT(y, exp(y * log(ABS(x))), 1)
-    sign = SELECT(EQ(FLOOR(y), y), SELECT(EQ(2 * FLOOR(0.5 * y), y), 1, -1.0), np.nan)
-    return SELECT(EQ(x, 1), 1, SELECT(LT(x, 0), sign * size, size))
+    odd = EQ(y - 2 * FLOOR(0.5 * y), 1)
+    signed = SELECT(odd * LT(x + 1 / x, 0), -size, size)
+    undefined = LT(x, 0) * LT(-np.inf, x) * LT(FLOOR(y), y)
+    return SELECT(EQ(x, 1), 1, SELECT(undefined, np.nan, signed))
 
 
 FORMULAS: dict[Op, Callable[..., Term]] = {
