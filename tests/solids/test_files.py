@@ -179,6 +179,16 @@ def test_a_set_of_the_assembly_hides_that_of_the_part():
     assert "RP" not in mesh.groups
 
 
+def test_node_sets_of_a_block_and_of_elements():
+    mesh = read({"bar.inp": FLAT_DECK + '*NSET, NSET=tip, ELSET="Far End"\n'})
+    assert mesh.groups["upper"].tolist() == mesh.groups["tip"].tolist() == list(range(8, 16))
+
+
+def test_an_instance_is_shifted_and_then_turned():
+    mesh = read({"bar.inp": CAE_DECK.replace("0., 0., 5.\n", "1, 0, 5\n1, 0, 0, 1, 0, 2, 90\n")})
+    close(mesh.points[-1], (0.9, 0.3, 0.1))
+
+
 def test_included_decks():
     head, tail = FLAT_DECK.split("*ELSET", 1)
     mesh = read({"job.inp": f"*Include, input=bar.inp\n*ELSET{tail}", "bar.inp": head})

@@ -39,10 +39,11 @@ def signed_volumes(points: Any, tets: np.ndarray) -> Any:
 
 def winding(points: np.ndarray, tets: np.ndarray) -> np.ndarray:
     """Which tetrahedra have a positive volume. Raises if one has none."""
-    volumes = signed_volumes(points, tets)
-    origin = points[tets[:, 0]]
-    length = np.max([np.abs(points[tets[:, i]] - origin).max(axis=1) for i in (1, 2, 3)], axis=0)
-    rounding = np.finfo(float).eps * np.abs(origin).max(axis=1)
+    corners = points.T.take(tets.T, axis=1)  # By axis and corner, so that rows are contiguous.
+    spans = corners[:, 1:] - corners[:, :1]
+    volumes = np.sum(spans[0] * np.cross(spans[1], spans[2], axis=0), axis=0) / 6
+    length = np.abs(spans).max(axis=(0, 1))
+    rounding = np.finfo(float).eps * np.abs(corners[:, 0]).max(axis=0)
     flat = np.flatnonzero(np.abs(volumes) <= (_FLAT * length + rounding) * length**2)
     if len(flat):
         raise MeshError(

@@ -69,7 +69,10 @@ def read_abaqus(path: Path) -> Contents:
     contents = Contents(_placed(grid.points, instances), grid.cells)
     if cards[-1] is elements[-1] and not lines[-1].startswith("*"):
         _check_complete(contents, path)
-    _name_sets(contents, cards, vertex, elements)
+    sets = _Sets(contents, vertex, elements)
+    for card in sorted(cards, key=lambda card: card.keyword == "SURFACE"):
+        sets.read(card)
+    sets.publish()
     return contents
 
 
@@ -139,85 +142,89 @@ def _check_complete(contents: Contents, path: Path) -> None:
         warn(f"{path} may be truncated: {advice}.")
 
 
-def _name_sets(
-    contents: Contents, cards: list[Card], vertex: dict[int, int], elements: list[Card]
-) -> None:
-    cell: dict[int, tuple[int, int]] = {}  # By label: its block and its row there.
-    sets: dict[tuple[str, str], list[int]] = {}  # By kind and name in capitals: the labels.
-    titles: dict[tuple[str, str], str] = {}  # The names as they were first written.
-    blocks = {id(card): number for number, card in enumerate(elements)}
+class _Sets:
+    """A deck's sets of node and element labels. Their names are matched in any letter case."""
 
-    def members(kind: str, words: list[str]) -> list[int]:
+    def __init__(self, contents: Contents, vertex: dict[int, int], elements: list[Card]) -> None:
+        self.contents, self.vertex = contents, vertex
+        self.cell: dict[int, tuple[int, int]] = {}  # By label: its block, and its row there.
+        self.labels: dict[tuple[str, str], list[int]] = {}  # By kind and name in capitals.
+        self.titles: dict[tuple[str, str], str] = {}  # The names as they were first written.
+        self.inner: set[tuple[str, str]] = set()  # The part's; the assembly may reuse their names.
+        for block, card in enumerate(elements):
+            found = list(map(int, card.fields[:: contents.blocks[block].data.shape[1] + 1]))
+            self.cell.update({label: (block, row) for row, label in enumerate(found)})
+            self._add("ELSET", card, found)
+
+    def read(self, card: Card) -> None:
+        """Take in a card that defines a set or a surface. Other cards are ignored."""
+        kind, unplaced = card.keyword, card.scope == "ASSEMBLY" and "INSTANCE" not in card.options
+        if kind == "NODE" and not unplaced:
+            self._add("NSET", card, [int(row[0]) for row in card.rows])
+        elif kind == "SURFACE":
+            for word, *side in card.rows:
+                if corners := _FACES.get("".join(side).upper()):
+                    for block, rows in self._cells(self._members("ELSET", [word])):
+                        triangles = meshio.CellBlock("triangle", block.data[rows][:, corners])
+                        self.contents.name_cells(card.options["NAME"], triangles)
+        elif kind not in ("NSET", "ELSET") or (unplaced and all(map(str.isdigit, card.fields))):
+            return  # Bare labels in the assembly are those of its reference points.
+        elif "GENERATE" in card.options:  # Labels within a range may be absent, but not its ends.
+            known = self.vertex if kind == "NSET" else self.cell
+            for row in card.rows:
+                first, last = self._members(kind, row[:2])
+                span = range(first, last + 1, *map(int, row[2:3]))
+                self._add(kind, card, [label for label in known if label in span])
+        elif kind == "NSET" and "ELSET" in card.options:
+            label = np.array(list(self.vertex))
+            for block, rows in self._cells(self._members("ELSET", [card.options["ELSET"]])):
+                self._add(kind, card, label[block.data[rows].ravel()].tolist())
+        else:
+            self._add(kind, card, self._members(kind, card.fields))
+
+    def publish(self) -> None:
+        for (kind, name), found in self.labels.items():
+            title = self.titles[kind, name]
+            if kind == "NSET":
+                self.contents.name_points(title, [self.vertex[label] for label in found])
+            elif not name.startswith("_"):  # Abaqus/CAE's own, behind its surfaces.
+                for block, rows in self._cells(found):
+                    self.contents.name_cells(title, block, rows)
+
+    def _add(self, kind: str, card: Card, found: list[int]) -> None:
+        if not (title := card.options.get(kind)):
+            return
+        key = kind, title.upper()
+        if card.scope in ("PART", "INSTANCE"):
+            self.inner.add(key)
+        elif key in self.inner:
+            self.inner.remove(key)
+            self.labels[kind, f"PART.{key[1]}"] = self.labels.pop(key)
+            self.titles[kind, f"PART.{key[1]}"] = f"part.{self.titles.pop(key)}"
+        self.labels.setdefault(key, []).extend(found)
+        self.titles.setdefault(key, title)
+
+    def _members(self, kind: str, words: list[str]) -> list[int]:
+        """The labels that a list of labels and names stands for."""
         found = []
         for word in filter(None, words):
             word = word.strip('"').upper()
             local = word.partition(".")[2]  # After the name of the instance.
             if word.isdigit() or local.isdigit():
                 found.append(int(word if word.isdigit() else local))
-            elif known := [n for n in (word, f"PART.{local}", local) if (kind, n) in sets]:
-                found += sets[kind, known[0]]
+            elif names := [n for n in (word, f"PART.{local}", local) if (kind, n) in self.labels]:
+                found += self.labels[kind, names[0]]
             else:
                 raise MeshError(f"There is no *{kind} called {word!r}.")
-        table = vertex if kind == "NSET" else cell
-        if missing := [label for label in found if label not in table]:
-            noun = "node" if kind == "NSET" else "element"
-            raise truncated(f"a set refers to {noun} {missing[0]}, which is out of range")
+        noun, known = ("node", self.vertex) if kind == "NSET" else ("element", self.cell)
+        if missing := [label for label in found if label not in known]:
+            raise MeshError(
+                f"A set refers to {noun} {missing[0]}, which is out of range. The file may be "
+                "truncated."
+            )
         return found
 
-    inner: set[tuple[str, str]] = set()  # The sets of the part, whose names the assembly may reuse.
-    ordered = sorted(cards, key=lambda card: card.keyword not in ("NODE", "ELEMENT"))
-    for card in ordered:
-        kind = {"NODE": "NSET", "ELEMENT": "ELSET"}.get(card.keyword, card.keyword)
-        if kind not in ("NSET", "ELSET"):
-            continue
-        unplaced = card.scope == "ASSEMBLY" and "INSTANCE" not in card.options
-        if unplaced and (card.keyword != kind or all(map(str.isdigit, card.fields))):
-            continue  # These are of the assembly's reference points.
-        if card.keyword == "NODE":
-            found = [int(row[0]) for row in card.rows]
-        elif card.keyword == "ELEMENT":
-            if not card.rows:
-                continue
-            block = blocks[id(card)]
-            found = list(map(int, card.fields[:: contents.blocks[block].data.shape[1] + 1]))
-            cell.update({label: (block, row) for row, label in enumerate(found)})
-        elif "GENERATE" in card.options:
-            spans = [[*map(int, row), 1] for row in card.rows]
-            table = vertex if kind == "NSET" else cell
-            members(kind, [row[0] for row in card.rows])
-            found = [n for a, b, step, *_ in spans for n in table if n in range(a, b + 1, step)]
-        elif kind == "NSET" and "ELSET" in card.options:
-            label = list(vertex)
-            chosen = (cell[n] for n in members("ELSET", [card.options["ELSET"]]))
-            found = [label[i] for block, row in chosen for i in contents.blocks[block].data[row]]
-        else:
-            found = members(kind, card.fields)
-        if title := card.options.get(kind):
-            key = kind, title.upper()
-            if card.scope in ("PART", "INSTANCE"):
-                inner.add(key)
-            elif key in inner:
-                inner.remove(key)
-                moved = kind, f"PART.{key[1]}"
-                sets[moved], titles[moved] = sets.pop(key), f"part.{titles.pop(key)}"
-            sets.setdefault(key, []).extend(found)
-            titles.setdefault(key, title)
-
-    def by_block(found: list[int]) -> Iterator[tuple[meshio.CellBlock, np.ndarray]]:
-        places = np.array([cell[label] for label in found], np.intp).reshape(-1, 2)
+    def _cells(self, found: list[int]) -> Iterator[tuple[meshio.CellBlock, np.ndarray]]:
+        places = np.array([self.cell[label] for label in found], np.intp).reshape(-1, 2)
         for number in np.unique(places[:, 0]):
-            yield contents.blocks[number], places[places[:, 0] == number, 1]
-
-    for (kind, name), found in sets.items():
-        if kind == "NSET":
-            contents.name_points(titles[kind, name], [vertex[label] for label in found])
-        elif not name.startswith("_"):  # Abaqus/CAE's own, behind its surfaces.
-            for cells, rows in by_block(found):
-                contents.name_cells(titles[kind, name], cells, rows)
-    for card in cards:
-        if card.keyword == "SURFACE":
-            for word, *side in card.rows:
-                if corners := _FACES.get("".join(side).upper()):
-                    for cells, rows in by_block(members("ELSET", [word])):
-                        triangles = meshio.CellBlock("triangle", cells.data[rows][:, corners])
-                        contents.name_cells(card.options["NAME"], triangles)
+            yield self.contents.blocks[number], places[places[:, 0] == number, 1]
