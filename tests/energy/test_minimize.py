@@ -178,6 +178,17 @@ def test_forces_without_an_energy_have_exact_derivatives(mode):
     np.testing.assert_allclose(rd.jacobian(swirl, mode=mode)(0.7), rd.jacobian(exactly)(0.7))
 
 
+@pytest.mark.parametrize("spring_constant", [3.0, 0.5])
+def test_follower_forces_are_judged_by_their_eigenvalues(spring_constant):
+    """K = [[1, 10], [0, k − 1]] has an indefinite symmetric part, and is stable if k > 1."""
+    position = rd.Field(np.zeros((30, 2)))
+    anchor = rd.Energy(lambda x: (x[0] ** 2 + spring_constant * x[1] ** 2) / 2, position)
+    forces = Forces(lambda x: np.array([-10 * x[1], 1 + x[1]]), position)
+    found = stationary(anchor, position, loads=forces)
+    np.testing.assert_allclose(found.x[7], np.array([-10, 1]) / (spring_constant - 1))
+    assert found.stable == (spring_constant > 1)
+
+
 def test_multigrid_agrees_with_cholesky(monkeypatch):
     kept = []
 

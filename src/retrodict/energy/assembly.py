@@ -39,9 +39,10 @@ class Piece:
         targets, first = [], 0
         for access, slots in zip(self.outputs, self.function.outputs, strict=True):
             if slots.any():
-                rows = access.table and access.table.indices
                 targets.append(
-                    Target(results[access.array], access.width, rows, first, access.shared)
+                    Target(
+                        results[access.array], access.width, access.indices, first, access.shared
+                    )
                 )
             first += len(slots)
         if targets:

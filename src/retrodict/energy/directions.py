@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
 from ..graph.graph import Floats
-from .factors import Factoriser, Inverse, irregular
+from .factors import Factoriser, Inverse, irregular, pivoted
 from .krylov import MAX_ITERATIONS, Iterated, conjugate_gradients, minimal_residual
 from .objective import Objective, Stiffness
 
 _SHIFTS = 10.0 ** np.arange(-6, 7, 2)  # Beside the mean diagonal entry.
+_SLOW_MODES = 16
 _TRUNCATED = 100  # Iterations on a Hessian that is not definite.
 
 
@@ -38,6 +40,7 @@ class Step(NamedTuple):
     error: float  # The relative tolerance that it was solved to.
     definite: bool = True  # As far as is known, the Hessian is.
     downhill: Floats | None = None  # A direction of negative curvature.
+    blind: bool = False  # It need not lead downhill.
 
 
 class Stuck(Exception):
@@ -55,8 +58,14 @@ class Directions:
         self._factorised: Any = None  # The exact Hessian that `inverse` belongs to, if any.
         self._shift = 0
 
-    def step(self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool) -> Step:
-        """`rtol` is for iterative solves. If x is `near` the last one, its factors may serve."""
+    def step(
+        self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool, blind: bool
+    ) -> Step:
+        """`rtol` is for iterative solves. If x is `near` the last one, its factors may serve.
+
+        Follower forces may have an equilibrium that no descent leads to. If `blind`, they get
+        Newton's own step, even where the symmetric part of their Jacobian is not definite.
+        """
         if near and stiffness.is_symmetric and self._factorised is not None:
             found = self._iterate(stiffness, b, rtol, self._factoriser.patience)
             if found.converged:
@@ -69,17 +78,21 @@ class Directions:
                 return Step(found.x, rtol)
             if found.iterations == MAX_ITERATIONS and not self._factoriser.exact:
                 self._factoriser.exact, self._factorised = True, None  # Multigrid does not suit.
-                return self.step(x, stiffness, b, rtol, near=False)
+                return self.step(x, stiffness, b, rtol, False, blind)
+        if blind and not stiffness.is_symmetric and (lu := pivoted(stiffness.matrix)) is not None:
+            self.stats.factorisations += 1
+            self.inverse = self._factorised = None
+            return Step(lu.solve(b), 0.0, False, blind=True)
         self._factorise_modified(x, stiffness, b)
-        if not stiffness.is_symmetric and (found := self._iterate(stiffness, b, rtol)).converged:
-            return Step(found.x, rtol, False)
         found = self._iterate(stiffness.symmetrised(), b, rtol, _TRUNCATED)
         newton = found.x if found.x.any() or found.downhill is None else found.downhill
         return Step(newton, rtol if found.converged else 1.0, False, found.downhill)
 
     def stability(self, x: Floats, stiffness: Stiffness, step: Step) -> tuple[bool, Floats | None]:
-        """Whether the Hessian is definite, and if there is one, a direction of negative curvature."""
+        """Whether every small motion is resisted, and else perhaps a direction that is not."""
         matrix = stiffness.symmetric
+        if not stiffness.is_symmetric and not step.definite:
+            return _resists_slow_modes(stiffness.matrix), None
         if step.definite and self._factoriser.exact:
             if self._factorise_exact(x, matrix) is not None:
                 return True, None
@@ -137,3 +150,18 @@ class Directions:
                 self._shift = shift
                 return
         raise Stuck("no shift makes the Hessian definite")
+
+
+def _resists_slow_modes(matrix: Any) -> bool:
+    """Whether the eigenvalues nearest zero, where buckling shows, have positive real parts."""
+    size = matrix.shape[0]
+    if size < 3 * _SLOW_MODES:
+        return bool((np.linalg.eigvals(matrix.toarray()).real > 0).all())
+    if (factors := pivoted(matrix)) is None:
+        return False
+    inverse = LinearOperator(matrix.shape, factors.solve, dtype=float)
+    try:
+        reciprocals = eigs(inverse, _SLOW_MODES, v0=irregular(size), return_eigenvectors=False)
+    except ArpackError:
+        return False
+    return bool((reciprocals.real > 0).all())

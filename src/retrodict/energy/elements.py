@@ -52,8 +52,8 @@ class Access(NamedTuple):
     shared: bool = False
 
     @property
-    def arity(self) -> int:
-        return 1 if self.table is None else self.table.indices.shape[1]
+    def indices(self) -> Rows | None:
+        return None if self.table is None else self.table.indices
 
     def rows(self, count: int) -> Rows:
         if self.table is not None:
@@ -141,7 +141,7 @@ class _Run:
         self.given = sum(stream.arity * stream.width for stream in self.reads)
         self.results = sum(map(len, self.function.outputs))
         self.order = math.isqrt(self.results) if self.project else 0
-        self.rotation = formulas.rotation(self.order).handle if self.project else 0
+        self.rotation = formulas.rotation(self.order) if self.project else None
         self.work = code.work + 20 * self.order**3 + 8 * (self.given + self.results)
         threads = 1 if code.calls_python else thread_count()
         self.parts = min(threads, 1 + self.count * self.work // _WORK_FOR_A_THREAD)
@@ -149,7 +149,7 @@ class _Run:
     def _read(self, access: Access) -> Any:
         values, table = self.arrays[access.array], access.table
         assert len(values) >= access.width * (self.count if table is None else table.rows)
-        return _stream(values, access.width, table and table.indices)
+        return _stream(values, access.width, access.indices)
 
     def share(self, part: int) -> Callable[[], None]:
         """One thread's task. It is prepared here, so that threads do not compete for the GIL."""
@@ -171,7 +171,8 @@ class _Run:
         job.reads, job.writes, job.weight = len(self.reads), len(self.targets), self.weight
         job.kernel, job.lanes, job.batch = kernel.handle, code.lanes, code.batch
         job.projection, job.order = PROJECTIONS[self.project], order
-        job.rotation, job.rotation_lanes = self.rotation, simd_width()
+        if self.rotation is not None:
+            job.rotation, job.rotation_lanes = self.rotation.handle, simd_width()
         call = Kernel(self.loop.address, streams, memory, kernel, state=job).bind()
 
         def task() -> None:

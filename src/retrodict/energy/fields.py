@@ -35,7 +35,9 @@ class _Settable:
 
     def _mark_set(self) -> None:
         tape = active()
-        self._mark = tape and Traced(tape, independent(tape.graph, np.array([ONE])))
+        self._mark = (
+            None if tape is None else Traced(tape, independent(tape.graph, np.array([ONE])))
+        )
 
     def _guard(self, unchanged: Callable[[], bool]) -> None:
         if (tape := active()) is None:
@@ -108,6 +110,8 @@ class Field(_Settable):
         value: An array, which is copied, and may be a differentiated one. `.value` can be set.
         shared: If true, every element is given the whole value rather than a row of it.
     """
+
+    _value: Any
 
     def __init__(self, value: ArrayLike, shared: bool = False) -> None:
         self.shared = shared

@@ -33,7 +33,7 @@ class Stationary:
 
     x: Any
     reactions: Any  # The forces with which the supports hold their entries, and zero elsewhere.
-    stable: Any  # Whether the Hessian is positive definite; of follower forces, its symmetric part.
+    stable: Any  # Whether every small motion is resisted.
     stats: Stats
 
 
@@ -61,6 +61,8 @@ def stationary(
         raise DataError(f"{len(goal)} values are prescribed. Give one for each of {field}'s.")
     operands = [*reading.operands, goal]
     node = _Solve(Balance(reading.assembly, field.width, mask), Layout(operands))
+    x: Any
+    stable: Any
     if any(map(is_slots, operands)):
         tape = current()
         slots = node(tape.graph, node.layout.slots(operands))

@@ -21,7 +21,10 @@ from .threads import serial_blas
 _TOLERANCE = 1e-11  # The error that is left, beside the distance travelled.
 _ROUNDING = 4 * float(np.finfo(float).eps)
 _MAX_ITERATIONS = 200  # For one load.
+_BUDGET = 500  # Iterations on loads that failed.
+_MAX_BLIND = 12  # Steps for one load that no line search checks.
 _MIN_INCREMENT = 2.0**-8
+_ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
 _TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
 
 
@@ -86,7 +89,7 @@ class Newton:
         self._directions = Directions(objective, stats)
         self._system: System | None = None
         self._trusted: _Trusted | None = None
-        self._trusting = True
+        self._trusting, self._blind = True, 0
         if self.balance.pinned.all():
             self.x = np.where(self.balance.held, goal, self.x)
             return
@@ -110,15 +113,18 @@ class Newton:
         return x
 
     def _step_loads(self, goal: Floats) -> None:
-        start, reached, increment = self.objective.start, 0.0, 1.0
+        start, reached, increment, wasted = self.objective.start, 0.0, 1.0, 0
         while reached < 1:
             self.objective.load = load = min(reached + increment, 1.0)
             self._trusted, self._trusting = None, True
+            # Where small increments fail too, the path of equilibria ends, and only descent helps.
+            self._blind, before = _MAX_BLIND * (load - reached > 1 / 64), self.stats.iterations
             try:
                 self.x = self._converge(goal if load == 1 else start + load * (goal - start))
             except Stuck as stuck:
+                wasted += self.stats.iterations - before
                 increment = (load - reached) / 2
-                if increment < _MIN_INCREMENT:
+                if increment < _MIN_INCREMENT or wasted > _BUDGET:
                     raise SolveError(
                         f"no equilibrium was found beyond {reached:.1%} of the load: {stuck}. "
                         "Check that enough is held to stop rigid motion (the Hessian is singular "
@@ -134,7 +140,9 @@ class Newton:
         for _ in range(_MAX_ITERATIONS):
             gap = np.where(self.balance.held, goal - x, 0.0)
             b, stiffness = self._linearised(x, gap)
-            step = self._directions.step(x, stiffness, b, progress.rtol, progress.near)
+            step = self._directions.step(
+                x, stiffness, b, progress.rtol, progress.near, self._blind > 0
+            )
             if negligible is None:
                 negligible = np.maximum(_noise(x, stiffness), 1e-8 * np.abs(b).max())
             if gap.any():
@@ -147,7 +155,7 @@ class Newton:
             if self._has_betrayed(x, step, done):
                 x, progress = self._take_back(), _Progress(objective)
             elif not done:
-                x = self._advance(x, step, b, stiffness.is_symmetric, progress.small)
+                x = self._advance(x, step, b, progress.small)
             else:
                 self.stable, downhill = self._directions.stability(x, stiffness, step)
                 if step.definite or settled:
@@ -184,14 +192,16 @@ class Newton:
             raise Stuck("the prescribed values make the energy infinite or undefined")
         return x
 
-    def _advance(self, x: Floats, step: Step, b: Floats, symmetric: bool, small: bool) -> Floats:
-        line, slope = Line(self.objective, x, step.newton), -b @ step.newton
-        if not symmetric and not step.definite:
-            # Follower forces may have an equilibrium that no descent leads to.
-            left = np.where(self.balance.pinned, 0, self.objective.gradient(line.at(line.bound)))
-            if np.linalg.norm(left) < np.linalg.norm(b) and line.change(line.bound) < np.inf:
-                return line.at(line.bound)
-            line, slope = Line(self.objective, x, -np.sign(slope) * step.newton), -abs(slope)
+    def _advance(self, x: Floats, step: Step, b: Floats, small: bool) -> Floats:
+        line, slope = Line(self.objective, x, step.newton), -float(b @ step.newton)
+        start = self.objective.start
+        if not step.definite and np.abs(x - start).max() > _ESCAPE * np.ptp(start) > 0:
+            raise Stuck("the energy falls without end")
+        if step.blind:
+            self._blind -= 1
+            if self._blind == 0 or line.change(line.bound) == np.inf:
+                raise Stuck("Newton's method did not converge under the follower forces")
+            return line.at(line.bound)
         may_trust = self._trusting and self._trusted is None and step.definite and line.bound == 1
         if may_trust and not small and line.change(1.0) < np.inf and not line.accepts(1.0, slope):
             self._trusted = _Trusted(line, slope, self.stats.iterations)
@@ -207,7 +217,7 @@ class Newton:
         if self._trusted is None:
             return False
         line, slope, iteration = self._trusted
-        if line.is_bettered_by(x, slope):
+        if step.blind or line.is_bettered_by(x, slope):
             self._trusted = None
             return False
         return done or not step.definite or self.stats.iterations > iteration + _TRUSTED

@@ -116,7 +116,7 @@ class Objective:
 
     def energy(self, x: Floats) -> float:
         value = self._energy(x.tobytes(), self.load)
-        return value - (1 - self.load) * (self._relief @ (x - self.start))
+        return value - (1 - self.load) * float(self._relief @ (x - self.start))
 
     def gradient(self, x: Floats) -> Floats:
         """With the forces that have no energy."""
@@ -128,7 +128,7 @@ class Objective:
         if not forces.pieces:
             return 0.0
         a, b, c = (forces(self.arrays(x + t * step), self.load)[0] @ step for t in (0, 0.5, 1))
-        return (a + 4 * b + c) / 6
+        return float(a + 4 * b + c) / 6
 
     def hessian(self, x: Floats, projected: bool = False) -> Any:
         return self.balance.jacobian(self.arrays(x), projected, self.load)

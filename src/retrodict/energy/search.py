@@ -36,10 +36,10 @@ class Line:
         return self._change_to(x) <= _ARMIJO * slope
 
     def _slope(self, t: float) -> float:
-        return self.objective.gradient(self.at(t)) @ self.step
+        return float(self.objective.gradient(self.at(t)) @ self.step)
 
     def accepts(self, t: float, slope: float) -> bool:
-        """Near a minimum rounding hides a fall, so slopes that show a falling parabola count too."""
+        """Armijo's test. Rounding may hide a fall, so slopes of a falling parabola pass too."""
         if (change := self.change(t)) <= _ARMIJO * t * slope or change == np.inf:
             return change < np.inf
         mean = (slope + self._slope(t)) / 2
