@@ -1,0 +1,237 @@
+"""Newton's method with a line search on the energy, under loads that grow in steps if they must.
+
+A full step that bends a slender body also stretches it, and so raises the energy, though the next
+step undoes the stretch. Such a step is therefore taken on trust, and taken back unless the energy
+soon falls below where it was: the watchdog technique (Nocedal & Wright 2006, §15.6).
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import SolveError
+from ..graph.graph import Floats
+from .directions import Directions, Stats, Step, Stuck
+from .linear import System
+from .objective import Objective, Stiffness
+from .search import Line
+from .threads import serial_blas
+
+_TOLERANCE = 1e-11  # The error that is left, beside the distance travelled.
+_ROUNDING = 4 * float(np.finfo(float).eps)
+_MAX_ITERATIONS = 200  # For one load.
+_BUDGET = 500  # Iterations on loads that failed.
+_MAX_BLIND = 12  # Steps for one load that no line search checks.
+_MIN_INCREMENT = 2.0**-8
+_ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
+_TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
+
+
+@dataclass
+class _Progress:
+    """What the sizes of steps and of imbalances say about convergence. No test has units."""
+
+    objective: Objective
+    relative: float = 1.0  # The last step, beside the distance travelled.
+    small: bool = False  # Whether rounding may be all that the last step saw.
+    _least: float = np.inf
+    _stalled: int = 0
+
+    @property
+    def rtol(self) -> float:
+        """For an iterative solve of the next step."""
+        return min(max(self.relative, 1e-6), 1e-2)
+
+    @property
+    def near(self) -> bool:
+        """Whether the Hessian has changed little, and the next step is unlikely to be the last."""
+        return 1e-4 < self.relative < 0.2
+
+    def settled(self, x: Floats, step: Step) -> bool:
+        """Whether this step, if taken, ends within the tolerance."""
+        size = np.abs(step.newton).max()
+        travelled = np.abs(x + step.newton - self.objective.start).max()
+        before, self.relative = self.relative, size / travelled if size else 0.0
+        reach = max(travelled, np.abs(x).max(), 1e-6 * self.objective.largest)
+        self.small = size <= 1e-6 * reach
+        rate = min(self.relative / before, 1) if before else 1
+        error = self.relative * max(rate**2, 0.1 * step.error)
+        return self.relative <= 1e-6 and error <= _TOLERANCE and step.downhill is None
+
+    def at_rounding(self, x: Floats, b: Floats, stiffness: Stiffness) -> bool:
+        """Whether the imbalance is what the last digit of x makes, or has stopped falling."""
+        imbalance = np.abs(b).max()
+        self._stalled = (self._stalled + 1) * (imbalance > 0.9 * self._least) * self.small
+        self._least = min(self._least, imbalance)
+        return self._stalled >= 3 or bool((np.abs(b) <= _noise(x, stiffness)).all())
+
+
+def _noise(x: Floats, stiffness: Stiffness) -> Floats:
+    return _ROUNDING * np.abs(x).max() * np.abs(stiffness.matrix.diagonal())
+
+
+class _Trusted(NamedTuple):
+    """A full step that did not lower the energy enough."""
+
+    line: Line
+    slope: float
+    iteration: int
+
+
+class Newton:
+    """One solve. Afterwards it has `x` and `stable`, and solves with the Hessian there."""
+
+    def __init__(self, objective: Objective, goal: Floats, stats: Stats) -> None:
+        """Held entries go from the start to `goal`."""
+        self.objective, self.balance, self.stats = objective, objective.balance, stats
+        self.x, self.stable = objective.start, True
+        self._directions = Directions(objective, stats)
+        self._system: System | None = None
+        self._trusted: _Trusted | None = None
+        self._trusting, self._blind = True, 0
+        if self.balance.pinned.all():
+            self.x = np.where(self.balance.held, goal, self.x)
+            return
+        with serial_blas(), np.errstate(all="ignore"):
+            self._step_loads(goal)
+
+    def solve(self, b: Floats, transposed: bool) -> Floats:
+        """With the exact Hessian at `x`, on the last factorisation. Pinned entries are zero."""
+        b = np.where(self.balance.pinned, 0.0, b)
+        if not b.any():
+            return b
+        if self._system is None:
+            stiffness = self.balance.constrained(self.objective.hessian(self.x))
+            inverse = self._directions.inverse if self.stable else None
+            self._system = System(stiffness.matrix, inverse, stiffness.is_symmetric, _TOLERANCE)
+        if (x := self._system.solve(b, transposed)) is None:
+            raise SolveError(
+                "the Hessian is singular at this equilibrium, so it has no derivative: some part "
+                "can move at no cost. Hold more rows fixed, or add a term that resists the motion."
+            )
+        return x
+
+    def _step_loads(self, goal: Floats) -> None:
+        start, reached, increment, wasted = self.objective.start, 0.0, 1.0, 0
+        while reached < 1:
+            self.objective.load = load = min(reached + increment, 1.0)
+            self._trusted, self._trusting = None, True
+            # Where small increments fail too, the path of equilibria ends, and only descent helps.
+            self._blind, before = _MAX_BLIND * (load - reached > 1 / 64), self.stats.iterations
+            try:
+                self.x = self._converge(goal if load == 1 else start + load * (goal - start))
+            except Stuck as stuck:
+                wasted += self.stats.iterations - before
+                increment = (load - reached) / 2
+                if increment < _MIN_INCREMENT or wasted > _BUDGET:
+                    raise SolveError(
+                        f"no equilibrium was found beyond {reached:.1%} of the load: {stuck}. "
+                        "Check that enough is held to stop rigid motion (the Hessian is singular "
+                        "otherwise), that the energy has a minimum, and the size of the loads."
+                    ) from None
+            else:
+                self.stats.load_steps += 1
+                reached, increment = load, 2 * increment
+
+    def _converge(self, goal: Floats) -> Floats:
+        x, objective, progress = self.x, self.objective, _Progress(self.objective)
+        negligible = None
+        for _ in range(_MAX_ITERATIONS):
+            gap = np.where(self.balance.held, goal - x, 0.0)
+            b, stiffness = self._linearised(x, gap)
+            step = self._directions.step(
+                x, stiffness, b, progress.rtol, progress.near, self._blind > 0
+            )
+            if negligible is None:
+                negligible = np.maximum(_noise(x, stiffness), 1e-8 * np.abs(b).max())
+            if gap.any():
+                x = self._move_held(x, step.newton + gap, goal)
+                continue
+            settled = progress.settled(x, step)
+            done = progress.at_rounding(x, b, stiffness) or settled
+            # A body that nothing holds falls so far that its load is lost in rounding.
+            done &= step.definite or bool((np.abs(b) <= negligible).all())
+            if self._has_betrayed(x, step, done):
+                x, progress = self._take_back(), _Progress(objective)
+            elif not done:
+                x = self._advance(x, step, b, progress.small)
+            else:
+                self.stable, downhill = self._directions.stability(x, stiffness, step)
+                if step.definite or settled:
+                    x = x + objective.step_bound(x, step.newton) * step.newton
+                lower = self._follow(x, downhill) if stiffness.is_symmetric else None
+                if lower is None:
+                    return x
+                x, progress = lower, _Progress(objective)
+        raise Stuck(f"Newton's method did not converge in {_MAX_ITERATIONS} iterations")
+
+    def _linearised(self, x: Floats, gap: Floats) -> tuple[Floats, Stiffness]:
+        """The equations of a step in which held entries move by `gap`."""
+        self.stats.iterations += 1
+        self.stats.evaluations += 1
+        gradient, hessian = self.objective.gradient(x), self.objective.hessian(x)
+        b = np.where(self.balance.pinned, 0.0, -gradient - (hessian @ gap if gap.any() else 0))
+        stiffness = self.balance.constrained(hessian)
+        if np.isfinite(b.sum() + hessian.data.sum()):
+            return b, stiffness
+        row = np.isfinite(b + hessian @ np.ones(len(b))).argmin() // self.balance.width
+        cause = f"the derivatives of the energy are not finite at row {row}"
+        if x is self.objective.start:
+            raise SolveError(
+                f"{cause}, at the start. A root or a norm has no slope at zero: start elsewhere, "
+                "or smooth it, as in np.sqrt(x + 1e-12)."
+            )
+        raise Stuck(cause)
+
+    def _move_held(self, x: Floats, step: Floats, goal: Floats) -> Floats:
+        """The rest follows the held entries to first order, so that no element between inverts."""
+        t = self.objective.step_bound(x, step)
+        x = x + t * step if t < 1 else np.where(self.balance.held, goal, x + step)
+        if not np.isfinite(self.objective.energy(x)):
+            raise Stuck("the prescribed values make the energy infinite or undefined")
+        return x
+
+    def _advance(self, x: Floats, step: Step, b: Floats, small: bool) -> Floats:
+        line, slope = Line(self.objective, x, step.newton), -float(b @ step.newton)
+        start = self.objective.start
+        if not step.definite and np.abs(x - start).max() > _ESCAPE * np.ptp(start) > 0:
+            raise Stuck("the energy falls without end")
+        if step.blind:
+            self._blind -= 1
+            if self._blind == 0 or line.change(line.bound) == np.inf:
+                raise Stuck("Newton's method did not converge under the follower forces")
+            return line.at(line.bound)
+        may_trust = self._trusting and self._trusted is None and step.definite and line.bound == 1
+        if may_trust and not small and line.change(1.0) < np.inf and not line.accepts(1.0, slope):
+            self._trusted = _Trusted(line, slope, self.stats.iterations)
+            return line.at(1.0)
+        t = line.backtrack(slope)
+        lower = self._follow(line.at(t), step.downhill)
+        if t == 0 and lower is None and not small:
+            raise Stuck("no step lowers the energy")
+        return line.at(t) if lower is None else lower
+
+    def _has_betrayed(self, x: Floats, step: Step, done: bool) -> bool:
+        """Whether a step taken on trust must be taken back. Forgets one that has been made good."""
+        if self._trusted is None:
+            return False
+        line, slope, iteration = self._trusted
+        if step.blind or line.is_bettered_by(x, slope):
+            self._trusted = None
+            return False
+        return done or not step.definite or self.stats.iterations > iteration + _TRUSTED
+
+    def _take_back(self) -> Floats:
+        assert self._trusted is not None
+        (line, slope, _), self._trusted, self._trusting = self._trusted, None, False
+        return line.at(line.backtrack(slope))
+
+    def _follow(self, x: Floats, downhill: Floats | None) -> Floats | None:
+        """A lower point along a direction of negative curvature, if there is one."""
+        if downhill is None:
+            return None
+        sign = -1 if self.objective.gradient(x) @ downhill > 0 else 1
+        step = sign * self.balance.extent(x) / np.abs(downhill).max() * downhill
+        line = Line(self.objective, x, step)
+        return line.at(t) if (t := line.descend()) else None
