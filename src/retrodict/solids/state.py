@@ -36,7 +36,7 @@ class State:
 
     @property
     def stable(self) -> Any:
-        """Whether the stiffness is positive definite."""
+        """Whether every small motion is resisted."""
         stable = self._found.stable
         return stable if has_traced(stable) and active() else bool(stable)
 
