@@ -212,7 +212,7 @@ def test_failures_name_their_cause(rate, options, message):
     ("change", "message"),
     [
         ({"fun": lambda t, y: [1, 2, 3]}, r"test_ivp.py:\d+\) returns 3 numbers, where 2"),
-        ({"fun": lambda t, y: 1.0}, "returns 1 numbers, where 2"),
+        ({"fun": lambda t, y: 1.0}, "returns 1 number, where 2"),
         ({"fun": lambda t, y: None}, "needs a `return`"),
         ({"fun": lambda t, y: 1j * y}, "returns complex"),
         ({"y0": [1j, 0]}, "y0 is complex"),

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..errors import DataError
-from .files import write_atomically
+from ..files import replacing
 from .problem import Problem
 from .trials import held_warnings
 
@@ -74,7 +74,8 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
     kind = Path(path).suffix.lower().removeprefix(".") or "png"
     if kind not in figure.canvas.get_supported_filetypes():
         raise DataError(f"Cannot save a plot as {path}. End its name with .png, .svg or .pdf.")
-    write_atomically(path, lambda stream: figure.savefig(stream, format=kind, dpi=130))
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format=kind, dpi=130)
 
 
 def _predict(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import DataError
+from ..files import replacing
 from . import storage
-from .files import write_atomically
 from .parameters import Signature, listing
 from .problem import Problem
 
@@ -152,7 +152,8 @@ class FitResult:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result as JSON. The model and the table are not included."""
         content = (self.to_json() + "\n").encode()
-        write_atomically(path, lambda stream: stream.write(content))
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
 
     @classmethod
     def load(

@@ -95,7 +95,7 @@ class System:
         self.equations = equations
         self.n = len(equations.rate.function.outputs[0])
         self.observed = len(equations.rate.function.inputs[1])
-        self.verified = False
+        self.verified: set[object] = set()  # Users' functions that are known to match it.
         self.guessed = np.empty(0, np.intp)  # The algebraic variables that the memory ends with.
         self._makers: dict[Hashable, Maker] = {}
         events = equations.events

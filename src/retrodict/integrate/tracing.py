@@ -60,8 +60,8 @@ def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
     if value.size != size:
         start = "z0" if what == "g" else "the initial state"
         raise DataError(
-            f"{what}{_name(function)} returns {value.size} numbers, where {size} "
-            f"{'is' if size == 1 else 'are'} needed. Check it against {start}."
+            f"{what}{_name(function)} returns {value.size} number{'s' * (value.size != 1)}, where "
+            f"{size} {'is' if size == 1 else 'are'} needed. Check it against {start}."
         )
     if value.kind == "c":
         raise DataError(f"{what}{_name(function)} returns complex numbers. Return their .real.")
@@ -234,7 +234,9 @@ def trace_system(
     constraint = None if g is None else tracer.users(g, unknowns, "g")
     events = [tracer.event(i, event) for i, event in enumerate(model.events)]
     found, slots = tracer.system(rate, constraint, events)
-    if not found.verified and tracer.compiled and not tape.promoted:
+    # Each function is checked once for each graph that it gives.
+    author = getattr(model.rate, "__code__", type(model.rate))
+    if author not in found.verified and tracer.compiled and not tape.promoted:
         if (error := tracer.mismatch(model.rate, rate)) is not None:
             tracer.give_up(error)
             rate = tracer.users(opaque(model.rate), model.n, "the right-hand side")
@@ -243,5 +245,5 @@ def trace_system(
             constraint = tracer.users(opaque(g), unknowns, "g")
         if not tracer.compiled:
             found, slots = tracer.system(rate, constraint, events)
-        found.verified = True
+        found.verified.add(author)
     return found, slots, tuple([text for traced in tracer.traced for text in traced.failures])

@@ -13,7 +13,7 @@ from ..graph.structure import Sum, Take
 from .elementary import EXPONENT, FORMULAS, TWO_TO
 from .emit import Value
 from .kernel import Kernel
-from .unrolled import Port, _Unroller
+from .unrolled import Port, Unroller
 
 
 def across_lanes(function: Function, ports: Sequence[Port], width: int) -> Kernel:
@@ -30,7 +30,7 @@ def across_lanes(function: Function, ports: Sequence[Port], width: int) -> Kerne
     return _Lanes(define(body, *map(len, function.inputs)), ports, width).kernel()
 
 
-class _Lanes(_Unroller):
+class _Lanes(Unroller):
     def __init__(self, function: Function, ports: Sequence[Port], width: int) -> None:
         super().__init__(function, ports, width)
         self.computed: dict[Hashable, Value] = {}

@@ -27,7 +27,7 @@ def unroll(function: Function, ports: Sequence[Port], width: int = 1) -> Kernel:
 
     A scalar output at the same place as a later wide one takes its first lane.
     """
-    return _Unroller(function, ports, width).kernel()
+    return Unroller(function, ports, width).kernel()
 
 
 def _formulas(block: Block) -> Iterable[tuple[int, tuple[Any, Sequence[int]]]]:
@@ -43,7 +43,7 @@ def _formulas(block: Block) -> Iterable[tuple[int, tuple[Any, Sequence[int]]]]:
     return enumerate(((op, row) for row in rows), block.start)
 
 
-class _Unroller(Emitter):
+class Unroller(Emitter):
     def __init__(self, function: Function, ports: Sequence[Port], width: int) -> None:
         super().__init__(width)
         self.function = function

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from ..errors import DataError
+from ..files import replacing
 from .geometry import labels
 from .solid import Solid
 from .values import numbers, present
-from .writing import replacing
 
 _CREASE = np.cos(np.radians(60))
 _MOST_OUTLINED = 4000  # With more triangles than this, their edges would hide their colours.

@@ -1,8 +1,7 @@
-"""Files for ParaView, written so that a reader, or a crash, never meets half of one."""
+"""Files for ParaView."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +10,12 @@ import numpy as np
 from ..energy.energy import Energy
 from ..energy.fields import Field
 from ..errors import DataError
+from ..files import replacing
 from ..trace.adapt import adapt
 from ..trace.tape import suspended
 from .materials import lame, linear
 from .solid import Solid
 from .values import present
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A name beside `path` for a library to write to. The finished file is moved into place."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    temporary = target.parent / f".retrodict-{os.urandom(6).hex()}.tmp"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        with open(temporary, "rb+") as stream:
-            os.fsync(stream.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
 
 
 def write_state(
