@@ -96,6 +96,7 @@ class Run:
             "n": n, "lanes": lanes, "directions": plan.directions, "length": length, "width": width,
             "observed": system.observed, "parameters": system.size, "memory": system.memory,
             "actives": actives, "samples": plan.samples, "guards": guards,
+            "declared": len(system.equations.events),
             "event_rows": plan.event_rows, "scan_length": scan_length, "moving": plan.moving,
             "guards_read_state": system.guards_read_state, "rtol": options.rtol, "dt": options.dt,
             "first_step": options.first_step, "max_step": options.max_step,

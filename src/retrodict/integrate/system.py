@@ -168,12 +168,12 @@ class System:
     def parts(
         self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2
     ) -> tuple[Indices, ...]:
-        """The rate, the guards but the last, and what the cells would be if free."""
+        """The rate, the guards but the last, and what the switches' cells would be if free."""
         y, held = self.complete(graph, t, x, p, order), p[: len(self.latched.inputs[-1])]
         rate, _, events, switches, free = self.latched.inline(graph, t, y, held)
         if self.algebra:  # Where z has no value the solve must fail, even if the rate ignores z.
             rate[:1] = ops.plus(graph, rate[:1], self.algebra.poison(graph, y))
-        return rate, np.concatenate([events, switches]), np.concatenate([0 * events, free])
+        return rate, np.concatenate([events, switches]), free
 
     def _beyond(self, graph: Graph, p: Indices) -> Indices:
         """p on the negative side of the surface that the solution slides along."""

@@ -166,19 +166,22 @@ def _accept(run: Any, new: float, last: bool) -> None:
     stop, first, y = run.stop, run.sample, row(run, s.Y)
     # A sample at the end of the step waits for any event there.
     whole = last and stop == new and not run.hit
+    direct = run.length == run.observed * run.lanes == run.n * run.lanes and not run.moving
+    unchecked = run.facts[run.method * s.FACTS + s.DENSE_COST] > 0  # Stages that the step lacks.
     while run.sample < run.samples and run.status == s.RUNNING:
         time = run.times[(1 + run.sample) * run.lanes]
         if not whole and run.direction * (stop - time) <= window(run, stop):
             break
-        point = row(run, s.POINT)
+        point = at(run.outputs, run.sample * run.length) if direct else row(run, s.POINT)
         if time == new or time == run.t:
             copy(point, row(run, s.Y_NEW) if time == new else y, run.length)
         else:
             interpolate(run, s.INTERPOLATE, time, point)
-            if not _is_defined(run, point) and run.status == s.RUNNING:
+            if unchecked and not _is_defined(run, point) and run.status == s.RUNNING:
                 run.status, run.culprit = s.UNDEFINED, 0
                 return
-        _emit(run, run.sample, point, run.moving, True)
+        if not direct:
+            _emit(run, run.sample, point, run.moving, True)
         run.sample += 1
     if stop != run.t or run.sample > first:
         record(run, s.STEPPED, new, stop, first, run.sample)

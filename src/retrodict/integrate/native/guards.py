@@ -31,7 +31,7 @@ def sign_of(value: float) -> float:
 
 @loop
 def evaluate_guards(run: Any, t: float, y: Any, values: Any) -> None:
-    pointers = (when(run, t), y, run.p, values, guard_array(run, s.FREE))
+    pointers = (when(run, t), y, run.p, values, at(guard_array(run, s.FREE), run.declared))
     call(run, s.GUARDS, run.motion, pointers)
 
 

@@ -55,7 +55,7 @@ def _touch(run: Any) -> float:
 
 @loop
 def _any_across(run: Any, t: float) -> bool:
-    values = _scanned(run, s.TRIAL)
+    values = guard_array(run, s.VALUE)
     _look(run, t, values)
     across = False
     for guard in range(run.guards):
@@ -157,9 +157,8 @@ def _locate(run: Any, a: float, b: float, before: Any, after: Any, crossed: int)
 
 @loop
 def _mark(run: Any, t: float, ahead: float, at_end: bool) -> None:
-    """Mark the guards that cross between t and a little ahead."""
+    """Mark the guards that cross between t, where they have their values, and a little ahead."""
     values, beyond = guard_array(run, s.VALUE), _scanned(run, s.TRIAL)
-    _look(run, t, values)
     _look(run, t + run.direction * ahead, beyond)
     leaps = False
     for guard in range(run.guards):
@@ -193,7 +192,7 @@ def scan(arguments: Any) -> int:
     start, h, new = run.t, run.scalars[s.H], run.scalars[s.T_NEW]
     end = run.times[run.samples * run.lanes]
     done, width, first = 0.0, min(max(run.reach / abs(h), 1 / 64), 1.0), _CLEAR
-    run.reach = math.inf
+    run.reach, looked = math.inf, new
     for _ in range(_MAX_INTERVALS):
         t, span = start + done * h, width * h
         copy(run.scan, values, guards)
@@ -217,21 +216,26 @@ def scan(arguments: Any) -> int:
         elif first != _CLEAR:
             a, b = t + span * run.nodes[first - 1], t + span * run.nodes[first]
             run.stop = _locate(run, a, b, _scanned(run, first - 1), _scanned(run, first), crossed)
-            if finest or run.stop == t or not _any_across(run, run.stop):
+            looked = run.stop
+            if not _any_across(run, looked) or finest or looked == t:
                 run.reach = 2 * abs(span)
                 break
             # Another guard crossed and came back between two samples. Look again up to here.
-            width, first, run.stop = (run.stop - t) / h, _CLEAR, new
+            width, first, run.stop = (looked - t) / h, _CLEAR, new
+            copy(values, run.scan, guards)
         else:
             copy(values, _scanned(run, _POINTS - 1), guards)
+            looked = new
             done += width
             width = min(2 * width, 1 - done)
             if done >= 1:
                 break
     else:
-        run.stop = start + done * h
+        run.stop = looked = start + done * h
     if run.direction * (new - run.stop) <= window(run, new):
         run.stop = new
+    if run.stop != looked:
+        _look(run, run.stop, values)
     ahead = max(window(run, run.stop), window(run, 1e-3 * h))
     if run.stop == end:
         _mark(run, end, ahead, True)

@@ -102,6 +102,7 @@ class Run:
     actives: int
     samples: int  # The last one is the end of the span.
     guards: int
+    declared: int  # The guards of events, which come before those of switches.
     scan_length: int  # Of a row of `scan`.
     event_rows: int
     moving: int  # Whether the sample times have derivatives.
