@@ -236,6 +236,81 @@ def test_jit_reads_the_values_and_indices_of_each_moment():
     assert rd.grad(outer, 1)(2.0, 1.0) == 16
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, rd.grad], ids=["value", "gradient"])
+@pytest.mark.parametrize("use", ["assigned", "compared", "restored", "closure", "rows", "count"])
+def test_jit_follows_what_is_read_outside_an_energys_arguments(use, wrap):
+    position, other, chosen = rd.Field([1.0, 2.0]), rd.Field([3.0, 5.0]), rd.Connectivity([0])
+    energy = rd.Energy(lambda x: (x - 1) ** 2, position)
+    closed, calls = rd.Energy(lambda x: other.value[0] * x**2, position), []
+
+    def f(s):
+        calls.append(None)
+        if use == "assigned":
+            position.value = other.value + s
+            return energy.value()
+        if use == "compared":
+            return np.sum((s * energy.minimize(position) - other.value) ** 2)
+        if use == "restored":
+            before = other.value
+            other.value = s * before
+            value = rd.Energy(np.square, other).value()
+            other.value = before
+            return value
+        if use == "closure":
+            return s * closed.value()
+        return s * (len(chosen) if use == "count" else np.sum(np.array([2, 7])[chosen.indices]))
+
+    jitted = rd.jit(wrap(f))
+    jitted(0.5)
+    first = jitted(2.0)
+    assert len(calls) == 1
+    other.value, chosen.indices = [4.0, 9.0], [1, 1]
+    second = jitted(2.0)
+    assert first != second == pytest.approx(wrap(f)(2.0))
+    other.value[0], chosen.indices = 6.0, [0, 1, 1]
+    assert second != jitted(2.0) == pytest.approx(wrap(f)(2.0))
+
+
+def test_jit_advances_a_field_from_its_own_value():
+    position = rd.Field([1.0])
+    energy = rd.Energy(np.square, position)
+
+    @rd.jit
+    def advance(step):
+        position.value = position.value + step
+        return energy.value()
+
+    assert [advance(1.0) for _ in range(3)] == [4, 9, 16]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "expected"),
+    [
+        ({0, 3}, [1, 0, 0, 1]),
+        ([1, 0, 0, 1], [1, 0, 0, 1]),
+        ([0, 1], [1, 1, 0, 0]),
+        ([0, 1], [1, 1]),
+    ],
+)
+def test_held_rows_are_a_set_or_a_mask_of_zeros_and_ones(fixed, expected):
+    position = rd.Field(np.ones(len(expected)))
+    found = rd.Energy(np.square, position).minimize(position, fixed)
+    np.testing.assert_allclose(found, expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_a_row_without_stiffness_has_no_derivative_by_a_force_on_it(mode):
+    def settled(force, row):
+        position = rd.Field([0.0, 0.0])
+        held = rd.Energy(np.square, position[rd.Connectivity([0])])
+        load = rd.Energy(lambda x: -force * x, position[rd.Connectivity([row])])
+        return (held + load).minimize(position)
+
+    np.testing.assert_allclose(rd.jacobian(lambda f: settled(f, 0), mode=mode)(0.0), [0.5, 0])
+    with pytest.raises(rd.SolveError, match="no element with stiffness"):
+        rd.jacobian(lambda f: settled(f, 1), mode=mode)(0.0)
+
+
 POINTS = rd.Field(np.eye(3))
 SPRINGS = rd.Energy(spring, POINTS[path(2)], 1.0, 1.0)
 

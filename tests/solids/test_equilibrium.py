@@ -228,7 +228,8 @@ def test_a_crushed_element_is_announced():
         ({"young": np.r_[np.ones(35), np.nan]}, rd.DataError, "is nan in tetrahedron 35"),
         ({"young": np.ones(COUNT)}, rd.DataError, "one for each of the 36 tetrahedra"),
         ({"poisson": 0.5}, rd.DataError, r"above -1 and below 0\.5, but is 0\.5"),
-        ({"density": 0}, rd.DataError, "`density` must be positive"),
+        ({"density": -1}, rd.DataError, "`density` must be zero or positive"),
+        ({"young": 0}, rd.DataError, "`young` must be positive"),
         ({"density": "steel"}, rd.DataError, "real numbers"),
         ({"material": "rubber"}, rd.DataError, "no material 'rubber'. Choose from"),
         ({"mesh": "bar.msh"}, rd.DataError, r"rd\.Mesh\.read"),
@@ -263,6 +264,48 @@ def test_refusals_of_equilibrium():
     inner = rd.Mesh(BAR.points, BAR.tets, faces={"cut": BAR.faces["xmin"] + 6})
     with pytest.raises(rd.MeshError, match="'cut' leaves the body's surface"):
         rd.Solid(inner, E, NU, 1, pressure={"cut": 1})
+
+
+@pytest.mark.parametrize(
+    "option", [{"obstacles": [BAR]}, {"obstacles": BAR}, {"contact": 1e-3}, {"device": "cuda"}]
+)
+def test_only_the_defaults_of_contact_and_device_are_accepted(option):
+    body = rd.Solid(BAR, E, NU, 1, fixed="xmin")
+    close(rd.equilibrium(body, obstacles=(), contact=None, device="cpu").x, BAR.points, atol=1e-14)
+    with pytest.raises(rd.DataError, match=next(iter(option))):
+        rd.equilibrium(body, **option)
+
+
+def test_a_body_or_a_region_may_be_weightless():
+    def support(density):
+        body = rd.Solid(BAR, E, NU, density, fixed="xmin", forces=(0, 0, -1))
+        return rd.equilibrium(body, gravity=(0, 0, -10)).reactions[:, 2].sum()
+
+    close(rd.value_and_grad(support)(0.0), (COUNT, 10), 1e-8)
+    close(support(np.repeat([0, 2], 18)), COUNT + 10, 1e-8)
+
+
+def test_a_solid_cannot_be_changed():
+    body = rd.Solid(BAR, np.full(36, E), NU, 1, fixed="xmin")
+    with pytest.raises(AttributeError, match=r"`young` cannot be set\. Make another"):
+        body.young = 2 * E
+    with pytest.raises(ValueError, match="read-only"):
+        body.young[0] = -1
+
+
+def test_principal_stretches_are_named_where_they_have_no_derivatives():
+    def hencky(F, mu, lam):
+        strains = np.log(np.linalg.eigvalsh(F.T @ F)) / 2
+        return mu * np.sum(strains**2) + lam / 2 * np.sum(strains) ** 2
+
+    def tip(force):
+        body = rd.Solid(BAR, E, NU, 1, hencky, fixed="xmin", forces=force * np.eye(3)[2])
+        return rd.equilibrium(body).x[-1, 2]
+
+    with pytest.raises(rd.SolveError, match="principal stretches"):
+        stretched(hencky, 1.4)
+    with pytest.raises(rd.SolveError, match="principal stretches"):
+        rd.grad(tip)(0.0)
 
 
 def test_a_part_on_a_hinge_is_found_unless_it_is_propped():

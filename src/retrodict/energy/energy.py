@@ -1,6 +1,6 @@
 """Energies: sums over elements of a function of one element, with their sparse derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ class Energy:
     def gradient(self, field: Field) -> Any:
         """The derivative by a field, shaped like its value."""
         reading = Reading(self.terms, field)
-        return reading.evaluate(reading.assembly.gradient(0), field.value.shape)
+        return reading.evaluate(reading.assembly.gradient(0), field._shape)
 
     def hessian(self, field: Field, projected: bool = False) -> Any:
         """The second derivative by a field, as a SciPy CSR array over its flattened value.
@@ -96,14 +96,14 @@ class Energy:
         other = field if other is None else other
         reading = Reading(self.terms, field, other)
         direction = operand(real_array(vector, "a product"))
-        if len(direction) != other.value.size:
+        if len(direction) != len(reading.operands[reading.numbers[other]]):
             raise DataError(
                 f"the vector has {len(direction)} entries. Give one for each of {other}'s."
             )
         product = reading.assembly.gradient(0).pushed([reading.numbers[other]])
-        return reading.evaluate(product, field.value.shape, direction)
+        return reading.evaluate(product, field._shape, direction)
 
-    def minimize(self, field: Field, fixed: ArrayLike | None = None) -> Any:
+    def minimize(self, field: Field, fixed: ArrayLike | Set[int] | None = None) -> Any:
         """The value of a field at the local minimum that is reached from its present one.
 
         Args:
@@ -112,7 +112,7 @@ class Energy:
         """
         from .implicit import stationary
 
-        held = _held(fixed, field.value.shape) if isinstance(field, Field) else None
+        held = _held(fixed, field._shape) if isinstance(field, Field) else None
         found = stationary(self, field, held=held)
         self.stats = found.stats
         return found.x
@@ -128,12 +128,15 @@ class Forces(Energy):
     _conservative = False
 
 
-def _held(fixed: ArrayLike | None, shape: tuple[int, ...]) -> Any:
+def _held(fixed: ArrayLike | Set[int] | None, shape: tuple[int, ...]) -> Any:
     """A mask of entries."""
     held = np.zeros(shape, bool)
-    chosen = np.asarray([] if fixed is None else concrete(fixed))
-    if chosen.dtype == bool and chosen.shape in (shape, shape[:1]):
-        held[chosen] = True
+    given = list(fixed) if isinstance(fixed, Set) else fixed
+    chosen = np.asarray([] if given is None else concrete(given))
+    # As indices, more than two zeros and ones make no sense.
+    binary = chosen.dtype == bool or (chosen.size > 2 and np.isin(chosen, (0, 1)).all())
+    if binary and chosen.shape in (shape, shape[:1]):
+        held[chosen.astype(bool)] = True
     elif chosen.dtype.kind in "iu" and shape:
         if len(outside := chosen[(chosen < -shape[0]) | (chosen >= shape[0])]):
             raise DataError(

@@ -1,6 +1,6 @@
 """Fields of values, and the connectivity that says which rows each element reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError
 from ..graph.derivatives import independent
-from ..graph.graph import CONSTANT, ONE, Floats
+from ..graph.graph import CONSTANT, ONE
 from ..graph.structure import GUARD, Check, Node
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
@@ -33,20 +33,31 @@ class _Holds(Node):
 class _Settable:
     """Something that a replay of `rd.jit` must not take for frozen."""
 
+    _seen: Hashable = None
+
     def _mark_set(self) -> None:
         tape = active()
         self._mark = (
             None if tape is None else Traced(tape, independent(tape.graph, np.array([ONE])))
         )
 
-    def _guard(self, unchanged: Callable[[], bool]) -> None:
+    def _state(self) -> Hashable:
+        """Equal at two moments only if the contents are."""
+        raise NotImplementedError
+
+    def _guard(self) -> None:
+        """Call at each reading of the contents."""
         if (tape := active()) is None:
             return
         if self._mark is not None and self._mark.tape is tape:
             # A trace that reads this slot is replayed only if it holds the assignment too.
             tape.graph.append(_ALWAYS, (self._mark.slots,), 0)
-        else:
-            tape.graph.append(GUARD, (_Holds(unchanged)(tape.graph, ONE),), 0)
+            return
+        if (state := self._state()) != self._seen:  # Readings of the same contents share a copy.
+            self._seen = state
+        seen = self._seen
+        unchanged = _Holds(lambda: self._state() == seen)
+        tape.graph.append(GUARD, (unchanged(tape.graph, ONE),), 0)
 
 
 class Connectivity(_Settable):
@@ -63,7 +74,7 @@ class Connectivity(_Settable):
 
     @property
     def indices(self) -> Any:
-        return self._table.indices.reshape(len(self), *self._shape)
+        return (rows := self.read().indices).reshape(len(rows), *self._shape)
 
     @indices.setter
     def indices(self, indices: ArrayLike) -> None:
@@ -91,20 +102,26 @@ class Connectivity(_Settable):
         self._mark_set()
 
     def __len__(self) -> int:
-        return len(self._table.indices)
+        return len(self.read().indices)
 
     def __repr__(self) -> str:
-        return f"Connectivity(shape={self.indices.shape})"
+        return f"Connectivity(shape={(len(self._table.indices), *self._shape)})"
 
     def read(self) -> Table:
         """The indices of this moment."""
-        table, shape = self._table, self._shape
-        self._guard(lambda: self._table == table and self._shape == shape)
-        return table
+        self._guard()
+        return self._table
+
+    def _state(self) -> Hashable:
+        return self._table, self._shape
 
 
 class Field(_Settable):
     """Numbers that an energy depends on, with a row for each vertex, or each element.
+
+    Under `rd.jit`, a function that reads a field is traced again if the field has changed. One that
+    sets a field uses the new value in every call, but a replay does not store it: afterwards the
+    field holds what the last trace left. Set it again before using it outside that function.
 
     Args:
         value: An array, which is copied, and may be a differentiated one. `.value` can be set.
@@ -119,9 +136,8 @@ class Field(_Settable):
 
     @property
     def value(self) -> Any:
-        if isinstance(self._value, Traced) and not self._value.tape.open:
-            self._value, self._mark = np.array(self._value.peek(), float), None
-        return self._value
+        self._guard()
+        return self._present()
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
@@ -134,9 +150,23 @@ class Field(_Settable):
         self._value = array.__copy__()
         self._mark_set()
 
+    def _present(self) -> Any:
+        if isinstance(self._value, Traced) and not self._value.tape.open:
+            self._value, self._mark = np.array(self._value.peek(), float), None
+        return self._value
+
+    def _state(self) -> Hashable:
+        value = self._present()
+        return object() if has_traced(value) else (value.shape, value.tobytes())
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """Without a guard, for code that also calls `read`."""
+        return self._value.shape
+
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return self.value.shape if self.shared else self.value.shape[1:]
+        return self._shape if self.shared else self._shape[1:]
 
     @property
     def width(self) -> int:
@@ -152,19 +182,13 @@ class Field(_Settable):
         return Gathered(self, connectivity)
 
     def __repr__(self) -> str:
-        return f"Field(shape={self.value.shape}{', shared=True' * self.shared})"
+        return f"Field(shape={self._shape}{', shared=True' * self.shared})"
 
     def read(self) -> Operand:
         """The value of this moment, flat."""
         if self.width == 0:
             raise DataError(f"the rows of {self} are empty. Give each at least one number.")
-        now, shape = operand(self.value), self.value.shape
-        self._guard(lambda: self._still_is(now, shape))
-        return now
-
-    def _still_is(self, flat: Floats, shape: tuple[int, ...]) -> bool:
-        value = self.value
-        return not has_traced(value) and np.array_equal(value, flat.reshape(shape), equal_nan=True)
+        return operand(self.value)
 
 
 class Gathered(NamedTuple):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import DataError, TraceError
+from ..errors import DataError, SolveError, TraceError
 from ..graph.graph import ZERO, Block, Floats, Graph, Indices
-from ..graph.operations import negative, plus
-from ..graph.structure import Node
+from ..graph.operations import EQ, negative, plus
+from ..graph.structure import Check, Node
 from ..trace.array import Traced
 from ..trace.tape import current
 from .assembly import Layout, Operand, is_slots
@@ -54,7 +54,7 @@ def stationary(
     """
     marked = [replace(term, load=True) for term in (loads.terms if loads else ())]
     reading = Reading([*internal.terms, *marked], field)
-    start, shape = reading.operands[0], field.value.shape
+    start, shape = reading.operands[0], field._shape
     mask = np.zeros(len(start), bool) if held is None else np.broadcast_to(held, shape).flatten()
     goal = start if prescribed is None else operand(prescribed)
     if len(goal) != len(start):
@@ -118,6 +118,7 @@ class _Solve(Node):
             moved = np.where(balance.held, parts.pop(self.goal, ZERO), ZERO)
             parts[0] = moved = np.where(balance.idle, parts.get(0, ZERO), moved)
             imbalance = balance.residual.push(graph, operands, parts)
+            _require_no_force(graph, imbalance[balance.idle])
             response = self._inverse(graph, block, imbalance, transposed=False)
             result[:-1] = np.where(balance.pinned, moved, response)
         return pushed
@@ -136,6 +137,9 @@ class _Solve(Node):
             for i, mask in ends.items():
                 parts[i] = plus(graph, np.where(mask, row, ZERO), np.where(mask, through, ZERO))
             pulled.append(self.layout.joined(parts))
+            if (loose := np.where(balance.idle, row, ZERO)).any():
+                forces = balance.residual.pull(graph, operands, loose, [i for i in arrays if i])
+                _require_no_force(graph, self.layout.joined(forces)[wanted])
         return np.array(pulled)
 
     def _inverse(self, graph: Graph, block: Block, b: Indices, transposed: bool) -> Indices:
@@ -145,6 +149,22 @@ class _Solve(Node):
             return b
         solved = _Inverse(self, transposed)(graph, block.operands[0], b)
         return negative(graph, np.where(self.balance.pinned, ZERO, solved))
+
+
+def _unresisted() -> None:
+    raise SolveError(
+        "this equilibrium has no derivative: a change of the parameters puts a force on a row that "
+        "is in no element with stiffness. Hold that row fixed, or take the load off it."
+    )
+
+
+_NO_FORCE = Check(_unresisted)
+
+
+def _require_no_force(graph: Graph, slopes: Indices) -> None:
+    """Of the forces on entries that nothing resists."""
+    if len(slopes := slopes[slopes != ZERO]):
+        graph.append(_NO_FORCE, (graph.apply(EQ, slopes, ZERO),), 0)
 
 
 class _Inverse(Node):
@@ -158,7 +178,13 @@ class _Inverse(Node):
         newton = self.solve.solution(inputs)
         newton.stats.adjoint_solves += self.transposed
         newton.stats.forward_solves += not self.transposed
-        return newton.solve(b, self.transposed)
+        try:
+            return newton.solve(b, self.transposed)
+        except SolveError as error:
+            raise SolveError(
+                f"{error} If an energy uses eigenvalues, such as principal stretches, write it in "
+                "invariants: eigenvalues have no derivatives where two are equal."
+            ) from None
 
     def push(self, *arguments: Any) -> Indices:
         raise TraceError(

@@ -107,7 +107,7 @@ class Reading:
         for i, field in term.fields.items():
             table = None
             if isinstance(argument := term.arguments[i], Gathered):
-                table, rows = argument.connectivity.read(), len(field.value)
+                table, rows = argument.connectivity.read(), field._shape[0]
                 counts[i] = len(table.indices)
                 if table.rows > rows:
                     element, corner = np.argwhere(table.indices >= rows)[0]
@@ -117,7 +117,7 @@ class Reading:
                         f"{rows} rows. Number the rows from 0."
                     )
             elif not field.shared:
-                counts[i] = len(field.value)
+                counts[i] = field._shape[0]
             accesses[i] = Access(self.numbers[field], field.width, table, field.shared)
         if len(set(counts.values())) > 1:
             found = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
@@ -131,7 +131,7 @@ class Reading:
         """The first element's argument."""
         shape, argument = term.fields[i].row_shape, term.arguments[i]
         if isinstance(argument, Gathered):
-            shape = argument.connectivity.indices.shape[1:] + shape
+            shape = argument.connectivity._shape + shape
         rows = self.operands[access.array].reshape(-1, access.width)[access.rows(1)[0]]
         return (tape.graph.value(rows) if is_slots(rows) else rows).reshape(shape)
 

@@ -10,7 +10,7 @@ from ..trace.array import concrete
 from .geometry import locate
 from .materials import MATERIALS, Material
 from .mesh import Mesh
-from .values import indices, numbers, present, some, vectors
+from .values import frozen, indices, numbers, present, some, vectors
 
 _LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
 
@@ -22,11 +22,13 @@ class DoubtfulModel(UserWarning, RuntimeWarning):
 class Solid:
     """An elastic body. Every number may be a differentiated one, and all are copied.
 
+    A solid cannot be changed. Make another for other numbers.
+
     Args:
         mesh: The shape at rest.
         young: Young's modulus: a number, or one for each tetrahedron.
         poisson: Poisson's ratio, likewise.
-        density: Mass per unit of rest volume, likewise.
+        density: Mass per unit of rest volume, likewise. It may be zero.
         material: "stable-neo-hookean", "neo-hookean", "linear", or a function `psi(F, mu, lam)`
             that gives the energy per unit of rest volume.
         fixed: What is held: vertex indices, the name of a group or a list of names, or a mask
@@ -43,6 +45,8 @@ class Solid:
         DataError: If a number is out of range or has the wrong shape.
         MeshError: If a name or an index is not in the mesh.
     """
+
+    _complete = False
 
     def __init__(
         self,
@@ -71,7 +75,7 @@ class Solid:
 
         self.young = _constant(young, "young", elements, 0, np.inf)
         self.poisson = _constant(poisson, "poisson", elements, -1, 0.5)
-        self.density = _constant(density, "density", elements, 0, np.inf)
+        self.density = _constant(density, "density", elements, 0, np.inf, closed=True)
         self.material = _material(material)
         if np.any(self.poisson > _LOCKS):
             warn(
@@ -94,6 +98,14 @@ class Solid:
             )
         self.position = mesh.points if position is None else vectors(position, "position", count)
         self.velocity = vectors(velocity, "velocity", count)
+        self._complete = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._complete:
+            raise AttributeError(
+                f"A solid cannot be changed, so `{name}` cannot be set. Make another rd.Solid."
+            )
+        super().__setattr__(name, value)
 
     @property
     def prescribed(self) -> Any:
@@ -110,23 +122,26 @@ def _optional(value: Any, name: str, count: int) -> Any:
     return None if value is None else vectors(value, name, count)
 
 
-def _constant(value: Any, name: str, count: int, lower: float, upper: float) -> Any:
-    """A material constant: one number or `count` of them, strictly between the bounds."""
+def _constant(
+    value: Any, name: str, count: int, lower: float, upper: float, closed: bool = False
+) -> Any:
+    """One number or `count` of them, between the bounds. If `closed`, the lower one is allowed."""
     array = numbers(value, name)
     if array.shape not in ((), (count,)):
         raise DataError(
             f"`{name}` has shape {array.shape}. Give a number, or one for each of the {count} "
             "tetrahedra."
         )
-    inside = (array > lower) & (array < upper)
+    inside = (array >= lower if closed else array > lower) & (array < upper)
     if not np.all(inside):
         wrong = np.flatnonzero(present(inside) == 0)
         place = f" in {some('tetrahedron', wrong)}" if array.ndim else ""
-        allowed = "positive and finite" if upper == np.inf else f"above {lower} and below {upper}"
+        sign = "zero or positive," if closed else "positive"
+        allowed = f"{sign} and finite" if upper == np.inf else f"above {lower} and below {upper}"
         raise DataError(
             f"`{name}` must be {allowed}, but is {present(array).flat[wrong[0]]:g}{place}."
         )
-    return array
+    return frozen(array) if isinstance(array, np.ndarray) else array
 
 
 def _material(material: str | Material) -> Callable[..., Any]:
