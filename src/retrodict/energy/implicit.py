@@ -12,8 +12,8 @@ import numpy as np
 
 from ..errors import DataError, SolveError, TraceError
 from ..graph.graph import ZERO, Block, Floats, Graph, Indices
-from ..graph.operations import EQ, negative, plus
-from ..graph.structure import Check, Node
+from ..graph.operations import negative, plus
+from ..graph.structure import Node
 from ..trace.array import Traced
 from ..trace.tape import current
 from .assembly import Layout, Operand, is_slots
@@ -112,13 +112,15 @@ class _Solve(Node):
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         balance, operands = self.balance, self._at_solution(block)
+        idle = balance.idle
         pushed = np.full((len(tangents), self.size), ZERO)
         for result, row in zip(pushed, tangents, strict=True):
             parts = self.layout.parts(row)
             moved = np.where(balance.held, parts.pop(self.goal, ZERO), ZERO)
-            parts[0] = moved = np.where(balance.idle, parts.get(0, ZERO), moved)
+            moved = np.where(idle, parts.get(0, ZERO), moved)
+            parts[0] = moved.copy()
             imbalance = balance.residual.push(graph, operands, parts)
-            _require_no_force(graph, imbalance[balance.idle])
+            moved[idle] = _add_unresisted(graph, moved[idle], imbalance[idle])
             response = self._inverse(graph, block, imbalance, transposed=False)
             result[:-1] = np.where(balance.pinned, moved, response)
         return pushed
@@ -139,7 +141,8 @@ class _Solve(Node):
             pulled.append(self.layout.joined(parts))
             if (loose := np.where(balance.idle, row, ZERO)).any():
                 forces = balance.residual.pull(graph, operands, loose, [i for i in arrays if i])
-                _require_no_force(graph, self.layout.joined(forces)[wanted])
+                slopes = self.layout.joined(forces)[wanted]
+                pulled[-1][wanted] = _add_unresisted(graph, pulled[-1][wanted], slopes)
         return np.array(pulled)
 
     def _inverse(self, graph: Graph, block: Block, b: Indices, transposed: bool) -> Indices:
@@ -151,20 +154,24 @@ class _Solve(Node):
         return negative(graph, np.where(self.balance.pinned, ZERO, solved))
 
 
-def _unresisted() -> None:
-    raise SolveError(
-        "this equilibrium has no derivative: a change of the parameters puts a force on a row that "
-        "is in no element with stiffness. Hold that row fixed, or take the load off it."
-    )
+class _Unresisted(Node):
+    """From the slopes of forces that nothing resists, to the motion: zero, or else an error."""
+
+    size = 1
+
+    def value(self, *operands: Any) -> float:
+        if (np.abs(operands[0]) > 0).any():
+            raise SolveError(
+                "this equilibrium has no derivative: a change of the parameters puts a force on a "
+                "row that is in no element with stiffness. Hold it fixed, or take the load off it."
+            )
+        return 0.0
 
 
-_NO_FORCE = Check(_unresisted)
-
-
-def _require_no_force(graph: Graph, slopes: Indices) -> None:
-    """Of the forces on entries that nothing resists."""
-    if len(slopes := slopes[slopes != ZERO]):
-        graph.append(_NO_FORCE, (graph.apply(EQ, slopes, ZERO),), 0)
+def _add_unresisted(graph: Graph, motion: Indices, slopes: Indices) -> Indices:
+    if not slopes.any():
+        return motion
+    return plus(graph, motion, _Unresisted()(graph, slopes).repeat(len(motion)))
 
 
 class _Inverse(Node):
