@@ -86,6 +86,20 @@ def pivoted(matrix: Any) -> Any:
     return factors if np.abs(x).max() < 10 / SINGULAR else None
 
 
+def equilibrated(matrix: Any) -> tuple[Floats, Floats]:
+    """Powers of 2 for rows and for columns, which bring the largest entry of each near 1 (Ruiz)."""
+    entries = abs(matrix).tocoo()
+    scales = np.ones((2, matrix.shape[0]))
+    for _ in range(12):
+        scaled = entries.data * scales[0, entries.row] * scales[1, entries.col]
+        largest = np.zeros(scales.shape)
+        np.maximum.at(largest[0], entries.row, scaled)
+        np.maximum.at(largest[1], entries.col, scaled)
+        scales /= np.sqrt(np.where(largest > 0, largest, 1))
+    rows, columns = 2 ** np.round(np.log2(scales))
+    return rows, columns
+
+
 def irregular(size: int) -> Floats:
     """A fixed vector that has a share in every mode of a mesh."""
     return np.random.default_rng(0).standard_normal(size)

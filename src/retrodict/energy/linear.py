@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..graph.graph import Block, Floats, Graph, Indices
 from ..graph.structure import Node
 from ..trace.array import Traced, has_traced
 from ..trace.tape import refuse
-from .factors import Factoriser, Inverse, pivoted
+from .factors import Factoriser, Inverse, equilibrated, pivoted
 from .fields import real_array
 from .krylov import conjugate_gradients, minimal_residual
 from .threads import serial_blas
@@ -138,10 +139,21 @@ def _solver(matrix: Any, method: str, rtol: float) -> Callable[[Floats, bool], F
             inverse = Factoriser(matrix.indptr, matrix.indices, matrix.blocksize[0], method)(matrix)
     system = System(matrix, inverse, symmetric, rtol, may_pivot=method == "auto")
 
+    @cache
+    def rescaled() -> tuple[System, Floats, Floats]:
+        """A matrix may look singular only because its unknowns have different units."""
+        rows, columns = equilibrated(matrix)
+        scaled = sparse.diags_array(rows) @ matrix.tocsr() @ sparse.diags_array(columns)
+        return System(scaled, None, False, rtol), rows, columns
+
     def solve(b: Floats, transposed: bool) -> Floats:
         if (x := system.solve(b, transposed)) is not None:
             return x
         if method == "auto":
+            scaled, rows, columns = rescaled()
+            before, after = (columns, rows) if transposed else (rows, columns)
+            if (x := scaled.solve(before * b, transposed)) is not None:
+                return after * x
             raise SolveError(
                 "the matrix is singular. If it is a Hessian, some part can move freely: remove "
                 "the rows and columns of what is held, or add a term such as inertia."

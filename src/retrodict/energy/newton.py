@@ -5,7 +5,6 @@ step undoes the stretch. Such a step is therefore taken on trust, and taken back
 soon falls below where it was: the watchdog technique (Nocedal & Wright 2006, §15.6).
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,60 +14,17 @@ from ..graph.graph import Floats
 from .directions import Directions, Stats, Step, Stuck
 from .linear import System
 from .objective import Objective, Stiffness
+from .progress import STALL, TOLERANCE, Progress
 from .search import Line
 from .threads import serial_blas
 
-_TOLERANCE = 1e-11  # The error that is left, beside the distance travelled.
-_ROUNDING = 4 * float(np.finfo(float).eps)
 _MAX_ITERATIONS = 200  # For one load.
 _BUDGET = 500  # Iterations on loads that failed.
 _MAX_BLIND = 12  # Steps for one load that no line search checks.
 _MIN_INCREMENT = 2.0**-8
 _ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
 _TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
-
-
-@dataclass
-class _Progress:
-    """What the sizes of steps and of imbalances say about convergence. No test has units."""
-
-    objective: Objective
-    relative: float = 1.0  # The last step, beside the distance travelled.
-    small: bool = False  # Whether rounding may be all that the last step saw.
-    _least: float = np.inf
-    _stalled: int = 0
-
-    @property
-    def rtol(self) -> float:
-        """For an iterative solve of the next step."""
-        return min(max(self.relative, 1e-6), 1e-2)
-
-    @property
-    def near(self) -> bool:
-        """Whether the Hessian has changed little, and the next step is unlikely to be the last."""
-        return 1e-4 < self.relative < 0.2
-
-    def settled(self, x: Floats, step: Step) -> bool:
-        """Whether this step, if taken, ends within the tolerance."""
-        size = np.abs(step.newton).max()
-        travelled = np.abs(x + step.newton - self.objective.start).max()
-        before, self.relative = self.relative, size / travelled if size else 0.0
-        reach = max(travelled, np.abs(x).max(), 1e-6 * self.objective.largest)
-        self.small = size <= 1e-6 * reach
-        rate = min(self.relative / before, 1) if before else 1
-        error = self.relative * max(rate**2, 0.1 * step.error)
-        return self.relative <= 1e-6 and error <= _TOLERANCE and step.downhill is None
-
-    def at_rounding(self, x: Floats, b: Floats, stiffness: Stiffness) -> bool:
-        """Whether the imbalance is what the last digit of x makes, or has stopped falling."""
-        imbalance = np.abs(b).max()
-        self._stalled = (self._stalled + 1) * (imbalance > 0.9 * self._least) * self.small
-        self._least = min(self._least, imbalance)
-        return self._stalled >= 3 or bool((np.abs(b) <= _noise(x, stiffness)).all())
-
-
-def _noise(x: Floats, stiffness: Stiffness) -> Floats:
-    return _ROUNDING * np.abs(x).max() * np.abs(stiffness.matrix.diagonal())
+_UNDEFINED = "the prescribed values make the energy infinite or undefined"
 
 
 class _Trusted(NamedTuple):
@@ -92,6 +48,8 @@ class Newton:
         self._trusting, self._blind = True, 0
         if self.balance.pinned.all():
             self.x = np.where(self.balance.held, goal, self.x)
+            if not np.isfinite(objective.energy(self.x)):
+                raise SolveError(f"{_UNDEFINED}. Check that they invert or collapse no element.")
             return
         with serial_blas(), np.errstate(all="ignore"):
             self._step_loads(goal)
@@ -104,7 +62,7 @@ class Newton:
         if self._system is None:
             stiffness = self.balance.constrained(self.objective.hessian(self.x))
             inverse = self._directions.inverse if self.stable else None
-            self._system = System(stiffness.matrix, inverse, stiffness.is_symmetric, _TOLERANCE)
+            self._system = System(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
                 "the Hessian is singular at this equilibrium, so it has no derivative: some part "
@@ -135,8 +93,8 @@ class Newton:
                 reached, increment = load, 2 * increment
 
     def _converge(self, goal: Floats) -> Floats:
-        x, objective, progress = self.x, self.objective, _Progress(self.objective)
-        negligible = None
+        x, objective, progress = self.x, self.objective, Progress(self.objective)
+        negligible, motionless = None, 0
         for _ in range(_MAX_ITERATIONS):
             gap = np.where(self.balance.held, goal - x, 0.0)
             b, stiffness = self._linearised(x, gap)
@@ -144,26 +102,30 @@ class Newton:
                 x, stiffness, b, progress.rtol, progress.near, self._blind > 0
             )
             if negligible is None:
-                negligible = np.maximum(_noise(x, stiffness), 1e-8 * np.abs(b).max())
+                negligible = progress.negligible(x, b, stiffness)
             if gap.any():
                 x = self._move_held(x, step.newton + gap, goal)
                 continue
-            settled = progress.settled(x, step)
-            done = progress.at_rounding(x, b, stiffness) or settled
+            done = progress.converged(x, b, stiffness, step)
             # A body that nothing holds falls so far that its load is lost in rounding.
             done &= step.definite or bool((np.abs(b) <= negligible).all())
+            end = x
+            if done and (step.definite or progress.settled):
+                end = x + objective.step_bound(x, step.newton) * step.newton
+                done = bool(np.isfinite(objective.energy(end)))
             if self._has_betrayed(x, step, done):
-                x, progress = self._take_back(), _Progress(objective)
+                x, progress = self._take_back(), Progress(objective)
             elif not done:
                 x = self._advance(x, step, b, progress.small)
+                motionless = (motionless + 1) * np.array_equal(x, end)
+                if motionless > STALL:  # Until then, it may yet prove to be rounding.
+                    raise Stuck("no step lowers the energy")
             else:
                 self.stable, downhill = self._directions.stability(x, stiffness, step)
-                if step.definite or settled:
-                    x = x + objective.step_bound(x, step.newton) * step.newton
-                lower = self._follow(x, downhill) if stiffness.is_symmetric else None
+                lower = self._follow(end, downhill) if stiffness.is_symmetric else None
                 if lower is None:
-                    return x
-                x, progress = lower, _Progress(objective)
+                    return end
+                x, progress = lower, Progress(objective)
         raise Stuck(f"Newton's method did not converge in {_MAX_ITERATIONS} iterations")
 
     def _linearised(self, x: Floats, gap: Floats) -> tuple[Floats, Stiffness]:
@@ -189,7 +151,7 @@ class Newton:
         t = self.objective.step_bound(x, step)
         x = x + t * step if t < 1 else np.where(self.balance.held, goal, x + step)
         if not np.isfinite(self.objective.energy(x)):
-            raise Stuck("the prescribed values make the energy infinite or undefined")
+            raise Stuck(_UNDEFINED)
         return x
 
     def _advance(self, x: Floats, step: Step, b: Floats, small: bool) -> Floats:
@@ -208,8 +170,6 @@ class Newton:
             return line.at(1.0)
         t = line.backtrack(slope)
         lower = self._follow(line.at(t), step.downhill)
-        if t == 0 and lower is None and not small:
-            raise Stuck("no step lowers the energy")
         return line.at(t) if lower is None else lower
 
     def _has_betrayed(self, x: Floats, step: Step, done: bool) -> bool:

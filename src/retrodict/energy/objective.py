@@ -67,7 +67,8 @@ class Balance:
 
     def extent(self, x: Floats) -> float:
         """A length that is natural to the unknown."""
-        return np.ptp(x.reshape(-1, self.width), axis=0).max() or np.abs(x).max() or 1.0
+        rows = x.reshape(-1, self.width)[self.jacobian.pattern.coupled]
+        return np.ptp(rows, axis=0).max() or np.abs(rows).max() or 1.0
 
 
 def _only(assembly: Assembly, conservative: bool) -> Assembly:
@@ -95,9 +96,6 @@ class Objective:
             )
         marked = any(piece.load for piece in balance.residual.pieces)
         self._relief = np.zeros(len(imbalance)) if marked else imbalance
-        # If the unknown is a displacement, rounding comes from the positions that it is added to.
-        alike = [array for array in arrays if len(array) == len(self.start)]
-        self.largest = max(np.abs(array).max(initial=0) for array in alike)
 
     def _name_infinite_elements(self) -> None:
         arrays, balance = self.arrays(self.start), self.balance
