@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import DataError, TraceError
+from ..errors import DataError, SolveError, TraceError
 from ..graph.graph import ZERO, Block, Floats, Graph, Indices
 from ..graph.operations import negative, plus
 from ..graph.structure import Node
@@ -54,7 +54,7 @@ def stationary(
     """
     marked = [replace(term, load=True) for term in (loads.terms if loads else ())]
     reading = Reading([*internal.terms, *marked], field)
-    start, shape = reading.operands[0], field.value.shape
+    start, shape = reading.operands[0], field._shape
     mask = np.zeros(len(start), bool) if held is None else np.broadcast_to(held, shape).flatten()
     goal = start if prescribed is None else operand(prescribed)
     if len(goal) != len(start):
@@ -112,12 +112,15 @@ class _Solve(Node):
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         balance, operands = self.balance, self._at_solution(block)
+        idle = balance.idle
         pushed = np.full((len(tangents), self.size), ZERO)
         for result, row in zip(pushed, tangents, strict=True):
             parts = self.layout.parts(row)
             moved = np.where(balance.held, parts.pop(self.goal, ZERO), ZERO)
-            parts[0] = moved = np.where(balance.idle, parts.get(0, ZERO), moved)
+            moved = np.where(idle, parts.get(0, ZERO), moved)
+            parts[0] = moved.copy()
             imbalance = balance.residual.push(graph, operands, parts)
+            moved[idle] = _add_unresisted(graph, moved[idle], imbalance[idle])
             response = self._inverse(graph, block, imbalance, transposed=False)
             result[:-1] = np.where(balance.pinned, moved, response)
         return pushed
@@ -136,6 +139,10 @@ class _Solve(Node):
             for i, mask in ends.items():
                 parts[i] = plus(graph, np.where(mask, row, ZERO), np.where(mask, through, ZERO))
             pulled.append(self.layout.joined(parts))
+            if (loose := np.where(balance.idle, row, ZERO)).any():
+                forces = balance.residual.pull(graph, operands, loose, [i for i in arrays if i])
+                slopes = self.layout.joined(forces)[wanted]
+                pulled[-1][wanted] = _add_unresisted(graph, pulled[-1][wanted], slopes)
         return np.array(pulled)
 
     def _inverse(self, graph: Graph, block: Block, b: Indices, transposed: bool) -> Indices:
@@ -145,6 +152,26 @@ class _Solve(Node):
             return b
         solved = _Inverse(self, transposed)(graph, block.operands[0], b)
         return negative(graph, np.where(self.balance.pinned, ZERO, solved))
+
+
+class _Unresisted(Node):
+    """From the slopes of forces that nothing resists, to the motion: zero, or else an error."""
+
+    size = 1
+
+    def value(self, *operands: Any) -> float:
+        if (np.abs(operands[0]) > 0).any():
+            raise SolveError(
+                "this equilibrium has no derivative: a change of the parameters puts a force on a "
+                "row that is in no element with stiffness. Hold it fixed, or take the load off it."
+            )
+        return 0.0
+
+
+def _add_unresisted(graph: Graph, motion: Indices, slopes: Indices) -> Indices:
+    if not slopes.any():
+        return motion
+    return plus(graph, motion, _Unresisted()(graph, slopes).repeat(len(motion)))
 
 
 class _Inverse(Node):
@@ -158,7 +185,13 @@ class _Inverse(Node):
         newton = self.solve.solution(inputs)
         newton.stats.adjoint_solves += self.transposed
         newton.stats.forward_solves += not self.transposed
-        return newton.solve(b, self.transposed)
+        try:
+            return newton.solve(b, self.transposed)
+        except SolveError as error:
+            raise SolveError(
+                f"{error} If an energy uses eigenvalues, such as principal stretches, write it in "
+                "invariants: eigenvalues have no derivatives where two are equal."
+            ) from None
 
     def push(self, *arguments: Any) -> Indices:
         raise TraceError(
