@@ -343,3 +343,12 @@ SPRINGS = rd.Energy(spring, POINTS[path(2)], 1.0, 1.0)
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_equal_eigenvalues_have_a_gradient_but_no_hessian():
+    x = rd.Field(np.zeros(1))
+    energy = rd.Energy(lambda x: np.sum(np.linalg.eigvalsh(np.array([[1, x], [x, 1]])) ** 2), x)
+    assert energy.gradient(x) == 0
+    assert np.isnan(energy.hessian(x).toarray()).all()
+    x.value = np.array([0.3])
+    np.testing.assert_allclose(energy.hessian(x).toarray(), 4)

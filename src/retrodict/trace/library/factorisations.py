@@ -175,7 +175,8 @@ def eigenvalues(a: Any) -> Any:
         reach = gap + where(gap < 0, -1.0, 1.0) * np.hypot(gap, 2 * off)
         tangent = where(reach == 0, 0.0, 2 * off / reach)
         cosine = 1 / np.sqrt(1 + tangent * tangent)
-        shift, sine = tangent * off, tangent * cosine
+        # Equal eigenvalues have no second derivative. The root, which is zero, makes that NaN.
+        shift, sine = tangent * off + where(reach == 0, abs(off) ** 1.5, 0.0), tangent * cosine
         a[..., p, p], a[..., q, q] = a[..., p, p] - shift, a[..., q, q] + shift
         a[..., p, q] = a[..., q, p] = 0.0
         for r in set(range(n)) - {p, q}:
