@@ -24,7 +24,16 @@ def demo(tmp_path):
 
 def test_demos_are_listed():
     listed = CliRunner().invoke(app, ["demo"]).stdout.split("\n\n")[0].splitlines()
-    assert [line.split()[0] for line in listed] == ["balls", "cauer", "dosing", "orbit", "pinene"]
+    assert [line.split()[0] for line in listed] == [
+        "balls",
+        "beam",
+        "cauer",
+        "dosing",
+        "inclusion",
+        "orbit",
+        "pinene",
+        "stretch",
+    ]
 
 
 def test_pinene(demo):
