@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from ..graph.graph import Floats, Indices
 from ..kernels.kernel import address
+from ..kernels.machine import exported
 from .elements import Table
 from .threads import together
 
@@ -149,8 +150,5 @@ def _fortran(module: Any, name: str, *arguments: bytes | int | np.ndarray) -> No
 
 @cache
 def _routine(module: Any, name: str, count: int) -> Callable[..., None]:
-    capsule, api = module.__pyx_capi__[name], ctypes.pythonapi
-    signature = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    location = pointer(("PyCapsule_GetPointer", api))(capsule, signature(capsule))
+    _, location = exported(module.__pyx_capi__[name])
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(location)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph.derivatives import Steep, forward, identity, reverse
 from ..graph.function import Function, define
-from ..graph.graph import ONE, Graph, Indices
+from ..graph.graph import ONE, Graph, Indices, joined
 from ..graph.operations import ABS, LT, MIN, SELECT, SQRT, Term, negative
 from ..graph.structure import Check, Node, sum_last
 from ..kernels.interpreter import interpret
@@ -42,10 +42,6 @@ def interned(function: Function) -> Function:
     return _first(_Keyed(function.key, function))
 
 
-def _joined(parts: list[Indices] | tuple[Indices, ...]) -> Indices:
-    return np.concatenate([np.empty(0, np.intp), *parts])
-
-
 def _split(slots: Indices, like: list[Indices]) -> list[Indices]:
     return np.split(slots, np.cumsum([len(part) for part in like])[:-1])
 
@@ -57,8 +53,8 @@ def pushed(function: Function, positions: Positions) -> Function:
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
         outputs = function.inline(graph, *inputs[:count])
-        varied, seeds = _joined([inputs[i] for i in positions]), _joined(inputs[count:])[None]
-        _, tangents = forward(graph, 0, varied, seeds, _joined(outputs), Steep.ZERO_WINS)
+        varied, seeds = joined([inputs[i] for i in positions]), joined(inputs[count:])[None]
+        _, tangents = forward(graph, 0, varied, seeds, joined(outputs), Steep.ZERO_WINS)
         return _split(tangents[0], outputs)
 
     return define(body, *map(len, function.inputs), *[len(function.inputs[i]) for i in positions])
@@ -75,8 +71,8 @@ def pulled(function: Function, positions: Positions, seeded: bool = False) -> Fu
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
         outputs = function.inline(graph, *inputs[:count])
         wanted = [inputs[i] for i in positions]
-        seeds = np.array([[ONE]]) if seeded else _joined(inputs[count:])[None]
-        return _split(reverse(graph, 0, _joined(wanted), seeds, _joined(outputs))[0], wanted)
+        seeds = np.array([[ONE]]) if seeded else joined(inputs[count:])[None]
+        return _split(reverse(graph, 0, joined(wanted), seeds, joined(outputs))[0], wanted)
 
     return define(body, *map(len, function.inputs + (() if seeded else function.outputs)))
 
@@ -99,8 +95,8 @@ def jacobian(
     """
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
-        outputs = _joined(function.inline(graph, *inputs))
-        varied = _joined([inputs[i] for i in positions])
+        outputs = joined(function.inline(graph, *inputs))
+        varied = joined([inputs[i] for i in positions])
         matrix = forward(graph, 0, varied, identity(len(varied)), outputs)[1].T
         if symmetric:
             matrix = np.triu(matrix) + np.triu(matrix, 1).T
@@ -130,9 +126,9 @@ def compiled(function: Function, shared: tuple[bool, ...]) -> Compiled:
     for slots in (*function.outputs, *[s for block in function.blocks for s in block.operands]):
         used[slots] = True
     read = tuple(i for i, s in enumerate(function.inputs) if not shared[i] and used[s].any())
-    given = _joined([function.inputs[i] for i in read])
-    common = _joined([slots for i, slots in enumerate(function.inputs) if shared[i]])
-    packed = replace(function, inputs=(given, common), outputs=(_joined(function.outputs),))
+    given = joined([function.inputs[i] for i in read])
+    common = joined([slots for i, slots in enumerate(function.inputs) if shared[i]])
+    packed = replace(function, inputs=(given, common), outputs=(joined(function.outputs),))
     calls_python = any(isinstance(block.op, Node | Check) for block in function.blocks)
     if calls_python or function.work > _MAX_UNROLLED:
         return Compiled(

@@ -3,14 +3,12 @@
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..errors import DataError
-from ..files import replacing
+from ..files import save_figure
 from .problem import Problem
 from .trials import held_warnings
 
@@ -67,15 +65,6 @@ def plot_fit(
     if path is not None:
         save_figure(figure, path)
     return figure
-
-
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Write a figure atomically, in the format that the suffix names."""
-    kind = Path(path).suffix.lower().removeprefix(".") or "png"
-    if kind not in figure.canvas.get_supported_filetypes():
-        raise DataError(f"Cannot save a plot as {path}. End its name with .png, .svg or .pdf.")
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format=kind, dpi=130)
 
 
 def _predict(

@@ -28,7 +28,7 @@ def quasi_newton(objective: Objective, method: str, bounds: Bounds, steps: int) 
         end = objective.current
         size = np.maximum(np.abs(end.x), np.abs(start.x))
         scale = np.exp2(np.round(np.log2(np.where(size, size, 1.0))))  # Scales without rounding.
-        noise = 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
+        noise = _noise(start, end)
         if _steepest(end, bounds, scale) <= 100 * noise:
             break
         if len(objective.history) > steps:
@@ -130,6 +130,11 @@ def _steepest(point: Point, bounds: Bounds, scale: np.ndarray) -> float:
     return float(np.abs(_downhill(point, bounds) * scale).max())
 
 
+def _noise(start: Point, end: Point) -> float:
+    """A change of the value that a solver's error, or rounding, could explain."""
+    return 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
+
+
 def _is_flat(objective: Objective, start: Point, bounds: Bounds, scale: np.ndarray) -> bool:
     """Whether what is left to gain downhill is below a solver's noise.
 
@@ -138,7 +143,7 @@ def _is_flat(objective: Objective, start: Point, bounds: Bounds, scale: np.ndarr
     end = objective.current
     direction = _downhill(end, bounds) * scale**2
     slope = -end.gradient @ direction
-    noise = 1e-7 * abs(end.value) + 1e-14 * (start.value - end.value)
+    noise = _noise(start, end)
     probe = objective.at_trial(np.clip(end.x + noise / slope * direction, *bounds))
     return probe is not None and probe.gradient @ direction >= -0.5 * slope
 

@@ -223,5 +223,10 @@ def spread(slots: Slots, shape: tuple[int, ...]) -> Indices:
     return copy.ravel()
 
 
+def joined(parts: Iterable[Indices]) -> Indices:
+    """Flat arrays of slots in a row, of which there may be none."""
+    return np.concatenate([np.empty(0, np.intp), *parts])
+
+
 def is_zero(slots: Slots) -> bool:
     return not (np.count_nonzero(slots) if type(slots) is np.ndarray else slots)

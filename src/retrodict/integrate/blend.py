@@ -6,9 +6,9 @@ import numpy as np
 
 from ..graph.graph import Floats
 from ..trace.array import Traced, concrete
+from .native.state import COINCIDENT
 
 _REACH = 37.0  # The logistic function of −37 is below rounding.
-_COINCIDENT = 16 * float(np.finfo(float).eps)
 
 
 def _logistic(x: Any) -> Any:
@@ -47,7 +47,7 @@ def blended(beta: float, t: Any, y: Any, span: Any, terminated: bool, table: Any
     weights = _logistic(beta * since[:, :-1]) * _logistic(-beta * since[:, 1:])
     weights = weights / weights.sum(axis=1, keepdims=True)
     # An event that has passed ends another segment, and one that is to come starts one.
-    passed = since[:, 1:-1] >= -_COINCIDENT * np.abs(bounds[:, 1:-1])
+    passed = since[:, 1:-1] >= -COINCIDENT * np.abs(bounds[:, 1:-1])
     shares = np.where(passed, weights[:, :-1], weights[:, 1:])
     others = np.where(passed, before.T[:, near], after.T[:, near])
     return (1 - shares.sum(axis=1)) * y + (shares * others).sum(axis=2)

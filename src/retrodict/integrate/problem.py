@@ -26,7 +26,6 @@ from .run import Plan, Run
 from .tracing import Model, in_order, trace_system
 
 MAX_RESULT_BYTES = 4 << 30
-_COINCIDENT = 16 * float(np.finfo(float).eps)
 _OPEN_END = 1e300
 
 
@@ -169,8 +168,8 @@ class Problem:
         ordered = times[order]
         if len(order):
             t0, t1, first, last = self.span[0], self.span[1], ordered[0], ordered[-1]
-            inside = (self.direction * (first - t0) >= -_COINCIDENT * abs(t0)) & (
-                self.direction * (t1 - last) >= -_COINCIDENT * abs(t1)
+            inside = (self.direction * (first - t0) >= -s.COINCIDENT * abs(t0)) & (
+                self.direction * (t1 - last) >= -s.COINCIDENT * abs(t1)
             )
             if not concrete(inside):
                 low, high = np.sort(_values(self.span))

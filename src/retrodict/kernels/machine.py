@@ -86,16 +86,22 @@ def _machine_code(text: str, optimise: bool) -> bytes:
     return _target().emit_object(module)
 
 
+def exported(capsule: Any) -> tuple[bytes, int]:
+    """The C signature and the address of a function in a Cython module's `__pyx_capi__`."""
+    api = ctypes.pythonapi
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name(capsule)
+    return signature, pointer(("PyCapsule_GetPointer", api))(capsule, signature)
+
+
 def _special(name: str) -> int:
     """The address of the float64 version of a function that SciPy exports for Cython."""
-    python: Any = ctypes.PyDLL(None) if os.name == "posix" else ctypes.pythonapi
-    python.PyCapsule_GetName.restype = ctypes.c_char_p
-    python.PyCapsule_GetPointer.restype = ctypes.c_void_p
     for key, capsule in import_module("scipy.special.cython_special").__pyx_capi__.items():
         if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key):
-            signature = python.PyCapsule_GetName(ctypes.py_object(capsule))
+            signature, location = exported(capsule)
             if re.fullmatch(rb"double \((double, )+int __pyx_skip_dispatch\)", signature):
-                return python.PyCapsule_GetPointer(ctypes.py_object(capsule), signature)
+                return location
     raise LookupError(f"scipy.special.cython_special has no float64 {name}")
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from ..errors import DataError
-from ..files import replacing
+from ..files import save_figure
 from .geometry import labels
 from .solid import Solid
 from .values import numbers, present
@@ -71,11 +70,7 @@ def plot_surface(
     figure.colorbar(skin, ax=axes, label=label, shrink=0.6, pad=0.08)
 
     if path is not None:
-        kind = Path(path).suffix[1:].lower() or "png"
-        if kind not in figure.canvas.get_supported_filetypes():
-            raise DataError(f"Cannot write {path}: end the name in .png, .pdf or .svg.")
-        with replacing(path) as temporary:
-            figure.savefig(temporary, format=kind, dpi=130)
+        save_figure(figure, path)
     return figure
 
 

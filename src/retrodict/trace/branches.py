@@ -88,10 +88,6 @@ class Paths:
             yield from paths.taken
             paths = paths.outer
 
-    @property
-    def branched(self) -> bool:
-        return next(self._decisions(), None) is not None
-
     def decide(self, condition: int) -> bool:
         """The truth of a condition on the path that is being run."""
         depth = 0

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import SolveError
 from ..graph.derivatives import independent
 from ..graph.function import Function, extract
-from ..graph.graph import SYMBOLIC, Floats
+from ..graph.graph import SYMBOLIC, Floats, joined
 from ..graph.structure import GUARD, Node, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
@@ -131,7 +131,7 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
     ]
     traced = [x for x in results if isinstance(x, Traced)]
     function, captured = extract(
-        graph, [_joined(inputs)], [_joined([x.flat_slots for x in traced])], start=start
+        graph, [joined(inputs)], [joined([x.flat_slots for x in traced])], start=start
     )
     # A function among the results may hold traced values, which a replay would not renew.
     frozen = all(isinstance(x, (Traced, int, *_FROZEN)) and not callable(x) for x in results)
@@ -139,10 +139,6 @@ def _record(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) -> tup
     replayable = replayable and frozen and not len(captured) and all(w.unchanged() for w in watches)
     trace = _Trace(function, structure, results, bool(watches)) if replayable else None
     return structure.build(results), trace
-
-
-def _joined(parts: list[Any]) -> Any:
-    return np.concatenate(parts) if parts else np.empty(0, np.intp)
 
 
 class _Trace:
@@ -199,7 +195,7 @@ class _Trace:
     def inline(self, tape: Tape, arrays: list[Traced]) -> Any:
         if self.guarded:
             self._run([np.asarray(array.peek()) for array in arrays])
-        (slots,) = self.function.inline(tape.graph, _joined([array.flat_slots for array in arrays]))
+        (slots,) = self.function.inline(tape.graph, joined([array.flat_slots for array in arrays]))
 
         def leaf(span: slice, shape: tuple[int, ...], kind: str) -> Traced:
             return from_flat(tape, slots[span], shape, kind)

@@ -7,7 +7,6 @@ from ...kernels.sweep import CALLEES
 from . import state as s
 
 run_at = reader(s.Run)
-COINCIDENT = 16 * 2.0**-52  # Times that are relatively this close are the same.
 
 
 @loop
@@ -83,7 +82,7 @@ def plain(run: Any, y: Any) -> Any:
 @loop
 def window(run: Any, t: float) -> float:
     """Within this of t, times coincide. Rounding that began at the start is still in them."""
-    return COINCIDENT * max(abs(t), abs(run.times[0]))
+    return s.COINCIDENT * max(abs(t), abs(run.times[0]))
 
 
 @loop

@@ -6,7 +6,6 @@ from typing import Any
 from ...kernels.native.tools import at, copy, doubles, fill, invoke, loop
 from . import state as s
 from .common import (
-    COINCIDENT,
     call,
     connect,
     event_size,
@@ -142,7 +141,7 @@ def _advance(run: Any) -> None:
             # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
             # Then the shortest step that there is must do, if it comes near the tolerance.
             shortest = (
-                run.culprit > 0 and error < 1e8 and abs(new - run.t) < 2 * COINCIDENT * abs(new)
+                run.culprit > 0 and error < 1e8 and abs(new - run.t) < 2 * s.COINCIDENT * abs(new)
             )
             if error < math.inf and (run.dt or shortest):
                 error = min(error, 1e-3)
@@ -153,7 +152,9 @@ def _advance(run: Any) -> None:
                 _accept(run, new, new == end)
                 if run.switching and run.status == s.RUNNING:
                     reconsider_method(run, remaining)
-            collapsed = error > 1 if run.dt else run.h < max(0.25 * COINCIDENT * abs(run.t), 1e-200)
+            collapsed = (
+                error > 1 if run.dt else run.h < max(0.25 * s.COINCIDENT * abs(run.t), 1e-200)
+            )
             if collapsed and run.status == s.RUNNING and run.t != end:
                 run.status = s.STALLED if error < math.inf else s.UNDEFINED
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ...kernels.kernel import Doubles, Integers, structure
 
+COINCIDENT = 16 * 2.0**-52  # Times that are relatively this close are the same.
 MAX_LANES = 16
 MAX_PIECES = 8  # Vectors that make up an interpolant.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...graph.derivatives import independent, reverse
 from ...graph.graph import ZERO, Block, Graph, Indices, is_zero
-from ...graph.structure import Node
+from ...graph.structure import TAKE, Node
 from ..array import Traced, lift
 from ..tape import Tape, current, using
 
@@ -101,11 +101,6 @@ def linear(x: Any, shape: Shape, function: Callable[[Any], Any], transposed: Any
     return routine(shape, x)
 
 
-def _gather(table: Any, index: Any) -> Any:
-    inside = (index >= 0) & (index < len(table))
-    return np.where(inside, table[np.where(inside, index, 0).astype(np.intp)], np.nan)
-
-
 def _scatter(values: Any, index: Any, like: Any) -> Any:
     inside = (index >= 0) & (index < len(like))
     return np.bincount(index[inside].astype(np.intp), values[inside], len(like))
@@ -116,7 +111,7 @@ def _nothing(like: Any) -> Any:
 
 
 GATHER: Routine = Routine(
-    _gather,
+    TAKE.value,
     lambda y, table, index, d, _: GATHER(y.shape, d, index),
     lambda y, table, index, g: (SCATTER(table.shape, g, index, _nothing(table)), _nothing(index)),
 )
