@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..tables.table import Table, folded
 from .parameters import listing
-from .tables import Table, folded
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..tables.table import Table
 from ..trace.adapt import adapt
 from ..trace.array import asarray
 from ..trace.labels import reordered
 from .parameters import Param, listing
-from .tables import Table
 
 KINDS = ("normal", "lognormal")
 FIT, FUNCTION = "fit", "function"  # A result records a fitted sigma as one of these.

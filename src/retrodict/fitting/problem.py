@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
+from ..tables.cells import is_date
+from ..tables.table import DATE_CURE, as_table
 from ..trace.adapt import adapt
 from ..trace.array import asarray
 from ..transforms.trials import held_warnings
-from .cells import is_date
 from .groups import Groups, of_group
 from .noise import Formula, Noise
 from .parameters import Signature, listing
-from .tables import DATE_CURE, as_table
 
 _SOLE_OUTPUT = "y"  # What `columns` calls the output of a model that returns one array.
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import retrodict as rd
-from retrodict.fitting.tables import as_table
+from retrodict.tables.table import as_table
 
 CLEAN = {"t": [1, 2.5, 1230], "y": [0.125, np.nan, -7.25]}
 

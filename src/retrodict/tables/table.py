@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, first_few
 from ..trace.labels import reordered
 from .cells import Spelling, is_date, is_missing, is_number, readings
-from .parameters import listing
 
 DATE_CURE = "Replace dates and clock times by the time elapsed, as a number."
 
@@ -69,12 +68,13 @@ class Table:
         if not found:
             raise DataError(
                 f"{self.source} has no column {header!r}, {purpose}. "
-                f"Its columns are {listing(self.headers)}. {cure}"
+                f"Its columns are {first_few(self.headers, 20, repr)}. {cure}"
             )
         if len(found) > 1:
             raise DataError(
                 f"{self.source} has {len(found)} columns that could be {header!r}: "
-                f"{listing(self.headers[i] for i in found)}. Give each a name of its own."
+                f"{first_few([self.headers[i] for i in found], 20, repr)}. "
+                "Give each a name of its own."
             )
         return found[0]
 
@@ -208,7 +208,7 @@ def as_table(data: Any, expected: Collection[str] = (), labelled: bool = False) 
     `expected` names help find a file's header. In a `labelled` table, integers stay integers.
     """
     if isinstance(data, str | os.PathLike):
-        from .reading import read_table
+        from .layout import read_table
 
         return read_table(data, expected)
     if isinstance(data, Mapping):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..errors import DataError
 from .cells import is_missing, is_number
-from .tables import Table, folded
+from .table import Table, folded
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")

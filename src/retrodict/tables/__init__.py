@@ -1,0 +1,1 @@
+"""Tables of measurements, from files, DataFrames and dicts."""
