@@ -60,21 +60,25 @@ class Analysis:
     def _find_watched_fields(self) -> set[tuple[str, str]]:
         """The classes and names of the fields that `grad(y, x)` may be asked about."""
         classes, found = self.module.classes, set()
-        every = [(kind, name) for kind in classes for name in classes[kind].fields]
         for scope, body in self.bodies.items():
             for node in s.walk(body):
                 if isinstance(node, s.Attribute) and node.name in PARAMETERS:
                     kinds = self._classes(node.owner, scope)
-                    found |= {field for field in every if field[0] in kinds}
-                elif isinstance(node, s.Total) and isinstance(
-                    x := s.root(node.variable), s.Attribute
-                ):
-                    found |= {field for field in every if field[1] == x.name}
+                    found |= {
+                        (kind, name)
+                        for kind in kinds
+                        for name, declared in classes[kind].fields.items()
+                        if declared.base == "ℝ"
+                    }
+                elif isinstance(node, s.Total):
+                    x = s.root(node.variable)
+                    if isinstance(x, s.Attribute) and x.name not in PARAMETERS:
+                        found |= {(kind, x.name) for kind in self._classes(x.owner, scope)}
         return found
 
     def _classes(self, owner: s.Node, scope: str) -> list[str]:
         """Those that an instance may be of."""
-        if owner == s.Name(owner.place, "this"):
+        if owner == s.Name(owner.place, "this") and "." in scope:
             return [scope.partition(".")[0]]
         body = s.walk(self.bodies[scope])
         values = [

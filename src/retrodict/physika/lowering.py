@@ -59,6 +59,7 @@ class _Scope:
         self.parameters = function.parameters if function else {}
         self.variables = {*self.parameters, *s.assigned(body)}
         self.fields: dict[str, s.Type] = {}
+        self.methods: dict[str, s.Def] = {}
         self.counters: list[str] = []
         self.unset: dict[str, s.Type] = {}  # Declared without a value.
         # Variables that hold a function or an instance, and so hide a function of their name.
@@ -74,6 +75,7 @@ class _Scope:
     def function(self, node: s.Def, owner: s.Class | None = None) -> s.Def:
         scope = _Scope(self.module, self.definitions, node.body, node, self)
         scope.fields = owner.fields if owner else {}
+        scope.methods = {method.name: method for method in owner.methods} if owner else {}
         return replace(node, body=scope.block(node.body))
 
     def problem(self, node: s.Node, cause: str) -> None:
@@ -97,6 +99,8 @@ class _Scope:
             return node
         if name in _CONSTANTS and name not in self.definitions:
             return s.Number(node.place, _CONSTANTS[name])
+        if name in self.methods and self.definition(node) is None:
+            return s.Attribute(node.place, s.Name(node.place, "this"), name)
         return self.definition(node) or node
 
     def definition(self, node: s.Name) -> s.Node | None:
@@ -137,7 +141,11 @@ class _Scope:
         return s.mapped(node, self.expression)
 
     def grad(self, node: s.Call, first: s.Node, second: s.Node) -> s.Node:
-        variable = self.expression(second)
+        variable, value = self.expression(second), self.expression(first)
+        match value:
+            case s.Attribute(owner=s.Name(name="this"), name=name) if name in self.methods:
+                if not self.methods[name].parameters:  # A function of the fields alone.
+                    return s.Total(node.place, s.Call(value.place, value, ()), variable)
         if isinstance(first, s.Name):
             scope = self if first.name in self.variables or self.outer is None else self.outer
             if first.name in scope.callables or (
@@ -145,13 +153,16 @@ class _Scope:
                 and (first.name in self.definitions or first.name not in scope.variables)
             ):  # fmt: skip
                 return s.Partial(node.place, self.callee(first), (variable,), (0,))
-        if isinstance(first, s.Attribute) and any(
-            method.name == first.name
-            for known in self.definitions.values()
-            for method in getattr(known, "methods", ())
+        if (
+            isinstance(value, s.Attribute)
+            and value.name not in self.fields
+            and any(
+                method.name == value.name
+                for known in self.definitions.values()
+                for method in getattr(known, "methods", ())
+            )
         ):
-            return s.Partial(node.place, self.expression(first), (variable,), (0,))
-        value = self.expression(first)
+            return s.Partial(node.place, value, (variable,), (0,))
         if isinstance(value, s.Call) and isinstance(second, s.Name):
             positions = tuple(i for i, item in enumerate(value.arguments) if item == variable)
             others = [item for item in value.arguments if item != variable]

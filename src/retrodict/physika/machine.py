@@ -163,7 +163,7 @@ class Machine:
     def set_field(self, value: Any, owner: Any, name: str) -> None:
         if type(owner) is not Instance:
             raise Fault(f"Only an instance has `.{name}`, and this is {described(owner)}.")
-        if (owner.kind.name, name) in self.analysis.watched_fields and name in owner.learnable:
+        if (owner.kind.name, name) in self.analysis.watched_fields:
             value = watching.watch_copy(value, owner.fields.get(name))
         owner.fields[name] = value
 

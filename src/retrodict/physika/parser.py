@@ -103,7 +103,7 @@ def _place(source: Source, token: Any) -> Place:
 def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
     """The tokens without blank lines and line ends in brackets, and with those of blocks."""
     widths, brackets = [0], []
-    last = None
+    last, in_class = None, False
     for token in tokens:
         if token.type == "_NEWLINE":
             if last is not None and last.type != "_NEWLINE" and not brackets:
@@ -114,6 +114,9 @@ def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
         if last is None or last.type == "_NEWLINE":
             margin = source.lines[token.line - 1][: token.column - 1]
             width = len(margin.replace("\t", "    ").replace("\f", ""))
+            in_class = in_class if width else token == "class"
+            if in_class and width and _is_member(token, width, widths):
+                widths[1] = width
             if width > widths[-1]:
                 widths.append(width)
                 yield Token.new_borrow_pos("_INDENT", "", token)
@@ -137,6 +140,16 @@ def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
         raise fault_at(_place(source, brackets[-1]), f"This `{brackets[-1]}` is never closed.")
     for _ in widths[1:]:
         yield Token.new_borrow_pos("_DEDENT", "", last)  # type: ignore[arg-type]
+
+
+def _is_member(token: Token, width: int, widths: list[int]) -> bool:
+    """Whether a line in a class starts a member. Members need not line up, as methods cannot nest.
+
+    `widths` are those of the open blocks: the file, the class's last member, and a method's body.
+    """
+    if len(widths) > 2:
+        return width < (widths[2] if token == "def" else widths[1])
+    return len(widths) == 2 and token == "def"
 
 
 def _unexpected(line: list[Token], expected: set[str]) -> tuple[Token, str]:
