@@ -1,8 +1,10 @@
-"""Writing results so that a reader, or a crash, never meets half a file."""
+"""Reading users' text, and writing results so that a reader or a crash never meets half a file."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,23 @@ from .errors import DataError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+
+
+def read_text(path: Path, most: int) -> str:
+    """A file of up to `most` bytes in UTF-8, UTF-16 or Windows-1252, with universal newlines."""
+    import chardet
+
+    with path.open("rb") as stream:  # In pieces, since read(most) would reserve that much.
+        pieces = islice(iter(lambda: stream.read(1 << 20), b""), most // (1 << 20) + 1)
+        content = b"".join(pieces).removesuffix(b"\x1a")  # DOS ends a file with Ctrl-Z.
+    if len(content) > most:
+        raise DataError(f"{path} is longer than the limit of {most:,} bytes.")
+    encoding = chardet.detect(content, max_bytes=most, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise DataError(f"{path} is not text. Save it as UTF-8.")
+    return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace").read()
 
 
 @contextmanager

@@ -50,7 +50,11 @@ def test_pinene_from_a_fresh_process():
     [
         (["--help"], "typer", {"numpy", "rich"}),
         (["demo"], "typer", {"numpy", "rich"}),
-        (["fit", "model.py", "data.csv"], "pandas", {"matplotlib", "rich", "scipy.optimize"}),
+        (
+            ["fit", "model.py", "data.csv"],
+            "numpy",
+            {"matplotlib", "pandas", "scipy.optimize", "rich"},
+        ),
     ],
 )
 def test_only_what_is_needed_is_imported(arguments, needed, unneeded):
@@ -185,3 +189,26 @@ def test_ctrl_c_exits_cleanly():
     done = run("fit", "model.py", "data.csv", "--out", "out")
     assert (done.exit_code, done.stderr) == (130, "Interrupted.\n")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "first", "name"),
+    [
+        ("utf-8-sig", "", "µ (°C)"),
+        ("utf-16", "", "µ (°C)"),
+        ("cp1252", "# -*- coding: utf-8 -*-", "µ (°C)"),
+        ("cp1251", "# coding: cp1251", "ток"),
+    ],
+)
+def test_a_model_in_any_usual_encoding(encoding, first, name):
+    source = f"""{first}
+import retrodict as rd
+def model(t, k=1.0):
+    def rate(t, y):
+        return k if t < 9 else 0.0  # Tracing needs the source of this branch.
+    return {{{name!r}: rd.solve_ivp(rate, (0, 2), [0], t_eval=t).y[0]}}
+"""
+    Path("model.py").write_text(source, encoding)
+    Path("data.csv").write_text(f"t,{name}\n1,2\n2,4\n", "utf-8")
+    done = run("fit", "model.py", "data.csv", "--json")
+    assert json.loads(done.stdout)["params"]["k"] == pytest.approx(2)

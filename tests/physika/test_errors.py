@@ -181,10 +181,16 @@ def test_a_derivative_that_is_not_finite_warns_at_its_line(load):
         load(F + "return sqrt(x)\ng = grad(f, 0)")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_programs_as_windows_saves_them(tmp_path, encoding):
+    (path := tmp_path / "old.phyk").write_bytes("# 20 °C\r\nµ: R = 2\r\nr = 3 * µ".encode(encoding))
+    assert rd.physika.load(path).r == 6
+
+
 def test_unreadable_files(tmp_path):
-    (tmp_path / "old.phyk").write_bytes("x = 1 # é".encode("latin-1"))
+    (tmp_path / "binary.phyk").write_bytes(bytes(range(256)))
     for name, cause in [
-        ("old.phyk", "not UTF-8"),
+        ("binary.phyk", "is not text"),
         ("none.phyk", "Cannot read"),
         (".", "Cannot read"),
     ]:

@@ -81,9 +81,9 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(files, change=str):
+def read(files, change=str, encoding="utf-8"):
     for name, text in files.items():
-        with open(name, "w", encoding="utf-8", newline="") as stream:
+        with open(name, "w", encoding=encoding, newline="") as stream:
             stream.write(change(text))
     return rd.Mesh.read(next(iter(files)))
 
@@ -113,6 +113,12 @@ def test_text_formats(sample, change, capfd):
     assert_is_the_bar(mesh, *names)
     assert names is NUMBERED or len(mesh.regions["body"]) == 18
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("sample", [name for name in SAMPLES if "gmsh" not in name.lower()])
+def test_text_formats_in_utf_16(sample):
+    files, names = SAMPLES[sample]
+    assert_is_the_bar(read(files, encoding="utf-16"), *names)
 
 
 def tagged(array):

@@ -1,27 +1,36 @@
 """Loading the user's model from a Python file."""
 
+import linecache
+import re
 import sys
 from collections.abc import Callable
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..errors import DataError
+from ..files import read_text
 
 _MODULE = "__model__"  # Not the file's own name, which may be that of a module in use.
+_MAX_BYTES = 100_000_000
+_DECLARATION = re.compile(r"(?:.*\n)?[ \t\f]*#.*?coding[:=][ \t]*+(?!utf-?8)", re.IGNORECASE)
 
 
 def load_model(path: Path) -> Callable[..., Any]:
     """Run the file as a module, able to import its neighbours, and return its `model`."""
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise DataError(f"{path} is a table. The model comes first: retrodict fit MODEL.py DATA.")
-    if b"\0" in source:
-        raise DataError(f"{path} is not Python source. Save it as UTF-8 text.")
+    try:
+        source = read_text(path, _MAX_BYTES)
+        if _DECLARATION.match(source):  # PEP 263 lets a file name any encoding.
+            source = decode_source(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     file = path.resolve()
+    # Tracing and messages look the source up here, and would otherwise read it again as UTF-8.
+    lines = [f"{line}\n" for line in source.split("\n")]
+    linecache.cache[str(file)] = len(source), None, lines, str(file)
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(file)
     # Last, so that a neighbour named like a library cannot replace it inside Retrodict.

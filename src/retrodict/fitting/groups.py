@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..tables.table import Table, folded
+from ..tables.cells import folded
+from ..tables.table import Table
 from .parameters import listing
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from ..tables.cells import is_date
-from ..tables.table import DATE_CURE, as_table
+from ..tables.nonmem import measurements
+from ..tables.selection import confirm_presumed
+from ..tables.sources import as_table
+from ..tables.times import time_cure
 from ..trace.adapt import adapt
 from ..trace.array import asarray
 from ..transforms.trials import held_warnings
@@ -63,8 +65,10 @@ class Problem:
         self.model, self.signature, self.noise = model, signature, noise
         self.columns, self.y, self.lock = dict(columns or {}), y, threading.RLock()
         named: list[Any] = [name for name in (y, group) if name is not None]
-        expected = [*signature.columns, *self.columns.values(), *named]
-        self.table = as_table(data, expected, labelled=group is not None)
+        headers: dict[Any, Any] = {name: name for name in (*signature.columns, *named)}
+        headers |= self.columns
+        first = signature.columns[0] if signature.columns else None
+        self.table = as_table(data, [*headers.values()], headers.get(first), headers.get(group))
         self.groups, self.parts = None, [np.arange(self.table.length)]
         if group is not None:
             self.groups = Groups(group, self.table, self._find(group, "is grouped by"))
@@ -179,15 +183,15 @@ class Problem:
     def blame_text(self, error: Exception) -> None:
         """Raise a DataError if a model's failure came of arithmetic on a column of text."""
         symptoms = ("'<U", "str_", "'str'", "string", "for the input types", "multiply sequence")
-        if not any(symptom in str(error) for symptom in symptoms):
-            return
+        symptomatic = any(symptom in str(error) for symptom in symptoms)
         for name, cells in self.inputs.items():
-            if cells.dtype.kind == "U":
-                text = str(cells[0])
+            text = str(cells[0])
+            times = time_cure(text, self.header(name))
+            if cells.dtype.kind == "U" and (symptomatic or times):
                 cure = "If it should hold numbers, write them without units or other marks."
                 raise DataError(
                     f"{self.table.place(self._read[name], 0)}: {text[:60]!r} is text, and the "
-                    f"model failed with it ({error}). {DATE_CURE if is_date(text) else cure}"
+                    f"model failed with it ({error}). {times or cure}"
                 ) from error
 
     def _find(self, name: Any, verb: str) -> int:
@@ -222,7 +226,9 @@ class Problem:
                     f"predicts. The names that can be mapped are {listing(known)}."
                 )
 
-        measured = [self.table.numbers(column) for column in found.values()]
+        used = [*self._read.values(), *found.values(), *self.noise.columns(self.table)]
+        confirm_presumed(self.table, used if self.groups is None else [*used, self.groups.column])
+        measured = measurements(self.table, found.values())
         sigmas = self.noise.bind(self.table, found, measured)
         outputs = list(map(Output, found, found.values(), measured, *zip(*sigmas, strict=True)))
         cells = np.concatenate(measured)

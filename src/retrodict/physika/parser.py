@@ -8,11 +8,13 @@ from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
+from ..errors import DataError
+from ..files import read_text
 from .building import Builder
 from .places import PhysikaError, Place, Source, fault_at
 from .syntax import Nodes
 
-MAX_BYTES = 5_000_000
+MAX_BYTES = 10_000_000
 MAX_BLOCKS = 16  # Inside one another. Python compiles no more than 20 nested loops.
 
 SYMBOLIC = "belongs to symbolic Physika, which Retrodict does not run. Use numbers and grad."
@@ -62,14 +64,11 @@ def _lark() -> Lark:
 
 def read(path: Path) -> Nodes:
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(MAX_BYTES + 1)
+        text = read_text(path, MAX_BYTES)
     except OSError as error:
         raise PhysikaError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise PhysikaError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
-    if len(text) > MAX_BYTES:
-        raise PhysikaError(f"{path} is longer than the limit of {MAX_BYTES:,} characters.")
+    except DataError as error:
+        raise PhysikaError(str(error)) from None
     return parse(text, str(path))
 
 

@@ -1,173 +1,245 @@
-"""Finding the table in a file as people save them: its separator, its header and its rows."""
+"""The layout of a table in a file: its preamble, header, units, comments, measurements and footer.
 
-import io
-import os
+Nothing below the header that may be a measurement is left out without an error or a note.
+"""
+
 import re
-import warnings
-from collections.abc import Collection
-from pathlib import Path
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ..errors import DataError
-from .cells import is_missing, is_number
-from .table import Table, folded
+from ..errors import DataError, first_few
+from .cells import folded, is_missing, is_number, is_quantity, is_word
+from .table import UNNAMED, Table
 
-_WORKBOOKS = (".xlsx", ".xlsm")
-_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
-_SPACES = r"\s+"
-_HEADER_WITHIN = 200  # Rows: instruments write long preambles.
+HEADER_WITHIN = 10_000  # Rows that are not empty. Instruments write long preambles.
+MAX_CELLS = 50_000_000
+_MOST_SUBHEADINGS = 3  # Rows between the header and the numbers.
 
-Rows = list[tuple[int, list[Any]]]  # Each row that is not empty, with its number in the file.
-
-
-def read_table(path: str | os.PathLike[str], expected: Collection[str]) -> Table:
-    """The table in a CSV, TSV or xlsx file, whose header should hold the `expected` names."""
-    file, names = Path(path).expanduser(), {folded(name) for name in expected}
-    if file.suffix.lower() in _OTHER_WORKBOOKS:
-        raise DataError(f"{file}: {file.suffix} files are not read. Save it as xlsx or CSV.")
-    try:
-        if file.suffix.lower() in _WORKBOOKS:
-            return _read_workbook(file, names)
-        return _read_text(file, names)
-    except OSError as error:
-        raise DataError(f"Cannot read {file}: {error.strerror or error}.") from None
+# A cell that shows its row to be one of units: one in brackets, a ruled line, a compound such as
+# mg/L or °C, a unit of time, or an SI unit with any prefix.
+_UNIT = re.compile(
+    r"[(\[{].*[)\]}]|[-=_:+]{3,}|(?:1|10\^?\d+)?[^\d]*[/%°^²³·].*"
+    r"|(?i:(?:sec(?:ond)?|min(?:ute)?|hour|hr|day|week|year|yr|volt|deg(?:ree)?|count|unit)s?"
+    r"|deg ?[cfk]|rad|rpm|pp[mb]|psi|m?bar|a\.?u\.?|od\d*|r[fl]u|ts|[hd])"
+    r"|[pnuµμmckMG]?(?:[smgLlMVAKNJWF]|mol|Pa|Hz|[Oo]hm|Ω|eV)"
+)
+_SUMMARY = re.compile(r"(?:grand ?|sub)?totals?:?|(?:sum|mean|average|avg):?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:median|sd|std|st\.? ?dev|sem?|min|max|count):?", re.IGNORECASE)
 
 
-def _read_text(file: Path, names: set[str]) -> Table:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(
-            f"{file} is not UTF-8 text (at byte {error.start}). Save it as 'CSV UTF-8' or xlsx."
-        ) from None
-    if "\0" in text:
-        raise DataError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8' or xlsx.")
-    lines = text.rstrip("\x1a").split("\n")
-    separator = _separator(lines)
-    try:
-        frame = pd.read_csv(
-            io.StringIO("\n".join(lines)),
-            sep=separator,
-            header=None,
-            names=range(1 + _most_separators(lines, separator)),
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=separator != "\t",
+class Row(NamedTuple):
+    """A row that is not empty."""
+
+    number: int  # In the file, from 1.
+    cells: list[Any]  # Text is stripped, and an empty cell is "".
+    fault: str = ""  # Why it cannot be used, should it prove to be one of measurements.
+
+    def cell(self, column: int) -> object:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether it starts with a #, other than that of a spreadsheet's #N/A or #DIV/0!."""
+        first = self.cells[0]
+        return (
+            type(first) is str and first[:1] == "#" and not re.match(r"#[A-Z/0]+[!?]$|#N/A", first)
         )
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+
+
+class Header(NamedTuple):
+    """A row that may be the header. The better candidate compares greater."""
+
+    hits: int  # How many of the expected names it holds.
+    run: int  # How many of the first two rows below have numbers under them.
+    support: int  # Without hits, how many of its words head numbers; without a run, its words.
+    earliness: int  # Of those rows, so that the first of two tables wins.
+    fits: bool  # Whether it is as wide as they are.
+    nearness: int  # Of a comment to them. A row that is no comment beats any comment.
+    position: int  # Among the rows, negated.
+
+
+def find_header(rows: Sequence[Row], names: set[str]) -> Header | None:
+    """The row that holds most of the folded `names`, and has numbers below them."""
+    rows = rows[:HEADER_WITHIN]
+    plain = [i for i, row in enumerate(rows) if not row.is_comment]
+
+    def rated(i: int, keys: list[int], hits: int) -> Header:
+        row, after = rows[i], bisect_right(plain, i)
+        below = [rows[k] for k in plain[after : after + _MOST_SUBHEADINGS + 2]]
+        below = below[len(_subheadings(below)) :][:2]
+        run = list(takewhile(lambda r: any(is_quantity(r.cell(k)) for k in keys), below))
+        nearness = i if row.is_comment else len(rows)
+        if not run:
+            return Header(hits, 0, sum(map(is_word, row.cells)), 0, False, nearness, -i)
+        support = 0 if hits else sum(is_quantity(run[0].cell(k)) for k in keys)
+        fits = len(row.cells) == len(run[0].cells)
+        return Header(hits, len(run), support, -run[0].number, fits, nearness, -i)
+
+    def with_names() -> Iterator[Header]:
+        for i, row in enumerate(rows):
+            text = folded("".join(map(str, row.cells)))
+            if any(name in text for name in names):  # Quicker than folding each cell.
+                cells = list(map(folded, row.cells))
+                if keys := [k for k, cell in enumerate(cells) if cell in names]:
+                    yield rated(i, keys, len(names.intersection(cells)))
+
+    def with_words() -> Iterator[Header]:
+        for i, row in enumerate(rows):
+            if not any(map(is_quantity, row.cells)) or (i == 0 and not is_number(row.cells[0])):
+                yield rated(i, [k for k, cell in enumerate(row.cells) if cell != ""], 0)
+
+    found = list(with_names()) or list(with_words())
+    if not found:
+        return None
+    best = max(found)  # A header that is repeated starts at its first copy.
+    first = next(h for h in found if rows[-h.position].cells == rows[-best.position].cells)
+    return best._replace(position=first.position)
+
+
+def _subheadings(rows: Sequence[Row]) -> Sequence[Row]:
+    """The rows of text that stand above the first numbers, if one of them is a row of units."""
+
+    def is_text(row: Row) -> bool:
+        return all(_is_unit(cell) or not is_quantity(cell) for cell in row.cells)
+
+    block = list(takewhile(is_text, rows[: _MOST_SUBHEADINGS + 1]))
+    if len(block) > _MOST_SUBHEADINGS or len(block) == len(rows):
+        return []
+    return block if any(_has_units(row, rows[len(block)]) for row in block) else []
+
+
+def _is_unit(cell: object) -> bool:
+    return isinstance(cell, str) and not is_missing(cell) and bool(_UNIT.fullmatch(cell[:60]))
+
+
+def _has_units(row: Row, numbers: Row) -> bool:
+    return any(_is_unit(cell) and not is_word(numbers.cell(k)) for k, cell in enumerate(row.cells))
+
+
+def tabulate(source: str, header: Row, below: list[Row], separator: str | None) -> Table:
+    """The table that a header and the rows below it hold. A workbook has no `separator`."""
+    names = [str(cell) for cell in header.cells]
+    names[0] = names[0].removeprefix("# ")  # As numpy.savetxt writes it.
+    named = [k for k, name in enumerate(names) if name]
+    notes: list[str] = []
+
+    def note(rows: Sequence[Row], what: str) -> None:
+        if rows:
+            numbers = first_few([row.number for row in rows])
+            notes.append(f"{source}: left out {what}, in row{'s' * (len(rows) > 1)} {numbers}.")
+
+    # Beside a table in a workbook, people calculate. Such cells make no rows of their own.
+    reach = None if separator else named[-1] + 1
+    body = [row for row in below if not all(map(is_missing, row.cells[:reach]))]
+    body, commented = _without_comments(source, body)
+    note(commented, "numbers behind a #")
+    subheadings = _subheadings(body)
+    body = body[len(subheadings) :]
+    note([row for row in subheadings if not _has_units(row, body[0])], "text under the header")
+    end = _footer(body, named)
+    note(body[end:], "a footer")
+    body = body[:end]
+
+    for row in body:
+        if row.fault:
+            raise DataError(f"{source}, row {row.number} {row.fault}")
+    if separator is not None:
+        _refuse_ragged_rows(source, header, body)
+    width = max(len(row.cells) for row in (header, *body))
+    if len(body) * width > MAX_CELLS:
         raise DataError(
-            f"{file} cannot be split into cells. Check that its quotation marks are closed. "
-            f"({str(error).strip()})"
-        ) from None
-    return _table(str(file), _rows(frame), names, separator)
-
-
-def _separator(lines: list[str]) -> str:
-    """The mark that most lines hold. Commas come late, since they may be decimal marks."""
-    filled = [line for line in lines if line.strip() and not line.startswith("#")]
-    sample = [re.sub(r'"[^"]*"', "", line) for line in filled[-_HEADER_WITHIN:]]
-    numeric = [line for line in sample if re.search(r"\d", line)] or sample
-    counts = {mark: sum(mark in line for line in numeric) for mark in "\t;|,"}
-    counts[_SPACES] = sum(len(line.split()) > 1 for line in numeric)
-    for mark, count in counts.items():
-        if 2 * count > len(numeric):
-            return mark
-    return max(",;\t|", key=counts.__getitem__)
-
-
-def _most_separators(lines: list[str], separator: str) -> int:
-    """At least as many as any row has, even one that a quoted line break splits."""
-    most = count = quotes = 0
-    for line in lines:
-        count += len(line.split()) if separator == _SPACES else line.count(separator)
-        quotes += line.count('"')
-        most = max(most, count)
-        if quotes % 2 == 0 or count > 10_000:
-            count = quotes = 0
-    return most
-
-
-def _read_workbook(file: Path, names: set[str]) -> Table:
-    content = io.BytesIO(file.read_bytes())
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it drops.
-            frames = pd.read_excel(
-                content, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except Exception as error:  # A damaged workbook can fail in the zip, XML or sheet reader.
-        raise DataError(
-            f"{file} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV."
-        ) from None
-    sheets = {sheet: rows for sheet, frame in frames.items() if (rows := _rows(frame))}
-    if not sheets:
-        raise DataError(f"{file} is empty.")
-    found = {sheet: max(_hits(row, names) for _, row in rows) for sheet, rows in sheets.items()}
-    first, *others = [sheet for sheet in sheets if found[sheet] == max(found.values())]
-    source = f"{file}, sheet {first!r}" if len(frames) > 1 else str(file)
-    table = _table(source, sheets[first], names, None)
-    if others:
-        table.notes.append(
-            f"Only sheet {first!r} of {file} was read, though {others[0]!r} would also serve. "
-            "To fit another sheet, move it to the front."
+            f"{source} has more than {MAX_CELLS:,} cells. Keep only what the fit needs."
         )
+    grid = np.full((len(body), width), "", object)
+    for i, row in enumerate(body):
+        grid[i, : len(row.cells)] = row.cells
+    used = [k for k in range(width) if k in named or (grid[:, k] != "").any()]
+    headers = [names[k] if k in named else f"{UNNAMED}{k}" for k in used]
+    table = Table(source, headers, [grid[:, k] for k in used], [r.number for r in body], separator)
+    table.notes += notes
     return table
 
 
-def _rows(frame: pd.DataFrame) -> Rows:
-    cells = frame.to_numpy(dtype=object, na_value="").tolist()
-    stripped = ([c.strip() if isinstance(c, str) else c for c in row] for row in cells)
-    return [(i, row) for i, row in enumerate(stripped, 1) if any(cell != "" for cell in row)]
+def _without_comments(source: str, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    """The rows of data, and those that were commented out. Remarks are in neither.
 
-
-def _hits(row: list[Any], names: set[str]) -> int:
-    return len(names & {folded(cell).lstrip("#") for cell in row})
-
-
-def _header(rows: Rows, names: set[str]) -> int:
-    """The first row with the most expected names, and then with the most text."""
-
-    def merit(index: int) -> tuple[int, int]:
-        row = rows[index][1]
-        words = sum(not (is_number(cell) or is_missing(str(cell))) for cell in row)
-        return _hits(row, names), words
-
-    return max(range(min(len(rows), _HEADER_WITHIN)), key=merit)
-
-
-def _is_comment(row: list[Any]) -> bool:
-    first = str(row[0])
-    alone = all(cell == "" for cell in row[1:])
-    return first.startswith("#") and (alone or first[1:2] in ("", " ")) and not is_missing(first)
-
-
-def _table(source: str, rows: Rows, names: set[str], separator: str | None) -> Table:
-    if not rows:
-        raise DataError(f"{source} is empty.")
-    index = _header(rows, names)
-    header_row, cells = rows[index]
-    if not _hits(cells, names) and all(is_number(c) or is_missing(str(c)) for c in cells):
-        raise DataError(f"{source} has no header. Add a first row that names each column.")
-    if separator == _SPACES and cells[0] == "#":
-        cells = cells[1:]
-    header = [str(cell) for cell in cells]
-    header[0] = header[0].removeprefix("# ")  # As numpy.savetxt writes it.
-    named = [i for i, name in enumerate(header) if name]
-    if not named:
-        raise DataError(f"{source} has no header. Add a first row that names each column.")
-    body = [(number, row) for number, row in rows[index + 1 :] if not _is_comment(row)]
-    if separator is not None:
-        for number, row in body:
-            if any(row[named[-1] + 1 :]):
+    A # may also start a label, as in "#3", so a row is a comment only if it cannot be read so.
+    """
+    marked = [row for row in rows if row.is_comment]
+    if not marked:
+        return rows, []
+    firsts = {row.cells[0] for row in rows if not row.is_comment}
+    labelled = not any(map(is_quantity, firsts))
+    commented, dropped = [], set()
+    for row in marked:
+        label = str(row.cells[0]).lstrip("# ")
+        if any(map(is_number, row.cells[1:])):
+            if not firsts or (labelled and label.isdecimal()) or not (label or labelled):
+                continue
+            if labelled and label not in firsts:
                 raise DataError(
-                    f"{source}, row {number} has more cells than the header in row {header_row} "
-                    "has names. Name every column; if numbers have decimal commas, separate "
-                    "the cells with semicolons."
+                    f"{source}, row {row.number}: {row.cells[0]!r:.60} could be a label, or start "
+                    "a comment. Remove the #, or the row."
                 )
-    body = [(n, row) for n, row in body if not all(is_missing(str(row[i])) for i in named)]
-    columns = [np.array([row[i] for _, row in body], dtype=object) for i in named]
-    return Table(source, [header[i] for i in named], columns, [n for n, _ in body], separator)
+            if not is_word(label) or labelled:
+                commented.append(row)
+        dropped.add(row.number)
+    return [row for row in rows if row.number not in dropped], commented
+
+
+def _footer(rows: list[Row], named: list[int]) -> int:
+    """Where the summaries and remarks below the measurements start."""
+    numeric = [k for k in named if any(is_quantity(row.cell(k)) for row in rows[:20])]
+    start = len(rows)
+    for i in range(len(rows) - 1, 0, -1) if numeric else ():
+        row, number = rows[i], rows[i].cell(numeric[0])
+        lead, *rest = (cell for cell in row.cells if cell != "")
+        if is_word(lead) and _SUMMARY.fullmatch(lead):
+            if is_quantity(number) and any(lead in above.cells for above in rows[:i]):
+                break  # It is a label.
+            start = i
+        elif is_word(lead) and _STATISTIC.fullmatch(lead):
+            start = start if is_quantity(number) else i  # Alone, Max may be a label.
+        elif is_word(lead) and not rest:
+            start = i
+        elif not is_word(number):
+            break
+        elif row.fault or row.number > rows[i - 1].number + 1:  # Prose, or set apart by a gap.
+            start = i
+    return start
+
+
+def _refuse_ragged_rows(source: str, header: Row, rows: list[Row]) -> None:
+    """In text, a separator too many or too few moves every cell after it to another column."""
+    width = len(header.cells)
+    last = max(k for k, cell in enumerate(header.cells) if cell != "")
+    ragged = [row for row in rows if len(row.cells) != last + 1]
+    if not ragged:
+        return
+    whole = [row for row in rows if last < len(row.cells) <= width]
+    numeric = [k for k in range(last + 1) if any(is_number(row.cell(k)) for row in whole)]
+    for row in ragged:
+        spilt = (
+            whole and len(row.cells) > width and last not in numeric and is_number(row.cell(last))
+        )
+        if spilt or any(row.cells[width:]) or any(map(is_quantity, row.cells[last + 1 :])):
+            raise DataError(
+                f"{source}, row {row.number} has more cells than the header in row "
+                f"{header.number} has names. Name every column; if numbers hold commas, separate "
+                "the cells with semicolons."
+            )
+    short = [row for row in ragged if 1 < len(row.cells) <= max(numeric, default=0)]
+    # Some programs drop only the empty cells that end a row. They keep those inside it, and with
+    # columns of unequal length, the short rows are the last.
+    lengths = [len(row.cells) for row in rows]
+    tapers = len(short) > 1 and lengths == sorted(lengths, reverse=True)
+    if short and not tapers and not any("" in row.cells[1:last] for row in rows):
+        raise DataError(
+            f"{source}, row {short[0].number} has fewer cells than the header in row "
+            f"{header.number} has names, so any of them may be the missing one. Keep the "
+            "separator of each empty cell."
+        )

@@ -1,24 +1,33 @@
-"""Tables of measurements: finding a column by name, and reading its cells as numbers."""
+"""A table of measurements: finding a column by name, and reading its cells."""
 
 import math
 import numbers
-import os
+import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, first_few
-from ..trace.labels import reordered
-from .cells import Spelling, is_date, is_missing, is_number, readings
+from .cells import (
+    Merged,
+    Spelling,
+    Unreadable,
+    decimal_mark,
+    folded,
+    is_missing,
+    is_number,
+    readings,
+)
+from .times import time_cure
 
-DATE_CURE = "Replace dates and clock times by the time elapsed, as a number."
+UNNAMED = "Unnamed: "  # With its position from 0, what pandas calls a column that has no name.
 
-
-def folded(name: Any) -> str:
-    """A name without what users vary by accident: letter case and spaces."""
-    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+_CORRECT = "Correct it, or leave the cell empty to mark it as missing."
+_PERHAPS_GROUPED = re.compile(r"[+-]?[1-9]\d?\d?\.\d\d\d")
 
 
 def _seen(label: Any) -> Any:
@@ -32,43 +41,49 @@ class Table:
     Attributes:
         source: What messages call the table.
         headers: The columns' names, as written.
+        columns: Their cells, as they came.
         length: The number of rows.
         notes: What the user should know about how it was read.
         index: The rows' labels, if it came from pandas.
+        unnamed: How to ask for the columns that were set aside for having no name.
+        presumed: Likewise for the first column, if it was taken to be the model's first input.
     """
 
     def __init__(
         self,
         source: str,
-        headers: Sequence[Any],
+        headers: Sequence[object],
         columns: Sequence[np.ndarray],
         file_rows: Sequence[int] | None = None,
         separator: str | None = None,
         index: Any = None,
     ) -> None:
         self.source, self.index = source, index
-        self.headers = [str(header) for header in headers]
+        self.headers, self.columns = [str(header) for header in headers], list(columns)
         self.length = len(columns[0]) if len(columns) else 0
         self.notes: list[str] = []
-        self._columns = columns
-        self._file_rows = file_rows
-        self._spelling = Spelling(columns, separator)
+        self.unnamed: list[str] = []
+        self.presumed: str | None = None
+        self._file_rows, self._separator = file_rows, separator
         if not self.length:
             raise DataError(f"{source} has no rows of measurements.")
 
-    def matches(self, name: Any) -> list[int]:
+    def matches(self, name: object) -> list[int]:
         """The columns with exactly this name or, failing that, with one that folds to it."""
         name = str(name)
         exact = [i for i, header in enumerate(self.headers) if header == name]
         return exact or [i for i, h in enumerate(self.headers) if folded(h) == folded(name)]
 
-    def find(self, header: Any, purpose: str, cure: str) -> int:
+    def find(self, header: object, purpose: str, cure: str) -> int:
         """The one column called `header`. `purpose` and `cure` complete the error if none is."""
         found = self.matches(header)
         if not found:
+            listed = first_few(self.headers, 20, repr)
+            if self.unnamed:
+                listed += f"; those with no name go by {first_few(self.unnamed, 5, repr)}"
             raise DataError(
                 f"{self.source} has no column {header!r}, {purpose}. "
-                f"Its columns are {first_few(self.headers, 20, repr)}. {cure}"
+                f"Its columns are {listed}. {cure}"
             )
         if len(found) > 1:
             raise DataError(
@@ -78,27 +93,44 @@ class Table:
             )
         return found[0]
 
-    def place(self, column: int, row: int) -> str:
-        """A cell's place, for a message: the row of a file, or the index into an array."""
+    def where(self, row: int) -> str:
+        """A row's place, for a message: its number in a file, or its index into an array."""
         where = f"index {row}" if self._file_rows is None else f"row {self._file_rows[row]}"
-        return f"{self.source}, {where}, column {self.headers[column]!r}"
+        return f"{self.source}, {where}"
 
-    def numbers(self, column: int) -> np.ndarray:
-        """A column as floats, with NaN for missing values. Any other text is an error."""
-        cells = self._columns[column]
+    def place(self, column: int, row: int) -> str:
+        return f"{self.where(row)}, column {self.headers[column]!r}"
+
+    @property
+    def _is_workbook(self) -> bool:
+        return self._file_rows is not None and self._separator is None
+
+    def readable(self, column: int) -> np.ndarray:
+        """A column's cells, unless one is a workbook's error or a formula without a value."""
+        for row, cell in enumerate(self.columns[column] if self._is_workbook else ()):
+            if type(cell) is Unreadable:
+                raise DataError(f"{self.place(column, row)}: {cell.cause}")
+        return self.columns[column]
+
+    def repeats(self, column: int) -> np.ndarray:
+        """Which cells only continue a merged cell of a workbook."""
+        if not self._is_workbook:
+            return np.zeros(self.length, bool)
+        return np.array([type(cell) is Merged for cell in self.columns[column]])
+
+    def numbers(self, column: int, ignored: np.ndarray | None = None) -> np.ndarray:
+        """A column as floats, with NaN in missing cells and `ignored` rows. Text is an error."""
+        rows = np.arange(self.length) if ignored is None else np.flatnonzero(~ignored)
+        cells, values = self.columns[column][rows], np.full(self.length, np.nan)
         if cells.dtype.kind in "fiub":
-            values = cells.astype(float)
-        elif cells.dtype.kind in "mM":
-            raise DataError(f"{self.place(column, 0)}: {cells[0]} is not a number. {DATE_CURE}")
-        elif (plain := self._plain(column)) is not None:
-            values = plain
+            values[rows] = cells
+        elif (plain := self._plain(cells)) is not None:
+            values[rows] = plain
         else:
-            values = np.array([self._number(c, column, i) for i, c in enumerate(cells.tolist())])
+            values[rows] = self._spelled(column, rows.tolist())
         if np.count_nonzero(infinite := np.isinf(values)):
-            raise DataError(
-                f"{self.place(column, int(infinite.argmax()))}: the value is infinite. "
-                "Correct it, or leave the cell empty to mark it as missing."
-            )
+            place = self.place(column, int(infinite.argmax()))
+            raise DataError(f"{place}: the value is infinite. {_CORRECT}")
         return values
 
     def values(self, column: int) -> np.ndarray:
@@ -106,10 +138,10 @@ class Table:
 
         Text among cells that are mostly numbers is a mistake, not a label.
         """
-        cells = self._columns[column]
+        cells = self.readable(column)
         if cells.dtype.kind == "b":
             return cells
-        if cells.dtype.kind in "OUT" and self._plain(column) is None:
+        if cells.dtype.kind in "OUT" and self._plain(cells) is None:
             texts = [cell.strip() if isinstance(cell, str) else cell for cell in cells.tolist()]
             words = [cell for cell in texts if isinstance(cell, str) and not is_missing(cell)]
             filled = len(words) + sum(is_number(c) for c in texts if not isinstance(c, str))
@@ -121,7 +153,7 @@ class Table:
 
     def labels(self, column: int) -> list[Any]:
         """A column that names groups: numbers if a file's cells all are, and otherwise text."""
-        cells = self._columns[column]
+        cells = self.readable(column)
         if cells.dtype.kind in "mM":
             texts = np.datetime_as_string(cells, "auto") if cells.dtype.kind == "M" else cells
             cells = np.where(np.isnat(cells), "", texts.astype(str))
@@ -153,10 +185,11 @@ class Table:
 
     def _as_numbers(self, column: int, items: list[Any], labels: dict[Any, Any]) -> dict[Any, Any]:
         rows, found = {cell: row for row, cell in enumerate(items)}, {}
+        values = dict(zip(rows, self._spelled(column, list(rows.values())), strict=True))
         spelled: dict[float, str] = {}
         for cell in rows:
             text = str(labels[cell])
-            number = int(text) if text.isdecimal() else self._number(cell, column, rows[cell])
+            number = int(text) if text.isdecimal() else values[cell]
             found[cell] = int(number) if number % 1 == 0 else number
             if (other := spelled.setdefault(number, text)) != text:
                 raise DataError(
@@ -165,108 +198,48 @@ class Table:
                 )
         return found
 
-    def _plain(self, column: int) -> np.ndarray | None:
-        """A column of a text file, converted at once if it holds only ordinary numbers."""
-        if not self._spelling.is_plain:
+    def _plain(self, cells: np.ndarray) -> np.ndarray | None:
+        """Cells of a text file, converted at once if they hold only ordinary numbers."""
+        if self._separator is None or "_" in (text := "".join(cells)):  # float() takes 1_000.
             return None
-        cells = self._columns[column]
-        try:  # float() would also take 1_000.
-            return None if "_" in "".join(cells) else np.where(cells, cells, "nan").astype(float)
+        if "." in text and all(_PERHAPS_GROUPED.fullmatch(cell) for cell in cells if "." in cell):
+            return None
+        try:
+            return np.where(cells, cells, "nan").astype(float)
         except ValueError:
             return None
 
-    def _number(self, cell: Any, column: int, row: int) -> float:
-        if cell is None:
-            return math.nan
-        if isinstance(cell, numbers.Number) and not isinstance(cell, complex):
-            return float(cell)  # type: ignore[arg-type]
-        text = str(cell).strip()
-        if is_missing(text):
-            return math.nan
-        with_point, with_comma = readings(text)
-        if with_point is None or with_comma is None or with_point == with_comma:
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(cell for cell in chain(*self.columns) if isinstance(cell, str))
+
+    def _spelled(self, column: int, rows: list[int]) -> list[float]:
+        """Some cells of a column as numbers, however they are written."""
+        cells, values = self.columns[column], []
+        own: Spelling | None = None
+        for row in rows:
+            cell = cells[row]
+            if type(cell) is Unreadable:
+                raise DataError(f"{self.place(column, row)}: {cell.cause}")
+            if isinstance(cell, numbers.Number) and not isinstance(cell, complex | np.timedelta64):
+                values.append(float(cell))  # type: ignore[arg-type]
+                continue
+            text = str(cell).strip()
+            with_point, with_comma = (math.nan, None) if is_missing(text) else readings(text)
             value = with_comma if with_point is None else with_point
-            if value is not None:
-                return value
-            cure = "Correct it, or leave the cell empty to mark it as missing."
-            raise DataError(
-                f"{self.place(column, row)}: {text[:60]!r} is not a number. "
-                f"{DATE_CURE if is_date(text) else cure}"
-            )
-        value = self._spelling.choose(text, with_point, with_comma)
-        if value is None:
-            raise DataError(
-                f"{self.place(column, row)}: {text!r} could be {with_point:g} or {with_comma:g}. "
-                "Save the table with decimal points, and no mark between thousands."
-            )
-        return value
-
-
-def as_table(data: Any, expected: Collection[str] = (), labelled: bool = False) -> Table:
-    """A table from a path, a DataFrame or a dict.
-
-    `expected` names help find a file's header. In a `labelled` table, integers stay integers.
-    """
-    if isinstance(data, str | os.PathLike):
-        from .layout import read_table
-
-        return read_table(data, expected)
-    if isinstance(data, Mapping):
-        return _from_dict(data)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return _from_dict({name: data[name] for name in data.dtype.names})
-    if hasattr(data, "columns") and hasattr(data, "iloc"):
-        index = data.index
-        if any(name in expected and name not in data.columns for name in data.index.names):
-            data = data.reset_index()
-        block = data.to_numpy()
-        whole = block.dtype.kind in "fiu" and not labelled  # Faster than taking each column.
-        columns = list(block.T) if whole else [_cells(c) for _, c in data.items()]
-        return Table("The DataFrame", data.columns.tolist(), columns, index=index)
-    raise DataError(
-        "The data must be the path of a CSV, TSV or xlsx file, a pandas DataFrame, or a dict of "
-        f"columns such as {{'t': times, 'y': values}}, not {type(data).__name__}."
-    )
-
-
-def _cells(column: Any) -> np.ndarray:
-    """A column as an array. Masked cells, and pandas' missing ones, become None."""
-    if isinstance(column, np.ma.MaskedArray):
-        return np.array(column.tolist(), dtype=object)
-    cells = np.asarray(column)
-    if cells.dtype.kind == "O" and hasattr(column, "isna"):
-        return np.where(np.asarray(column.isna()), np.array(None), cells)
-    if cells.dtype.kind == "U" and isinstance(column, list | tuple):
-        return np.array(column, dtype=object)
-    return cells
-
-
-def _from_dict(data: Mapping[Any, Any]) -> Table:
-    columns = {}
-    series = [name for name, column in data.items() if hasattr(column, "iloc")]
-    for name in series[1:]:
-        if reordered(data[series[0]].index, data[name].index):
-            raise DataError(
-                f"The data's columns {series[0]!r} and {name!r} have the same labels in different "
-                "orders. Pass pd.DataFrame(data) to pair them by label, or take .to_numpy() of "
-                "each to pair them by position."
-            )
-    for name, column in data.items():
-        try:
-            columns[name] = cells = _cells(column)
-        except ValueError as error:
-            raise DataError(f"The data's column {name!r} is not an array: {error}") from None
-        if cells.ndim > 1:
-            raise DataError(
-                f"The data's column {name!r} has shape {cells.shape}. A column has one value "
-                "for each row: split it into columns with names of their own."
-            )
-    lengths = {name: len(cells) for name, cells in columns.items() if cells.ndim}
-    length = max(lengths.values(), default=1)
-    if min(lengths.values(), default=1) != length:
-        raise DataError(
-            f"The data's columns differ in length: {lengths}. Give every column a value for "
-            "each row, with NaN where one is missing."
-        )
-    filled = [cells if cells.ndim else np.full(length, cells) for cells in columns.values()]
-    return Table("The data", list(columns), filled, index=data[series[0]].index if series else None)
+            if value is None:
+                cure = time_cure(cell, self.headers[column]) or _CORRECT
+                raise DataError(f"{self.place(column, row)}: {text[:60]!r} is not a number. {cure}")
+            if with_comma is not None and with_comma != value:
+                own = own or Spelling(cells.tolist())
+                seen = own.decimal or self._spelling.decimal
+                mark = decimal_mark("." if "." in text else ",", own, seen, self._separator)
+                if mark is None:
+                    raise DataError(
+                        f"{self.place(column, row)}: {text!r} could be {value:g} or "
+                        f"{with_comma:g}. Put no mark between thousands; or, if these are "
+                        f"decimals, write one such cell as {text}0."
+                    )
+                value = with_comma if mark == "," else value
+            values.append(value)
+        return values

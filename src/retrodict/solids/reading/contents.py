@@ -10,6 +10,7 @@ import meshio
 import numpy as np
 
 from ...errors import MeshError, warn
+from ...files import read_text
 from ..geometry import labels
 from ..mesh import Mesh
 
@@ -46,7 +47,7 @@ def parse(reader: Callable[[str], meshio.Mesh], content: bytes) -> meshio.Mesh:
 
 
 def text_of(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace")
+    return read_text(path, 10**10)
 
 
 def truncated(sign: str) -> MeshError:
