@@ -32,6 +32,7 @@ nav:
       - ensembles.md
   - Fits:
       - fitting.md
+      - tables.md
       - uncertainty.md
       - frameworks.md
   - Meshes:

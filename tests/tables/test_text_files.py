@@ -1,6 +1,7 @@
 """Files as people save them give the clean table, or a message that names the cause."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,7 @@ VARIANTS = {
     "units": "t,y\nmin,mg\n1,0.125\n2.5,\n1230,-7.25\n",
     "units in brackets": "t y\n[1/s] (-)\n---- ----\n1 0.125\n2.5 NA\n1230 -7.25\n",
     "one unit": "t;y\n;10^3/µL\n1;0,125\n2,5;\n1230;-7,25\n",
+    "tabs in the header alone": "t\ty\n1 0.125\n2.5 NA\n1230 -7.25\n",
     "hash": "#t,y\n#s,V\n1,0.125\n2.5,\n1230,-7.25\n",
     "remarks on the names": "# t measured\n# t y\n# then t drifted\n1 0.125\n2.5 nan\n1230 -7.25\n",
     "numbered rows": "#,t,y\n#1,1,0.125\n#2,2.5,\n#3,1230,-7.25\n",
@@ -143,7 +145,15 @@ def line(t, k=1.0):
     return {"y": k * t}
 
 
-@pytest.mark.parametrize("text", [",y\n0,0\n10,20\n30,60\n", "      y\n0.5   1\n1.5   3\n"])
+def test_subtotals_are_not_fitted(tmp_path):
+    path = saved(tmp_path, "id,t,y\nA,1,2\nA,2,4\nA Total,3,6\nB,1,2\n")
+    with pytest.raises(rd.DataError, match="row 4, column 'id': 'A Total' seems to sum up"):
+        rd.fit(line, path)
+
+
+@pytest.mark.parametrize(
+    "text", ["Run,Ann\n,y\ns,mM\n0,0\n10,20\n30,60\n", "      y\n0.5   1\n1.5   3\n"]
+)
 def test_an_unnamed_first_column_is_the_time(text, tmp_path):
     assert rd.fit(line, saved(tmp_path, text)).params["k"] == pytest.approx(2)
 
@@ -175,6 +185,9 @@ def test_an_unnamed_column_that_may_number_the_rows_must_be_asked_for(text, tmp_
         ("t x y\n1 2 3\n2 6\n", "row 3 has 2 cells for the 3 names in row 1"),
         ("t    x    y\n1    2    3\n2       6\n", "row 3 has 2 cells for the 3 names"),
         ("t  id  y\n1000  A 1  3\n2000  A 2\n", "row 3 has"),
+        ("t;y\n1;2\n2,4\n3;6\n", "row 3 has fewer cells than the header"),
+        ("# t y\n1 2 0.1\n2 4 0.1\n", "row 2 has 3 cells for the 2 names"),
+        ("t [s]  y [V]\n1  2\n", "Its columns are 't [s]' and 'y [V]'"),
         ("t,x,y\n1,2,3\n2,6\n3,6,9\n", "row 3 has fewer cells than the header"),
         ("t,y,note\n1,900,\n2,1,200,\n", "row 3 has more cells than the header"),
         ("t\ty\n1\t2\t25\n2\t4\t25\n", "row 2 has more cells than the header"),
@@ -260,3 +273,14 @@ def test_a_blank_never_shifts_aligned_cells(tmp_path_factory, rows, side, gap):
         assert gap == 1
     else:
         assert_array_equal([table.numbers(k) for k in range(3)], np.array(rows, float).T)
+
+
+PIECES = [*'ty12.,;|#"\t \n\n\n', "  ", "t,y\n", "t  y\n", "Total", "(s)", "NA", "1:30", "1.200"]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    with suppress(rd.DataError):
+        table = as_table(saved(tmp_path_factory.getbasetemp(), text), ["t"], "t")
+        assert all(len(table.values(k)) == table.length for k in range(len(table.headers)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..tables.nonmem import measurements
-from ..tables.selection import confirm_presumed
+from ..tables.selection import check_unused
 from ..tables.sources import as_table
 from ..tables.times import time_cure
 from ..trace.adapt import adapt
@@ -227,7 +227,7 @@ class Problem:
                 )
 
         used = [*self._read.values(), *found.values(), *self.noise.columns(self.table)]
-        confirm_presumed(self.table, used if self.groups is None else [*used, self.groups.column])
+        check_unused(self.table, used if self.groups is None else [*used, self.groups.column])
         measured = measurements(self.table, found.values())
         sigmas = self.noise.bind(self.table, found, measured)
         outputs = list(map(Output, found, found.values(), measured, *zip(*sigmas, strict=True)))

@@ -22,8 +22,7 @@ _SEPARATORS = "\t;|," + _SPACE  # The first wins a tie. Commas come late, as the
 # brackets with its name.
 _WORDS = re.compile(r'(?:^\s*#\s*)?(?:"[^"]*"|\S+)(?: [(\[][^()\[\]]*[)\]])?')
 _PHRASES = re.compile(r"(?:^\s*#\s*)?\S+(?: \S+)*")  # Two spaces part them.
-_TOKENS = re.compile(r'"[^"]*"|\S+')
-_PATTERNS = _WORDS, _PHRASES, _TOKENS
+_PATTERNS = _WORDS, _PHRASES
 _SAMPLE = 1000  # Rows that show how a file is aligned.
 
 
@@ -38,10 +37,14 @@ def read_delimited(file: Path, names: set[str]) -> Table:
     for separator in [mark for mark in _SEPARATORS if mark in head] or ",":
         rows = list(islice(_rows(lines, separator), HEADER_WITHIN))
         if header := find_header(rows, names):
-            row = rows[-header.position]
-            found.append(((*header[:3], len(row.cells) > 1), separator, row))
+            row, *below = rows[-header.position :]
+            parts = len(row.cells) > 1, any(len(other.cells) > 1 for other in below)
+            found.append(((header.hits, header.run, header.support, parts), separator, row))
     if not found:
-        raise DataError(f"{file} has no header. Add a first row that names each column.")
+        raise DataError(
+            f"{file} has no header in its first {HEADER_WITHIN:,} rows. Add a first row that "
+            "names each column."
+        )
     _, separator, row = max(found, key=lambda candidate: candidate[0])
     below = [other for other in _rows(lines, separator) if other.number > row.number]
     if below and _has_row_names(row, below, lines):
@@ -55,7 +58,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     """The rows that are not empty, each numbered by the line on which it starts."""
     if separator == _SPACE:
         for number, line in enumerate(lines, 1):
-            if cells := _cells(_WORDS, line):
+            if any(cells := _cells(_WORDS, line)):
                 yield Row(number, cells)
         return
     # A quotation that is never closed runs to the end, where it takes in the last item.

@@ -27,7 +27,7 @@ _UNIT = re.compile(
     r"|deg ?[cfk]|rad|rpm|pp[mb]|psi|m?bar|a\.?u\.?|od\d*|r[fl]u|ts|[hd])"
     r"|[pnuµμmckMG]?(?:[smgLlMVAKNJWF]|mol|Pa|Hz|[Oo]hm|Ω|eV)"
 )
-_SUMMARY = re.compile(r"(?:grand ?|sub)?totals?:?|(?:sum|mean|average|avg):?", re.IGNORECASE)
+SUMMARY = re.compile(r"\b(?:(?:grand ?|sub)?totals?|sum|mean|average|avg)\b:?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(?:median|sd|std|st\.? ?dev|sem?|min|max|count):?", re.IGNORECASE)
 
 
@@ -55,7 +55,7 @@ class Header(NamedTuple):
 
     hits: int  # How many of the expected names it holds.
     run: int  # How many of the first two rows below have numbers under them.
-    support: int  # Without hits, how many of its words head numbers; without a run, its words.
+    support: int  # Without hits, how many of its cells head numbers; without a run, its words.
     earliness: int  # Of those rows, so that the first of two tables wins.
     fits: bool  # Whether it is as wide as they are.
     nearness: int  # Of a comment to them. A row that is no comment beats any comment.
@@ -67,7 +67,7 @@ def find_header(rows: Sequence[Row], names: set[str]) -> Header | None:
     rows = rows[:HEADER_WITHIN]
     plain = [i for i, row in enumerate(rows) if not row.is_comment]
 
-    def rated(i: int, keys: list[int], hits: int) -> Header:
+    def rated(i: int, keys: Sequence[int], hits: int) -> Header:
         row, after = rows[i], bisect_right(plain, i)
         below = [rows[k] for k in plain[after : after + _MOST_SUBHEADINGS + 2]]
         below = below[len(_subheadings(below)) :][:2]
@@ -90,7 +90,7 @@ def find_header(rows: Sequence[Row], names: set[str]) -> Header | None:
     def with_words() -> Iterator[Header]:
         for i, row in enumerate(rows):
             if not any(map(is_quantity, row.cells)) or (i == 0 and not is_number(row.cells[0])):
-                yield rated(i, [k for k, cell in enumerate(row.cells) if cell != ""], 0)
+                yield rated(i, range(len(row.cells)), 0)
 
     found = list(with_names()) or list(with_words())
     if not found:
@@ -101,15 +101,15 @@ def find_header(rows: Sequence[Row], names: set[str]) -> Header | None:
 
 
 def _subheadings(rows: Sequence[Row]) -> Sequence[Row]:
-    """The rows of text that stand above the first numbers, if one of them is a row of units."""
+    """The rows of text that stand above the first numbers, if they start with a row of units."""
 
     def is_text(row: Row) -> bool:
         return all(_is_unit(cell) or not is_quantity(cell) for cell in row.cells)
 
     block = list(takewhile(is_text, rows[: _MOST_SUBHEADINGS + 1]))
-    if len(block) > _MOST_SUBHEADINGS or len(block) == len(rows):
+    if not 0 < len(block) <= min(_MOST_SUBHEADINGS, len(rows) - 1):
         return []
-    return block if any(_has_units(row, rows[len(block)]) for row in block) else []
+    return block if _has_units(block[0], rows[len(block)]) else []
 
 
 def _is_unit(cell: object) -> bool:
@@ -157,8 +157,9 @@ def tabulate(source: str, header: Row, below: list[Row], separator: str | None) 
     grid = np.full((len(body), width), "", object)
     for i, row in enumerate(body):
         grid[i, : len(row.cells)] = row.cells
-    used = [k for k in range(width) if k in named or (grid[:, k] != "").any()]
-    headers = [names[k] if k in named else f"{UNNAMED}{k}" for k in used]
+    names += [""] * (width - len(names))
+    used = [k for k, name in enumerate(names) if name or (grid[:, k] != "").any()]
+    headers = [names[k] or f"{UNNAMED}{k}" for k in used]
     table = Table(source, headers, [grid[:, k] for k in used], [r.number for r in body], separator)
     table.notes += notes
     return table
@@ -198,7 +199,7 @@ def _footer(rows: list[Row], named: list[int]) -> int:
     for i in range(len(rows) - 1, 0, -1) if numeric else ():
         row, number = rows[i], rows[i].cell(numeric[0])
         lead, *rest = (cell for cell in row.cells if cell != "")
-        if is_word(lead) and _SUMMARY.fullmatch(lead):
+        if is_word(lead) and SUMMARY.fullmatch(lead):
             if is_quantity(number) and any(lead in above.cells for above in rows[:i]):
                 break  # It is a label.
             start = i
@@ -221,7 +222,7 @@ def _refuse_ragged_rows(source: str, header: Row, rows: list[Row]) -> None:
     if not ragged:
         return
     whole = [row for row in rows if last < len(row.cells) <= width]
-    numeric = [k for k in range(last + 1) if any(is_number(row.cell(k)) for row in whole)]
+    numeric = {k for k in range(last + 1) if any(is_number(row.cell(k)) for row in whole)}
     for row in ragged:
         spilt = (
             whole and len(row.cells) > width and last not in numeric and is_number(row.cell(last))
@@ -232,7 +233,9 @@ def _refuse_ragged_rows(source: str, header: Row, rows: list[Row]) -> None:
                 f"{header.number} has names. Name every column; if numbers hold commas, separate "
                 "the cells with semicolons."
             )
-    short = [row for row in ragged if 1 < len(row.cells) <= max(numeric, default=0)]
+    # A lone cell is in its place, unless it is a row with commas for separators.
+    enough = max(numeric, default=0) + 1
+    short = [r for r in ragged if len(r.cells) < enough and (r.cells[1:] or "," in r.cells[0])]
     # Some programs drop only the empty cells that end a row. They keep those inside it, and with
     # columns of unequal length, the short rows are the last.
     lengths = [len(row.cells) for row in rows]

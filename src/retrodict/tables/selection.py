@@ -1,4 +1,4 @@
-"""Columns that a header alone does not give: those with no name, and times in a chosen unit."""
+"""The selection of a model's columns: unnamed ones, times in a chosen unit, and unused ones."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DataError
 from .cells import is_missing, is_number, is_quantity
+from .layout import SUMMARY
 from .table import UNNAMED, Table
 from .times import is_date, read_times, request
 
@@ -18,51 +19,59 @@ def settle_unnamed(table: Table, expected: Collection[object], axis: object) -> 
     """
     if asked := request(axis):
         axis = axis if table.matches(axis) else asked.headers[-1]
-    spare = [i for i, h in enumerate(table.headers) if h.startswith(UNNAMED) and h not in expected]
-    if spare[:1] == [0] and axis is not None and not table.matches(axis):
-        cells = table.columns[0].tolist()
-        counts = [list(map(str, range(first, first + len(cells)))) for first in (0, 1)]
-        if (
-            all(map(is_quantity, cells))
-            and [str(c).removesuffix(".0") for c in cells] not in counts
-        ):
-            table.presumed = table.headers[spare.pop(0)]
-            table.headers[0] = str(axis)
+    headers = table.headers if table.from_file else table.headers[:1]
+    spare = {i for i, h in enumerate(headers) if h.startswith(UNNAMED) and h not in expected}
+    if 0 in spare and axis is not None and not table.matches(axis) and _may_be_axis(table):
+        spare.remove(0)
+        table.presumed, table.headers[0] = table.headers[0], str(axis)
     named = [i for i in range(len(table.headers)) if i not in spare]
-    for i in spare:
-        if named and i > named[0]:
-            _check_stray_numbers(table, i, named)
-    table.unnamed = [table.headers[i] for i in spare]
+    for i in sorted(spare - {0}):
+        _check_stray_numbers(table, i, {i - 1, i + 1} - spare - {len(table.headers)})
+    table.unnamed = [table.headers[i] for i in sorted(spare)]
     table.headers = [table.headers[i] for i in named]
     table.columns = [table.columns[i] for i in named]
 
 
-def _check_stray_numbers(table: Table, column: int, named: list[int]) -> None:
+def _may_be_axis(table: Table) -> bool:
+    """Whether the first column holds numbers or times, other than a count of the rows."""
+    texts = [str(cell).removesuffix(".0") for cell in table.columns[0]]
+    counts = [list(map(str, range(first, first + table.length))) for first in (0, 1)]
+    return all(map(is_quantity, texts)) and texts not in counts
+
+
+def _check_stray_numbers(table: Table, column: int, neighbours: set[int]) -> None:
     """Numbers under no name may be replicates, or have slipped out of the next column."""
-    numbers = np.array([is_number(cell) for cell in table.columns[column].tolist()])
-    for beside in {column - 1, column + 1}.intersection(named) if numbers.any() else ():
-        if all(map(is_missing, table.columns[beside][numbers])):
+    numbers = np.array([is_number(cell) for cell in table.columns[column]])
+    for beside in neighbours if numbers.any() else ():
+        cells = table.columns[beside]
+        if all(map(is_missing, cells[numbers])) and any(map(is_number, cells)):
             raise DataError(
                 f"{table.where(int(numbers.argmax()))} has a number under no name, and none under "
                 f"{table.headers[beside]!r} beside it. Move it there, or name its column."
             )
-    if 2 * numbers.sum() > table.length:
+    if neighbours and min(neighbours) < column and 2 * numbers.sum() > table.length:
         table.notes.append(
             f"{table.source}: left out a column of numbers with no name, {table.headers[column]!r}."
         )
 
 
-def confirm_presumed(table: Table, used: Collection[int]) -> None:
-    """Refuse an unnamed column as the model's first input, if one that is not `used` may be it."""
-    if table.presumed is None:
-        return
-    for i, cells in enumerate(table.columns):
+def check_unused(table: Table, used: Collection[int]) -> None:
+    """Refuse a fit if a column that it ignores shows that it may have misread the table."""
+    for i, cells in enumerate(table.columns) if table.presumed else ():
         if i not in used and any(map(is_quantity, cells.tolist())):
             name = table.headers[0]
             raise DataError(
                 f"{table.source} has no column {name!r}. It could be {table.headers[i]!r}, or the "
                 f"first column, which has no name. Say which, as in columns={{{name!r}: "
                 f"{table.presumed!r}}} or --column '{name}={table.presumed}'."
+            )
+    if table.from_file and 0 not in used:
+        labels = table.columns[0].tolist()
+        summaries = [x for x in dict.fromkeys(labels) if isinstance(x, str) and SUMMARY.search(x)]
+        if 0 < len(summaries) < len(set(labels)):
+            raise DataError(
+                f"{table.place(0, labels.index(summaries[0]))}: {summaries[0][:60]!r} seems to sum "
+                "up other rows. Delete such rows; or, if they are measurements, this column."
             )
 
 

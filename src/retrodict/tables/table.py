@@ -43,6 +43,7 @@ class Table:
         headers: The columns' names, as written.
         columns: Their cells, as they came.
         length: The number of rows.
+        from_file: Whether it was read from one.
         notes: What the user should know about how it was read.
         index: The rows' labels, if it came from pandas.
         unnamed: How to ask for the columns that were set aside for having no name.
@@ -64,7 +65,9 @@ class Table:
         self.notes: list[str] = []
         self.unnamed: list[str] = []
         self.presumed: str | None = None
+        self.from_file = file_rows is not None
         self._file_rows, self._separator = file_rows, separator
+        self._is_workbook = self.from_file and separator is None
         if not self.length:
             raise DataError(f"{source} has no rows of measurements.")
 
@@ -100,10 +103,6 @@ class Table:
 
     def place(self, column: int, row: int) -> str:
         return f"{self.where(row)}, column {self.headers[column]!r}"
-
-    @property
-    def _is_workbook(self) -> bool:
-        return self._file_rows is not None and self._separator is None
 
     def readable(self, column: int) -> np.ndarray:
         """A column's cells, unless one is a workbook's error or a formula without a value."""
@@ -146,7 +145,7 @@ class Table:
             words = [cell for cell in texts if isinstance(cell, str) and not is_missing(cell)]
             filled = len(words) + sum(is_number(c) for c in texts if not isinstance(c, str))
             labels = sum(not is_number(word) for word in words)
-            meant_as_text = self._file_rows is None and not labels and len(words) == len(texts)
+            meant_as_text = not self.from_file and not labels and len(words) == len(texts)
             if meant_as_text or (labels and 2 * labels >= filled):
                 return np.array(["" if c is None or c != c else str(c) for c in texts])
         return self.numbers(column)
@@ -173,7 +172,7 @@ class Table:
                 label = distinct[cell] = label.item()
             if not numeric:
                 distinct[cell] = str(label)
-        if numeric and self._file_rows is not None:
+        if numeric and self.from_file:
             distinct = self._as_numbers(column, items, distinct)
         elif len({type(label) is str for label in distinct.values()}) > 1:
             distinct = {cell: str(label) for cell, label in distinct.items()}

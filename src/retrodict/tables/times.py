@@ -53,16 +53,15 @@ def time_cure(cell: object, header: str) -> str | None:
     text = str(cell).strip()
     if not (is_date(text) or _CLOCK.fullmatch(text) or isinstance(cell, np.timedelta64)):
         return None
-    form = ""
+    form, more = "", "" if is_date(text) else " For durations, leave out 'elapsed'."
     try:
         _moment(cell, None)
     except ValueError:
-        form = " as %d/%m/%Y" if is_date(text) else " as %H:%M"
-    duration = "" if is_date(text) else " If these are durations, leave out 'elapsed'."
+        form, other = ("%d/%m/%Y", "%m/%d/%Y") if is_date(text) else ("%H:%M", "%M:%S")
+        form, more = f" as {form}", f" Check the form: it could also be {other}, say.{more}"
     return (
-        "To read dates or clock times as the time elapsed since the first, name the unit"
-        f"{' and their form' if form else ''}, as in "
-        f"columns={{NAME: '{header}{form} in elapsed hours'}} or --column NAME=….{duration}"
+        "To read dates or clock times as the time elapsed since the first, name the unit, as in "
+        f"columns={{NAME: '{header}{form} in elapsed hours'}} or --column 'NAME=…'.{more}"
     )
 
 
