@@ -64,6 +64,8 @@ VARIANTS = {
     "tabs in the header alone": "t\ty\n1 0.125\n2.5 NA\n1230 -7.25\n",
     "hash": "#t,y\n#s,V\n1,0.125\n2.5,\n1230,-7.25\n",
     "remarks on the names": "# t measured\n# t y\n# then t drifted\n1 0.125\n2.5 nan\n1230 -7.25\n",
+    "labels after a gap": "id,t,y\n1,1,0.125\n1,2.5,\n\nB,1230,-7.25\n",
+    "hash and blank": "id   t     y\n# 1  1     0.125\n# 1  2.5\nB    1230  -7.25\n",
     "numbered rows": "#,t,y\n#1,1,0.125\n#2,2.5,\n#3,1230,-7.25\n",
     "labels with a hash": "id,t,y\n# 1,1,0.125\nB,2.5,\n#2,1230,-7.25\n",
     "long preamble": "".join(f"Setting {i} : {i},5 V\n" for i in range(500))

@@ -134,7 +134,7 @@ def _aligned(
     spaced = any(fitting(text, [_PHRASES]) and not fitting(text, [_WORDS]) for text in sample)
 
     def split(row: Row, text: str) -> Row:
-        cells = _placed(text, spans) if is_aligned and not row.is_comment else None
+        cells = _placed(text, spans) if is_aligned else None
         if cells := cells or fitting(text, [_PHRASES] if spaced else _PATTERNS):
             return Row(row.number, cells)
         if row.is_comment:

@@ -209,6 +209,8 @@ def _footer(rows: list[Row], named: list[int]) -> int:
             start = i
         elif not is_word(number):
             break
+        elif len(numeric) > 2 and all(is_quantity(row.cell(k)) for k in numeric[1:]):
+            break  # Measurements, in a column of labels that began with numbers.
         elif row.fault or row.number > rows[i - 1].number + 1:  # Prose, or set apart by a gap.
             start = i
     return start
