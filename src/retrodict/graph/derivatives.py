@@ -21,6 +21,7 @@ from .operations import (
     DIV,
     EXP,
     EXPM1,
+    LOG,
     LT,
     MAX,
     MUL,
@@ -72,15 +73,19 @@ def edges(block: Block) -> Iterable[tuple[int | None, Slots]]:
     return enumerate(operands)
 
 
-def _fading(graph: Graph, blocks: list[Block]) -> set[int]:
-    """The divisions, by first slot, whose divisor may overflow, as in 1/(1 + exp(x))."""
+def _fading(graph: Graph, blocks: list[Block], op: Op, causes: frozenset[Op]) -> set[int]:
+    """The blocks of `op`, by first slot, whose last operand one of the `causes` may make infinite.
+
+    Their results then fade to zero, as do 1/(1 + exp(x)) for a large x and exp(n log t) at t = 0.
+    """
     fading: set[int] = set()
-    if sum(block.op in _OVERFLOWING for block in blocks) > 1:
+    ops = [block.op for block in blocks if block.op is op or block.op in causes]
+    if op in ops[1:] and not causes.isdisjoint(ops):
         large = np.zeros(graph.size, bool)
         for block in blocks:
-            if block.op is DIV and large[block.operands[1]].any():
+            if block.op is op and large[block.operands[-1]].any():
                 fading.add(block.start)
-            if block.op in _OVERFLOWING or any(large[slots].any() for slots in block.operands):
+            if block.op in causes or any(large[slots].any() for slots in block.operands):
                 large[block.span] = not isinstance(block.op, Node)
     return fading
 
@@ -92,7 +97,9 @@ class Sweep:
         self.graph = graph
         self.count = count
         self.steep = steep
-        self.fading = _fading(graph, blocks)
+        self.fading = _fading(graph, blocks, DIV, _OVERFLOWING)
+        if steep is not Steep.KEEP:  # In a model, where the slope at one instant does not count.
+            self.fading |= _fading(graph, blocks, EXP, frozenset((LOG, DIV)))
         self.gated = bool(self.fading) or any(b.op.elementwise and b.op.gated for b in blocks)
         self.rows = np.zeros((count * (1 + self.gated), graph.size), np.intp)
         self.single = len(self.rows) == 1
@@ -118,6 +125,8 @@ class Sweep:
             )
         terms = [Term(self.graph, slots) for slots in (block.results, *block.operands)]
         slope = formula(*terms)
+        if first in self.fading and block.op is EXP:
+            return Gate(terms[0], factor=slope)
         if position == 1 and first in self.fading:  # The limit is 0, however large the tangent.
             return Gate(MAX(ABS(slope), LT(ABS(terms[2]), 1e150)), factor=slope)
         return slope

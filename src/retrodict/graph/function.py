@@ -4,11 +4,24 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .graph import CONSTANT, ONE, SYMBOLIC, ZERO, Block, Floats, Graph, Indices, Slots, evaluate
+from .graph import (
+    CONSTANT,
+    ONE,
+    SYMBOLIC,
+    ZERO,
+    Block,
+    Floats,
+    Graph,
+    Indices,
+    Slots,
+    evaluate,
+    mix,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +81,23 @@ def renamed(block: Block, names: Indices) -> tuple[Slots, ...]:
     return tuple([names.item(s) if type(s) is int else names[s] for s in block.operands])
 
 
+def formulas(function: Function, leaves: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each slot a hash of the formula that it holds, from such hashes of the given slots."""
+    hashes = leaves.copy()
+    for block in function.blocks:
+        op = block.op
+        name = repr(op) if op.elementwise else type(op).__name__
+        mixed = np.full(block.size, crc32(name.encode()), np.uint64)
+        for slots in block.operands:
+            if op.elementwise:
+                mixed = mix(mixed, hashes[slots])
+                continue
+            placed = mix(np.arange(np.size(slots), dtype=np.uint64), hashes[slots])
+            mixed = mix(mixed + np.arange(block.size, dtype=np.uint64), placed.sum())
+        hashes[block.span] = mixed
+    return hashes
+
+
 def needed_blocks(
     graph: Graph, start: int, outputs: Sequence[Slots], level: int = CONSTANT
 ) -> tuple[list[Block], NDArray[np.bool_]]:
@@ -102,6 +132,26 @@ def needed_blocks(
         blocks.append(block)
     blocks.reverse()
     return blocks, needed
+
+
+def substituted(
+    graph: Graph,
+    start: int,
+    outputs: Indices,
+    change: Callable[[Block, tuple[Slots, ...], Indices], Indices],
+) -> Indices:
+    """The outputs again, where `change` may put other slots in the place of a block's results.
+
+    It is given the block, its present operands, and the slots that its results would be.
+    """
+    names = np.arange(graph.size)
+    for block in needed_blocks(graph, start, [outputs])[0]:
+        if block.size:
+            operands = renamed(block, names)
+            if not all(map(np.array_equal, operands, block.operands)):
+                names[block.span] = graph.repeat(block, operands)
+            names[block.span] = change(block, operands, names[block.span].copy())
+    return names[outputs]
 
 
 def extract(

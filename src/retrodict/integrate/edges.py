@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import operations as ops
-from ..graph.function import needed_blocks, renamed
-from ..graph.graph import Graph, Indices
+from ..graph.function import substituted
+from ..graph.graph import Block, Graph, Indices, Slots
 from ..graph.operations import Term
 
 # Each function's value at the edge that its operand has passed.
@@ -30,15 +30,14 @@ _EDGES: dict[Any, Callable[[Term], Any]] = {
 
 def past_edges(graph: Graph, slots: Indices) -> Indices:
     """These slots again, with each function kept at its last value beyond its domain."""
-    names = np.arange(graph.size)
-    for block in needed_blocks(graph, 0, [slots])[0]:
-        operands = renamed(block, names)
-        if not block.size or getattr(block.op, "guarded", False):  # Foreign code is called once.
-            continue
-        if not all(map(np.array_equal, operands, block.operands)):
-            names[block.span] = graph.repeat(block, operands)
-        if edge := _EDGES.get(block.op):
-            value = Term(graph, names[block.span].copy())
-            finite = ops.LT(ops.ABS(value), np.inf)
-            names[block.span] = ops.SELECT(finite, value, edge(Term(graph, operands[0]))).slots
-    return names[slots]
+
+    def kept(block: Block, operands: tuple[Slots, ...], usual: Indices) -> Indices:
+        if getattr(block.op, "guarded", False):  # Foreign code is called once.
+            return np.ravel(block.results)
+        if (edge := _EDGES.get(block.op)) is None:
+            return usual
+        value = Term(graph, usual)
+        finite = ops.LT(ops.ABS(value), np.inf)
+        return ops.SELECT(finite, value, edge(Term(graph, operands[0]))).slots
+
+    return substituted(graph, 0, slots, kept)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import operations as ops
-from ..graph.function import Function, extract
-from ..graph.graph import ZERO, Block, Graph, Indices, Slots, mix, spread
+from ..graph.function import Function, extract, formulas
+from ..graph.graph import ZERO, Block, Graph, Indices, Slots, spread
 from ..graph.operations import Term
 from ..graph.structure import KNOTS, SEARCH, Node, Search, Sum, take
 from .continuity import continuous
@@ -74,13 +74,7 @@ def _divisors(function: Function) -> np.ndarray:
     divisors = [np.ravel(block.operands[1]) for block in function.blocks if block.op is ops.DIV]
     if not divisors:
         return np.zeros(len(function.values), bool)
-    hashes, codes = np.arange(len(function.values), dtype=np.uint64), dict[object, int]()
-    for block in function.blocks:
-        if block.op.elementwise:
-            mixed = np.full(block.size, 1 + codes.setdefault(block.op, len(codes)), np.uint64)
-            for slots in block.operands:
-                mixed = mix(mixed, hashes[slots])
-            hashes[block.span] = mixed
+    hashes = formulas(function, np.arange(len(function.values), dtype=np.uint64))
     return np.isin(hashes, hashes[np.concatenate(divisors)])
 
 
