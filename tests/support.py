@@ -1,5 +1,8 @@
 """What many tests share."""
 
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 
@@ -26,3 +29,23 @@ def differences(f, x, step=1e-6):
 def final(rate, end, y0, **options):
     """The state at the end of a solve from time zero."""
     return rd.solve_ivp(rate, (0, end), y0, t_eval=[end], **options).y[:, 0]
+
+
+@contextmanager
+def runs_of(f):
+    """A list that gains an entry each time the body of `f` runs, traced or not.
+
+    `f` cannot count for itself, since `rd.jit` does not replay a function that writes.
+    """
+    runs, place = [], (f.__code__.co_filename, f.__code__.co_firstlineno, f.__code__.co_name)
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "call" and (code.co_filename, code.co_firstlineno, code.co_name) == place:
+            runs.append(None)
+
+    sys.setprofile(note)
+    try:
+        yield runs
+    finally:
+        sys.setprofile(None)

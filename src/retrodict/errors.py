@@ -41,7 +41,7 @@ class GradientWarning(UserWarning):
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _DEMOS = _PACKAGE + "demos" + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
-_LIBRARIES = ("numpy", "scipy", "pandas", "matplotlib", "rich", "numba")
+_LIBRARIES = ("numpy", "scipy", "pandas", "sklearn", "matplotlib", "rich", "numba", "_pytest")
 
 
 @cache
@@ -52,7 +52,14 @@ def is_library(filename: str) -> bool:
     _, installed, inside = filename.rpartition("-packages" + os.sep)
     if installed:
         return inside.partition(os.sep)[0] in _LIBRARIES
-    return filename.startswith((_STANDARD, "<frozen "))
+    return filename.startswith((_STANDARD, "<frozen ")) or filename.endswith((".pyx", ".pxi"))
+
+
+def is_ours(function: object) -> bool:
+    """Whether Retrodict defines a function or a class."""
+    namespace = getattr(function, "__globals__", None)
+    module = namespace.get("__name__") if namespace else getattr(function, "__module__", None)
+    return str(module).partition(".")[0] == __package__
 
 
 def _user_frame() -> tuple[FrameType, int]:

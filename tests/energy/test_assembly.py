@@ -6,6 +6,7 @@ from energy_problems import block, path, pull, spring
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
+from support import runs_of
 
 import retrodict as rd
 from retrodict.energy import formulas
@@ -210,17 +211,16 @@ def test_matrices_refuse_to_be_differentiated_but_follow_jit():
 
 def test_jit_reads_the_values_and_indices_of_each_moment():
     position, scale, chosen = rd.Field([1.0, 2.0]), rd.Field(1.0, shared=True), rd.Connectivity([0])
-    energy, calls = rd.Energy(lambda x, s: s * x**2, position[chosen], scale), []
+    energy = rd.Energy(lambda x, s: s * x**2, position[chosen], scale)
 
     @rd.jit
     def twice(s):
-        calls.append(None)
         scale.value = s
         first = energy.value()
         scale.value = 10.0
         return first + energy.value()
 
-    assert (twice(2.0), twice(3.0), len(calls)) == (12, 13, 1)
+    assert (twice(2.0), twice(3.0), scale.value) == (12, 13, 10)
     position.value[0] = 3.0
     assert twice(3.0) == 13 * 9
     chosen.indices = [1, 1]
@@ -241,10 +241,9 @@ def test_jit_reads_the_values_and_indices_of_each_moment():
 def test_jit_follows_what_is_read_outside_an_energys_arguments(use, wrap):
     position, other, chosen = rd.Field([1.0, 2.0]), rd.Field([3.0, 5.0]), rd.Connectivity([0])
     energy = rd.Energy(lambda x: (x - 1) ** 2, position)
-    closed, calls = rd.Energy(lambda x: other.value[0] * x**2, position), []
+    closed = rd.Energy(lambda x: other.value[0] * x**2, position)
 
     def f(s):
-        calls.append(None)
         if use == "assigned":
             position.value = other.value + s
             return energy.value()
@@ -262,8 +261,9 @@ def test_jit_follows_what_is_read_outside_an_energys_arguments(use, wrap):
 
     jitted = rd.jit(wrap(f))
     jitted(0.5)
-    first = jitted(2.0)
-    assert len(calls) == 1
+    with runs_of(f) as runs:
+        first = jitted(2.0)
+    assert len(runs) == (use in ("assigned", "restored"))  # Those write.
     other.value, chosen.indices = [4.0, 9.0], [1, 1]
     second = jitted(2.0)
     assert first != second == pytest.approx(wrap(f)(2.0))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ensemble_problems import blow_up, decay, lorenz, lorenz_params, singly
-from support import both_modes, close
+from support import both_modes, close, runs_of
 
 import retrodict as rd
 
@@ -99,19 +99,16 @@ def test_members_made_from_a_few_numbers(mode, work):
 
 
 def test_a_taylor_test_and_a_replay():
-    calls = []
-
     def loss(params):
-        calls.append(1)
         return np.sum(rd.solve_ensemble(lorenz, (0, 1), [1, 0, 0], params, [1]).y ** 2)
 
     params = lorenz_params(9)
     assert rd.check_grad(loss, params).ok
     replay = rd.jit(rd.grad(loss))
     replay(params)
-    calls.clear()
-    found = replay(1.1 * params)
-    assert calls == []
+    with runs_of(loss) as runs:
+        found = replay(1.1 * params)
+    assert runs == []
     assert np.array_equal(found, rd.grad(loss)(1.1 * params))
 
 

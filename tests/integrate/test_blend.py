@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hybrid_problems import PROBLEMS
 from scipy.special import expit
-from support import both_modes, close, differences
+from support import both_modes, close, differences, runs_of
 
 import retrodict as rd
 
@@ -80,15 +80,15 @@ def test_derivatives_of_blended_samples(mode, gradient):
 
 
 def test_replay_lets_events_pass_samples_and_notices_those_that_come_near():
-    t, traces = np.linspace(0, 40, 500), []
+    t = np.linspace(0, 40, 500)
 
     @rd.jit
     def samples(rate):
-        traces.append(rate)
         return sawtooth(rate, t, (0, 40), blend=100).y
 
-    for rate in (0.501, 0.502, 0.503):
-        close(samples(rate), blended_sawtooth(rate, t, 40, 100), atol=1e-9)
+    with runs_of(samples.__wrapped__) as traces:
+        for rate in (0.501, 0.502, 0.503):
+            close(samples(rate), blended_sawtooth(rate, t, 40, 100), atol=1e-9)
     assert len(traces) == 1
     close(samples(0.524), blended_sawtooth(0.524, t, 40, 100), atol=1e-9)  # As many events.
 

@@ -118,8 +118,8 @@ def test_integers():
         return final(rate, 1, [2])
 
     close(fills(np.zeros_like), 1.481636)
-    with pytest.warns(UserWarning, match="integers"):
-        close(fills(lambda y: np.array([0])), 1.481636)
+    with pytest.raises(rd.TraceError, match="dtype=float"):
+        fills(lambda y: np.array([0]))
 
 
 def test_math_assignment_and_if():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from as_dae import solve_as_dae
 from hybrid_problems import PROBLEMS
-from support import both_modes, close
+from support import both_modes, close, runs_of
 
 import retrodict as rd
 
@@ -171,15 +171,15 @@ def test_the_rule_is_the_trapezoidal_one(mode):
 
 @forward_solvers
 def test_replay_follows_the_events_that_happen(method):
-    problem, traces = PROBLEMS["ball"], []
+    problem = PROBLEMS["ball"]
 
     def loss(p, **options):
-        traces.append(p)
         return np.sum(problem.solve(p, solver=solve_as_dae, **options).y ** 2)
 
     points = np.array([[9.5, 0.78, 1.05], [4, 0.9, 2], [9.5, 0.78, 1.05], [12, 0.8, 1]])
     replayed = rd.jit(rd.grad(lambda p: loss(p, method=method, gradient="trapezoidal")))
-    gradients = [replayed(p) for p in points]
+    with runs_of(loss) as traces:
+        gradients = [replayed(p) for p in points]
     assert len(traces) == 1
     close(gradients, [rd.grad(loss)(p) for p in points], 1e-5)
 

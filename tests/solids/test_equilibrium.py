@@ -4,7 +4,7 @@ import meshio
 import numpy as np
 import pytest
 from scipy.optimize import brentq
-from support import both_modes, close
+from support import both_modes, close, runs_of
 
 import retrodict as rd
 
@@ -173,17 +173,15 @@ def test_taylor_for_the_start_and_for_a_number_inside_a_users_material():
 
 @both_modes
 def test_a_replay_reads_every_input(mode):
-    runs = []
-
     def loss(inputs):
-        runs.append(1)
         return np.sum(respond(**inputs) ** 2)
 
     replayed = rd.jit(rd.value_and_grad(loss, mode=mode))
     replayed(INPUTS)
     changed = {name: value * 1.05 for name, value in INPUTS.items()}
-    value, gradient = replayed(changed)
-    assert len(runs) == 1
+    with runs_of(loss) as runs:
+        value, gradient = replayed(changed)
+    assert not runs
     expected, slopes = rd.value_and_grad(loss)(changed)
     close(value, expected, 1e-10)
     for name in INPUTS:

@@ -44,7 +44,7 @@ class Model:
 
     def __init__(self, f, example=POINTS[0]):
         with recording() as tape:
-            traced = trace_model(tape, lambda y: lift(as_vector(adapt(f)(y))), [example])
+            traced = trace_model(tape, lambda y: lift(as_vector(adapt(f)(y))), [example], [f])
             self.parameters = tape.graph.value(traced.parameters)
         self.function, self.failures = traced.function, traced.failures
 

@@ -14,8 +14,6 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
 
 import retrodict as rd
 from retrodict.trace.rewrite import rewritten
@@ -398,37 +396,6 @@ def test_tracing_leaves_nothing_behind(model):
 def test_jit_follows_an_integer_argument():
     f = rd.jit(lambda x, n: (x * np.eye(n)).sum() + np.linspace(0, x, n)[1] + np.arange(n).sum())
     assert [f(2.0, 2), f(2.0, 3), f(4.0, 3)] == [7, 10, 17]
-
-
-def statements(depth):
-    """Random programs over two numbers, a plain array and a list."""
-    value = st.sampled_from(["1.5", "a * b", "y[2]", "math.sin(a)", "out[0] - 1", "items[1]"])
-    target = st.sampled_from(["a", "b", "out[0]", "out[1]", "out[:]", "items[1]"])
-    simple = st.builds("{} {} {}".format, target, st.sampled_from(["=", "+="]), value)
-    simple = simple.map(lambda line: [line]) | st.just(["return [a, b, *out, *items]"])
-    if depth == 0:
-        return simple
-    test = st.sampled_from(["y[0] > 0", "a < y[1]", "y[3] > 1 or b < -0.1", "not out[1] > 0.9"])
-    body = st.lists(statements(depth - 1), min_size=1, max_size=3).map(
-        lambda parts: ["    " + line for part in parts for line in part]
-    )
-    branch = st.builds(lambda c, yes, no: [f"if {c}:", *yes, "else:", *no], test, body, body)
-    return simple | branch | branch
-
-
-@seed(2)
-@settings(max_examples=40, deadline=None, database=None)
-@given(st.lists(statements(2), min_size=2, max_size=4))
-def test_random_programs_agree_with_python(model, tmp_path_factory, parts):
-    lines = ["a, b, out, items = y[4], 0.5, np.ones(2), [0.0, 2.0]"]
-    lines += [line for part in parts for line in part] + ["return [a, b, *out, *items]"]
-    path = tmp_path_factory.mktemp("program") / "program.py"
-    path.write_text("def f(y):\n    " + "\n    ".join(lines))
-    namespace = {"np": np, "math": math}
-    exec(compile(path.read_text(), str(path), "exec"), namespace)
-    rhs = model(namespace["f"])
-    for y in np.random.default_rng(0).normal(size=(12, 6)) * 1.5:
-        assert rhs.function(y, rhs.parameters)[0] == pytest.approx(namespace["f"](y))
 
 
 def test_a_program_on_the_command_line_has_source():

@@ -6,7 +6,6 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import interpolate, ndimage, optimize, sparse
 
@@ -62,7 +61,7 @@ def through_a_traced_row(y):
 
 
 ANYWHERE = [
-    (swallowed, "would lose the derivative.*rd.opaque"),
+    (swallowed, "`brentq` cannot take.*rd.opaque"),
     (complex_into_real, "dtype=complex"),
     (lambda y: ndimage.gaussian_filter1d(y, 1.0), "`gaussian_filter1d` cannot take.*rd.opaque"),
     (lambda y: np.linalg.eigvals(np.outer(y, y)), "`eigvals` cannot take"),
@@ -73,11 +72,10 @@ ANYWHERE = [
     (lambda y: interpolate.CubicSpline(np.cumsum(y**2), y), "not in its knots"),
     (lambda y: y * np.ma.masked_invalid([1, np.nan, 1, 1, 1, 1]), "MaskedArray.*boolean mask"),
     (lambda y: y * sparse.eye_array(6), r"sparse.*toarray"),
-    (lambda y: (pd.Series(np.ones(6)) - y).std(), "ddof=1 as in pandas"),
     (lambda y: y.view(np.int64), "astype"),
-    (lambda y: y.astype(int) & 1, "Compare the numbers"),
 ]
 IN_MODELS = [
+    (lambda y: y.astype(int) & 1, "Compare the numbers"),
     (unbounded, "`while` loop.*fixed number of rounds"),
     (newton, "`while` loop.*fixed number of rounds"),
     (through_a_traced_row, "one subscript"),
@@ -108,16 +106,6 @@ def test_refused_in_outer_code_at_its_own_line(f, message):
     assert 0 <= int(line) - f.__code__.co_firstlineno <= 2
 
 
-def test_rate_in_an_array_of_integers_is_kept_with_a_warning(model):
-    def f(y):
-        dy = np.array([0])
-        dy[0] = -0.3 * y[0]
-        return dy
-
-    with pytest.warns(UserWarning, match="dtype=float"):
-        assert model(f)(np.full(6, 2.0)) == pytest.approx(-0.6)
-
-
 def test_traced_integers_truncate_as_in_numpy_with_a_warning():
     def f(x):
         counts = x.astype(int)
@@ -126,7 +114,7 @@ def test_traced_integers_truncate_as_in_numpy_with_a_warning():
 
     with pytest.warns(UserWarning, match="truncated"):
         assert rd.jit(f)(np.array([0.2, 2.5])).tolist() == [3, 2]
-    with pytest.raises(TypeError, match="cannot cast"):
+    with pytest.raises(TypeError, match="Cannot cast"):
         rd.jit(lambda x: np.add(x, 0.5, out=np.zeros(2, int)))(np.ones(2))
 
 
@@ -146,16 +134,6 @@ def test_function_from_the_command_line_is_traced_without_scipy():
     assert result.stdout.split() == ["1.0", "False"], result.stderr
 
 
-def test_labels_are_never_taken_for_positions():
-    series = pd.Series([1.0, 2, 3], index=[1, 2, 3])
-    with pytest.raises(rd.TraceError, match="is a label"):
-        rd.grad(lambda k: (k * series)[1])(2.0)
-    with pytest.raises(rd.TraceError, match="different orders"):
-        rd.grad(lambda k: (k * series * series[::-1]).sum())(2.0)
-    with pytest.raises(rd.DataError, match="labels or mask"):
-        rd.grad(lambda p: p["a"])(pd.Series({"a": 1.0}))
-    with pytest.raises(rd.DataError, match="labels or mask"):
+def test_a_mask_is_never_lost():
+    with pytest.raises(rd.DataError, match="mask"):
         rd.grad(np.sum)(np.ma.array([1.0, 2], mask=[0, 1]))
-    with pytest.warns(rd.GradientWarning, match="nansum"):
-        rd.grad(lambda k: (k * series.shift()).sum())(2.0)
-    assert rd.grad(lambda p: (p * series).sum() + p[1])(np.ones(3)).tolist() == [1, 3, 3]

@@ -3,22 +3,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import close, final
+from support import close, final, runs_of
 
 import retrodict as rd
 
 
-def counted(f):
-    def wrapper(*args, **kwargs):
-        wrapper.calls += 1
-        return f(*args, **kwargs)
-
-    wrapper.calls = 0
-    return wrapper
-
-
 def test_traces_again_only_for_a_new_shape_or_branch():
-    f = counted(lambda x: np.sum(x**2) if x[0] > 0 else -np.sum(x))
+    def f(x):
+        return np.sum(x**2) if x[0] > 0 else -np.sum(x)
+
     jitted = rd.jit(f)
     calls = [
         ([1.0, 2], 5, 1),
@@ -27,8 +20,9 @@ def test_traces_again_only_for_a_new_shape_or_branch():
         ([3.0, 0], 9, 2),
         ([1.0], 1, 3),
     ]
-    for x, value, count in calls:
-        assert (jitted(np.array(x)), f.calls) == (value, count)
+    with runs_of(f) as runs:
+        for x, value, count in calls:
+            assert (jitted(np.array(x)), len(runs)) == (value, count)
 
 
 def test_indices_lengths_and_options_are_checked():
@@ -51,19 +45,23 @@ def test_results_keep_their_types_and_share_nothing():
     assert (third["z"].tolist(), first["y"].tolist()) == ([-1j, -1j], [2, 2])
 
 
-def test_globals_are_frozen_but_objects_passed_in_are_not():
+def test_objects_that_are_read_or_passed_in_may_change():
     model = SimpleNamespace(k=2.0)
     closed, given = rd.jit(lambda x: model.k * x), rd.jit(lambda x, m: m.k * x)
     assert closed(1.0) == given(1.0, model) == 2
     model.k = 3.0
-    assert (closed(1.0), given(1.0, model)) == (2, 3)
+    assert (closed(1.0), given(1.0, model)) == (3, 3)
 
 
 def test_derivative_of_a_jitted_function_replays_it():
-    f = counted(lambda k: final(lambda t, y: -k * y, 1, [1])[0] * (2 if k > 1 else 1))
+    def f(k):
+        return final(lambda t, y: -k * y, 1, [1])[0] * (2 if k > 1 else 1)
+
     gradient = rd.grad(rd.jit(f))
-    close([gradient(0.5), gradient(0.7), gradient(2.0)], -np.exp([-0.5, -0.7, -2]) * [1, 1, 2])
-    assert f.calls == 2
+    with runs_of(f) as runs:
+        slopes = [gradient(0.5), gradient(0.7), gradient(2.0)]
+    close(slopes, -np.exp([-0.5, -0.7, -2]) * [1, 1, 2])
+    assert len(runs) == 2
 
 
 def test_a_traced_value_in_a_closure_is_not_frozen():
@@ -81,12 +79,18 @@ def test_the_solvers_own_steps_are_not_frozen():
     def decay(k):
         return rd.solve_ivp(lambda t, y: -k * y, (0, 5), [1])
 
-    end, total = counted(lambda k: decay(k).y[0, -1]), lambda k: decay(k).y.sum()
+    def end(k):
+        return decay(k).y[0, -1]
+
+    def total(k):
+        return decay(k).y.sum()
+
     ends, totals = rd.jit(rd.grad(end)), rd.jit(total)
-    for k in (0.1, 0.101, 3.0, 1.0):
-        close(ends(k), -5 * np.exp(-5 * k), atol=1e-9)
-        close(totals(k), total(k), 1e-12)
-    assert end.calls == 1
+    with runs_of(end) as runs:
+        for k in (0.1, 0.101, 3.0, 1.0):
+            close(ends(k), -5 * np.exp(-5 * k), atol=1e-9)
+            close(totals(k), total(k), 1e-12)
+    assert len(runs) == 1
 
 
 def test_sample_times_may_change_order():
@@ -149,12 +153,12 @@ def test_the_ends_of_a_solve_are_replayed_whatever_its_steps():
         (row,) = sol.y
         return sol.y[:, -1][0] + row[-1] + sol.y.T[-1, 0] + sol.y[..., 0][0] * sol.t[-1]
 
-    f = counted(ends)
-    jitted = rd.jit(rd.value_and_grad(f))
-    for end in (0.0, 1.0, 9.0):
-        left = 2 * np.exp(-end / 2)
-        close(jitted(end), (3 * left + 2 * end, 2 - 1.5 * left))
-    assert f.calls == 1
+    jitted = rd.jit(rd.value_and_grad(ends))
+    with runs_of(ends) as runs:
+        for end in (0.0, 1.0, 9.0):
+            left = 2 * np.exp(-end / 2)
+            close(jitted(end), (3 * left + 2 * end, 2 - 1.5 * left))
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize(

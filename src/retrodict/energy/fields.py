@@ -7,16 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError
-from ..graph.derivatives import independent
 from ..graph.graph import CONSTANT, ONE
-from ..graph.structure import GUARD, Check, Node
+from ..graph.structure import GUARD, Node
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
 from .assembly import Operand
 from .elements import Table
 from .finding import Finder
-
-_ALWAYS = Check(lambda: None)
 
 
 class _Holds(Node):
@@ -35,12 +32,13 @@ class _Settable:
     """Something that a replay of `rd.jit` must not take for frozen."""
 
     _seen: Hashable = None
+    _born: object
 
     def _mark_set(self) -> None:
         tape = active()
-        self._mark = (
-            None if tape is None else Traced(tape, independent(tape.graph, np.array([ONE])))
-        )
+        born = vars(self).setdefault("_born", tape and tape.call)  # The recorded call that made it.
+        if tape is not None and born is not tape.call:
+            tape.replayable = False  # A replay would not store the new contents.
 
     def _state(self) -> Hashable:
         """Equal at two moments only if the contents are."""
@@ -48,11 +46,7 @@ class _Settable:
 
     def _guard(self) -> None:
         """Call at each reading of the contents."""
-        if (tape := active()) is None:
-            return
-        if self._mark is not None and self._mark.tape is tape:
-            # A trace that reads this slot is replayed only if it holds the assignment too.
-            tape.graph.append(_ALWAYS, (self._mark.slots,), 0)
+        if (tape := active()) is None or tape.call is None or self._born is tape.call:
             return
         if (state := self._state()) != self._seen:  # Readings of the same contents share a copy.
             self._seen = state
@@ -121,8 +115,7 @@ class Field(_Settable):
     """Numbers that an energy depends on, with a row for each vertex, or each element.
 
     Under `rd.jit`, a function that reads a field is traced again if the field has changed. One that
-    sets a field uses the new value in every call, but a replay does not store it: afterwards the
-    field holds what the last trace left. Set it again before using it outside that function.
+    sets a field which it did not make is not replayed.
 
     Args:
         value: An array, which is copied, and may be a differentiated one. `.value` can be set.
@@ -153,7 +146,7 @@ class Field(_Settable):
 
     def _present(self) -> Any:
         if isinstance(self._value, Traced) and not self._value.tape.open:
-            self._value, self._mark = np.array(self._value.peek(), float), None
+            self._value = np.array(self._value.peek(), float)
         return self._value
 
     def _state(self) -> Hashable:

@@ -131,7 +131,7 @@ class Reading:
             result = adapt(term.function)(*[given.get(i, x) for i, x in enumerate(term.arguments)])
             return _checked(term, result, shape)
 
-        model = trace_model(tape, body, examples)
+        model = trace_model(tape, body, examples, (term.function, term.arguments))
         *symbols, parameters = model.function.inputs
         varies = (tape.graph.levels[model.parameters] > CONSTANT) & self._nested
         accesses = list(inputs.values())

@@ -1,6 +1,7 @@
 """Groups that one trace of the model can serve, and the traces that are kept for them."""
 
 from collections.abc import Hashable
+from inspect import unwrap
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from ..graph.graph import Floats, Indices
 from ..graph.structure import Stale
 from ..kernels.interpreter import interpret
 from ..kernels.repeat import MOST_ROWS, Repeated
+from ..trace.snapshot import Snapshot
 from ..transforms.jit import forget_oldest, is_jitted
 from .problem import Problem
 from .unknowns import Unknowns
@@ -94,14 +96,16 @@ class Memo(NamedTuple):
     paths: dict[Hashable, list[Path]]
 
 
-_MEMOS: WeakKeyDictionary[Any, dict[Hashable, Memo]] = WeakKeyDictionary()
+_MEMOS: WeakKeyDictionary[Any, tuple[Snapshot, dict[Hashable, Memo]]] = WeakKeyDictionary()
 
 
 def memos(problem: Problem, unknowns: Unknowns) -> tuple[dict[Hashable, Memo] | None, Hashable]:
     """If the model's traces may outlive this fit: where they are kept, and under what key."""
     if not is_jitted(problem.model) or problem.noise.has_functions or not unknowns.names:
         return None, None
-    known = _MEMOS.setdefault(problem.model, {})
+    snapshot, known = _MEMOS.get(problem.model, (None, {}))
+    if snapshot is None or snapshot.has_streams or not snapshot.unchanged():
+        _, known = _MEMOS[problem.model] = Snapshot(unwrap(problem.model)), {}
     forget_oldest(known)
     return known, (unknowns.key(), *problem.inputs)
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..tables.sources import reordered
 from ..tables.table import Table
 from ..trace.adapt import adapt
 from ..trace.array import asarray
-from ..trace.labels import reordered
 from .parameters import Param, listing
 
 KINDS = ("normal", "lognormal")

@@ -1,12 +1,13 @@
 """Declared events: state-dependent guards, and resets at given times."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
+from ..trace.array import Traced, map_traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,14 @@ class Event:
         object.__setattr__(event, "times", times)
         object.__setattr__(event, "values", values)
         return event
+
+    def values_in_order(self, direction: float) -> Iterator[tuple[float, list[Any]]]:
+        """Each time, in the order of a solve, with the last argument of its reset."""
+        if self.values is not None:
+            times, values = map_traced(Traced.peek, (self.times, self.values))
+            times = np.ravel(times)
+            for i in np.argsort(direction * times, kind="stable"):
+                yield times[i], [values if np.ndim(values) == 0 else np.asarray(values)[i]]
 
 
 def as_events(events: Any) -> list[Event]:

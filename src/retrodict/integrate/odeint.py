@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
-from ..trace.array import concrete
+from ..trace.array import Traced, as_pythons, concrete
 from .ivp import extra_arguments, initial_state
 from .options import MAX_STEPS, check_options
 from .problem import pose, real_vector
@@ -64,6 +64,7 @@ def odeint(
     )
 
     def call(function: Any, t: Any, y: Any) -> Any:
+        t = as_pythons(t) if type(t) is Traced else float(t)  # SciPy passes Python's own float.
         return function(t, y, *more) if tfirst else function(y, t, *more)
 
     span = [times[0], times.max() if later else times.min()]

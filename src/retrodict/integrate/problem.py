@@ -12,7 +12,7 @@ from ..memory import check_memory
 from ..trace.array import Traced, asarray, concrete, has_traced, lift, stretching
 from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
-from ..trace.tape import Tape, Watch, active, recording
+from ..trace.tape import Tape, Watch, active, as_plain, recording
 from ..transforms.opaque import same
 from . import messages
 from .blend import blended
@@ -98,7 +98,7 @@ class Problem:
             raise DataError(f"t_span must be finite, unless an event ends the solve; it is {ends}.")
         self.span = +span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
         self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
-        self.tape, self.events = tape, model.events
+        self.tape, self.events, self.model = tape, model.events, model
         resets = [event.times for event in model.events if event.reset is not None]
         tape.jumps |= any(times is None for times in resets)
         tape.rtols.append(options.rtol)
@@ -110,7 +110,8 @@ class Problem:
             self.delay = span[0] - apply(FROZEN, span[0])
             model = _delayed(model, self.delay)
         callbacks = tape.callbacks
-        system, parameters, failures = trace_system(tape, model, t0, _values(start), self.direction)
+        traced = trace_system(tape, model, t0, _values(start), self.direction)
+        system, parameters, failures, self.writing = traced
         if options.ida or (options.trapezoidal and tape.derivatives):
             check_memory(
                 16 * system.observed * (system.latched.work + 2 * system.observed),
@@ -258,6 +259,8 @@ class Problem:
         else:
             run, outputs, t, y = self.sample(real_vector("t_eval", t_eval), dense_output)
         state, traced = run.state, isinstance(outputs, Traced)
+        if self.writing:
+            self._write(run, outputs)
         if beta := self.direction * self.plan.options.blend:
             y = blended(beta, t, y, self.span, state.terminal, self.event_table(run, outputs))
 
@@ -306,6 +309,17 @@ class Problem:
             nlu=count(s.NJEV),
             nsteps=count(s.STEP_COUNT),
         )
+
+    def _write(self, run: Run, outputs: Any) -> None:
+        """Call the resets that have side effects, once for each time that they acted."""
+        self.tape.replayable = False
+        which, times, states, _ = map(_values, self.event_table(run, outputs))
+        waiting = {i: self.events[i].values_in_order(self.direction) for i in self.writing}
+        for i, t, y in zip(which.astype(int).tolist(), times, states, strict=True):
+            if i in waiting:
+                values = next((x for at, x in waiting[i] if np.isclose(at, t, 1e-12, 0)), None)
+                with as_plain(self.tape):
+                    self.model.call(self.events[i].reset, t, y.copy(), *values or ())
 
     def _resample(self, times: Any) -> tuple[Any, Any]:
         return self.sample(times)[2:]

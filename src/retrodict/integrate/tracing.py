@@ -12,10 +12,11 @@ from ..graph.regroup import regrouped
 from ..memory import check_memory
 from ..trace.adapt import adapt
 from ..trace.array import Traced, asarray, concrete, has_traced, lift
-from ..trace.branches import place_of
+from ..trace.blame import place_of
 from ..trace.library.indexing import look_up
-from ..trace.model import TracedModel, trace_model
-from ..trace.tape import OPAQUE, Tape, suspended
+from ..trace.model import TracedModel, affected, trace_model
+from ..trace.snapshot import Snapshot
+from ..trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
 from ..transforms.opaque import opaque
 from .equations import Equations, EventPieces, Piece
 from .events import Event
@@ -43,6 +44,14 @@ class Model:
 def _name(function: Any) -> str:
     code = getattr(function, "__code__", None)
     return "" if code is None else f" ({code.co_filename}:{code.co_firstlineno})"
+
+
+def _shared_memory(writer: Any) -> TraceError:
+    return TraceError(
+        f"the function{_name(writer)} changes a global, an attribute or a container that another "
+        "part of the model may read, and a solver calls those parts at trial points, in any order. "
+        "Make what it changes a state, whose rate is 0 and which the reset assigns."
+    )
 
 
 def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
@@ -85,21 +94,21 @@ class _Tracer:
     def __init__(self, tape: Tape, model: Model, t0: float, y0: Floats, direction: float) -> None:
         self.tape, self.model, self.point, self.direction = tape, model, (t0, y0), direction
         self.traced: list[TracedModel] = []
+        self.bodies: list[tuple[Any, Callable[..., Traced], tuple[Any, ...]]] = []
+        self.writing: list[int] = []  # The events whose resets have side effects.
         self.compiled = True
 
     def plainly(self, function: Any, *more: Any) -> Any:
         """Call the function itself at the initial point, where traced values act as plain ones."""
         t0, y0 = self.point
-        self.tape.open = False
-        try:
-            with suspended(), np.errstate(all="ignore"):
-                return self.model.call(function, t0, y0.copy(), *more)
-        finally:
-            self.tape.open = True
+        with as_plain(self.tape), np.errstate(all="ignore"):
+            return self.model.call(function, t0, y0.copy(), *more)
 
-    def trace(self, body: Callable[..., Traced], *more: float) -> int:
-        traced = trace_model(self.tape, body, (*self.point, *more))
+    def trace(self, body: Callable[..., Traced], *more: float, function: Any = None) -> int:
+        examples: tuple[Any, ...] = (*self.point, *more)
+        traced = trace_model(self.tape, body, examples, (function, self.model.call))
         self.traced.append(replace(traced, function=regrouped(traced.function)))
+        self.bodies.append((function, body, examples))
         return len(self.traced) - 1
 
     def users(self, function: Any, size: int, what: str, values: Any = None) -> int:
@@ -110,11 +119,12 @@ class _Tracer:
                 more = [look_up(values, k) for k in count]
                 return _numbers(self.model.call(adapt(callee), t, y, *more), size, what, function)
 
-            return self.trace(body, *[0.0] * (values is not None))
+            return self.trace(body, *[0.0] * (values is not None), function=function)
 
         try:
             try:
-                return attempt(function)
+                with forgiving(self.tape):
+                    return attempt(function)
             except Error:
                 raise
             except Exception as error:
@@ -125,12 +135,36 @@ class _Tracer:
                 own.add_note(f"This is from calling {what}{_name(function)} at the initial point.")
                 raise
             raise TraceError(
-                f"{place_of(failure.__traceback__)}: {failure!r} was raised on traced values, but "
-                f"not on plain ones. Write that line with NumPy's own functions, {OPAQUE}."
+                f"{place_of(failure.__traceback__) or 'the model'}: {failure!r} was raised on "
+                f"traced values, but not on plain ones. Write that line with NumPy's own "
+                f"functions, {OPAQUE}."
             ) from failure
         except TraceError as error:
+            if isinstance(error, Truncation) and self._returns_integers(function, values):
+                raise  # Uncompiled, it would give SciPy's answer, which is never what is meant.
             self.give_up(error)
         return attempt(opaque(function))
+
+    def _returns_integers(self, function: Any, values: Any) -> bool:
+        result = self.plainly(function, *([] if values is None else [values[0]]))
+        return isinstance(result, np.ndarray) and result.dtype.kind in "iu"
+
+    def reset(self, i: int, event: Event, values: Any) -> int:
+        """Trace a reset. What it writes elsewhere, as to a log, is written after the solve."""
+        before = Snapshot(event.reset, self.model.call)
+        index = self.users(event.reset, self.model.n, f"the reset of event {i}", values)
+        if not before.unchanged() or (self.traced[index].effects and not self.compiled):
+            raise _shared_memory(event.reset)
+        if self.traced[index].effects:
+            self.writing.append(i)
+        return index
+
+    def refuse_shared_memory(self) -> None:
+        """No function may read what another leaves behind: the solver calls them in any order."""
+        for traced, (writer, *_) in zip(self.traced, self.bodies, strict=True):
+            for reader, body, examples in self.bodies if traced.effects else ():
+                if reader is not writer and affected(self.tape, body, examples, traced.effects):
+                    raise _shared_memory(writer)
 
     def give_up(self, error: TraceError) -> None:
         if self.tape.derivatives:
@@ -152,9 +186,7 @@ class _Tracer:
             facts = Guard(s.TIMED)
             if len(times) == 1:
                 return facts, guard, None, None
-        reset = event.reset and self.users(
-            event.reset, self.model.n, f"the reset of event {i}", values
-        )
+        reset = event.reset and self.reset(i, event, values)
         when = event.when and self.users(event.when, 1, f"{_WHEN} {i}")
         return facts._replace(acts=reset is not None), guard, reset, when
 
@@ -163,7 +195,7 @@ class _Tracer:
     ) -> tuple[System, Indices]:
         work = sum(traced.function.work for traced in self.traced)
         check_memory(
-            _BYTES[self.tape.derivatives > 0] * work,
+            _BYTES[bool(self.tape.derivatives)] * work,
             f"compiling a model of {self.model.n:,} states and {work:,} operations",
             "Use a coarser grid, or a smaller model",
         )
@@ -240,18 +272,18 @@ def in_order(times: Any, direction: float) -> Indices:
 
 def trace_system(
     tape: Tape, model: Model, t0: float, y0: Floats, direction: float
-) -> tuple[System, Indices, tuple[str, ...]]:
-    """The system, the slots of its parameters, and what it raises on some paths."""
+) -> tuple[System, Indices, tuple[str, ...], list[int]]:
+    """The system, its parameters' slots, what some paths raise, and the events that write."""
     tracer = _Tracer(tape, model, t0, y0, direction)
-    tape.promoted = False
     rate = tracer.users(model.rate, model.n, "the right-hand side")
     g, unknowns = model.constraint, len(y0) - model.n
     constraint = None if g is None else tracer.users(g, unknowns, "g")
     events = [tracer.event(i, event) for i, event in enumerate(model.events)]
+    tracer.refuse_shared_memory()
     found, slots = tracer.system(rate, constraint, events)
     # Each function is checked once for each graph that it gives.
     author = getattr(model.rate, "__code__", type(model.rate))
-    if author not in found.verified and tracer.compiled and not tape.promoted:
+    if author not in found.verified and tracer.compiled:
         if (error := tracer.mismatch(model.rate, rate)) is not None:
             tracer.give_up(error)
             rate = tracer.users(opaque(model.rate), model.n, "the right-hand side")
@@ -261,4 +293,5 @@ def trace_system(
         if not tracer.compiled:
             found, slots = tracer.system(rate, constraint, events)
         found.verified.add(author)
-    return found, slots, tuple([text for traced in tracer.traced for text in traced.failures])
+    failures = tuple([text for traced in tracer.traced for text in traced.failures])
+    return found, slots, failures, tracer.writing

@@ -70,11 +70,11 @@ def partial(place: Place, routine: Routine, positions: tuple[int, ...], *argumen
     start, argument = len(tape.graph.blocks), x.__copy__()
     for position in positions:
         given[position] = argument
-    tape.derivatives += 1
+    tape.derivatives.append(x.flat_slots)
     try:
         y = (routine.direct or routine.run)(*given)
     finally:
-        tape.derivatives -= 1
+        tape.derivatives.pop()
     return _jacobians(place, start, y, [x], True)[0]
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..trace.labels import reordered
 from .cells import folded
 from .delimited import read_delimited
 from .selection import convert_times, settle_unnamed
@@ -114,3 +113,8 @@ def _from_dict(data: Mapping[Any, Any]) -> Table:
         )
     filled = [cells if cells.ndim else np.full(length, cells) for cells in columns.values()]
     return Table("The data", list(columns), filled, index=data[series[0]].index if series else None)
+
+
+def reordered(a: Any, b: Any) -> bool:
+    """Whether two indexes hold the same labels in different orders."""
+    return len(a) == len(b) and not a.equals(b) and set(a) == set(b)

@@ -1,6 +1,7 @@
 """What to call in place of any callable while tracing. No shared module is ever patched."""
 
 import builtins
+import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import is_library
-from .array import has_traced, lift, see
+from ..errors import is_library, is_ours
+from .array import Traced, attempt, has_traced, lift, map_traced, method_named, see
 from .branches import contents_of, explore
 from .foreign import call_foreign, call_replacement
-from .registry import method_replacement, replacement, rule
+from .handlers import handling
+from .registry import is_labelled, method_replacement, replacement, rule
 from .rewrite import HOOKS, rewritten
 from .shadows import shadow
-from .tape import active
-
-_PACKAGE = __name__.partition(".")[0]
+from .tape import active, showing
 
 
 def adapt(function: Any) -> Any:
@@ -29,7 +29,8 @@ def adapt(function: Any) -> Any:
         return function
     kind = type(function)
     if kind is types.FunctionType and not is_library(function.__code__.co_filename):
-        return as_users_code(function)
+        followed = as_users_code(function)
+        return showing(False)(followed) if tape.showing else followed
     if kind is np.ufunc:
         return partial(_ufunc, function)
     if (traced := replacement(function)) is not None:
@@ -49,19 +50,13 @@ def adapt(function: Any) -> Any:
             return partial(_if_traced, partial(traced, function), function)
         # Behind a Numba dispatcher or functools.cache is a Python function.
         inner = getattr(function, "py_func", None) or getattr(function, "__wrapped__", None)
-        if _is_users(inner) and not _is_ours(kind):
+        if _is_users(inner) and not is_ours(kind):
             return partial(_unwrapped, inner, function)
-    return function if _is_ours(function) else partial(call_foreign, function)
+    return function if is_ours(function) else partial(call_foreign, function)
 
 
 def _is_users(function: Any) -> bool:
     return type(function) is types.FunctionType and not is_library(function.__code__.co_filename)
-
-
-def _is_ours(function: Any) -> bool:
-    code = getattr(function, "__globals__", None)
-    module = code["__name__"] if code else getattr(function, "__module__", None)
-    return str(module).partition(".")[0] == _PACKAGE
 
 
 def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,6 +69,17 @@ def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: 
     return plain(*args, **kwargs)
 
 
+def _builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Python's own functions work on traced values, if at all, by those values' methods."""
+    if getattr(function, "__name__", "") in _SPELLING:
+        map_traced(str, (args, kwargs))  # This refuses whatever may not become text.
+    if any(type(x) is Traced for x in args):
+        return attempt(function, function, *args, **kwargs)
+    return function(*args, **kwargs)
+
+
+_SHARED_GENERATORS = (random, "_inst"), (np.random.mtrand, "_rand")
+_SPELLING = {"str", "repr", "ascii", "format", "format_map"}
 _WRITERS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 
 
@@ -83,12 +89,12 @@ def _writing(target: Any) -> None:
         return
     if type(target) is np.ndarray:
         tape.touch_plain(target)
-    elif isinstance(target, list | dict):
+    elif isinstance(target, list | dict | set | deque):
         tape.touch(target)
     elif type(target) is tuple:
         for item in target:
             _writing(item)
-    elif isinstance(target, Iterator | set | deque):
+    elif isinstance(target, Iterator):
         tape.spoil()
     elif _is_random(target):
         tape.draw(target)
@@ -103,7 +109,7 @@ def _ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
     if len(args) > ufunc.nin:
         args, options["out"] = args[: ufunc.nin], args[ufunc.nin :]
     if (has_traced(args) or (options and has_traced(options))) and active() is not None:
-        return rule(ufunc, "__call__")(ufunc, *args, **options)
+        return attempt(partial(rule(ufunc, "__call__"), ufunc), ufunc, *args, **options)
     if options:
         _writing(options.get("out"))
     return ufunc(*args, **options)
@@ -129,14 +135,19 @@ def _method(method: Any) -> Any:
         convert = shadow if writes else lift
         return partial(_if_traced, lambda *a, **k: getattr(convert(owner), name)(*a, **k), method)
     if (name == "rvs" or _is_random(owner)) and (tape := active()) is not None:
-        tape.draw(owner)
+        shared = name == "rvs" or any(owner is vars(m)[key] for m, key in _SHARED_GENERATORS)
+        tape.draw(None if shared else owner)
     if (traced := method_replacement(owner, name)) is not None:
+        if is_labelled(owner) and has_traced(owner):
+            return partial(attempt, traced, method_named(name), owner)
         return partial(_if_traced, partial(traced, owner), method)
     if isinstance(owner, list | dict | set | deque):
         if name not in ("get", "items", "keys", "values", "index", "count", "copy"):
             _writing(owner)
         return method
-    if owner is builtins or isinstance(owner, str) or _is_ours(function):
+    if owner is builtins or isinstance(owner, str):
+        return partial(_builtin, method)
+    if is_ours(function):
         return method
     return partial(call_foreign, method)
 
@@ -144,7 +155,9 @@ def _method(method: Any) -> Any:
 def _constructor(cls: Any) -> Any:
     initialise = cls.__init__
     if not (_is_users(initialise) and type(cls) is type and cls.__new__ is object.__new__):
-        return cls if cls.__module__ == "builtins" or _is_ours(cls) else partial(call_foreign, cls)
+        if cls.__module__ == "builtins":
+            return partial(_builtin, cls)
+        return cls if is_ours(cls) else partial(call_foreign, cls)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         instance: Any = object.__new__(cls)
@@ -175,7 +188,8 @@ def as_users_code(function: Any) -> Any:
         function = types.FunctionType(new, namespace, None, original.__defaults__, closure)
         function.__kwdefaults__ = original.__kwdefaults__
         if new is code:
-            return partial(explore, code, partial(_without_source, function))
+            body = partial(_without_source, function)
+            return partial(explore, code, handling()(body) if code.co_exceptiontable else body)
     return partial(explore, code, function)
 
 

@@ -1,31 +1,29 @@
 """Traced values: what users' code holds in place of numbers and arrays."""
 
+import operator
+import sys
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import warn
+from ..errors import is_library, warn
 from ..graph.graph import CONSTANT, ONE, SYMBOLIC
 from ..graph.operations import ADD, DIV, EQ, MUL, SUB
 from ..graph.structure import GUARD
+from .blame import as_python_would, blamed
 from .elastic import Elastic
-from .labels import drop_labels
 from .operators import binary, operators, unary
-from .registry import method_replacement, rule
-from .slots import DTYPES, PAIR, owner_of, paired, same_view, unpack
-from .tape import OPAQUE, Tape, active, refuse
+from .registry import is_labelled, method_replacement, rule
+from .slots import DTYPES, PAIR, laid_out_like, owner_of, paired, same_view, unpack
+from .substitutes import Deferred
+from .tape import OPAQUE, Tape, active, refuse, using
 
 _NUMBERS = {float: "f", np.float64: "f", int: "i", np.int64: "i", bool: "b", np.bool_: "b"}
+_LIST = "this changes the length of an argument that was given as a list, and is traced as an array"
 _NO_VALUE = "depends on the time or the state, which have no value while a model is traced"
-
-
-class Deferred:
-    """A traced value that is not a dense array of known shape, and has rules of its own."""
-
-    __array_priority__ = 2000.0
-    __pandas_priority__ = 5000
 
 
 class Traced:
@@ -34,9 +32,10 @@ class Traced:
     `slots` is an int for a real scalar, and otherwise an array that is viewed, copied and
     assigned exactly as the plain array would be. For `kind` "c" its entries are pairs; the other
     kinds are NumPy's "f", "i" and "b". One made by `stretching` gets `slots` when they are read.
+    If `python` is set, it stands for Python's own number or list, and not for NumPy's.
     """
 
-    __slots__ = ("elastic", "kind", "slots", "tape")
+    __slots__ = ("elastic", "kind", "python", "slots", "tape")
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
 
@@ -46,6 +45,7 @@ class Traced:
         self.tape = tape
         self.slots = slots
         self.kind = kind
+        self.python = False
         self.elastic: Elastic | None = None
 
     @property
@@ -108,7 +108,6 @@ class Traced:
             stretching(self.elastic.transposed()) if self.elastic else self.like(self.array.T)
         )
     )
-    values: Any = property(lambda self: self)  # It may stand for a pandas Series.
     mT: Any = property(lambda self: self.like(self.array.mT))
     real: Any = property(
         lambda self: Traced(self.tape, self.slots["real"]) if self.kind == "c" else self,
@@ -132,7 +131,7 @@ class Traced:
     def __iter__(self) -> Iterator[Any]:
         if self.elastic and self.elastic.axis:
             return map(self.__getitem__, range(len(self.elastic.slots)))
-        if self.ndim == 1 and self.kind != "c":
+        if self.ndim == 1 and self.kind != "c" and not self.python:
             return (Traced(self.tape, self.slots.item(i), self.kind) for i in range(len(self)))
         return map(self.__getitem__, range(len(self)))
 
@@ -140,21 +139,29 @@ class Traced:
         return bool(np.any(self == value))
 
     def __getitem__(self, key: Any) -> Any:
+        if self.python and not self.ndim:
+            raise as_python_would(TypeError("a number is not subscriptable"))
         if self.elastic and (picked := self.elastic.pick(key)) is not None:
             return stretching(picked) if type(picked) is Elastic else Traced(self.tape, picked)
         if type(key) is not int and has_traced(key):
-            return rule(self, "__getitem__")(self, key)
-        return Traced(self.tape, self.array[key], self.kind)
+            item = attempt(rule(self, "__getitem__"), operator.getitem, self, key)
+        else:
+            item = Traced(self.tape, self.array[key], self.kind)
+        if self.python and type(item) is Traced and type(key) is not tuple and not np.ndim(key):
+            return as_pythons(item.__copy__() if type(key) is slice else item)
+        return item
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(self.slots) is int:
             raise TypeError("a scalar does not support item assignment")
         if not self.tape.open:
-            raise ValueError("an array that is left over from a trace is read-only")
+            raise refuse("an array that is left over from a trace is read-only", "Copy it first")
         if type(key) is not int and has_traced(key):
-            rule(self, "__setitem__")(self, key, value)
+            attempt(rule(self, "__setitem__"), operator.setitem, self, key, value)
             return
-        value = lift(value)
+        value = attempt(lift, lambda item: np.array(item, self.dtype), value)
+        if self.python and type(key) is slice and value.shape[:1] not in ((), self[key].shape[:1]):
+            raise refuse(_LIST, "Take list(p) first")
         if value.kind != self.kind:
             value = _converted(value, self.kind)
         if not self.slots.flags.writeable:
@@ -165,6 +172,9 @@ class Traced:
         self.tape.touch(self.slots)
         self.slots[key] = value.slots_as(self.kind)
 
+    def __delitem__(self, key: Any) -> None:
+        raise refuse(_LIST, "Take list(p) first") if self.python else ValueError("cannot delete")
+
     def store(self, result: Any) -> Any:
         """Write the result of an in-place operation, or of one with `out=`."""
         if common_kind(self, result := lift(result)) != self.kind:
@@ -173,6 +183,8 @@ class Traced:
         return self
 
     def __bool__(self) -> bool:
+        if self.python and self.ndim:
+            return len(self) > 0
         if self.size != 1:
             return bool(self.array)  # NumPy's own error.
         truth = self if self.kind == "b" or not self.tape.open else self != 0
@@ -195,7 +207,18 @@ class Traced:
         return int(self.concrete())
 
     def __hash__(self) -> int:
-        return hash(self._plain("using it as a key"))
+        return hash(self.as_key())
+
+    def as_key(self) -> Any:
+        """The present value, unless a cache that it looks up could hide a derivative."""
+        if (
+            self.tape.open
+            and self.level < SYMBOLIC
+            and not self.tape.differentiates(self.flat_slots)
+        ):
+            self.tape.replayable &= self.kind in "bi" or self.level == CONSTANT
+            return self.concrete()
+        return self._plain("using it as a key")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         level = self.level if self.tape.open else CONSTANT
@@ -211,17 +234,43 @@ class Traced:
         """An object array of traced scalars, on which much of NumPy works unaided."""
         return np.fromiter(self.flat, object, self.size).reshape(self.shape)
 
+    def _text(self, spell: Callable[[Any], str]) -> str:
+        """Text that is only shown loses nothing. Any other may become a key or a number again."""
+        tape, level = self.tape, self.level
+        if tape.open and level > CONSTANT and not tape.showing:
+            if level == SYMBOLIC or tape.differentiates(self.flat_slots):
+                refusal = refuse(
+                    "turning a traced value into text would lose what it depends on",
+                    "Use the number itself as a key. To show it, format it inside print(), a "
+                    "logger's call or a raise statement",
+                )
+                if tape.paths is None:
+                    raise refusal
+                tape.paths.texts.append(refusal)  # It stands, unless this path ends in a `raise`.
+            tape.replayable &= self.kind in "bi" or level == SYMBOLIC
+        if level == SYMBOLIC:
+            return "<traced>"
+        value = self.concrete()
+        return spell(value.tolist() if self.python else value)
+
     def __format__(self, spec: str) -> str:
-        return repr(self) if self.level == SYMBOLIC else format(self.concrete(), spec)
+        return self._text(lambda value: format(value, spec))
 
     def __str__(self) -> str:
-        return repr(self) if self.level == SYMBOLIC else str(self.concrete())
+        return self._text(str)
 
     def __repr__(self) -> str:
+        if self.tape is active() and (self.tape.showing or not _asked_by_library()):
+            return self._text(repr)
         return f"Traced({f'shape={self.shape}' if self.level == SYMBOLIC else self.peek()})"
 
+    def __reduce__(self) -> Any:
+        return np.asarray(self._plain("pickling it")).__reduce__()
+
     def __copy__(self) -> Any:
-        return self.like(self.slots if type(self.slots) is int else self.slots.copy())
+        copy = self.like(self.slots if type(self.slots) is int else self.slots.copy("K"))
+        copy.python = self.python
+        return copy
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -229,7 +278,10 @@ class Traced:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if not self.tape.open and active() is None:
             return getattr(ufunc, method)(*map_traced(Traced.peek, inputs), **options)
-        return rule(ufunc, method)(ufunc, *inputs, **options)
+        traced = partial(rule(ufunc, method), ufunc)
+        return attempt(
+            traced, ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not self.tape.open and active() is None:
@@ -245,19 +297,32 @@ class Traced:
         if not name.startswith("_"):
             if not self.tape.open:
                 return getattr(self.peek(), name)
+            if self.python and self.ndim and name == "copy":
+                return self.__copy__
             if (method := method_replacement(self, name)) is not None:
-                return partial(method, self)
+                return partial(attempt, method, method_named(name), self)
             # Arithmetic on object arrays calls each element's .exp(), .sqrt() and so on.
             function = vars(np).get(name)
             if function is not None and (hasattr(np.ndarray, name) or type(function) is np.ufunc):
                 return partial(function, self)
+            if not _asked_by_library():
+                self.refuse_attribute(name)
         raise AttributeError(f"a traced value has no attribute {name!r}")
 
-    def __round__(self, decimals: int = 0) -> Any:
-        return np.round(self, decimals)
+    def refuse_attribute(self, name: str) -> None:
+        """Refuse an attribute that tracing lacks, unless the plain value lacks it too."""
+        if hasattr(example(self), name):
+            cure = "Take list(p) first" if self.python and self.ndim else f"Use NumPy's, {OPAQUE}"
+            raise refuse(f"the attribute `{name}` of a traced value is not available", cure)
+
+    def __round__(self, decimals: int | None = None) -> Any:
+        return rule(self, "__round__")(self, decimals)
 
     __neg__, __abs__, __invert__ = map(unary, (np.negative, np.absolute, np.invert))
-    __pos__ = __copy__
+
+    def __pos__(self) -> Any:
+        return self + 0 if self.python and self.kind == "b" else self.__copy__()
+
     __add__, __radd__, __iadd__ = operators(np.add, ADD)
     __sub__, __rsub__, __isub__ = operators(np.subtract, SUB)
     __mul__, __rmul__, __imul__ = operators(np.multiply, MUL)
@@ -270,8 +335,52 @@ class Traced:
     __and__, __rand__, __iand__ = operators(np.bitwise_and)
     __or__, __ror__, __ior__ = operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = operators(np.right_shift)
     __lt__, __le__, __eq__ = map(binary, (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = map(binary, (np.greater, np.greater_equal, np.not_equal))
+
+
+def _asked_by_library() -> bool:
+    """Whether the method that calls this was called by library code, or by a debugger."""
+    return is_library(sys._getframe(2).f_code.co_filename)
+
+
+def method_named(name: str) -> Callable[..., Any]:
+    def method(plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(plain, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return method
+
+
+def example(value: Traced) -> Any:
+    """A plain value of the same type and shape: the value itself, if it is known."""
+    plain = np.ones(value.shape, value.dtype)[()] if value.level == SYMBOLIC else value.peek()
+    return plain.tolist() if value.python else plain
+
+
+def attempt(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the traced form of `plain`. An error that `plain` would not raise becomes a refusal."""
+    try:
+        return traced(*args, **kwargs)
+    except Exception as error:
+        name = getattr(plain, "__name__", type(plain).__name__)
+        given, options = map_traced(example, (args, kwargs))
+        raised = blamed(error, name, lambda: plain(*given, **options))
+        raise raised from raised.__cause__
+
+
+def is_pythons(value: Any) -> bool:
+    """Whether a value is one of Python's own numbers, or stands for one or for a list of them."""
+    return value.python if type(value) is Traced else type(value) in (float, int, bool, complex)
+
+
+def as_pythons(value: Any) -> Traced:
+    """The same value, as Python's own number or list."""
+    same = value.like(value.slots)
+    same.python = True
+    return same
 
 
 def stretching(elastic: Elastic) -> Traced:
@@ -313,7 +422,9 @@ def has_traced(value: Any) -> bool:
         return any(map(has_traced, value))
     if kind is slice:
         return has_traced((value.start, value.stop, value.step))
-    return any(map(has_traced, value.values())) if kind is dict else isinstance(value, Deferred)
+    if isinstance(value, dict):
+        return any(map(has_traced, value.values()))
+    return isinstance(value, Deferred) or (is_labelled(value) and rule(value, "__traced__")(value))
 
 
 def map_traced(function: Callable[[Traced], Any], value: Any) -> Any:
@@ -327,6 +438,8 @@ def map_traced(function: Callable[[Traced], Any], value: Any) -> Any:
         return slice(*map_traced(function, (value.start, value.stop, value.step)))
     if kind is dict:
         return {key: map_traced(function, item) for key, item in value.items()}
+    if is_labelled(value) and has_traced(value):
+        return rule(value, "__map__")(function, value)
     return value
 
 
@@ -339,12 +452,13 @@ def lift(value: Any) -> Any:
     tape = active()
     if type(value) is Traced:
         if value.tape is tape:
-            return value
+            return value.like(copy(value.slots)) if value.python else value
         if value.tape.open:
-            raise refuse(
-                "a traced value is used in another thread, or inside an opaque function",
-                "Compute with it in the thread that called Retrodict, and pass it as an argument",
-            )
+            with using(value.tape):
+                raise refuse(
+                    "a traced value is used in another thread, or inside an opaque function",
+                    "Use it in the thread that called Retrodict, and pass it as an argument",
+                )
         value = value.peek()  # Left over from an earlier trace.
     assert tape is not None
     if (kind := _NUMBERS.get(type(value))) is not None:
@@ -358,16 +472,14 @@ def lift(value: Any) -> Any:
             f"a {type(value).__name__} has its own arithmetic, which tracing does not follow",
             "Use plain arrays: np.asarray(M) and @ for a matrix, a boolean mask for missing values",
         )
+    if type(value) is not np.ndarray and is_labelled(value):
+        return rule(value, "__lift__")(value)
     array = np.asarray(value)
     return shadowed if (shadowed := see(array)) is not array else _lift_array(tape, array, value)
 
 
 def _lift_array(tape: Tape, array: np.ndarray, given: Any) -> Traced:
     kind, constants = array.dtype.kind, tape.graph.constants
-    if array is not given and hasattr(given, "iloc"):
-        value = _lift_array(tape, array, array)
-        drop_labels(tape, given.index, value.flat_slots.copy())
-        return value
     if kind == "O" and has_traced(array):
         whole = lift(array.ravel().tolist())
         return whole.like(whole.array.reshape(array.shape + whole.shape[1:]))
@@ -379,7 +491,10 @@ def _lift_array(tape: Tape, array: np.ndarray, given: Any) -> Traced:
         return Traced(tape, paired(constants(array.real), constants(array.imag)), "c")
     if kind not in "fiu":
         raise TypeError(f"expected numbers, not {given!r:.60}")
-    return Traced(tape, constants(array), "f" if kind == "f" else "i")
+    slots = constants(array)
+    if array.ndim > 1 and not array.flags.c_contiguous:
+        slots = laid_out_like(slots, array)
+    return Traced(tape, slots, "f" if kind == "f" else "i")
 
 
 def from_flat(tape: Tape, slots: np.ndarray, shape: tuple[int, ...], kind: str) -> Any:

@@ -6,6 +6,7 @@ and leaves that branch to the enclosing region, where more code is repeated.
 """
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from numbers import Number
@@ -14,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Error, is_library, user_place
+from ..errors import Error, user_place
 from ..graph.graph import ONE, SYMBOLIC, ZERO
 from ..graph.operations import EQ, choose, times
-from .array import Traced, common_kind, lift, see
+from .array import Traced, common_kind, is_pythons, lift, see
+from .blame import as_python_would, is_raised_on_purpose, place_of
 from .shadows import shadow, slots_like
 from .slots import PAIR, owner_of, paired
 from .tape import OPAQUE, Tape, active, current, refuse
@@ -41,6 +43,8 @@ Decisions = list[tuple[int, bool]]
 
 
 def contents_of(container: Any) -> Any:
+    if isinstance(container, set | deque):
+        return list(container)
     if type(container) is not CellType:
         return container.copy()
     try:
@@ -49,13 +53,16 @@ def contents_of(container: Any) -> Any:
         return UNBOUND
 
 
-def _put(container: Any, contents: Any) -> None:
+def put(container: Any, contents: Any) -> None:
     if isinstance(container, dict):
         for key in container.keys() - contents.keys():
             del container[key]
         dict.update(container, contents)
     elif type(container) is CellType:
         container.cell_contents = contents
+    elif isinstance(container, set | deque):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(contents)
     else:
         container[... if isinstance(container, np.ndarray) else slice(None)] = contents
 
@@ -74,7 +81,9 @@ class Paths:
         self.spoiled = False
         self.handled = tape.handlers > 0  # What a side raises may be caught outside.
         self.outcomes: list[tuple[Decisions, Any, dict[int, Any]]] = []
+        self.ends: list[dict[int, Any]] = []  # For a whole model, what each path leaves.
         self.error: BaseException | None = None
+        self.texts: list[Exception] = []  # The refusals of text that this path has made.
         self.failed = False
         self.done = False
 
@@ -114,8 +123,7 @@ class Paths:
     def touch(self, container: Any, plain: bool = False) -> None:
         if isinstance(container, np.ndarray):
             container = owner_of(container)
-        if (alias := self.tape.aliases.get(id(container))) is not None:
-            site, itself, *others = alias
+        for site, itself, *others in self.tape.aliases.get(id(container), ()):
             if itself() is container and any(other() is not None for other in others):
                 raise self.restart(site)  # On some path, the write should reach the other too.
         journal = self.written if plain else self.touched
@@ -133,11 +141,15 @@ class Paths:
         self.written = {}
 
     def __enter__(self) -> "Paths":
-        self.taken, self.failed = [], False
+        self.taken, self.texts, self.failed = [], [], False
         self.tape.paths = self
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if self.tape.refusal in self.texts and is_raised_on_purpose(error):
+            self.tape.refusal = None  # The text was that error's message.
+        elif self.outer is not None:
+            self.outer.texts += self.texts
         self.failed = isinstance(error, Exception) and bool(self.taken)
         self.failed = self.failed and not isinstance(error, Error | TypeError | AttributeError)
         if self.taken and self.outer is not None and (self.spoiled or self.failed & self.handled):
@@ -146,7 +158,9 @@ class Paths:
         if self.failed:
             # A side that raises is a failure of the solve, should the solution ever go there.
             self.error = self.error or error
-            self.tape.failures.append((self.condition(), f"{place_of(trace)}: {error!r}"))
+            self.tape.failures.append(
+                (self.condition(), f"{place_of(trace) or 'the model'}: {error!r}")
+            )
         self.tape.paths = self.outer
         if not self.taken or (error is not None and not self.failed):
             self._finish()
@@ -170,7 +184,7 @@ class Paths:
 
     def undo(self) -> None:
         for container, before in self.touched.values():
-            _put(container, before)
+            put(container, before)
 
     def restore_plain(self) -> None:
         for array, before in self.written.values():
@@ -178,10 +192,15 @@ class Paths:
 
     def record(self, outcome: Any) -> Any:
         """End a path. After the last one, return the merged outcome."""
-        if self.done:
+        if self.done and self.outer is not None:
             return outcome
         self._shadow_written()
         after = {key: contents_of(container) for key, (container, _) in self.touched.items()}
+        if self.outer is None:
+            self.ends.append(after)
+        if self.done:
+            self.undo()
+            return outcome
         self.outcomes.append((self.taken, _FAILED if self.failed else outcome, after))
         self.undo()
         self.plan = [side for _, side in self.taken]
@@ -201,9 +220,11 @@ class Paths:
         touched = self.touched.items() if self.outer is not None else ()
         # Arrays first: lists and variables may refer to them.
         for key, (container, before) in sorted(touched, key=lambda item: not _is_slots(item[1][0])):
+            if isinstance(container, set):
+                raise self.restart(self.site)
             states = [(taken, after.get(key, before)) for taken, _, after in outcomes]
             merge = self._merge_slots if _is_slots(container) else self._merge
-            _put(container, _along_tree(states, 0, merge))
+            put(container, _along_tree(states, 0, merge))
         return _along_tree([(taken, outcome) for taken, outcome, _ in outcomes], 0, self._merge)
 
     def _merge_slots(self, condition: int, a: Any, b: Any) -> Any:
@@ -217,12 +238,16 @@ class Paths:
         """Note that `merged` stands for one of the sources, and so must not diverge from them."""
         aliases = self.tape.aliases
         if not isinstance(merged, np.ndarray):
-            aliases[id(merged)] = self.site, lambda: merged, lambda: sources
+            aliases[id(merged)] = [(self.site, lambda: merged, lambda: sources)]
+            for source in sources:
+                aliases.setdefault(id(source), []).append(
+                    (self.site, lambda x=source: x, lambda: merged)
+                )
             return merged
         whole, *parts = (weakref.ref(owner_of(array)) for array in (merged, *sources))
-        aliases[id(whole())] = self.site, whole, *parts
+        aliases[id(whole())] = [(self.site, whole, *parts)]
         for part in parts:
-            aliases[id(part())] = self.site, part, whole
+            aliases.setdefault(id(part()), []).append((self.site, part, whole))
         return merged
 
     def _merge(self, condition: int, a: Any, b: Any) -> Any:
@@ -249,10 +274,14 @@ class Paths:
             kind = common_kind(x, y)
             slots = self._merge_slots(condition, x.slots_as(kind), y.slots_as(kind))
             if x.ndim:
-                self._link(slots, *[v.slots if isinstance(v, Traced) else v for v in (a, b)])
+                self._link(
+                    slots, *[v.slots if isinstance(v, Traced) else v for v in map(see, (a, b))]
+                )
             elif kind == "i" and x.slots != y.slots:
                 self.tape.joins[slots] = self.site
-            return Traced(self.tape, slots, kind)
+            merged = Traced(self.tape, slots, kind)
+            merged.python = is_pythons(a) and is_pythons(b)
+            return merged
         raise self.restart(self.site)
 
 
@@ -269,16 +298,6 @@ def _along_tree(leaves: list[tuple[Decisions, Any]], depth: int, merge: Callable
             return merge(leaves[0][0][depth][0], yes, no)
         depth += 1
     return leaves[0][1]
-
-
-def place_of(trace: TracebackType | None) -> str:
-    """The innermost line of users' code in a traceback."""
-    place = "the model"
-    while trace is not None:
-        if not is_library(filename := trace.tb_frame.f_code.co_filename):
-            place = f"{filename}:{trace.tb_lineno}"
-        trace = trace.tb_next
-    return place
 
 
 def _paths(site: Any) -> Paths | None:
@@ -304,6 +323,12 @@ def run_paths(paths: Paths, region: Callable[..., Any], /, *args: Any, **kwargs:
     return outcome
 
 
+def is_finite(x: Any) -> Any:
+    """As np.isfinite, by a test that a solver need not watch as a switch."""
+    zero = x - x
+    return zero == zero
+
+
 def require(holds: Any, error: Exception) -> None:
     """Raise `error` unless all of `holds` is true. In a model, that fails the solve instead."""
     tape, holds = current(), lift(holds)
@@ -311,10 +336,17 @@ def require(holds: Any, error: Exception) -> None:
     paths = tape.paths
     if paths is None or tape.handlers or holds.level < SYMBOLIC:
         if not holds:
-            raise error
+            raise as_python_would(error)
     else:
-        failing = times(tape.graph, paths.condition(), (~holds).slots)
-        tape.failures.append((failing, f"{user_place()}: {error!r}"))
+        fail_unless(holds, repr(error))
+
+
+def fail_unless(holds: Any, cause: str) -> None:
+    """In a model, fail the solve if it takes this path while `holds` is false."""
+    tape = current()
+    assert tape.paths is not None
+    failing = times(tape.graph, tape.paths.condition(), (~holds).slots)
+    tape.failures.append((failing, f"{user_place()}: {cause}"))
 
 
 class Statement:

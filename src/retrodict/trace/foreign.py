@@ -1,19 +1,31 @@
 """Calls of library code on traced values: by a replacement, or else with care."""
 
 import sys
-from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error, TraceError, is_library
+from ..errors import Error, TraceError
 from ..graph.graph import CONSTANT, SYMBOLIC
-from .array import Deferred, Traced, concrete, has_traced, lift, map_traced, see
-from .registry import TRACED, calls_back, replacement, replaces, replaces_method
+from .array import Traced, attempt, concrete, has_traced, lift, map_traced, see
+from .blame import CURE, is_raised_on_purpose
+from .registry import (
+    TRACED,
+    is_labelled,
+    method_replacement,
+    replacement,
+    replaces_method,
+)
 from .shadows import shadow
-from .tape import Tape, active, refuse, suspended
+from .substitutes import Deferred
+from .tape import active, refuse, suspended
 
-_CURE = "Write it with NumPy's own functions, or wrap the call in rd.opaque"
+# The modules of Python whose functions neither change anything outside nor read it.
+_PURE = {"builtins", "math", "cmath", "operator", "functools", "itertools", "copy", "dataclasses"}
+_PURE |= {"collections", "types", "typing", "enum", "numbers", "fractions", "decimal", "statistics"}
+_PURE |= {"bisect", "heapq", "re", "string", "contextlib", "warnings", "inspect", "abc", "json"}
+_WORLDLY = {*sys.stdlib_module_names, "matplotlib", "rich"} - _PURE - {f"_{x}" for x in _PURE}
 
 
 def _name(function: Any) -> str:
@@ -25,20 +37,12 @@ def call_replacement(traced: Any, plain: Any, args: Any, kwargs: dict[str, Any])
     if args and isinstance(args[0], Deferred) and hasattr(type(args[0]), _name(plain)):
         own = getattr(type(args[0]), _name(plain))
         traced = own.fget if isinstance(own, property) else own
+    if args and is_labelled(args[0]) and (own := method_replacement(args[0], "__numpy__")):
+        traced = own(traced, plain)
+    if not hasattr(traced, "calls_back") and not hasattr(traced, "takes_pythons"):
+        args = [lift(x) if type(x) is Traced and x.python else x for x in args]
     out = kwargs.pop("out", None)
-    try:
-        result = traced(*args, **kwargs)
-    except TypeError as error:
-        trace: Any = error.__traceback__
-        while trace.tb_next is not None:
-            trace = trace.tb_next
-        unknown = "keyword argument" in str(error) or "positional argument" in str(error)
-        if not (unknown and is_library(trace.tb_frame.f_code.co_filename)):
-            raise
-        raise refuse(
-            f"`{_name(plain)}` is not traced with these options: it {str(error).split('() ')[-1]}",
-            "Leave the option out, or wrap the call in rd.opaque",
-        ) from None
+    result = attempt(traced, plain, *args, **kwargs)
     return result if out is None else shadow(out).store(result)
 
 
@@ -75,44 +79,37 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     tape = active()
     if tape is None:
         return function(*args, **kwargs)
-    if not has_traced((args, kwargs)):
-        if type(out := kwargs.get("out", kwargs.get("output"))) is np.ndarray:
-            tape.touch_plain(out)
-        return function(*args, **kwargs)
-    module = getattr(function, "__module__", None) or type(function).__module__
-    numerical = isinstance(function, np.ufunc) or module.partition(".")[0] in ("numpy", "scipy")
+    owner = getattr(function, "__self__", function)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    package = module.partition(".")[0]
+    if package == "pandas" or is_labelled(owner):
+        return import_module(".library.pandas", __package__).call(function, args, kwargs)
+    if package in _WORLDLY:
+        tape.interact()
+    given, size = has_traced((args, kwargs)), tape.graph.size
+    if not given and type(out := kwargs.get("out", kwargs.get("output"))) is np.ndarray:
+        tape.touch_plain(out)
+    numerical = isinstance(function, np.ufunc) or package in ("numpy", "scipy", "sklearn")
     earlier = tape.refusal
     try:
-        return (_numerical if numerical else _other)(function, args, kwargs)
+        return (
+            _numerical(function, args, kwargs)
+            if given and numerical
+            else function(*map(see, args), **kwargs)
+        )
     except Exception as error:
-        if isinstance(error, Error) and not isinstance(error, TraceError):
+        # Traced values may also have reached it through a function that it calls.
+        reached = given or tape.graph.size > size or tape.refusal is not earlier
+        ours = isinstance(error, Error) and not isinstance(error, TraceError)
+        if not reached or ours or is_raised_on_purpose(error):
             raise
-        tape.refusal = earlier
-        raise refuse(f"`{_name(function)}` cannot take traced values", _CURE) from error
-
-
-def _scipys_solver(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """It works on plain values. Traced ones may also reach it through its model's closure."""
-    tape = active() or Tape()
-    earlier = tape.refusal
-    try:
-        return call_foreign(getattr(sys.modules["scipy.integrate"], name), *args, **kwargs)
-    except Exception as error:
-        if tape.refusal is earlier and "dtype('O')" not in str(error):
-            raise
-        tape.refusal = earlier
-        raise refuse(
-            f"SciPy's `{name}` cannot take traced values",
-            f"Use rd.{name}, which takes the same arguments",
-        ) from error
-
-
-for _solver in ("odeint", "solve_ivp"):
-    replaces("scipy.integrate", _solver)(calls_back(partial(_scipys_solver, _solver)))
-
-
-def _other(function: Any, args: Any, kwargs: Any) -> Any:
-    return function(*map(see, args), **kwargs)
+        tape.refusal, name = earlier, _name(function)
+        if package == "scipy" and name in ("odeint", "solve_ivp"):
+            raise refuse(
+                f"SciPy's `{name}` cannot take traced values",
+                f"Use rd.{name}, which takes the same arguments",
+            ) from error
+        raise refuse(f"`{name}` cannot take traced values", CURE) from error
 
 
 def _numerical(function: Any, args: Any, kwargs: Any) -> Any:

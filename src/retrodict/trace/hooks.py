@@ -1,21 +1,28 @@
 """What rewritten code calls. With nothing traced, each hook does what Python would have done."""
 
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partialmethod
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from ..errors import warn
 from ..graph.graph import CONSTANT, SYMBOLIC
 from .adapt import adapt as callee
-from .array import Traced, has_traced, lift, map_traced, see
+from .array import Traced, as_pythons, attempt, has_traced, lift, map_traced, see
 from .branches import Statement, explore
-from .labels import check_position
-from .registry import method_replacement, rule
+from .handlers import handling
+from .registry import is_labelled, method_replacement, rule
+from .rewrite import OPERATORS
 from .shadows import shadow
-from .tape import OPAQUE, active, refuse
+from .slots import is_wide
+from .substitutes import Substitute
+from .tape import OPAQUE, Truncation, active, refuse, showing
 
-__all__ = ["Statement", "callee", "explore"]
+__all__ = ["Statement", "callee", "explore", "handling", "showing"]
 
 MAX_ROUNDS = 64  # Of a `while` loop whose end depends on the time or the state.
 _ITERATORS = {GeneratorType, enumerate, filter, map, reversed, zip, np.nditer} | {
@@ -35,18 +42,37 @@ def read(value: Any) -> Any:
 
 
 def attribute(instance: Any, name: str) -> Any:
-    if instance is np or type(instance) is Traced:
+    if instance is np:
         return getattr(instance, name)
+    if isinstance(instance, Traced | Substitute):
+        return _traced_attribute(instance, name)
+    if is_labelled(instance):
+        return rule(instance, "__attribute__")(instance, name)
     getter = getattr(type(instance), name, None)
     if type(getter) is property and getter.fget is not None:
         return read(callee(getter.fget)(instance))
     return read(getattr(instance, name))
 
 
+def _traced_attribute(instance: Traced | Substitute, name: str) -> Any:
+    try:
+        return getattr(instance, name)
+    except AttributeError:
+        if isinstance(instance, Traced):
+            instance.refuse_attribute(name)
+            raise
+    raise refuse(
+        f"`{name}` is not traced on an object that was built from traced values",
+        f"Do without it, {OPAQUE}",
+    )
+
+
 def owner(instance: Any) -> Any:
     """An object, before one of its attributes is assigned."""
     if (tape := active()) is None or type(instance) is Traced:
         return instance
+    if is_labelled(instance):
+        return _Columns(instance)
     if type(instance) is np.ndarray:
         return shadow(instance) if instance.dtype.kind == "c" else instance  # z.real = ...
     if type(getattr(instance, "__dict__", None)) is dict:
@@ -56,32 +82,71 @@ def owner(instance: Any) -> Any:
     return instance
 
 
+class _Columns:
+    """A DataFrame, one of whose columns may be assigned as an attribute."""
+
+    table: Any
+
+    def __init__(self, table: Any) -> None:
+        vars(self)["table"] = table
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if has_traced(value):
+            Items(self.table)[name] = value
+        else:
+            setattr(self.table, name, value)
+
+
 def changing(home: Any) -> None:
     """Before a global or a nonlocal is assigned: the globals, or a function that reads it."""
     if (tape := active()) is not None:
         tape.touch(home if isinstance(home, dict) else home.__closure__[0])
 
 
-def updated(value: Any) -> Any:
-    """The left side of an augmented assignment."""
+def _changing_in_place(value: Any) -> Any:
     value = see(value)
     if (tape := active()) is not None:
         if type(value) is np.ndarray:
             tape.touch_plain(value)
-        elif isinstance(value, list | dict):
+        elif isinstance(value, list | dict | set | deque):
             tape.touch(value)
     return value
 
 
+class Updated:
+    """The left side of an augmented assignment."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def apply(self, value: Any, name: str) -> Any:
+        target = self.target
+        if type(target) not in (Traced, float, int):
+            target = _changing_in_place(target)
+            if active() is not None and has_traced(value):
+                if type(target) is np.ndarray and not isinstance(value, Substitute):
+                    value = lift(value)  # NumPy would take a list of them for objects.
+                elif is_labelled(target):
+                    result = getattr(operator, f"__{name}__")(target, value)
+                    return rule(target, "__update__")(target, result)
+        return getattr(operator, f"__i{name}__")(target, value)
+
+
+for _name in OPERATORS.values():
+    setattr(Updated, f"__i{_name}__", partialmethod(Updated.apply, name=_name))
+
+
 def negate(value: Any) -> Any:
     if type(value) is Traced and value.ndim == 0:
-        return value.__array_ufunc__(np.logical_not, "__call__", value)
+        return as_pythons(value.__array_ufunc__(np.logical_not, "__call__", value))
     return not value
 
 
 def is_truth(value: Any, truth: bool) -> Any:
     """`value is True`, where branches may have merged True and False into a traced value."""
-    merged = type(value) is Traced and value.kind == "b" and value.ndim == 0
+    merged = type(value) is Traced and value.kind == "b" and value.python and value.ndim == 0
     return value == truth if merged else value is truth
 
 
@@ -100,9 +165,24 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def modulo(a: Any, b: Any) -> Any:
-    if type(a) is str:
-        b = map_traced(lambda x: x if x.level == SYMBOLIC else x.concrete(), b)
+    if type(a) is str and has_traced(b):
+        b = map_traced(_printable, b)
     return a % b
+
+
+def _printable(value: Traced) -> Any:
+    str(value)  # This refuses whatever may not become text.
+    return _Unknown() if value.level == SYMBOLIC else value.concrete()
+
+
+class _Unknown(int):
+    """What `%` formats in the place of a value that a model does not have yet."""
+
+    def __float__(self) -> float:
+        return np.nan
+
+    def __repr__(self) -> str:
+        return "<traced>"
 
 
 def next_round() -> None:
@@ -114,17 +194,35 @@ def next_round() -> None:
         )
 
 
-class Handled:
-    """The body of a `try` statement that has handlers."""
+@contextmanager
+def output() -> Iterator[None]:
+    """A statement that prints or logs."""
+    if (tape := active()) is not None:
+        tape.interact()
+    with showing():
+        yield
 
-    def __enter__(self) -> None:
-        self.tape = active()
-        if self.tape is not None:
-            self.tape.handlers += 1
 
-    def __exit__(self, *error: Any) -> None:
-        if self.tape is not None:
-            self.tape.handlers -= 1
+def shown(text: Callable[[], Any]) -> Any:
+    """The message of an `assert`."""
+    with showing():
+        return text()
+
+
+def subject(value: Any, typed: bool) -> Any:
+    """What a `match` statement tests for its length or, if `typed`, its class or its identity."""
+    if type(value) is tuple:
+        return tuple([subject(item, typed) for item in value])
+    if type(value) is not Traced:
+        return value
+    if value.python and (value.ndim or value.kind == "b"):
+        return [subject(item, typed) for item in value] if value.ndim else bool(value)
+    if typed:
+        raise refuse(
+            "`match` would take a traced value for an object of another class",
+            "Test it with `if` and isinstance",
+        )
+    return value
 
 
 class Items:
@@ -138,17 +236,10 @@ class Items:
     def __getitem__(self, key: Any) -> Any:
         container = self.container
         if type(container) is Traced:
-            if (
-                container.tape.pandas
-                and isinstance(key, int | np.integer)
-                and not container.elastic
-            ):
-                check_position(container.tape, container.slots, int(key))
             return container[key]
         if type(key) is not int and has_traced(key) and active() is not None:
-            traced = method_replacement(container, "__getitem__")
-            if traced is not None:
-                return traced(container, key)
+            traced = method_replacement(container, "__getitem__") or operator.getitem
+            return attempt(traced, operator.getitem, container, key)
         return read(see(container)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -159,16 +250,23 @@ class Items:
             container = _assignable(container, key, value)
         elif type(container) is np.flatiter:
             container = _assignable(container.base, key, value).flat
-        elif isinstance(container, list | dict):
+        elif isinstance(container, list | dict | deque):
             tape.touch(container)
-            if type(key) is Traced:
+            if has_traced(key) and not isinstance(container, deque):
                 key = rule(container, "__key__")(container, key)
+        elif (traced := method_replacement(container, "__setitem__")) is not None:
+            traced(container, key, value)
+            return
+        elif has_traced(value):
+            tape.spoil()
+            attempt(operator.setitem, lambda *_: None, container, key, value)
+            return
         else:
             tape.spoil()
         container[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        del updated(self.container)[key]
+        del _changing_in_place(self.container)[key]
 
 
 class UpdatedItems(Items):
@@ -178,9 +276,7 @@ class UpdatedItems(Items):
 
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
-        if type(item) is Traced:
-            return +item if has_traced(key) else item
-        return updated(item)
+        return Updated(item.__copy__() if type(item) is Traced and has_traced(key) else item)
 
 
 class UpdatedAttributes(Items):
@@ -189,7 +285,7 @@ class UpdatedAttributes(Items):
     __slots__ = ()
 
     def __getitem__(self, name: str) -> Any:
-        return updated(attribute(self.container, name))
+        return Updated(attribute(self.container, name))
 
     def __setitem__(self, name: str, value: Any) -> None:
         before = getattr(self.container, name)
@@ -204,13 +300,12 @@ def _assignable(array: np.ndarray, key: Any, value: Any) -> Any:
     if array.dtype == object or not (has_traced(value) or has_traced(key) or has_traced(array)):
         tape.touch_plain(array)
         return array
-    if array.dtype.kind in "iu" and type(value) is not int and not has_traced(array):
+    if array.dtype.kind in "iu" and has_traced(value):
         number = lift(getattr(value, "whole", value))
-        if number.kind == "f" and number.level > CONSTANT:
-            tape.promoted = True
-            warn(
-                "NumPy would truncate the value assigned into this array of integers; it is kept "
-                "whole here. Create the array with dtype=float."
+        if number.level > CONSTANT and (number.kind == "f" or not is_wide(array.dtype)):
+            raise refuse(
+                f"NumPy truncates a value that is assigned into this array of {array.dtype}",
+                "Create the array with dtype=float or, if truncation is meant, assign int(value)",
+                kind=Truncation,
             )
-            return shadow(array, "f")
     return shadow(array)

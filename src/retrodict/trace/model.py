@@ -1,21 +1,23 @@
 """Trace a function whose arguments have no values yet, such as a right-hand side."""
 
-import gc
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import TraceError, user_place
-from ..graph.function import Function, extract
-from ..graph.graph import SYMBOLIC, ZERO, Indices
-from ..graph.operations import MAX, choose
+from ..graph.function import Function, extract, formulas, needed_blocks
+from ..graph.graph import SYMBOLIC, ZERO, Graph, Indices
+from ..graph.operations import MAX, choose, times
+from ..graph.ties import tie_broken
 from .array import Traced
-from .branches import Paths, Restart, run_paths
-from .tape import Tape, refuse, users_code
+from .branches import Paths, Restart, is_finite, run_paths
+from .side_effects import Effects, lasting_effects, reenact
+from .snapshot import Snapshot
+from .tape import Tape, forgiving, refuse, users_code
+
+Body = Callable[..., Traced]
 
 
 @dataclass(frozen=True)
@@ -25,25 +27,50 @@ class TracedModel:
     function: Function
     parameters: Indices  # The slots of every other number that it reads.
     failures: tuple[str, ...]  # What it raises on some paths, where its results are NaN.
+    effects: list[Effects] = field(default_factory=list)  # What it would leave behind.
 
 
 def trace_model(
-    tape: Tape, body: Callable[..., Traced], examples: Sequence[ArrayLike]
+    tape: Tape, body: Body, examples: Sequence[ArrayLike], reads: Sequence[object] = ()
 ) -> TracedModel:
     """Trace all paths of `body`, which takes arguments like these and returns a real array.
 
-    Whatever it changes, its arguments included, is changed back.
+    Whatever it changes, its arguments included, is changed back. `reads` holds the users' functions
+    and arguments behind it.
     """
     if tape.paths is not None:
         raise refuse(
             "a solver is called inside another solver's model",
             "Solve both systems as one, or wrap the inner solve in rd.opaque",
         )
-    graph, shadows = tape.graph, len(tape.shadows)
-    start = len(graph.blocks)
+    graph, start = tape.graph, len(tape.graph.blocks)
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
+    outputs, effects = _explored(tape, body, inputs, reads)
+    failures = tape.failures + _hidden_faults(tape, start)
+    if tape.derivatives or tape.call is not None:
+        outputs = tie_broken(graph, start, outputs)
+    failed = ZERO
+    for condition, _ in failures:
+        failed = graph.apply(MAX, failed, condition)
+    if failed != ZERO:
+        outputs = choose(graph, failed, graph.number(np.nan), outputs)
+    function, parameters = extract(graph, inputs, [outputs], start=start, level=SYMBOLIC)
+    if affected(tape, body, examples, effects):
+        raise refuse(
+            "the model remembers values from one call to the next, in a global, an attribute or "
+            "a container, so its rates depend on the solver's trial steps",
+            "Make what it remembers a state: an integral term, for one, has the error as its rate",
+        )
+    return TracedModel(function, parameters, tuple(dict.fromkeys(t for _, t in failures)), effects)
 
-    def once(inputs: list[Indices]) -> Any:
+
+def _explored(
+    tape: Tape, body: Body, inputs: list[Indices], reads: Sequence[object]
+) -> tuple[Indices, list[Effects]]:
+    """The results of all paths, merged, and what the paths leave behind in `reads`."""
+    shadows, refusal = len(tape.shadows), tape.refusal
+
+    def once() -> Traced:
         result = body(*[Traced(tape, slots.copy()) for slots in inputs]).__copy__()
         if tape.restart is not None:
             raise tape.restart
@@ -52,14 +79,15 @@ def trace_model(
     while True:
         handlers, tape.handlers = tape.handlers, 0
         paths = Paths(tape, None)
-        tape.failures, tape.aliases, tape.joins, tape.restart = [], {}, {}, None
+        tape.failures, tape.faults, tape.aliases, tape.joins, tape.restart = [], [], {}, {}, None
         try:
             with users_code(tape):
-                outputs = run_paths(paths, once, inputs).array.ravel()
-                _refuse_streams(tape)
-                if _left_a_mark(paths, shadows):
-                    _refuse_memory(paths, once, examples)
-            break
+                outputs = run_paths(paths, once).array.ravel()
+                if not (reads and (paths.touched or tape.streams)):
+                    return outputs, []
+                outside = Snapshot(*reads)
+                _refuse_streams(tape, outside)
+                return outputs, lasting_effects(paths, outside)
         except Restart as restart:
             if restart.args[0] is None:
                 raise TraceError(
@@ -67,62 +95,68 @@ def trace_model(
                     "another. Return one rate for each state on every path."
                 ) from None
             tape.unmerged.add(restart.args[0])
+            tape.refusal = refusal
         finally:
             tape.paths, tape.handlers = None, handlers
             tape.streams.clear()
             paths.undo()
             tape.drop_shadows(shadows)
             paths.restore_plain()
-    failed = ZERO
-    for condition, _ in tape.failures:
-        failed = graph.apply(MAX, failed, condition)
-    if failed != ZERO:
-        outputs = choose(graph, failed, graph.number(np.nan), outputs)
-    function, parameters = extract(graph, inputs, [outputs], start=start, level=SYMBOLIC)
-    return TracedModel(
-        function, parameters, tuple(dict.fromkeys(text for _, text in tape.failures))
-    )
 
 
-def _refuse_streams(tape: Tape) -> None:
+def _hidden_faults(tape: Tape, start: int) -> list[tuple[int, str]]:
+    """Those errors of `math` whose NaN a comparison would hide from the solver."""
+    if not tape.faults:
+        return []
+    graph, found = tape.graph, []
+    comparisons = [block for block in graph.blocks[start:] if getattr(block.op, "jumps", False)]
+    hidden = needed_blocks(graph, start, [x for block in comparisons for x in block.operands])[1]
+    for result, reached, text in tape.faults:
+        if hidden[result]:
+            raises = ~is_finite(Traced(tape, result))
+            found.append((times(graph, reached, raises.slots), text))
+    return found
+
+
+def _refuse_streams(tape: Tape, outside: Snapshot) -> None:
     """A stream that outlives the call would give the next call other values."""
-    if any(sys.getrefcount(entry[0]) > 2 for entry in tape.streams.values()):
-        gc.collect(1)  # The model's finished paths may still hold one of its own.
-    for entry in tape.streams.values():
-        if sys.getrefcount(entry[0]) > 2:
+    for stream, place in tape.streams.values():
+        if stream is None or stream in outside:
             raise refuse(
                 "the model draws random numbers, or the next values of an iterator, so its "
                 "results depend on the solver's trial steps",
                 "Draw them before the solve, and look them up by time, as in noise[int(t / dt)]",
-                entry[1],
+                place,
             )
 
 
-def _left_a_mark(paths: Paths, shadows: int) -> bool:
-    """Whether the model changed something that outlives the call, which its locals do not."""
-    # Two references are the journal's and the argument's.
-    return any(
-        sys.getrefcount(entry[0]) > 2 + isinstance(entry[0], np.ndarray)
-        for entry in paths.touched.values()
-    ) or any(
-        sys.getrefcount(shadow.owner) > 2 + (key in paths.written)
-        for key, shadow in list(paths.tape.shadows.items())[shadows:]
-    )
-
-
-def _refuse_memory(
-    first: Paths, once: Callable[[list[Indices]], Any], examples: Sequence[ArrayLike]
-) -> None:
-    """Call the model again. Its results must not depend on the arguments of the call before."""
-    tape, graph, failures = first.tape, first.tape.graph, list(first.tape.failures)
+def affected(tape: Tape, body: Body, examples: Sequence[ArrayLike], effects: list[Effects]) -> bool:
+    """Whether `body` computes something else after any of these effects."""
+    if not effects:
+        return False
+    graph = tape.graph
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
-    tape.paths = first
-    outputs = run_paths(Paths(tape, None), once, inputs).flat_slots
-    tape.failures = failures
-    read = extract(graph, inputs, [outputs], level=SYMBOLIC)[1]
-    if graph.level(read[read < inputs[0].min()]) == SYMBOLIC:  # Later symbols are this call's own.
-        raise refuse(
-            "the model remembers values from one call to the next, in a global, an attribute or "
-            "a container, so its rates depend on the solver's trial steps",
-            "Make what it remembers a state: an integral term, for one, has the error as its rate",
-        )
+
+    def formula(earlier: Effects) -> bytes:
+        def later(*arguments: Traced) -> Traced:
+            reenact(tape, earlier)
+            return body(*arguments)
+
+        return _formula(graph, inputs, _explored(tape, later, inputs, ())[0])
+
+    fresh = formula([])
+    try:
+        with forgiving(tape):
+            return any(formula(earlier) != fresh for earlier in effects)
+    except Exception:
+        return True
+
+
+def _formula(graph: Graph, inputs: list[Indices], outputs: Indices) -> bytes:
+    """Equal for outputs that are the same formulas in the inputs and in known numbers."""
+    function, read = extract(graph, inputs, [outputs], level=SYMBOLIC)
+    known = graph.levels[read] < SYMBOLIC
+    leaves = np.arange(len(function.values), dtype=np.uint64)
+    leaves[np.concatenate(function.inputs[:-1])] = 2 + np.arange(sum(x.size for x in inputs))
+    leaves[function.inputs[-1]] = np.where(known, graph.value(read), np.pi + read).view(np.uint64)
+    return formulas(function, leaves)[function.outputs[0]].tobytes()

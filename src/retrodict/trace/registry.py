@@ -36,6 +36,12 @@ def calls_back(function: Any) -> Any:
     return function
 
 
+def takes_pythons(function: Any) -> Any:
+    """Mark a replacement that tells Python's numbers and lists from NumPy's."""
+    function.takes_pythons = True
+    return function
+
+
 def replaces_method(owner: str, *names: str) -> Callable[[F], F]:
     """As `replaces`, for methods of the class `module.Class`; the instance is passed first."""
 
@@ -66,6 +72,7 @@ def replacement(function: Any) -> Callable[..., Any] | None:
 
 
 def method_replacement(instance: Any, name: str) -> Callable[..., Any] | None:
+    is_labelled(instance)  # That loads the rules for pandas.
     return _method(type(instance), name)  # type: ignore[arg-type]
 
 
@@ -81,3 +88,17 @@ def _method(cls: type, name: str) -> Callable[..., Any] | None:
         if issubclass(cls, _find(*owner.rsplit(".", 1)) or ()):
             return traced
     return None
+
+
+@lru_cache(maxsize=1024)
+def _is_pandas(cls: type) -> bool:
+    if not any(base.__module__.partition(".")[0] == "pandas" for base in cls.__mro__):
+        return False
+    import_module(".library.pandas", __package__)  # Not before users' code has imported pandas.
+    _method.cache_clear()
+    return _method(cls, "__traced__") is not None
+
+
+def is_labelled(value: object) -> bool:
+    """Whether a value is a pandas Series or DataFrame, or the array of a traced column."""
+    return _is_pandas(type(value))  # type: ignore[arg-type]

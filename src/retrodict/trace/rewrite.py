@@ -17,10 +17,18 @@ from types import CodeType
 from typing import Any
 
 HOOKS = "__rd__"
+OPERATORS = {  # As the module `operator` names them.
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift",
+    ast.RShift: "rshift", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+}  # fmt: skip
 Definition = ast.FunctionDef | ast.Lambda
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NEED_THEIR_FRAME = {"super", "locals", "globals", "vars", "eval", "exec", "breakpoint"}
+# Functions and methods that, called as a statement, only show their arguments.
+_OUTPUT = {"print", "pprint", "display", "echo", "write", "writerow", "warn", "set_description"}
+_OUTPUT |= {"log", "debug", "info", "warning", "error", "exception", "critical", "set_postfix"}
 
 
 def _walk(nodes: list[Any], stop: tuple[type, ...] = _SCOPES) -> Iterator[ast.AST]:
@@ -49,6 +57,34 @@ def _assigned(statement: ast.AST) -> set[str]:
     return names
 
 
+def _called(node: ast.AST) -> str:
+    """The name of the function or method that an expression calls, if it is a call."""
+    function = getattr(node, "func", None)
+    return str(getattr(function, "id", getattr(function, "attr", "")))
+
+
+def _is_output(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and _called(node.value) in _OUTPUT
+
+
+def _only_shown(body: list[ast.stmt]) -> set[str]:
+    """The variables that are read by nothing but statements that print, log or raise."""
+    nodes = list(_walk(body, ()))
+    showing = [n for n in nodes if _is_output(n) or isinstance(n, ast.Raise)]
+    showing += [n.msg for n in nodes if isinstance(n, ast.Assert) and n.msg]
+    inside = set(_walk(showing, ()))
+    loads = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    return {n.id for n in loads if n in inside} - {n.id for n in loads if n not in inside}
+
+
+def _within(context: str, node: ast.stmt, body: list[ast.stmt]) -> ast.stmt:
+    return ast.copy_location(ast.With([ast.withitem(_hook(context))], body), node)
+
+
+def _thunk(node: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
 def _parsed(source: str, place: ast.AST) -> Any:
     statement = ast.parse(source).body[0]
     for part in ast.walk(statement):
@@ -64,6 +100,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self.filename = filename
         self.outside: dict[str, bool] = {}  # Declared names, and whether each is global.
+        self.shown: set[str] = set()
         self.count = 0
 
     def visit(self, node: ast.AST) -> Any:
@@ -74,13 +111,14 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Constant(f"{self.filename}:{node.lineno}:{node.col_offset}")
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        outer = self.outside
+        outer = self.outside, self.shown
         declared = (n for n in _walk(node.body) if isinstance(n, ast.Global | ast.Nonlocal))
         self.outside = {name: isinstance(n, ast.Global) for n in declared for name in n.names}
+        self.shown = _only_shown(node.body) - self.outside.keys()
         body = ast.Module(node.body, [])
         self.generic_visit(body)
         node.body = body.body
-        self.outside = outer
+        self.outside, self.shown = outer
         return node
 
     def visit_ClassDef(self, node: ast.AST) -> ast.AST:
@@ -92,8 +130,43 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Try(self, node: ast.Try) -> ast.AST:
         visited = self._region(node)
         if node.handlers:
-            handled = ast.With([ast.withitem(_hook("Handled"))], node.body)
-            node.body = [ast.copy_location(handled, node)]
+            node.body = [_within("handling", node, node.body)]
+        return visited
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        if not any(_called(item.context_expr) == "suppress" for item in node.items):
+            return self.generic_visit(node)
+        visited = self._region(node)
+        node.body = [_within("handling", node, node.body)]
+        return visited
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        shows = _is_output(node)
+        self.generic_visit(node)
+        return _within("output", node, [node]) if shows else node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        return _within("showing", node, [node]) if node.exc else node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        visited = self._region(node)
+        node.msg = node.msg and _hook("shown", _thunk(node.msg))
+        return visited
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        patterns = list(_walk([case.pattern for case in node.cases]))
+        typed = any(
+            isinstance(p, ast.MatchClass)
+            or (isinstance(p, ast.MatchSingleton) and p.value is not None)
+            for p in patterns
+        )
+        by_length = not isinstance(node.subject, ast.Tuple | ast.List) and any(
+            isinstance(p, ast.MatchSequence) for p in patterns
+        )
+        visited = self._region(node)
+        if typed or by_length:
+            node.subject = _hook("subject", node.subject, ast.Constant(typed))
         return visited
 
     def _announced(self, node: Any, *statements: ast.stmt) -> list[ast.stmt]:
@@ -102,6 +175,9 @@ class _Rewriter(ast.NodeTransformer):
             f"{HOOKS}.changing({'globals()' if self.outside[name] else f'lambda: {name}'})"
             for name in sorted(_assigned(node) & self.outside.keys())
         ]
+        targets = getattr(node, "targets", None) or [node.target]
+        if all(getattr(target, "id", None) in self.shown for target in targets):
+            return [_within("showing", node, list(statements))]
         return [*[_parsed(call, node) for call in calls], *statements]
 
     def visit_Assign(self, node: Any) -> Any:
@@ -141,8 +217,10 @@ class _Rewriter(ast.NodeTransformer):
         target: Any = node.target
         node.value = self.visit(node.value)
         if isinstance(target, ast.Name):
-            value = _hook("updated", ast.Name(target.id, ast.Load()))
-            return self._announced(node, ast.copy_location(ast.Assign([target], value), node), node)
+            before = _hook("Updated", ast.Name(target.id, ast.Load()))
+            name = ast.Constant(OPERATORS[type(node.op)])
+            value = ast.Call(ast.Attribute(before, "apply", ast.Load()), [node.value, name], [])
+            return self._announced(node, ast.copy_location(ast.Assign([target], value), node))
         if isinstance(target, ast.Attribute):
             hook, key = "UpdatedAttributes", ast.Constant(target.attr)
         else:
@@ -161,8 +239,7 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if needs_frame:
             return node
-        no_arguments = ast.arguments([], [], None, [], [], None, [])
-        return _hook("explore", self._site(node), ast.Lambda(no_arguments, node))
+        return _hook("explore", self._site(node), _thunk(node))
 
     visit_IfExp = visit_BoolOp = _expression
 
@@ -186,7 +263,7 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         return self._statement(node)
 
-    visit_If = visit_Match = visit_Assert = _region
+    visit_If = _region
 
     def visit_While(self, node: ast.While) -> ast.AST:
         visited = self._region(node)

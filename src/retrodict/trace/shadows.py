@@ -15,7 +15,7 @@ def slots_like(owner: np.ndarray, contents: Traced) -> np.ndarray:
     return slots
 
 
-def shadow(array: Any, kind: str | None = None) -> Any:
+def shadow(array: Any) -> Any:
     """Let a plain array, and every view of it, hold traced values until the trace ends.
 
     Meanwhile it reads as NaN, so code that tracing does not reach cannot use old contents quietly.
@@ -30,7 +30,7 @@ def shadow(array: Any, kind: str | None = None) -> Any:
             tape.touch_plain(owner)
         contents = lift(owner)
         slots = slots_like(owner, contents)
-        tape.shadows[id(owner)] = Shadow(owner, owner.copy(), slots, kind or contents.kind)
+        tape.shadows[id(owner)] = Shadow(owner, owner.copy(), slots, contents.kind)
         if owner.dtype.kind in "fc":
             owner[...] = np.nan
     return see(array)

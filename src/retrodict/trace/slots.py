@@ -12,6 +12,11 @@ DTYPES = {"b": np.bool_, "i": np.int64, "f": np.float64, "c": np.complex128}
 PAIR = np.dtype([("real", np.intp), ("imag", np.intp)])
 
 
+def is_wide(dtype: np.dtype) -> bool:
+    """Whether a type of integer holds every index and count, so that nothing wraps round in it."""
+    return dtype.kind == "i" and dtype.itemsize >= 4
+
+
 def paired(real: Any, imaginary: Any) -> np.ndarray:
     pairs = np.empty(np.broadcast(real, imaginary).shape, PAIR)
     pairs["real"], pairs["imag"] = real, imaginary
@@ -23,6 +28,18 @@ def unpack(values: Floats, shape: tuple[int, ...], kind: str) -> Any:
     if kind != "f":
         values = values.view(complex) if kind == "c" else values.astype(DTYPES[kind])
     return values.reshape(shape) if shape else values[0]
+
+
+def laid_out_like(slots: np.ndarray, *operands: Any) -> np.ndarray:
+    """The slots, in the order in memory that NumPy gives the result of these operands.
+
+    That order decides whether a later `ravel` or `reshape` is a view.
+    """
+    flags: Any = [["readonly"]] * len(operands) + [["writeonly", "allocate"]]
+    dtypes = [None] * len(operands) + [slots.dtype]
+    result = np.nditer([*operands, None], ["zerosize_ok"], flags, dtypes).operands[-1]
+    result[...] = slots
+    return result
 
 
 def owner_of(array: np.ndarray) -> np.ndarray:

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..errors import TraceError, user_place
-from ..graph.graph import Graph
+from ..graph.derivatives import dependents
+from ..graph.function import needed_blocks
+from ..graph.graph import Graph, Indices, Slots, joined
+from ..graph.operations import MOD
+from .slots import unpack
 
 if TYPE_CHECKING:
     from .branches import Paths
@@ -21,6 +25,14 @@ class Shadow(NamedTuple):
     contents: np.ndarray  # What it held before.
     slots: np.ndarray
     kind: str
+
+
+class Fault(NamedTuple):
+    """A function of `math` in a model, which raises in Python where its `result` is not finite."""
+
+    result: int
+    reached: int  # Whether the path that calls it is taken.
+    text: str
 
 
 class Watch(NamedTuple):
@@ -45,16 +57,18 @@ class Tape:
     def __init__(self, graph: Graph | None = None) -> None:
         self.graph = graph or Graph()
         self.open = True
-        self.derivatives = 0  # How many derivative transforms are running.
+        self.derivatives: list[Indices] = []  # The inputs of each derivative that is running.
+        self.call: object = None  # Stands for the innermost call that is recorded for replays.
         self.replayable = True
         self.jumps = False  # Whether a guard sets off a reset, so that samples may jump.
         self.schedules: list[Any] = []  # The times of other resets. They do so if they move.
         self.rtols: list[float] = []  # Those of its solves.
-        self.refusal: TraceError | None = None
+        self.refusal: TraceError | None = None  # The first, which no handler can take back.
         self.handlers = 0  # How many of users' `try` statements are running.
+        self.raising = False  # Whether NumPy has been set to raise errors inside one.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
-        self.promoted = False  # Whether one of them held integers, and now holds floats.
-        self.pandas: list[tuple[Any, np.ndarray]] = []  # The index and slots of each Series used.
+        self.showing = False  # Whether text that is made now is only printed, logged or raised.
+        self.on_close: list[Callable[[], None]] = []  # Each gives some container its plain values.
         self.callbacks = 0  # How many opaque calls the models have made.
         self.watches: list[Watch] = []
         self.tables: dict[int, tuple[np.ndarray, bytes, np.ndarray]] = {}  # Array, contents, slots.
@@ -64,9 +78,10 @@ class Tape:
         self.paths: Paths | None = None
         self.unmerged: set[Any] = set()
         self.restart: BaseException | None = None
-        self.aliases: dict[int, tuple[Any, ...]] = {}
+        self.aliases: dict[int, list[tuple[Any, ...]]] = {}
         self.joins: dict[int, Any] = {}  # For each merged integer, the region that merged it.
         self.failures: list[tuple[int, str]] = []
+        self.faults: list[Fault] = []
         self.streams: dict[int, tuple[Any, str]] = {}  # What it drew values from, and where.
 
     def touch(self, container: Any) -> None:
@@ -87,9 +102,34 @@ class Tape:
             self.paths.spoiled = True
 
     def draw(self, stream: Any) -> None:
-        """Call before taking a value from a random generator or an iterator."""
+        """Call before taking a value from a stream; from a library's own, with None."""
         if self.paths is not None:
             self.streams.setdefault(id(stream), (stream, user_place()))
+        elif not isinstance(stream, Iterator):  # A snapshot knows of iterators that last.
+            self.replayable = False
+
+    def differentiates(self, slots: Slots) -> bool:
+        """Whether a derivative that is running would pass through any of these slots."""
+        if not self.derivatives:
+            return False
+        blocks = needed_blocks(self.graph, 0, [slots])[0]
+        sloped = [b for b in blocks if b.op is MOD or not getattr(b.op, "jumps", False)]
+        return bool(dependents(self.graph.size, sloped, joined(self.derivatives))[slots].any())
+
+    def interact(self) -> None:
+        """Call before input or output, which a replay would leave out."""
+        if self.paths is None:
+            self.replayable = False
+
+    def close(self) -> None:
+        """Give the containers that were assigned traced values those values, as plain ones."""
+        shadows = list(self.shadows.values())
+        self.drop_shadows()
+        for array, _, slots, kind in shadows:
+            flat = slots.ravel().view(np.intp)
+            array[...] = unpack(self.graph.value(flat), slots.shape, kind)
+        for restore in self.on_close:
+            restore()
 
     def drop_shadows(self, keep: int = 0) -> None:
         while len(self.shadows) > keep:
@@ -111,12 +151,17 @@ def current() -> Tape:
 def recording() -> Iterator[Tape]:
     """The active tape, or else a new one for as long as the context lasts."""
     if (tape := active()) is not None:
-        yield tape
+        try:
+            yield tape
+        except TraceError as error:
+            tape.refusal = tape.refusal or error
+            raise
         return
     tape = Tape()
     token = _ACTIVE.set(tape)
     try:
         yield tape
+        tape.close()
     finally:
         tape.open = False
         tape.drop_shadows()
@@ -132,17 +177,45 @@ def using(tape: Tape | None) -> Iterator[None]:
         _ACTIVE.reset(token)
 
 
+@contextmanager
+def showing(only: bool = True) -> Iterator[None]:
+    """Say whether the text that is made inside is only printed, logged or raised."""
+    tape = active() or Tape()
+    before, tape.showing = tape.showing, only
+    try:
+        yield
+    finally:
+        tape.showing = before
+
+
 def suspended() -> AbstractContextManager[None]:
     """Run code on plain values, as if nothing were being traced."""
     return using(None)
 
 
+@contextmanager
+def as_plain(tape: Tape) -> Iterator[None]:
+    """As `suspended`, and the tape's values act as plain ones meanwhile."""
+    before, tape.open = tape.open, False
+    try:
+        with suspended():
+            yield
+    finally:
+        tape.open = before
+
+
 OPAQUE = "or wrap the function that needs plain numbers in rd.opaque"
 
 
-def refuse(cause: str, cure: str, place: str | None = None) -> TraceError:
+class Truncation(TraceError):
+    """The refusal of a float that is assigned into an array of integers."""
+
+
+def refuse(
+    cause: str, cure: str, place: str | None = None, kind: type[TraceError] = TraceError
+) -> TraceError:
     """An error at the running line of users' code. It ends the trace even if it is caught."""
-    error = TraceError(f"{place or user_place()}: {cause}. {cure}.")
+    error = kind(f"{place or user_place()}: {cause}. {cure}.")
     if (tape := active()) is not None and tape.refusal is None:
         tape.refusal = error
     return error
@@ -154,10 +227,21 @@ def users_code(tape: Tape) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        refusal, tape.refusal = tape.refusal, None
-        if refusal is None or refusal is error:
+        if tape.refusal is None or tape.refusal is error:
             raise
-        raise refusal from None
-    refusal, tape.refusal = tape.refusal, None
-    if refusal is not None:
-        raise refusal
+        raise tape.refusal from tape.refusal.__cause__
+    if tape.refusal is not None:
+        raise tape.refusal
+
+
+@contextmanager
+def forgiving(tape: Tape) -> Iterator[None]:
+    """For an attempt whose failure the caller makes good: its refusal does not end the trace."""
+    earlier, tape.refusal = tape.refusal, None
+    try:
+        yield
+    except Exception:
+        tape.refusal = None
+        raise
+    finally:
+        tape.refusal = earlier or tape.refusal

@@ -68,7 +68,7 @@ def check_grad(f: Callable[..., Any], *primals: Any) -> GradientCheck:
     weights = signs(results.size) if results.size > 1 else np.ones(results.size)
 
     def combined(point: Any) -> Any:
-        return weights @ ravel(adapt(f)(*unravel(point)))[0]
+        return weights @ ravel(adapt(f)(*unravel(point, as_given=True)))[0]
 
     def along(h: float) -> float:
         try:
@@ -77,13 +77,11 @@ def check_grad(f: Callable[..., Any], *primals: Any) -> GradientCheck:
         except (SolveError, ValueError, ArithmeticError):  # Outside the function's domain.
             return np.nan
 
+    slopes = [grad(combined, mode=mode)(x) * direction for mode in ("forward", "adjoint")]
     centre = float(weights @ results)
     above, below = (np.array([along(sign * h) for h in _STEPS]) - centre for sign in (1, -1))
     rounding = 8 * _EPSILON * float(np.abs(weights) @ np.abs(results))
-    checks = [
-        _judge(grad(combined, mode=mode)(x) * direction, above, below, rounding)
-        for mode in ("forward", "adjoint")
-    ]
+    checks = [_judge(terms, above, below, rounding) for terms in slopes]
     return min(checks, key=lambda check: (check.ok, -check.error))
 
 

@@ -9,12 +9,14 @@ import numpy as np
 from ..errors import DataError, GradientWarning, warn
 from ..graph.derivatives import forward, identity, independent, reverse, taped
 from ..graph.function import extract
-from ..graph.graph import MAX_SLOTS, SYMBOLIC, Indices, check_size
-from ..graph.operations import ABS, LT, Term
-from ..graph.structure import Check, Node
+from ..graph.graph import CONSTANT, MAX_SLOTS, SYMBOLIC, Graph, Indices, check_size
+from ..graph.operations import ABS, EQ, LT, Term
+from ..graph.singularities import with_fixed_singularities
+from ..graph.structure import GUARD, Check, Node
+from ..graph.ties import tie_broken
 from ..trace.adapt import adapt
-from ..trace.array import Traced, lift, map_traced
-from ..trace.tape import Tape, active, recording, users_code
+from ..trace.array import Traced, example, lift, map_traced
+from ..trace.tape import Tape, active, recording, refuse, users_code
 from .trees import flatten, ravel, real_array
 
 Positions = int | Sequence[int]
@@ -26,19 +28,33 @@ _NOT_FINITE = (
     "infinite here, as that of a root or a norm is at zero. Move the point, or rewrite the "
     "function there, as in np.sqrt(x + 1e-12), or scipy.special.expit(x) for 1 / (1 + exp(-x))."
 )
-_EMPTY_CELLS = " If a pandas Series has empty cells, use np.nansum: a traced .sum() keeps them."
 _FINITE = Check(lambda: warn(_NOT_FINITE, GradientWarning))
-_FINITE_WITH_PANDAS = Check(lambda: warn(_NOT_FINITE + _EMPTY_CELLS, GradientWarning))
 
 
 def _checked(tape: Tape, derivatives: Indices) -> Traced:
     graph = tape.graph
     if derivatives.size and graph.level(derivatives) < SYMBOLIC:
-        check = _FINITE_WITH_PANDAS if tape.pandas else _FINITE
-        graph.append(check, (LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots,), 0)
+        finite = LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots
+        # A replay that meets a new singularity traces again, since that may be a fixed one.
+        graph.append(GUARD if tape.call and graph.value(finite).all() else _FINITE, (finite,), 0)
     if tape.watches:
         graph.settle()  # While opaque code is known to be as it was.
     return Traced(tape, derivatives)
+
+
+def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) -> None:
+    """A function that remembers its last point returns a plain number there."""
+    if outputs.size == 0 or graph.level(outputs) > CONSTANT:
+        return
+    for block in graph.blocks[start:]:
+        if block.op is EQ and any(np.isin(x, inputs).all() for x in block.operands):
+            a, b = map(graph.value, block.operands)
+            if np.all(a == b) and np.any(a) and min(map(graph.level, block.operands)) == CONSTANT:
+                raise refuse(
+                    "the function found its argument equal to a stored one, and its result does "
+                    "not depend on the argument. It may come from a cache",
+                    "Differentiate the function behind the cache",
+                )
 
 
 class _Call:
@@ -49,14 +65,19 @@ class _Call:
         vector, self.unravel_input = ravel(argument, "the arguments to differentiate")
         self.inputs = independent(self.graph, lift(vector).array)
         self.start, watched = len(self.graph.blocks), len(tape.watches)
-        tape.derivatives += 1
+        tape.derivatives.append(self.inputs)
         try:
             with users_code(tape):
-                result = f(self.unravel_input(Traced(tape, self.inputs.copy())))
+                result = f(self.unravel_input(Traced(tape, self.inputs.copy()), as_given=True))
         finally:
-            tape.derivatives -= 1
+            tape.derivatives.pop()
         vector, self.unravel_output = ravel(result, "a differentiated function's results")
         self.outputs = lift(vector).array
+        if tape.paths is None:
+            _refuse_cached(self.graph, self.start, self.inputs, self.outputs)
+            graph, start, inputs = self.graph, self.start, self.inputs
+            outputs = tie_broken(graph, start, self.outputs, inputs, replayed=bool(tape.call))
+            self.outputs = with_fixed_singularities(graph, start, inputs, outputs)
         self.watches = tape.watches[watched:]
         for watch in self.watches:
             watch.verify()
@@ -99,7 +120,7 @@ def in_trace(body: Callable[[Tape], Any]) -> Any:
             return result
         tape.graph.settle()
         leaves, structure = flatten(result)
-        return structure.build(map_traced(Traced.peek, leaves))
+        return structure.build(map_traced(example, leaves))
 
 
 def _of_chosen(

@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Callable, Hashable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,13 @@ from ..graph.structure import GUARD, Node, Stale
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
 from ..trace.adapt import adapt
-from ..trace.array import Traced, from_flat, has_traced, lift
-from ..trace.slots import unpack
+from ..trace.array import Traced, as_pythons, from_flat, has_traced, lift
+from ..trace.slots import is_wide, unpack
+from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, active, users_code
 from .derivatives import in_trace
-from .trees import Structure, flatten, is_numeric
+from .trees import Structure, flatten, is_given_as_pythons, is_numeric, like_given
+from .writes import Arguments, make_plain
 
 MAX_SIGNATURES = 64  # Kept for one function: combinations of shapes, and for each, paths.
 MAX_PATHS = 8
@@ -33,22 +35,27 @@ _EXACT = 2**53  # A float holds every integer up to this.
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, replayed without running it again.
 
-    Globals and closures are frozen at the first call. `f` is traced again when a shape changes,
-    or a truth value, an index or a length that it read.
+    `f` is traced again when a shape changes, or a truth value, an index or a length that it read,
+    or a global, a closure's variable, an attribute or an array that it can read. If it writes to
+    any of those, prints or draws random numbers, it is not replayed.
     """
     traces: dict[Hashable, list[Trace]] = {}
+    unreplayed: dict[Hashable, int] = {}  # Calls since a trace last could be kept.
 
     @wraps(f, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs) if kwargs else args)
+        given = (args, kwargs) if kwargs else args
+        leaves, structure = flatten(given)
         tape = active()
         signature, arrays = _signature(leaves, tape)
         if signature is None:
             return adapt(f)(*args, **kwargs)
         key = structure, bool(kwargs), signature
         for i, trace in enumerate(known := traces.get(key, [])):
-            if tape is not None and trace.opaque:
-                return adapt(f)(*args, **kwargs)  # So that this trace watches its opaque code.
+            if not trace.snapshot.unchanged():
+                continue
+            if tape is not None and (trace.opaque or trace.reads_shadows(tape)):
+                return adapt(f)(*args, **kwargs)  # So that this trace watches what it reads.
             try:
                 result = trace.replay(arrays) if tape is None else trace.inline(tape, arrays)
             except Stale:
@@ -59,14 +66,31 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
                 traces[key] = [trace, *known[:i], *known[i + 1 :]]
             return result
 
-        def record(tape: Tape) -> Any:
-            def call(leaves: list[Any]) -> Any:
-                built = structure.build(leaves)
-                return adapt(f)(*built[0], **built[1]) if kwargs else adapt(f)(*built)
+        # What could not be replayed may have been a first call's preparations. So it is traced
+        # again, but ever more seldom. A list has to be traced to become an array.
+        count = unreplayed[key] = unreplayed.get(key, 0) + 1
+        forget_oldest(unreplayed)
+        if count & (count - 1) and list not in map(type, leaves):
+            return adapt(f)(*args, **kwargs)
 
+        def call(leaves: list[Any]) -> Any:
+            built = structure.build(leaves)
+            before = Arguments(given, built)
+            result = adapt(f)(*built[0], **built[1]) if kwargs else adapt(f)(*built)
+            before.write_back()
+            return result
+
+        def record(tape: Tape) -> Any:
+            snapshot = Snapshot(f, *[leaf for leaf in leaves if callable(leaf)])
             result, trace = record_call(tape, call, leaves)
-            if trace is not None:
+            if trace is None or snapshot.has_streams or not snapshot.unchanged():
+                tape.replayable = False
+                tape.on_close.append(partial(make_plain, f))
+                return result
+            trace.snapshot = snapshot
+            if not trace.reads_shadows(tape):
                 traces[key] = [trace, *known[: MAX_PATHS - 1]]
+                unreplayed.pop(key, None)
                 forget_oldest(traces)
             return result
 
@@ -82,7 +106,7 @@ def forget_oldest(by_signature: dict[Any, Any]) -> None:
 
 
 def is_jitted(f: Any) -> bool:
-    """Whether `f` is a result of `jit`, so that its user has let its globals be frozen."""
+    """Whether `f` is a result of `jit`, so that its traces may be kept."""
     return getattr(f, "__code__", None) is _JITTED
 
 
@@ -92,7 +116,7 @@ def _signature(leaves: list[Any], tape: Tape | None) -> tuple[Hashable, list[Any
     arrays = []
     for leaf in leaves:
         if type(leaf) is np.ndarray and leaf.dtype is _FLOAT and tape is None:  # The usual case.
-            signature.append((leaf.shape, "f"))
+            signature.append((leaf.shape, "f", False))
             arrays.append(leaf)
             continue
         if isinstance(leaf, _FROZEN):
@@ -102,11 +126,13 @@ def _signature(leaves: list[Any], tape: Tape | None) -> tuple[Hashable, list[Any
             return None, []
         array: Any = np.asarray(leaf) if tape is None else lift(leaf)
         kind = array.dtype.kind
-        if kind in "iu" and _too_long(leaf):
+        if kind in "iu" and (not is_wide(array.dtype) or _too_long(leaf)):
+            return None, []
+        if isinstance(leaf, np.ndarray) and type(leaf) is not np.ndarray:  # Masked, or a matrix.
             return None, []
         if kind in "cO" or (tape is not None and array.level == SYMBOLIC):
             return None, []
-        signature.append((array.shape, kind))
+        signature.append((array.shape, kind, is_given_as_pythons(leaf)))
         arrays.append(array)
     return tuple(signature), arrays
 
@@ -123,23 +149,30 @@ def record_call(tape: Tape, f: Callable[[list[Any]], Any], leaves: list[Any]) ->
     graph, inputs, arguments = tape.graph, [], []
     for leaf in leaves:
         if not isinstance(leaf, _FROZEN):
-            leaf = lift(leaf)
-            inputs.append(independent(graph, leaf.array.ravel()))
-            leaf = leaf.like(inputs[-1].reshape(leaf.shape).copy())
+            value = lift(leaf)
+            inputs.append(independent(graph, value.array.ravel()))
+            leaf = like_given(
+                is_given_as_pythons(leaf), value.like(inputs[-1].reshape(value.shape).copy())
+            )
         arguments.append(leaf)
     start, before, tape.replayable = len(graph.blocks), tape.replayable, True
     watched, scheduled, solved = map(len, (tape.watches, tape.schedules, tape.rtols))
     jumped, tape.jumps = tape.jumps, False
+    outer, tape.call = tape.call, object()
     try:
         with users_code(tape):
             result = f(arguments)
     finally:
         replayable, tape.replayable = tape.replayable, before and tape.replayable
+        tape.call = outer
         jumps, tape.jumps = tape.jumps, jumped or tape.jumps
 
     results, structure = flatten(result)
     results = [
-        lift(x) if is_numeric(x) and not isinstance(x, (int, *_FROZEN)) else x for x in results
+        like_given(is_given_as_pythons(x), lift(x))
+        if is_numeric(x) and not isinstance(x, (int, *_FROZEN))
+        else x
+        for x in results
     ]
     traced = [x for x in results if isinstance(x, Traced)]
     function, captured = extract(
@@ -184,6 +217,7 @@ class Trace:
     ) -> None:
         self.opaque, self.solves = opaque, solves
         self.function = function
+        self.snapshot = Snapshot()  # Of what the function can read.
         self.structure = structure
         self.guarded = any(
             op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op, *_ in function.blocks
@@ -194,9 +228,9 @@ class Trace:
         for result in results:
             if isinstance(result, Traced):
                 span = slice(start, start := start + len(result.flat_slots))
-                self.results.append((span, result.shape, result.kind))
+                self.results.append((span, result.shape, result.kind, result.python))
             else:
-                self.results.append((None, result, None))
+                self.results.append((None, result, None, False))
 
     def _run(self, arrays: list[Any]) -> Floats:
         # Each thread, and each call within a call, takes an interpreter of its own.
@@ -220,12 +254,15 @@ class Trace:
 
     def replay(self, arrays: list[Any]) -> Any:
         values = self._run(arrays)
-        return self.structure.build(
-            [
-                what if span is None else unpack(values[span], what, kind)
-                for span, what, kind in self.results
-            ]
-        )
+        leaves = []
+        for span, what, kind, python in self.results:
+            leaf = what if span is None else unpack(values[span], what, kind)
+            leaves.append(leaf.tolist() if python else leaf)
+        return self.structure.build(leaves)
+
+    def reads_shadows(self, tape: Tape) -> bool:
+        """Whether a plain array that the function can reach holds traced values for now."""
+        return any(shadow.owner in self.snapshot for shadow in tape.shadows.values())
 
     def inline(self, tape: Tape, arrays: list[Traced]) -> Any:
         if self.guarded:
@@ -235,8 +272,9 @@ class Trace:
         tape.schedules += [arrays[i] for i in self.solves.timing]
         tape.rtols += self.solves.rtols
 
-        def leaf(span: slice, shape: tuple[int, ...], kind: str) -> Traced:
-            return from_flat(tape, slots[span], shape, kind)
+        def leaf(span: slice, shape: tuple[int, ...], kind: str, python: bool) -> Traced:
+            value = from_flat(tape, slots[span], shape, kind)
+            return as_pythons(value) if python else value
 
         return self.structure.build([x[1] if x[0] is None else leaf(*x) for x in self.results])
 

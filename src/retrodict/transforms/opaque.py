@@ -13,7 +13,7 @@ from ..graph.function import extract
 from ..graph.graph import ONE, SYMBOLIC, ZERO, Block, Floats, Graph, Indices
 from ..graph.operations import times
 from ..graph.structure import Node, sum_runs
-from ..trace.array import Traced, has_traced, lift
+from ..trace.array import Traced, has_traced, is_pythons, lift
 from ..trace.tape import Watch, active, suspended
 from .trees import flatten, is_numeric, ravel
 
@@ -43,14 +43,19 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
             kwargs = _in_order(f, kwargs)
         leaves, structure = flatten((args, kwargs))
         masks = [] if jacobian is None else [_mask(x) for x in (*args, *kwargs.values())]
-        traced = {i: lift(leaf) for i, leaf in enumerate(leaves) if has_traced(leaf)}
+        traced = {
+            i: leaf if is_pythons(leaf) else lift(leaf)
+            for i, leaf in enumerate(leaves)
+            if has_traced(leaf)
+        }
         vector, unravel = ravel(traced, "the arguments of an opaque function")
         slots = lift(vector).array
         # The function is called again later, when the caller may have reused a buffer.
         kept = [copy(x) if isinstance(x, np.ndarray | list) else x for x in leaves]
+        kept = [None if i in traced else x for i, x in enumerate(kept)]
 
         def call(function: Callable[..., Any], x: Floats) -> Any:
-            values = unravel(x.copy())
+            values = unravel(x.copy(), as_given=True)
             args, kwargs = structure.build([values.get(i, leaf) for i, leaf in enumerate(leaves)])
             with suspended():
                 return function(*args, **kwargs)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from ..trace.array import Traced, asarray
+from ..trace.adapt import adapt
+from ..trace.array import Traced, as_pythons, asarray, is_pythons, lift
+from ..trace.registry import is_labelled
 from ..trace.tape import active
 
 _NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
@@ -32,10 +34,36 @@ class Structure(NamedTuple):
             return tuple(items)
         if kind is list:
             return items
+        if kind is Labels:
+            return self.keys[0].on(items[0])
         if issubclass(kind, dict):
             pairs = zip(self.keys, items, strict=True)
             return dict(pairs) if hasattr(kind, "default_factory") else kind(pairs)
         return getattr(kind, "_make", kind)(items)
+
+
+class Labels:
+    """The index and columns of a pandas object of floats, which is a container of one array."""
+
+    def __init__(self, labelled: Any) -> None:
+        self.kind, self.axes, self.shape = type(labelled), labelled.axes, labelled.shape
+        self.name = {"name": labelled.name} if labelled.ndim == 1 else {}
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Labels)
+            and (self.kind, self.name) == (other.kind, other.name)
+            and all(a.identical(b) for a, b in zip(self.axes, other.axes, strict=True))
+        )
+
+    def on(self, values: Any) -> Any:
+        """Values of another shape, such as a Jacobian's, get no labels."""
+        if getattr(values, "shape", None) != self.shape or values.dtype.kind != "f":
+            return values
+        return adapt(self.kind)(values, *self.axes, **self.name)
 
 
 LEAF = Structure()
@@ -77,22 +105,33 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
             return Structure(kind, tuple(tree), tuple([_collect(x, leaves) for x in tree.values()]))
         if isinstance(tree, tuple) or (kind is list and _array_shape(tree) is None):
             return Structure(kind, (), tuple([_collect(item, leaves) for item in tree]))
+        if is_labelled(tree) and hasattr(tree, "axes") and _holds_floats(tree):
+            return Structure(Labels, (Labels(tree),), (_collect(asarray(tree), leaves),))
     leaves.append(tree)
     return LEAF
+
+
+def _holds_floats(labelled: Any) -> bool:
+    return all(dtype.kind == "f" for dtype in np.ravel(np.array(labelled.dtypes, object)))
+
+
+def is_given_as_pythons(leaf: Any) -> bool:
+    return type(leaf) is list or is_pythons(leaf)
+
+
+def like_given(python: bool, leaf: Any) -> Any:
+    """A leaf as Python's own number or list, if what it stands for is one."""
+    if not python:
+        return leaf
+    return as_pythons(leaf) if type(leaf) is Traced else leaf if leaf.ndim else leaf.item()
 
 
 def real_array(leaf: Any, what: str) -> Any:
     """A leaf as a real array, traced or plain."""
     if isinstance(leaf, Traced) and leaf.kind != "c" and leaf.tape is active():
-        return leaf
-    if type(leaf) is not np.ndarray and (
-        (hasattr(leaf, "iloc") and leaf.index.dtype.kind not in "iuf")
-        or (isinstance(leaf, np.ndarray) and np.any(getattr(leaf, "mask", False)))
-    ):
-        raise DataError(
-            f"{what} include a {type(leaf).__name__}, whose labels or mask would be lost. Use a "
-            "plain array, or a dict."
-        )
+        return lift(leaf)
+    if isinstance(leaf, np.ndarray) and np.any(getattr(leaf, "mask", False)):
+        raise DataError(f"{what} include a masked array, whose mask would be lost. Fill it first.")
     try:
         if leaf is not None and not isinstance(leaf, str) and not np.iscomplexobj(leaf):
             return asarray(leaf)
@@ -104,18 +143,22 @@ def real_array(leaf: Any, what: str) -> Any:
     )
 
 
-def ravel(tree: Any, what: str = "the values") -> tuple[Any, Callable[[Any], Any]]:
-    """All numbers of a tree in one vector, and a function from such a vector back to a tree."""
+def ravel(tree: Any, what: str = "the values") -> tuple[Any, Callable[..., Any]]:
+    """All numbers of a tree in one vector, and a function from such a vector back to a tree.
+
+    With `as_given`, that function gives Python's own numbers where the tree had them.
+    """
     leaves, structure = flatten(tree)
     arrays = [real_array(leaf, what) for leaf in leaves]
     shapes = [(array.size, array.shape) for array in arrays]
+    pythons = [is_given_as_pythons(leaf) for leaf in leaves]
 
-    def unravel(vector: Any) -> Any:
+    def unravel(vector: Any, as_given: bool = False) -> Any:
         parts, start = [], 0
         for size, shape in shapes:
             parts.append(vector[start : start + size].reshape(shape) if shape else vector[start])
             start += size
-        return structure.build(parts)
+        return structure.build(list(map(like_given, pythons, parts)) if as_given else parts)
 
     if len(arrays) == 1:
         return arrays[0].flatten(), unravel

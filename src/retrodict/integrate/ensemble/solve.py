@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import DataError, DeviceError, warn
+from ...errors import DataError, DeviceError, TraceError, warn
 from ...graph.graph import CONSTANT, ONE, SYMBOLIC, ZERO, Floats, Indices, joined
 from ...kernels.cuda.runtime import (
     check_device,
@@ -106,6 +106,11 @@ def solve_ensemble(
         model = Model(fun, None, as_events(events), parameters.call, n)
         start = _example(arrays["y0"]) if "y0" in own else arrays["y0"].reshape(n)
         problem = pose(model, fetch(t_span), start, options)
+        if problem.writing:
+            raise TraceError(
+                f"the reset of event {problem.writing[0]} changes something besides the state, "
+                "which the members of an ensemble cannot share. Count or record in a state instead."
+            )
         order, ordered = problem.ordered(times)
         inputs = problem.inputs(ordered)
         slots, origin, arguments = _arrange(inputs, 2 + len(times), parameters, arrays, own)
@@ -234,14 +239,17 @@ class _Parameters:
     def __init__(self, example: Floats) -> None:
         self.example = example
         # Each traced function has symbols of its own, so that they share no work. By its time:
-        self.symbols: dict[int, Indices] = {}
+        self._symbols: dict[int, Indices] = {}
 
     def call(self, function: Any, t: Any, y: Any, *last: Any) -> Any:
         if not isinstance(t, Traced):
             return function(t, y, self.example.copy(), *last)
-        if t.slots not in self.symbols:
-            self.symbols[t.slots] = t.tape.graph.source(self.example, SYMBOLIC)
-        return function(t, y, Traced(t.tape, self.symbols[t.slots].copy()), *last)
+        if t.slots not in self._symbols:
+            self._symbols[t.slots] = t.tape.graph.source(self.example, SYMBOLIC)
+        return function(t, y, Traced(t.tape, self._symbols[t.slots].copy()), *last)
+
+    def symbols(self) -> list[Indices]:
+        return list(self._symbols.values())
 
 
 def _arrange(
@@ -262,7 +270,7 @@ def _arrange(
             columns, slots = len(slots) + np.arange(size), np.append(slots, lift(array).slots)
         arguments[name] = Argument(array.shape, columns, name in own)
     origin[first : first + arrays["y0"].shape[-1]] = arguments["y0"].columns
-    for symbols in parameters.symbols.values():
+    for symbols in parameters.symbols():
         read = np.isin(inputs, symbols)
         origin[read] = arguments["params"].columns[symbols.searchsorted(inputs[read])]
     slots[2 : 2 + len(inputs)][origin != 2 + np.arange(len(inputs))] = ZERO

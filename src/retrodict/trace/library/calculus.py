@@ -10,6 +10,7 @@ from ...graph.graph import CONSTANT
 from ..array import common_kind, concrete, has_traced, lift
 from ..foreign import call_foreign
 from ..registry import replaces, replaces_method
+from ..substitutes import Substitute, traced_anywhere
 from .elementwise import astype
 from .products import matmul
 
@@ -141,15 +142,17 @@ def polyval(p: Any, x: Any) -> Any:
     return lift(value)
 
 
-class _Polynomial:
+class _Polynomial(Substitute):
     """A polynomial with traced coefficients, the highest first."""
 
     def __init__(self, coefficients: Any) -> None:
         self.coeffs = lift(coefficients)
 
+    @traced_anywhere
     def __call__(self, x: Any) -> Any:
         return polyval(self.coeffs, x)
 
+    @traced_anywhere
     def deriv(self, m: int = 1) -> "_Polynomial":
         return _Polynomial(_polyder(self.coeffs, m))
 

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from ...graph import operations as ops
-from ...graph.graph import SYMBOLIC
+from ...graph.graph import CONSTANT, SYMBOLIC
 from ...graph.operations import Op, choose
-from ..array import Traced, common_kind, lift
+from ..array import Traced, common_kind, concrete, lift
+from ..branches import fail_unless
 from ..foreign import call_foreign
 from ..registry import TRACED, method_replacement, replaces, replaces_method
 from ..shadows import shadow
-from ..slots import paired
+from ..slots import is_wide, laid_out_like, paired
 from ..tape import refuse
 
 # By the name of a NumPy or SciPy ufunc, the same function of traced operands.
 REAL: dict[str, Callable[..., Any]] = {}
 COMPLEX: dict[str, Callable[..., Any]] = {}
 
+EXACT = 2.0**53  # Integers are held as floats, which hold every one below this.
 _MAX_PRODUCT_POWER = 16
+_BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift
 
 
 def apply(op: Op, *operands: Any, kind: str = "f") -> Any:
@@ -68,7 +71,9 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
     if kind == "b":
         return +truth(x)
     whole = np.trunc(x.real) if kind == "i" and x.kind in "fc" else x.real
-    return Traced(x.tape, whole.array.copy(), kind)
+    if kind == "i" and not is_wide(np.dtype(dtype)):  # Its arithmetic wraps round.
+        return whole.concrete().astype(dtype)
+    return Traced(x.tape, whole.array.copy("K"), kind)
 
 
 def _not(x: Traced) -> Any:
@@ -134,7 +139,11 @@ def _negative_sign(x: Any) -> Any:
     return x < 0 if x.level == SYMBOLIC else (x < 0) | (1 / x < 0)
 
 
-_remainder = _closed(ops.MOD)
+def _remainder(a: Any, b: Any) -> Any:
+    if common_kind(a, b) == "i" and a.level == SYMBOLIC:
+        cause = "an integer in the model is beyond 2**53. Compute it in a function under rd.opaque"
+        fail_unless(np.all(abs(a) < EXACT), cause)
+    return _closed(ops.MOD)(a, b)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
@@ -250,10 +259,31 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
             if ufunc is np.matmul:
                 return REAL["matmul"](*inputs)  # A large plain matrix needs no slots.
     operands = [lift(operand) for operand in inputs]
-    table = COMPLEX if "c" in [operand.kind for operand in operands] else REAL
-    if (function := table.get(ufunc.__name__)) is not None:
-        return function(*operands)
-    return call_foreign(ufunc, *operands)
+    kind = common_kind(*operands)
+    if kind in "bi" and _needs_integers(ufunc, kind, operands):
+        return ufunc(*concrete(inputs))
+    if (function := (COMPLEX if kind == "c" else REAL).get(ufunc.__name__)) is None:
+        return call_foreign(ufunc, *operands)
+    result = function(*operands)
+    if type(result) is Traced and result.ndim > 1 and not ufunc.signature:
+        result.slots = laid_out_like(result.slots, *[x.slots for x in operands])
+    return result
+
+
+def _needs_integers(ufunc: np.ufunc, kind: str, operands: list[Traced]) -> bool:
+    """Whether floats would not give what NumPy's integers do, and the values are at hand."""
+    if any(x.level == SYMBOLIC for x in operands):
+        return False
+    if kind == "b":
+        return ufunc in (np.subtract, np.negative)  # NumPy raises.
+    if ufunc in _BITWISE or any(
+        x.level == CONSTANT and np.any(abs(x.peek()) > EXACT) for x in operands
+    ):
+        return True
+    if ufunc is np.multiply or ufunc is np.power:
+        size = abs(ufunc(*[astype(x, float) for x in operands]))
+        return not np.all((size < EXACT) & (size % 1 == 0))
+    return ufunc in (np.floor_divide, np.remainder, np.divmod) and not np.all(operands[1])
 
 
 def _with_options(
@@ -277,7 +307,7 @@ def _with_options(
 @replaces("numpy", "clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = a if low is None else np.maximum(a, low)
+    a = lift(a).__copy__() if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
 

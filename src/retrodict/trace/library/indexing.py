@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...graph.graph import CONSTANT, SYMBOLIC
-from ..array import Traced, concrete, has_traced, lift, see
+from ..array import Traced, concrete, has_traced, lift, map_traced, see
+from ..blame import as_python_would
 from ..branches import require
 from ..registry import TRACED, replaces, replaces_method
 from ..tape import refuse
@@ -130,11 +131,14 @@ def _set(array: Traced, key: Any, value: Any) -> None:
 def _plain_key(container: Any, key: Any) -> Any:
     """The plain key that a traced one equals. In a model, each that it may equal is a path."""
     if type(key) is not Traced or key.level < SYMBOLIC:
-        return concrete(key)
+        return map_traced(Traced.as_key, key)
     if isinstance(container, dict):
-        found = next((k for k in container if isinstance(k, int | float) and key == k), None)
+        numbers = (k for k in container if isinstance(k, int | float | np.number))
+        found = next((k for k in numbers if key == k), None)
+        if found is None and hasattr(container, "__missing__"):
+            return concrete(key)  # Refused: the dict would make an entry for it.
         if found is None:
-            raise KeyError("a key that depends on the time or the state is not in the dict")
+            raise as_python_would(KeyError("a key that depends on the time or the state"))
         return found
     key = wrapped(key, len(container))
     return next((i for i in range(len(container) - 1) if key == i), len(container) - 1)
@@ -167,22 +171,6 @@ def _dict_get(container: Any, key: Any, default: Any = None) -> Any:
         return _get_item(container, key) if type(key) is Traced else container.get(key, default)
     except KeyError:
         return default
-
-
-@replaces_method("pandas.Series", "__getitem__")
-def _by_label(series: Any, key: Any) -> Any:
-    if type(key) is not Traced or key.level < SYMBOLIC:
-        return series[concrete(key)]
-    if key.kind != "b" and not np.array_equal(series.index, np.arange(len(series))):
-        raise refuse("a label that depends on the time or the state is not traced", "Use .iloc")
-    return get(series.to_numpy(), key)
-
-
-@replaces_method("pandas.core.indexing._iLocIndexer", "__getitem__")
-def _by_position(indexer: Any, key: Any) -> Any:
-    if type(key) is Traced and key.level < SYMBOLIC:
-        return indexer[concrete(key)]
-    return get(indexer.obj.to_numpy(), key)
 
 
 @replaces("numpy", "take")

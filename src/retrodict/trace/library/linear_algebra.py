@@ -183,7 +183,7 @@ def _matrix_power(a: Any, n: int) -> Any:
     a, n = lift(a), concrete(n)
     if n < 2:
         identity = np.broadcast_to(np.eye(_square(a).shape[-1], dtype=a.dtype), a.shape)
-        return +a if n == 1 else identity.copy() if n == 0 else _matrix_power(inv(a), -n)
+        return a if n == 1 else identity.copy() if n == 0 else _matrix_power(inv(a), -n)
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 

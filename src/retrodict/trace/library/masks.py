@@ -6,9 +6,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ...graph.graph import SYMBOLIC
-from ..array import Deferred, lift
+from ..array import lift
 from ..branches import require
 from ..registry import replaces, replaces_method
+from ..substitutes import Deferred
 from ..tape import refuse
 from .elementwise import call, clip, truth, where
 
@@ -20,7 +21,7 @@ def _unknown_length() -> Exception:
     )
 
 
-class Masked(Deferred, NDArrayOperatorsMixin):
+class Masked(NDArrayOperatorsMixin, Deferred):
     """whole[mask] along one axis. It is computed on in full, then summed or assigned."""
 
     def __init__(self, whole: Any, mask: Any, axis: int = -1) -> None:
@@ -32,7 +33,7 @@ class Masked(Deferred, NDArrayOperatorsMixin):
     dtype = property(lambda self: self.whole.dtype)
     real = property(lambda self: self.like(self.whole.real))
     imag = property(lambda self: self.like(self.whole.imag))
-    values = property(lambda self: self)  # It may stand for a pandas Series.
+    values = iloc = property(lambda self: self)  # It may stand for a pandas Series.
     size = property(lambda self: np.sum(self.chosen))
 
     @property

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..array import Traced, common_kind, concrete, has_traced, lift
+from ..array import Traced, as_pythons, common_kind, concrete, has_traced, lift
+from ..branches import require
 from ..registry import TRACED, replaces, replaces_method
 from ..shadows import shadow
 from ..slots import PAIR
@@ -87,14 +88,25 @@ def _view(a: Traced, dtype: Any = None) -> Any:
     return Traced(a.tape, a.array.view(PAIR if kind == "c" else np.intp), kind)
 
 
-@replaces("numpy", "asarray", "asanyarray", "ascontiguousarray", "asarray_chkfinite")
+@replaces("numpy", "asarray", "asanyarray")
 def _asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, ndmin: int = 0
 ) -> Any:
     a = lift(a) if dtype is None else astype(a, dtype, copy=False)
-    return a.like(np.array(a.slots, copy=copy or None, ndmin=ndmin))
+    array = a.like(slots := np.array(a.slots, order=order or "K", copy=copy or None, ndmin=ndmin))
+    array.slots = slots  # With no dimensions it is still an array, which can be changed in place.
+    return array
 
 
+@replaces("numpy", "asarray_chkfinite")
+def _finite_array(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    require(np.isfinite(a := _asarray(a, dtype, order)), ValueError("array must be finite"))
+    return a
+
+
+replaces("numpy", "ascontiguousarray")(partial(_asarray, order="C", ndmin=1))
+replaces("numpy", "asfortranarray")(partial(_asarray, order="F", ndmin=1))
+replaces_method(TRACED, "conj", "conjugate")(lambda a: np.conj(a) if a.kind == "c" else a)
 replaces("numpy", "array")(partial(_asarray, copy=True))
 for _name in ("float64", "float32", "complex128", "int64", "int32", "bool"):
     replaces("numpy", _name)(partial(astype, dtype=_name))
@@ -205,9 +217,6 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
     a[...] = where(mask, np.resize(lift(values), a.shape), a)
 
 
-replaces_method(TRACED, "to_numpy")(_asarray)  # Arithmetic on a pandas Series gives a traced array.
-
-
 @replaces_method(TRACED, "fill")
 def _fill(a: Traced, value: Any) -> None:
     a[...] = value
@@ -215,12 +224,12 @@ def _fill(a: Traced, value: Any) -> None:
 
 @replaces_method(TRACED, "item")
 def _item(a: Traced, *index: Any) -> Any:
-    return a.reshape(()) if not index else a.flat[index[0]] if len(index) == 1 else a[index]
+    return as_pythons(a[index] if len(index) > 1 else a.flat[index[0]] if index else a.reshape(()))
 
 
 @replaces_method(TRACED, "tolist")
 def _tolist(a: Traced) -> Any:
-    return a.objects().tolist()
+    return [_tolist(row) for row in a] if a.ndim else as_pythons(a)
 
 
 @replaces_method(TRACED, "resize", "partition")

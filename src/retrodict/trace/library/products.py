@@ -257,6 +257,8 @@ def _einsum(subscripts: str, *arrays: Any, optimize: Any = False) -> Any:
         for letter, size in zip(term, operand.shape, strict=True):
             sizes[letter] = np.broadcast_shapes(sizes.get(letter, 1), size)[0]
     result, have = operands[0], terms[0]
+    if len(operands) == 1 and set(have) == set(output):  # NumPy's result is then a view.
+        return result.like(np.einsum(subscripts, result.array))
     for i, (operand, term) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
         later = output + "".join(terms[i:])
         batch, left, inner, right = (

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import user_place
 from ...graph import operations as ops
-from ...graph.graph import SYMBOLIC
+from ...graph.graph import CONSTANT, SYMBOLIC
 from ..adapt import adapt
-from ..array import Traced, has_traced, lift
-from ..branches import require
-from ..registry import calls_back, replaces
-from ..tape import active, current
-from .elementwise import apply, astype, root_of_squares, truth
+from ..array import Traced, as_pythons, has_traced, is_pythons, lift
+from ..branches import is_finite, require
+from ..hooks import attribute, owner
+from ..registry import TRACED, calls_back, replaces, replaces_method, takes_pythons
+from ..tape import Fault, active, current, showing
+from .elementwise import apply, astype, root_of_squares, truth, where
+from .routines import Routine
 
 
 def _scalar(x: Any) -> Any:
@@ -27,8 +30,21 @@ def _scalar(x: Any) -> Any:
 
 def _integer(rounding: Callable[[Any], Any], x: Any) -> Any:
     whole = rounding(_scalar(x))
-    whole = Traced(whole.tape, whole.slots, "i")
-    return whole if whole.level == SYMBOLIC else int(whole.concrete())
+    if whole.level < SYMBOLIC:
+        return int(whole.concrete())
+    _raise_unless_finite(whole, ValueError("cannot convert NaN or infinity to an integer"), True)
+    return as_pythons(Traced(whole.tape, whole.slots, "i"))
+
+
+def _raise_unless_finite(result: Any, error: Exception, hidden: bool, *given: Any) -> None:
+    """Raise as Python does where a result is not finite, though all that was given is."""
+    tape = current()
+    if tape.paths is None or tape.handlers or result.level < SYMBOLIC:
+        require(is_finite(result) | ~is_finite(lift(sum(given))), error)
+    elif hidden:  # The solve fails in any case, unless only a comparison sees the value.
+        tape.faults.append(
+            Fault(result.slots, tape.paths.condition(), f"{user_place()}: {error!r}")
+        )
 
 
 def _are_numbers(items: Any) -> bool:
@@ -39,23 +55,47 @@ def _are_numbers(items: Any) -> bool:
 def _extreme(plain: Any, ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
     if len(args) == 1:
         if type(args[0]) is Traced and args[0].ndim == 1 and not options:
-            return ufunc.reduce(args[0])
+            first, rest = args[0][0], lift(args[0])
+            if rest.kind == "f":
+                rest = where(rest == rest, rest, first)
+            return as_pythons(ufunc.reduce(rest)) if args[0].python else ufunc.reduce(rest)
         args = (list(args[0]),)
     items = args[0] if len(args) == 1 else args
     if options.get("key") is not None:
         return plain(*args, **options | {"key": adapt(options["key"])})
-    return reduce(ufunc, items) if _are_numbers(items) else plain(*args, **options)
+    if not _are_numbers(items):
+        return plain(*args, **options)
+
+    def of_two(best: Any, item: Any) -> Any:
+        """Python keeps the best so far unless the item beats it, which NaN never does."""
+        item = lift(item)
+        return ufunc(best, item) if item.kind != "f" else _unless_nan(item, ufunc(best, item), best)
+
+    result = reduce(of_two, items)
+    return as_pythons(lift(result)) if all(map(is_pythons, items)) else result
+
+
+def _unless_nan(x: Traced, value: Any, otherwise: Any) -> Any:
+    if x.level == CONSTANT:
+        return otherwise if np.isnan(x.peek()) else value
+    return where(x == x, value, otherwise)
 
 
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(items)
-    if key is not None or not _are_numbers(items):
-        return sorted(items, key=key and adapt(key), reverse=reverse)
-    return list(np.sort(lift(items))[:: -1 if reverse else 1])
+    if key is None and _are_numbers(items):
+        known = [x for x in map(lift, items) if x.level < SYMBOLIC]
+        if not np.isnan(lift(known)).any():  # Python's order then depends on where NaN stands.
+            ordered = np.sort(lift(items))[:: -1 if reverse else 1]
+            return list(as_pythons(ordered) if all(map(is_pythons, items)) else ordered)
+    return sorted(items, key=key and adapt(key), reverse=reverse)
 
 
+@takes_pythons
 def _sum(items: Any, start: Any = 0) -> Any:
-    return start + items.sum(0) if type(items) is Traced and items.ndim else sum(items, start)
+    if type(items) is not Traced or not items.ndim or (items.python and items.ndim > 1):
+        return sum(items, start)
+    return start + (as_pythons(items.sum(0)) if items.python else items.sum(0))
 
 
 def _quantified(decisive: bool, items: Any) -> Any:
@@ -66,7 +106,9 @@ def _quantified(decisive: bool, items: Any) -> Any:
             undecided.append(truth(item))
         elif bool(item) is decisive:
             return decisive
-    return (np.any if decisive else np.all)(lift(undecided)) if undecided else not decisive
+    if not undecided:
+        return not decisive
+    return as_pythons((np.any if decisive else np.all)(lift(undecided)))
 
 
 def _next(iterator: Any, *default: Any) -> Any:
@@ -79,14 +121,49 @@ def _example(x: Any) -> Any:
     """A plain value of the same type."""
     if type(x) is not Traced:
         return x
-    return np.empty(0, x.dtype) if x.ndim else x.dtype.type(0)
+    plain = np.empty(0, x.dtype) if x.ndim else x.dtype.type(0)
+    return plain.tolist() if x.python else plain
 
 
 def _isinstance(x: Any, kind: Any) -> bool:
-    # A traced integer or truth value may stand for Python's own.
-    if type(x) is Traced and x.ndim == 0 and isinstance(_example(x).item(), kind):
-        return True
     return isinstance(_example(x), kind)
+
+
+def _getattr(instance: Any, name: str, *default: Any) -> Any:
+    try:
+        return attribute(instance, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
+
+
+def _interacting(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (tape := active()) is not None:
+        tape.interact()
+    return function(*args, **kwargs)
+
+
+def _setting_errors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (tape := active()) is not None and tape.handlers:
+        tape.raising |= "raise" in (*args, *kwargs.values())
+    return function(*args, **kwargs)
+
+
+_ROUND = Routine(np.vectorize(lambda x, digits: round(float(x), int(digits)), [float]), None)
+
+
+@replaces_method(TRACED, "__round__")
+@replaces("builtins", "round")
+@takes_pythons
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    if ndigits is None:
+        return _integer(np.rint, number) if active() else round(number.peek())
+    if not is_pythons(number) or active() is None:
+        return np.round(number, ndigits)
+    if (x := lift(number)).kind == "f" and x.level < SYMBOLIC:  # Python rounds in decimal.
+        return as_pythons(_ROUND((), x, ndigits))
+    return as_pythons(np.round(x, ndigits))
 
 
 def _builtin(name: str, function: Any) -> None:
@@ -94,16 +171,19 @@ def _builtin(name: str, function: Any) -> None:
     replaces("builtins", name)(calls_back(partial(function)))
 
 
-replaces("builtins", "float")(lambda x: astype(_scalar(x), float))
+replaces("builtins", "float")(lambda x: as_pythons(astype(_scalar(x), float)))
 replaces("builtins", "int")(partial(_integer, np.trunc))
-replaces("builtins", "round")(
-    lambda x, ndigits=None: _integer(np.rint, x) if ndigits is None else np.round(x, ndigits)
-)
+_builtin("getattr", _getattr)
+_builtin("setattr", lambda instance, name, value: setattr(owner(instance), name, value))
+_builtin("print", partial(_interacting, showing()(print)))
+_builtin("open", partial(_interacting, open))
+replaces("numpy", "errstate")(calls_back(partial(_setting_errors, np.errstate)))
+replaces("numpy", "seterr")(calls_back(partial(_setting_errors, np.seterr)))
 _builtin("isinstance", _isinstance)
 _builtin("hasattr", lambda x, name: hasattr(_example(x), name))
 _builtin("len", len)
 _builtin("next", _next)
-replaces("builtins", "type")(lambda x: type(_example(x)))
+replaces("builtins", "type")(takes_pythons(lambda x: type(_example(x))))
 replaces("builtins", "sum")(_sum)
 _builtin("max", partial(_extreme, max, np.maximum))
 _builtin("min", partial(_extreme, min, np.minimum))
@@ -117,14 +197,19 @@ replaces("functools", "reduce")(
 
 
 def _real_function(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A function of `math`. Inside a `try`, it raises where NumPy's would give NaN."""
+    """A function of `math`, which raises where NumPy's would give NaN or infinity."""
     xs = [_scalar(x) for x in arguments]
     result = function(*xs)
-    if current().handlers and result.kind == "f":
-        fine = np.isfinite(result) | ~np.isfinite(sum(xs))
-        overflows = function in (np.exp, np.expm1, np.sinh, np.cosh)
-        require(fine, OverflowError("math range error") if overflows else ValueError("math domain"))
-    return result
+    if function in _OVERFLOWING:
+        _raise_unless_finite(result, OverflowError("math range error"), False, *xs)
+    elif result.kind == "f" and function not in _TOTAL:
+        _raise_unless_finite(result, ValueError("math domain error"), True, *xs)
+    return as_pythons(result)
+
+
+_OVERFLOWING = np.exp, np.exp2, np.expm1, np.sinh, np.cosh
+_TOTAL = {np.sin, np.cos, np.tan, np.tanh, np.arctan, np.arctan2, np.fabs, np.copysign, np.cbrt}
+_TOTAL |= {np.degrees, np.radians, np.arcsinh}
 
 
 _SAME_NAME = (
@@ -151,11 +236,11 @@ replaces("math", "dist")(lambda p, q: np.linalg.norm(lift(p) - lift(q)))
 def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     a, b = _scalar(a), _scalar(b)
     reach = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return (a == b) | ((abs(a - b) <= reach) & np.isfinite(reach))
+    return as_pythons((a == b) | ((abs(a - b) <= reach) & np.isfinite(reach)))
 
 
 @replaces("math", "fsum")
 @calls_back
 def _fsum(items: Any) -> Any:
     items = list(items)
-    return np.sum(lift(items)) if has_traced(items) else math.fsum(items)
+    return as_pythons(np.sum(lift(items))) if has_traced(items) else math.fsum(items)

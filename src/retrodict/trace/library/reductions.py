@@ -11,9 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...graph.graph import SYMBOLIC
 from ...graph.structure import sum_last, sum_runs
 from ..array import Traced, concrete, lift
-from ..registry import TRACED, replaces, replaces_method
+from ..registry import replaces, replaces_method
 from ..shadows import shadow
-from ..tape import refuse
 from .elementwise import as_complex, astype, truth
 from .elementwise import where as choose
 
@@ -144,17 +143,6 @@ def _std(*args: Any, **options: Any) -> Any:
     return np.sqrt(_var(*args, **options))
 
 
-def _spread_method(function: Any, a: Traced, *args: Any, **options: Any) -> Any:
-    if a.tape.pandas and "ddof" not in options:
-        raise refuse(
-            "this array may stand for a pandas Series, whose .std() and .var() differ from NumPy's",
-            "Say which is meant, with ddof=1 as in pandas or ddof=0 as in NumPy",
-        )
-    return function(a, *args, **options)
-
-
-replaces_method(TRACED, "std")(partial(_spread_method, np.std))
-replaces_method(TRACED, "var")(partial(_spread_method, np.var))
 for _name, _rule in {"nanmean": _mean, "nanvar": _var, "nanstd": _std}.items():
     replaces("numpy", _name)(
         lambda a, *args, _rule=_rule, **k: _rule(a := lift(a), *args, where=a == a, **k)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..array import Deferred, Traced, lift
+from ..array import Traced, lift
 from ..registry import replaces, replaces_method
+from ..substitutes import Deferred, traced_anywhere
 from ..tape import refuse
 from .elementwise import as_complex
 from .products import matmul, sparse_product
@@ -44,6 +45,7 @@ class Sparse(Deferred):
     def T(self) -> "Sparse":
         return Sparse(self.columns, self.rows, self.data, self.shape[::-1], self.starred)
 
+    @traced_anywhere
     def dot(self, other: Any) -> Any:
         if isinstance(other, Sparse) or hasattr(other, "tocoo"):
             raise _unsupported()
@@ -51,6 +53,7 @@ class Sparse(Deferred):
             raise ValueError(f"matmul: shapes {self.shape} and {other.shape} do not match")
         return sparse_product(self.rows, self.columns, self.data, self.shape[0], other)
 
+    @traced_anywhere
     def toarray(self) -> Any:
         dense = lift(np.zeros(self.shape, self.data.dtype))
         np.add.at(dense, (self.rows, self.columns), self.data)

@@ -1,4 +1,4 @@
-"""Special functions, waveforms and the normal distribution, from SciPy."""
+"""Special functions and waveforms, from SciPy."""
 
 import math
 from functools import partial
@@ -9,11 +9,10 @@ import numpy as np
 from ...graph import operations as ops
 from ..array import lift
 from ..branches import require
-from ..foreign import call_foreign
-from ..registry import replaces, replaces_method
+from ..registry import replaces
 from .elementwise import REAL, apply, astype, where
 
-_ROOT_2, _LOG_ROOT_2PI = math.sqrt(2), math.log(2 * math.pi) / 2
+_ROOT_2 = math.sqrt(2)
 _NAMED = (
     "erf erfc erfcx erfinv ndtri log_ndtr dawsn expi wrightomega gamma gammainc gammaincc "
     "jv yv iv kv ive kve"
@@ -125,39 +124,3 @@ def _sawtooth(t: Any, width: Any = 1.0) -> Any:
     falling = (math.pi * (width + 1) - phase) / (math.pi * (1 - width))
     wave = where(phase < width * 2 * math.pi, rising, falling)
     return where((width < 0) | (width > 1), np.nan, wave)
-
-
-_NORMAL = {
-    "logpdf": lambda z, scale: -z * z / 2 - np.log(scale) - _LOG_ROOT_2PI,
-    "pdf": lambda z, scale: np.exp(-z * z / 2 - _LOG_ROOT_2PI) / scale,
-    "cdf": lambda z, scale: _ndtr(z),
-    "sf": lambda z, scale: _ndtr(-z),
-    "logcdf": lambda z, scale: apply(ops.LOG_NDTR, z),
-    "logsf": lambda z, scale: apply(ops.LOG_NDTR, -z),
-}
-
-
-def _normal(name: str, _: Any, x: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    x, scale = lift(x), lift(scale)
-    if name == "ppf":
-        return where(scale > 0, loc + scale * apply(ops.NDTRI, x), np.nan)
-    return where(scale > 0, _NORMAL[name]((x - loc) / scale, scale), np.nan)
-
-
-class _FrozenNormal:
-    def __init__(self, _: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
-        for name in (*_NORMAL, "ppf"):
-            setattr(self, name, partial(_normal, name, None, loc=loc, scale=scale))
-
-
-def _frozen(name: str, frozen: Any, x: Any) -> Any:
-    if frozen.dist.name != "norm":
-        return call_foreign(getattr(frozen, name), x)
-    return _normal(name, None, x, *frozen.args, **frozen.kwds)
-
-
-_NORM = "scipy.stats._continuous_distns.norm_gen"
-replaces_method(_NORM, "__call__")(_FrozenNormal)
-for _name in (*_NORMAL, "ppf"):
-    replaces_method(_NORM, _name)(partial(_normal, _name))
-    replaces_method("scipy.stats._distn_infrastructure.rv_frozen", _name)(partial(_frozen, _name))

@@ -71,3 +71,18 @@ def count_below(values: Any, x: Any) -> Any:
     """How many of the sorted values are less than x."""
     mirrored = -1.0 * (lift(values) if has_traced(values) else np.asarray(values))[::-1]
     return len(mirrored) - count_up_to(table_of(mirrored), -lift(x))
+
+
+def interval(knots: Any, x: Any, continuous: bool = False) -> Any:
+    """The piece between two knots that holds x, or else the nearest."""
+    return np.clip(count_up_to(knots, x, continuous) - 1, 0, len(knots) - 2)
+
+
+def beside(x: Any, values: Any) -> Any:
+    """x, with an axis of length one for each further axis of the values found for it."""
+    return x.reshape(x.shape + (1,) * (values.ndim - x.ndim)) if values.ndim > x.ndim else x
+
+
+def placed(values: Any, x: Any, axis: int) -> Any:
+    """Move the axes of x to where the interpolated axis was."""
+    return np.moveaxis(values, range(x.ndim), range(axis, axis + x.ndim)) if axis else values

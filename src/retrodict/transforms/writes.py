@@ -1,0 +1,59 @@
+"""What a function under `jit` writes into its arguments and beyond, which must reach its caller."""
+
+from functools import partial
+from typing import Any
+
+from ..trace.array import Traced, example, lift
+from ..trace.hooks import Items
+from ..trace.registry import is_labelled
+from ..trace.snapshot import Snapshot
+from ..trace.tape import current, refuse
+
+
+def make_plain(holder: object) -> None:
+    """Put plain values in the place of the traced ones that a function or a container holds."""
+    for container, key, value in Snapshot(holder).leftovers():
+        container[key] = example(value)
+
+
+class Arguments:
+    """The traced copies of a call's arguments, whose changes must reach the caller."""
+
+    def __init__(self, given: Any, copy: Any) -> None:
+        self.pairs: list[tuple[Any, Any, Any]] = []  # Each original, its copy, and the contents.
+        self._pair(given, copy)
+
+    def _pair(self, given: Any, copy: Any) -> None:
+        self.pairs.append((given, copy, _identities(copy)))
+        if isinstance(copy, dict):
+            given, copy = tuple(given.values()), tuple(copy.values())
+        if isinstance(copy, list | tuple):
+            for pair in zip(given, copy, strict=True):
+                self._pair(*pair)
+
+    def write_back(self) -> None:
+        originals = {id(copy): given for given, copy, _ in self.pairs}
+        tape = current()
+        for given, copy, before in self.pairs:
+            if _identities(copy) == before:
+                continue
+            tape.replayable = False
+            if isinstance(copy, dict):
+                given.clear()
+                given.update({key: originals.get(id(x), x) for key, x in copy.items()})
+            elif isinstance(given, list):
+                given[:] = [originals.get(id(x), x) for x in copy]
+            elif is_labelled(given):
+                raise refuse("a pandas argument is changed in place", "Change a copy of it")
+            else:
+                Items(given)[...] = copy
+            tape.on_close.append(partial(make_plain, given))
+
+
+def _identities(value: Any) -> object:
+    """Equal for a traced array or a container as long as it holds the very same items."""
+    if isinstance(value, dict | list):
+        return [*map(id, value), *map(id, getattr(value, "values", list)())]
+    if is_labelled(value):
+        return value.shape, lift(value).flat_slots.tobytes()
+    return value.flat_slots.tobytes() if type(value) is Traced else None
