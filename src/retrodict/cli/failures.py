@@ -11,8 +11,8 @@ from typing import Any
 
 import typer
 
-from ..aside import abandon
 from ..errors import Error, is_library
+from ..runtime.interrupts import abandon
 
 
 @contextmanager

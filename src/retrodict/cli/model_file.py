@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import DataError
-from ..files import read_text
+from ..runtime.files import read_text
 
 _MODULE = "__model__"  # Not the file's own name, which may be that of a module in use.
 _MAX_BYTES = 100_000_000

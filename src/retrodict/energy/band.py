@@ -15,11 +15,11 @@ from scipy import sparse
 from scipy.linalg import cython_blas, cython_lapack, lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ..aside import aside
 from ..graph.graph import Floats, Indices
 from ..kernels.kernel import address
 from ..kernels.machine import exported
-from ..parallel import together
+from ..runtime.interrupts import aside
+from ..runtime.parallel import together
 from .elements import Table
 
 SINGULAR = 1e-13  # A pivot this small, beside its diagonal entry, is rounding.

@@ -16,7 +16,7 @@ from ..kernels.cuda.runtime import is_remote, namespace, put
 from ..kernels.kernel import Kernel, address, aligned
 from ..kernels.loops import native_loop
 from ..kernels.machine import simd_width
-from ..parallel import thread_count, together
+from ..runtime.parallel import thread_count, together
 from . import formulas
 from .cuda.elements import run_on_gpu
 from .native.state import ABSOLUTE, BATCH, CLAMPED, EXACT, Job, Stream

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..graph.graph import Floats
-from ..sparse.superlu import Factors, factorised
+from ..linalg.superlu import Factors, factorised
 from .band import SINGULAR, Analysis, Band
 from .elements import Table
 from .krylov import Inverse

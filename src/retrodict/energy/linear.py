@@ -12,8 +12,8 @@ from scipy import sparse
 from ..errors import DataError, SolveError
 from ..graph.graph import Block, Floats, Graph, Indices
 from ..graph.structure import Node
-from ..parallel import serial_blas
-from ..sparse.superlu import Factors
+from ..linalg.superlu import Factors
+from ..runtime.parallel import serial_blas
 from ..trace.array import Traced, has_traced
 from ..trace.tape import refuse
 from .cuda.blocks import BlockMatrix

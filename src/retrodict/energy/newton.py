@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import SolveError
 from ..graph.graph import Floats
 from ..kernels.cuda.runtime import fetch
-from ..parallel import serial_blas
+from ..runtime.parallel import serial_blas
 from .directions import Directions, Step, Stuck
 from .linear import System
 from .objective import Stiffness

@@ -15,7 +15,7 @@ from ..errors import GradientWarning, TraceError, warn
 from ..graph.graph import ZERO, Block, Floats, Graph, Indices
 from ..graph.structure import Node
 from ..kernels.cuda.runtime import fetch, namespace, put, using
-from ..parallel import serial_blas
+from ..runtime.parallel import serial_blas
 from ..trace.array import Traced
 from ..trace.tape import current
 from .assembly import Layout, is_slots

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..files import replacing
+from ..runtime.files import replacing
 
 FORMAT = 1
 _KIND = "retrodict.minimize"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.graph import Floats, Indices
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 
 NEGLIGIBLE = 1e-5  # A smaller share in a direction of unit length is taken for noise.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..parallel import check_client
+from ..runtime.parallel import check_client
 from ..transforms.trials import held_warnings
 from . import diagnosis, multistart
 from .arrow import column_norms

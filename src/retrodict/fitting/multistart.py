@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import SolveError
 from ..graph.graph import Floats
-from ..parallel import in_order, serial_blas
+from ..runtime.parallel import in_order, serial_blas
 from ..transforms.trials import REJECTED, held_warnings
 from .least_squares import Solution, Status
 from .problem import Problem

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..files import save_figure
 from ..graph.graph import Floats
+from ..runtime.files import save_figure
 from ..transforms.trials import held_warnings
 from .groups import of_group
 from .prediction import Piece, Predictor

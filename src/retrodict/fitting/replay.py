@@ -21,7 +21,7 @@ from ..errors import SolveError
 from ..graph.derivatives import dependents
 from ..graph.graph import Floats, Indices
 from ..kernels.repeat import MOST_ROWS
-from ..parallel import in_order, thread_count
+from ..runtime.parallel import in_order, thread_count
 from ..trace.array import Traced, lift
 from ..trace.tape import Tape, current
 from ..transforms.derivatives import in_trace, value_and_jacobian

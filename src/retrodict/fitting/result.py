@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import DataError
-from ..files import replacing
+from ..runtime.files import replacing
 from . import storage, summary
 from .covariance import Covariance
 from .noise import FIT, FUNCTION, Noise

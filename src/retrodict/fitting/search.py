@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError, SolveError, TraceError
 from ..graph.graph import Floats
-from ..parallel import checkpoint
+from ..runtime.parallel import checkpoint
 from ..transforms.trials import REJECTED
 from .horizon import with_growing_horizon
 from .least_squares import Linearisation, Solution, least_squares

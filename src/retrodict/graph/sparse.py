@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from .derivatives import Steep, Sweep, edges
 from .function import needed_blocks
 from .graph import ONE, ZERO, Block, Graph, Indices, Slots, spread

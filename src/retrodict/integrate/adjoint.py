@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import parallel
 from ..graph.graph import Floats
 from ..kernels.kernel import Kernel, address
 from ..kernels.loops import native_loop
+from ..runtime import parallel
 from .native import state as s
 from .run import Plan, Run
 

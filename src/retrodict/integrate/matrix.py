@@ -17,8 +17,8 @@ from ..graph.function import define
 from ..graph.graph import ZERO, Graph, Indices
 from ..graph.sparse import TooDense, sparse_jacobian
 from ..kernels.compiler import Maker, compiled
-from ..memory import memory_limit
-from ..sparse.lu import LU, Pattern
+from ..linalg.lu import LU, Pattern
+from ..runtime.memory import memory_limit
 from .native import state as s
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import DataError, SolveError, user_place, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
 from ..graph.operations import FROZEN
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from ..trace.array import Traced, asarray, concrete, has_traced, lift, stretching
 from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply

@@ -14,8 +14,8 @@ from ..kernels import sweep
 from ..kernels.kernel import Kernel, address, callback
 from ..kernels.loops import native_loop
 from ..kernels.machine import simd_width
-from ..memory import check_memory
-from ..parallel import checkpoint
+from ..runtime.memory import check_memory
+from ..runtime.parallel import checkpoint
 from . import messages
 from .bernstein import hull_kernel, points_and_matrix
 from .native import state as s

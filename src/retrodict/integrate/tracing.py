@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import DataError, Error, TraceError, warn
 from ..graph.graph import Floats, Indices
 from ..graph.regroup import regrouped
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from ..trace.adapt import adapt
 from ..trace.array import Traced, asarray, concrete, has_traced, lift
 from ..trace.blame import place_of

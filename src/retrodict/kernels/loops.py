@@ -20,7 +20,7 @@ def _sources(module: str) -> str:
     """All that a loop is made from: `native` folders on the way to it, and calling conventions."""
     kernels = _PACKAGE / "kernels"
     shared = [kernels / "kernel.py", kernels / "sweep.py", kernels / "native" / "tools.py"]
-    shared.append(_PACKAGE / "sparse" / "native" / "state.py")
+    shared.append(_PACKAGE / "linalg" / "native" / "state.py")
     folders = Path(*module.split(".")).parents
     own = sorted(path for folder in folders for path in (_PACKAGE / folder).glob("native/*.py"))
     return "\n".join(path.read_text("utf-8") for path in (*shared, *own))

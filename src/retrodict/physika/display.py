@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files import save_figure
+from ..runtime.files import save_figure
 from .places import Fault
 from .values import Bound, Group, Instance, Routine, described, is_complex, numeric, plain, shape_of
 

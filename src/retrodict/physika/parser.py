@@ -9,7 +9,7 @@ from typing import Any
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
 from ..errors import DataError
-from ..files import read_text
+from ..runtime.files import read_text
 from .building import Builder
 from .places import PhysikaError, Place, Source, fault_at
 from .syntax import Nodes

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..files import replacing
+from ..runtime.files import replacing
 from ..trace.array import Traced, asarray, has_traced, lift, see
 from ..trace.tape import active, current
 from . import syntax as s

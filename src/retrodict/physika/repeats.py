@@ -11,7 +11,7 @@ from ..graph.graph import ZERO, Block, Floats, Graph, Indices, Slots
 from ..graph.operations import plus
 from ..kernels.kernel import Kernel, address
 from ..kernels.loops import native_loop
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from .native.state import Steps
 from .pieces import LOCK, OFTEN, WIDE, Call, Composite, compiled, seeded, unknowns
 

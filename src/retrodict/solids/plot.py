@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from ..errors import DataError
-from ..files import replacing, save_figure
+from ..runtime.files import replacing, save_figure
 from .contact.settings import Plane
 from .geometry import labels
 from .mesh import Mesh

@@ -9,7 +9,7 @@ from ..energy.energy import Energy
 from ..energy.fields import Connectivity, Field
 from ..energy.replay import march
 from ..errors import DataError, SolveError
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from .contact.settings import Contact, Plane
 from .mesh import Mesh
 from .run import Run

@@ -11,7 +11,7 @@ import numpy as np
 from ..energy.energy import Energy
 from ..energy.fields import Field
 from ..errors import DataError
-from ..files import replacing
+from ..runtime.files import replacing
 from ..trace.adapt import adapt
 from ..trace.tape import suspended
 from .materials import lame, linear

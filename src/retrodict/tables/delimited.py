@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import DataError
-from ..files import read_text
+from ..runtime.files import read_text
 from .cells import folded, is_number, is_quantity
 from .layout import HEADER_WITHIN, Row, find_header, tabulate
 from .table import Table

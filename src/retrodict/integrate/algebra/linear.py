@@ -14,7 +14,7 @@ from ...graph.graph import ZERO, Block, Floats, Graph, Indices
 from ...graph.structure import Node, sum_last
 from ...kernels.kernel import Kernel, address
 from ...kernels.loops import native_loop
-from ...sparse.lu import LU, Pattern
+from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
 from ...trace.library.factorisations import inverse
 from ...trace.tape import Tape, using

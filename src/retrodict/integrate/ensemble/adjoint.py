@@ -5,7 +5,7 @@ import numpy as np
 from ...graph.derivatives import probes
 from ...graph.function import define
 from ...graph.graph import ZERO, Floats, Indices
-from ...parallel import checkpoint
+from ...runtime.parallel import checkpoint
 from ..adjoint import Adjoint
 from ..native import state as s
 from ..nodes import Solve

@@ -9,7 +9,7 @@ from ...graph.graph import Floats, Indices
 from ...kernels import sweep
 from ...kernels.kernel import Kernel, address, aligned, callback
 from ...kernels.loops import native_loop
-from ...parallel import checkpoint
+from ...runtime.parallel import checkpoint
 from ..bernstein import hull_kernel
 from ..native import state as s
 from ..run import Plan, Run

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...graph.graph import Floats, Indices
-from ...memory import check_memory
-from ...parallel import in_order, serial_blas, thread_count
+from ...runtime.memory import check_memory
+from ...runtime.parallel import in_order, serial_blas, thread_count
 from ..native import state as s
 from ..run import Plan
 from .adjoint import Adjoints

@@ -13,7 +13,7 @@ import numpy as np
 from ...errors import warn
 from ...graph.graph import ZERO, Floats, Indices
 from ...kernels.cuda.runtime import fetch
-from ...memory import check_memory
+from ...runtime.memory import check_memory
 from .. import messages
 from ..native import state as s
 from ..nodes import Solve, most_directions

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ...errors import DataError, TraceError, user_place
 from ...graph.graph import Floats, Indices
 from ...kernels.cuda.runtime import fetch, is_remote, put, using
-from ...memory import check_memory
+from ...runtime.memory import check_memory
 from ...trace.array import Traced, concrete
 from ...trace.tape import Watch
 from ..native import state as s

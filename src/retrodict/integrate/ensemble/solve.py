@@ -18,8 +18,8 @@ from ...kernels.cuda.runtime import (
     put,
     using,
 )
-from ...memory import check_memory
-from ...parallel import check_client
+from ...runtime.memory import check_memory
+from ...runtime.parallel import check_client
 from ...trace.array import Traced, asarray, lift
 from ...trace.tape import active, recording
 from ..events import as_events

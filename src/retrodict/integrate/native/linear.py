@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from ...kernels.native.tools import at, copy, doubles, integers, loop
-from ...sparse.native.state import FACTORISE, SOLVE, TRANSPOSED
+from ...linalg.native.state import FACTORISE, SOLVE, TRANSPOSED
 from . import state as s
 from .common import call, plain, row, run_at
 from .elimination import eliminate

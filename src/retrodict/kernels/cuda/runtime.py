@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError, DeviceError
-from ...memory import SURELY_FITS, size_text
+from ...runtime.memory import SURELY_FITS, size_text
 
 _BLOCK = 128  # Threads. A multiple of 32, as `add_up` needs.
 _OR_CPU = 'Or pass device="cpu".'

@@ -10,7 +10,7 @@ import meshio
 import numpy as np
 
 from ...errors import MeshError, warn
-from ...files import read_text
+from ...runtime.files import read_text
 from ..geometry import labels
 from ..mesh import Mesh
 

@@ -18,7 +18,7 @@ from ....kernels.cuda.runtime import (
     text_beside,
     using,
 )
-from ....memory import check_memory
+from ....runtime.memory import check_memory
 from ...native import state as s
 from ..crew import OWN
 from ..doubts import Doubts, excused

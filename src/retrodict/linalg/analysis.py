@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.linalg import spilu
 
-from ..aside import aside
 from ..graph.graph import Indices
+from ..runtime.interrupts import aside
 from .native import state as f
 
 # A front takes in its child if it would then store no more zeros than this, or this share.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import DataError
+from ..errors import DataError
 
 SURELY_FITS = 64 << 20  # Below this nothing is looked up, so small work pays nothing.
 

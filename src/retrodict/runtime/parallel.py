@@ -14,7 +14,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from .errors import DataError
+from ..errors import DataError
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 import retrodict as rd
-from retrodict.parallel import checkpoint, in_order, thread_count
+from retrodict.runtime.parallel import checkpoint, in_order, thread_count
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import close
 
 import retrodict as rd
-from retrodict.sparse.lu import LU, Pattern
-from retrodict.sparse.native.state import FACTORISE, SOLVE, TRANSPOSED
+from retrodict.linalg.lu import LU, Pattern
+from retrodict.linalg.native.state import FACTORISE, SOLVE, TRANSPOSED
 
 
 def grid(side):
@@ -43,7 +43,7 @@ def test_a_long_factorisation_lets_python_run(monkeypatch):
     matrix = np.random.default_rng(0).normal(size=(600, 600)) + 600 * np.eye(600)
     check(matrix)
     monkeypatch.setattr(
-        "retrodict.sparse.lu.checkpoint", lambda: signal.raise_signal(signal.SIGINT)
+        "retrodict.linalg.lu.checkpoint", lambda: signal.raise_signal(signal.SIGINT)
     )
     with pytest.raises(KeyboardInterrupt):
         factorised(matrix)

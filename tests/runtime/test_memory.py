@@ -1,8 +1,8 @@
 import pytest
 
 import retrodict as rd
-from retrodict import memory
-from retrodict.memory import check_memory
+from retrodict.runtime import memory
+from retrodict.runtime.memory import check_memory
 
 
 def test_the_refusal_gives_the_size_and_the_cure():

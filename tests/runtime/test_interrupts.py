@@ -15,7 +15,7 @@ from support import close
 import retrodict as rd
 from retrodict.energy import band
 from retrodict.energy.factors import Factoriser
-from retrodict.sparse import superlu
+from retrodict.linalg import superlu
 
 LINE = sparse.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(30, 30))
 B = np.cos(np.arange(30))
@@ -75,7 +75,7 @@ def test_only_a_normal_exit_waits_for_an_abandoned_call(name):
     script = f"""
 import _thread, time, typer
 from contextlib import suppress
-from retrodict.aside import aside
+from retrodict.runtime.interrupts import aside
 from retrodict.cli.failures import reported
 def call():
     _thread.interrupt_main()

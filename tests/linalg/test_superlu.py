@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from support import close
 
-from retrodict.sparse.superlu import factorised
+from retrodict.linalg.superlu import factorised
 
 
 @given(st.integers(1, 40), st.integers(0, 2**16))

@@ -17,8 +17,8 @@ from ..graph.graph import Floats, Indices
 from ..kernels.blas import routine
 from ..kernels.kernel import Kernel, aligned, callback
 from ..kernels.loops import native_loop
-from ..memory import check_memory
-from ..parallel import checkpoint
+from ..runtime.memory import check_memory
+from ..runtime.parallel import checkpoint
 from .analysis import Analysis
 from .native import state as f
 from .superlu import factorised
@@ -80,7 +80,7 @@ class LU:
         this = weakref.proxy(self)
         self._assistant = callback(lambda *a: this._assist(*a), (1, self.state.given))
         self.state.assistant, self.state.dgemm = self._assistant.handle, routine("dgemm").handle
-        self._code = native_loop("sparse.native.fronts", "serve", "the sparse solver")
+        self._code = native_loop("linalg.native.fronts", "serve", "the sparse solver")
 
     @property
     def kernel(self) -> Kernel:
@@ -93,7 +93,7 @@ class LU:
         state = (ctypes.c_int64 * 5)(
             0, kernel.handle, count, *np.array(asked, float).view(np.int64)
         )
-        loop = native_loop("sparse.native.fronts", "solve_each", "the sparse solver's caller")
+        loop = native_loop("linalg.native.fronts", "solve_each", "the sparse solver's caller")
         return Kernel(loop.address, kernel, state=state)
 
     def _arrange(self, partners: Indices, analysis: Analysis) -> None:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import DataError
+from ..errors import DataError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import splu
 
-from ..aside import aside
 from ..graph.graph import Floats, Indices
 from ..kernels.kernel import Kernel
 from ..kernels.loops import native_loop
+from ..runtime.interrupts import aside
 from .native.state import Triangle
 
 
@@ -27,7 +27,7 @@ def _triangle(matrix: Any, lower: bool) -> Kernel:
         values=matrix.data,
         diagonal=matrix.diagonal(),
     )
-    loop = native_loop("sparse.native.triangles", "substitute", "the triangular solver")
+    loop = native_loop("linalg.native.triangles", "substitute", "the triangular solver")
     return Kernel(loop.address, state=state)
 
 

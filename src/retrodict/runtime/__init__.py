@@ -1,0 +1,1 @@
+"""What every layer needs of the machine: files, memory limits, threads and Dask, and Ctrl-C."""
