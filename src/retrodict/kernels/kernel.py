@@ -9,18 +9,28 @@ import ctypes
 import threading
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..graph.graph import Floats
 from .machine import Code
 
-# Pointers: addresses in Python, and things to index in native loops.
-Doubles: TypeAlias = Any
-Integers: TypeAlias = Any
-ShortIntegers: TypeAlias = Any
-_FIELDS = {
+T = TypeVar("T")
+S = TypeVar("S", bound="Structure")
+
+
+class Pointer(Protocol[T]):
+    """What a native loop indexes. Python sets such a field with `Structure.hold` or `point`."""
+
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
+
+
+Doubles: TypeAlias = Pointer[float]
+Integers: TypeAlias = Pointer[int]
+ShortIntegers: TypeAlias = Pointer[int]
+_FIELDS: dict[str, Any] = {
     "int": ctypes.c_int64,
     "float": ctypes.c_double,
     **dict.fromkeys(("Doubles", "Integers", "ShortIntegers"), ctypes.c_void_p),
@@ -29,23 +39,31 @@ _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _RAISED = threading.local()
 
 
-class _Structure(ctypes.Structure):
+class Structure(ctypes.Structure):
+    """A record that Python and native loops share. Declare one with `@structure`."""
+
+    kinds: ClassVar[dict[str, str]]
+
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         return {}
 
+    def point(self, **addresses: int) -> None:
+        """Set the pointers of these names."""
+        for name, location in addresses.items():
+            setattr(self, name, location)
+
     def hold(self, **arrays: np.ndarray) -> None:
         """Point the fields of these names to the arrays, and keep those alive."""
         self.arrays.update(arrays)
-        for name, array in arrays.items():
-            setattr(self, name, address(array))
+        self.point(**{name: address(array) for name, array in arrays.items()})
 
 
-def structure(cls: type) -> Any:
-    """A C structure with the class's annotations (as strings) for fields."""
-    kinds = dict(cls.__annotations__)
-    fields = [(name, _FIELDS[kind]) for name, kind in kinds.items()]
-    return type(cls.__name__, (_Structure,), {"_fields_": fields, "kinds": kinds})
+def structure(cls: type[S]) -> type[S]:
+    """Give a `Structure` its annotations (as strings) for fields."""
+    cls.kinds = dict(cls.__annotations__)
+    cls._fields_ = [(name, _FIELDS[kind]) for name, kind in cls.kinds.items()]
+    return cls
 
 
 def address(array: np.ndarray) -> int:

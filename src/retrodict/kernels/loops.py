@@ -13,23 +13,32 @@ from pathlib import Path
 from .machine import ENTRY, Code, once
 
 _PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @cache
-def _sources(module: str) -> str:
-    """All that a loop is made from: `native` folders on the way to it, and calling conventions."""
-    kernels = _PACKAGE / "kernels"
-    shared = [kernels / "kernel.py", kernels / "sweep.py", kernels / "native" / "tools.py"]
-    shared.append(_PACKAGE / "linalg" / "native" / "state.py")
-    folders = Path(*module.split(".")).parents
-    own = sorted(path for folder in folders for path in (_PACKAGE / folder).glob("native/*.py"))
-    return "\n".join(path.read_text("utf-8") for path in (*shared, *own))
+def _source(path: Path) -> tuple[str, list[Path]]:
+    """A module's text, and the files of the package that it imports."""
+    text, imported = path.read_text("utf-8"), []
+    for dots, module, names in _IMPORT.findall(text):
+        place = path.parents[len(dots) - 1].joinpath(*module.split("."))
+        found = [place, *[place / name for name in re.findall(r"\w+", names)]]
+        imported += [file for x in found if (file := x.with_suffix(".py")).is_file()]
+    return text, imported
+
+
+def _sources(module: str) -> list[str]:
+    """All that a loop is made from: its module, and whatever that imports."""
+    paths = [_PACKAGE.joinpath(*module.split(".")).with_suffix(".py")]
+    for path in paths:
+        paths += [file for file in dict.fromkeys(_source(path)[1]) if file not in paths]
+    return [_source(path)[0] for path in paths]
 
 
 @once
 def native_loop(module: str, name: str, purpose: str) -> Code:
-    """The kernel function `name` of a module in a `native` folder, such as `kernels.native.x`."""
-    key = "\n".join([module, name, _sources(module)])
+    """The kernel function `name` of a module of loops, such as `kernels.native.interpret`."""
+    key = "\n".join([module, name, *_sources(module)])
 
     def text() -> str:
         print(f"retrodict: compiling {purpose} (once per install)", file=sys.stderr, flush=True)

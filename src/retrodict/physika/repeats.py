@@ -46,8 +46,8 @@ class _Stepper:
         self._loop = loop = Steps()
         loop.size, loop.feeds, loop.keeps = map(len, (self.state, *self._entries))
         loop.reads = len(inputs[1]) if len(inputs) == 3 else 0
-        arrays = self.state, self._new, self.parameters, *self._entries
-        loop.state, loop.new, loop.parameters, loop.fed, loop.kept = map(address, arrays)
+        fed, kept = self._entries
+        loop.hold(state=self.state, new=self._new, parameters=self.parameters, fed=fed, kept=kept)
         code = native_loop("physika.native.steps", "take_steps", "Physika's loop")
         self._take = Kernel(code.address, code, state=loop).bind()
 
@@ -60,9 +60,10 @@ class _Stepper:
             self._kernel, self._native = compiled(function, native), native
         rows, results = np.ascontiguousarray(rows), np.empty(loop.size + count * loop.keeps)
         loop.kernel, loop.count = self._kernel.handle, count
-        loop.rows, loop.table = address(rows), address(results) + 8 * loop.size
+        loop.point(rows=address(rows), table=address(results) + 8 * loop.size)
         if history is not None:
-            loop.history, loop.saves = address(history), not loop.reads
+            loop.point(history=address(history))
+            loop.saves = not loop.reads
         batch = 1 + _BATCH // (function.work + loop.size)
         for first in range(0, count, batch):
             loop.first, loop.last = first, min(first + batch, count)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...kernels.kernel import Doubles, Integers, ShortIntegers, structure
+from ...kernels.kernel import Doubles, Integers, ShortIntegers, Structure, structure
 
 BATCH = 8  # Elements that are gathered, computed and scattered together.
 EXACT, ABSOLUTE, CLAMPED = range(3)
@@ -10,7 +10,7 @@ PREPARE, ENTER, MULTIPLY, LEAVE = range(4)
 
 
 @structure
-class Stream:
+class Stream(Structure):
     """Rows of an array that elements read or add to. Without indices, e has row e >> shift."""
 
     values: Doubles
@@ -34,7 +34,7 @@ class Stream:
 
 
 @structure
-class Job:
+class Job(Structure):
     """One thread's share of a range of elements."""
 
     function: int
@@ -62,7 +62,7 @@ class Job:
 
 
 @structure
-class Search:
+class Search(Structure):
     """Finds where in a sparsity pattern each element's blocks lie."""
 
     function: int
@@ -78,7 +78,7 @@ class Search:
 
 
 @structure
-class Sweeps:
+class Sweeps(Structure):
     """A symmetric matrix of 3 × 3 blocks, and the memory for Gauss-Seidel sweeps over it."""
 
     function: int

@@ -81,7 +81,7 @@ class _Solutions(Node):
             np.zeros(n * (stride + 1)),
             *np.zeros((2, n)),
         )
-        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))  # type: ignore[call-arg]
+        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))
         loop = native_loop("integrate.algebra.native.band", "solve", "the banded solver")
         return Kernel(loop.address, memory, state=state)
 

@@ -160,7 +160,7 @@ class Algebra:
                 "work": np.zeros(a.ROWS * len(self.torn)),
             }
             addresses = {name: address(array) for name, array in memory.items()}
-            state = a.Newton(inner=kernel.handle, **fields, **addresses)  # type: ignore[call-arg]
+            state = a.Newton(inner=kernel.handle, **fields, **addresses)
             loop = native_loop("integrate.algebra.native.newton", "newton", "Newton's method")
             return Kernel(loop.address, kernel, stages, memory, state=state)
 

@@ -5,7 +5,7 @@ A number under a derivative is a row of `lanes`: its value, then its derivative 
 
 from __future__ import annotations
 
-from ...kernels.kernel import Doubles, Integers, structure
+from ...kernels.kernel import Doubles, Integers, Structure, structure
 
 # The highest term of DOP853's interpolant has the factor θ⁴(1 − θ)³ ≤ 1/119. With it, the term is
 # under 50 tolerances in a sound step.
@@ -95,7 +95,7 @@ GRAZING, SIMULTANEOUS, DOUBTS = range(3)
 
 
 @structure
-class Run:
+class Run(Structure):
     function: int
     provider: int
     assistant: int

@@ -6,14 +6,14 @@ operands' slots start in the index table (one run after another), and the length
 
 from __future__ import annotations
 
-from ..kernel import Doubles, Integers, ShortIntegers, structure
+from ..kernel import Doubles, Integers, ShortIntegers, Structure, structure
 
 WORDS = 6
 APPLY, SUM, DOT, TAKE, SEARCH, CHECK, CALL, READ, WRITE, LOOP = range(10)
 
 
 @structure
-class Program:
+class Program(Structure):
     function: int
     count: int
     code: Integers

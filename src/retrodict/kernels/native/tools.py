@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -12,6 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.core.datamodel.models import RecordModel
 from numba.extending import intrinsic, register_jitable, register_model
+
+from ..kernel import Doubles, Integers, Pointer, S, T
+
+F = TypeVar("F", bound=Callable[..., object])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _TYPES = {
@@ -25,11 +29,13 @@ _WORD, _INT = ir.IntType(64), ir.IntType(32)
 _CLOCK = "_timespec64_get" if os.name == "nt" else "timespec_get"
 _SPELL = 0.05  # Seconds between visits to Python.
 
-# Unlike njit, this does not compile a function again for each constant that it is called with.
-loop: Callable[[Any], Any] = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
+
+def loop(function: F) -> F:
+    """Let native code call a function. Unlike njit, this compiles it once for all constants."""
+    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
-def entry(function: Callable[[Any], int]) -> Any:
+def entry(function: Callable[[Integers], int]) -> Any:
     return numba.cfunc(types.int64(_TYPES["Integers"]), **_OPTIONS)(function)
 
 
@@ -55,7 +61,7 @@ def _cast(target: Any) -> Any:
     return cast
 
 
-def reader(structure: Any) -> Any:
+def reader(structure: type[S]) -> Callable[[int], S]:
     """A native function from an address to the structure there."""
     fields = [
         (name, {"type": _TYPES[kind], "offset": getattr(structure, name).offset})
@@ -64,8 +70,9 @@ def reader(structure: Any) -> Any:
     return _cast(_Structure(fields, ctypes.sizeof(structure), True))
 
 
-doubles = _cast(_TYPES["Doubles"])
-integers = _cast(_TYPES["Integers"])
+word: Callable[[int], Any] = np.int64  # Numba's `int` would leave a short integer short.
+doubles: Callable[[int], Doubles] = _cast(_TYPES["Doubles"])
+integers: Callable[[int], Integers] = _cast(_TYPES["Integers"])
 
 
 @intrinsic
@@ -119,12 +126,12 @@ def overdue(since: float) -> bool:
 
 
 @loop
-def copy(target: Any, source: Any, size: int) -> None:
+def copy(target: Pointer[T], source: Pointer[T], size: int) -> None:
     for i in range(size):
         target[i] = source[i]
 
 
 @loop
-def fill(target: Any, value: float, size: int) -> None:
+def fill(target: Pointer[T], value: T, size: int) -> None:
     for i in range(size):
         target[i] = value

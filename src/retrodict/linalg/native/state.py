@@ -6,7 +6,7 @@ its row of U and its column of L over all rows of the front, padded to whole vec
 
 from __future__ import annotations
 
-from ...kernels.kernel import Doubles, Integers, ShortIntegers, structure
+from ...kernels.kernel import Doubles, Integers, ShortIntegers, Structure, structure
 
 VECTOR = 4
 
@@ -19,7 +19,7 @@ PIVOTS, ROWS, CHILDREN, FIRST_ROW, FIRST_ENTRY, FIRST_FACTOR, FACTS = range(7)
 
 
 @structure
-class Factors:
+class Factors(Structure):
     function: int
     assistant: int  # A kernel of (what is asked, vector) that pivots, in Python.
     dgemm: int
@@ -53,7 +53,7 @@ class Factors:
 
 
 @structure
-class Triangle:
+class Triangle(Structure):
     """A triangular matrix, by columns."""
 
     function: int

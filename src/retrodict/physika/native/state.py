@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...kernels.kernel import Doubles, Integers, structure
+from ...kernels.kernel import Doubles, Integers, Structure, structure
 
 
 @structure
-class Steps:
+class Steps(Structure):
     function: int
     kernel: int
     first: int  # The passes to make, of `count` in all.

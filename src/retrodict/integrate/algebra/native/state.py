@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, Integers, structure
+from ....kernels.kernel import Doubles, Integers, Structure, structure
 
 # A record in the model's memory: its status, 1 + the block that failed last and when, then the
 # anchor (t, x) at which the torn unknowns were last found, then those.
@@ -21,7 +21,7 @@ TARGET, REACHED, TRIAL, INSIDE, POINTS = range(5)  # Rows of `points`, each (t, 
 
 
 @structure
-class Newton:
+class Newton(Structure):
     function: int
     inner: int  # The kernel that is wrapped.
     lanes: int  # The stride of x.
@@ -50,7 +50,7 @@ class Newton:
 
 
 @structure
-class Band:
+class Band(Structure):
     """Entry (i, j) of the reordered matrix is factors[i * stride + j]."""
 
     function: int

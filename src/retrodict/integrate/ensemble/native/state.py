@@ -6,7 +6,7 @@ and then its derivatives, which the steps take for a longer state.
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, Integers, structure
+from ....kernels.kernel import Doubles, Integers, Structure, structure
 from ...native import state as s
 
 # The wide scalars that follow those of a step.
@@ -39,7 +39,7 @@ STATUS, STEP_COUNT, DOUBTED, SUMMARY = range(4)
 
 
 @structure
-class Crew:
+class Crew(Structure):
     function: int
     provider: int
 

@@ -6,13 +6,13 @@ length), or its cotangent. A point is the same for (t, x) at one sample.
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, Integers, structure
+from ....kernels.kernel import Doubles, Integers, Structure, structure
 
 END, LENGTH = -2, -1  # The last entries of a column.
 
 
 @structure
-class March:
+class March(Structure):
     function: int
 
     # The mesh. Step k leads to node k, and holds the samples from sample_starts[k] on.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ....kernels.native.tools import at, loop, reader
+from ....kernels.native.tools import at, loop, reader, word
 from .distances import clearance, closest, dot, moved, pierces, point, points, safe_fraction
 from .state import APART, BOUND, CLASSIFY, CROSS, PAIR, Scene
 
@@ -25,7 +25,7 @@ def collide(arguments: Any) -> int:
 
 @loop
 def _examine(scene: Any, pair: Any) -> None:
-    x, edges = points(scene.x, pair[0], pair[1], pair[2], pair[3]), np.int64(pair[4])
+    x, edges = points(scene.x, pair[0], pair[1], pair[2], pair[3]), word(pair[4])
     if scene.task == BOUND:
         p = points(scene.step, pair[0], pair[1], pair[2], pair[3])
         scene.bound = safe_fraction(x, p, edges, scene.reach, scene.bound)
@@ -84,7 +84,7 @@ def _traverse(scene: Any) -> None:
     top, leaves = _push(scene, 0, 1, 1), scene.leaves
     while top and scene.visits > 0:
         top, scene.visits = top - 2, scene.visits - 1
-        i, j = np.int64(scene.stack[top]), np.int64(scene.stack[top + 1])
+        i, j = word(scene.stack[top]), word(scene.stack[top + 1])
         if i < leaves:
             for child in range(4):
                 if i != j or child != 2:

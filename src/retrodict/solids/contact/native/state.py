@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, ShortIntegers, structure
+from ....kernels.kernel import Doubles, ShortIntegers, Structure, structure
 
 GATHER, CROSS, CLASSIFY, BOUND = range(4)
 PAIR = 5  # Numbers: four vertices, and then 0 for a vertex and a triangle, or 1 for two edges.
@@ -10,7 +10,7 @@ APART = -1  # The group of triangles that may touch one another.
 
 
 @structure
-class Scene:
+class Scene(Structure):
     """Triangles in the leaves of a complete binary tree, in which node i has 2i and 2i + 1."""
 
     function: int
