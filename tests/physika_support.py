@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import retrodict as rd
-from retrodict.physika import lanes, passes, regions, units
+from retrodict.physika.runtime.replay import loops, training_loops, units, vector_loops
 
 
 @pytest.fixture
@@ -49,9 +49,9 @@ def without_shortcuts(patch):
 
     original = units.Unit.call_in
     patch.setattr(units.Unit, "call_in", call_in)
-    patch.setattr(regions.RegionUnit, "repeat", lambda *_: None)
-    patch.setattr(passes.PassUnit, "attempt", lambda *_: None)
-    patch.setattr(lanes.Plan, "_attempt", lambda *_: None)
+    patch.setattr(loops.RegionUnit, "repeat", lambda *_: None)
+    patch.setattr(training_loops.PassUnit, "attempt", lambda *_: None)
+    patch.setattr(vector_loops.Plan, "_attempt", lambda *_: None)
 
 
 def agree(load, text, **options):

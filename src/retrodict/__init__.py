@@ -33,10 +33,10 @@ if TYPE_CHECKING:
     from .solids.mesh import Mesh
     from .solids.simulation import simulate
     from .solids.solid import Solid
-    from .transforms.check import check_grad
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .transforms.jit import jit
     from .transforms.opaque import opaque
+    from .transforms.taylor_test import check_grad
 
 __all__ = [
     "Connectivity",
@@ -109,7 +109,7 @@ _HOMES = {
     "solids.mesh": ("Mesh",),
     "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
-    "transforms.check": ("check_grad",),
+    "transforms.taylor_test": ("check_grad",),
     "transforms.derivatives": ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"),
     "transforms.jit": ("jit",),
     "transforms.opaque": ("opaque",),

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import retrodict as rd
-from retrodict.physika.places import TypeErrors
+from retrodict.physika.errors import TypeErrors
 
 F = "def f(x: ℝ): ℝ:\n    "
 NOISY = "def f(y: ℝ, t: ℝ): ℝ:\n    z ~ 𝒩(0, 1)\n    return z - y\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import retrodict as rd
-from retrodict.physika import display
+from retrodict.physika.runtime import display
 
 
 def test_methods_and_fields(printed):

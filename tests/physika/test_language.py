@@ -316,7 +316,7 @@ def test_form_three_takes_elements_and_fields_as_independent(load):
 
 
 def test_form_three_in_a_training_loop(load, monkeypatch):
-    from retrodict.physika import watching
+    from retrodict.physika.runtime import watching
 
     monkeypatch.setattr(watching, "_TIDY", 5000)  # The trace is tidied on the way.
     p = load("""

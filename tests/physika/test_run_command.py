@@ -19,7 +19,7 @@ WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "physika"
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("retrodict.physika.display._has_screen", lambda: False)
+    monkeypatch.setattr("retrodict.physika.runtime.display._has_screen", lambda: False)
 
     def command(text, *options):
         Path("p.phyk").write_bytes(text.encode())

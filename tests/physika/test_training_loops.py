@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from physika_support import agree, work
 
 import retrodict as rd
-from retrodict.physika import watching
-from retrodict.physika.passes import PassUnit
+from retrodict.physika.runtime import watching
+from retrodict.physika.runtime.replay.training_loops import PassUnit
 
 X, Y = np.array([0.5, -1.0, 2.0]), np.array([1.0, 0.0, -1.0])
 

@@ -135,7 +135,7 @@ def run(
         raise typer.BadParameter(f"{dump} is a program; name a .json file.", param_hint="--dump")
     with reported():
         from ..physika import load
-        from ..physika.places import TypeErrors
+        from ..physika.errors import TypeErrors
 
         try:
             loaded = load(program, run=False, seed=seed)

@@ -1,6 +1,10 @@
-"""Runs programs in the Physika language, on Retrodict's graph."""
+"""The Physika language, compiled to Python and differentiated on Retrodict's graph.
 
-from .places import PhysikaError
+Read `program.py` first: `load` takes a file through `frontend` and `compiler`, and `machine.py`
+runs the result on `runtime`. All of them share the tree of `syntax.py`.
+"""
+
+from .errors import PhysikaError
 from .program import Program, load
 
 __all__ = ["PhysikaError", "Program", "load"]

@@ -14,21 +14,22 @@ from typing import Any
 import numpy as np
 
 from ..trace.tape import active, recording, suspended
-from . import derivatives, faults, journal, training, watching
+from ..transforms.control_flow.call import LOCK
+from . import diagnostics
 from . import syntax as s
-from .analysis import Analysis
-from .display import Plots, curve
-from .library import BUILTINS, HIDDEN, OF_THE_MACHINE
-from .lowering import Module
-from .passes import PassUnit, on_globals
-from .pieces import LOCK
-from .places import Fault, PhysikaError, Place, fault_at
-from .randomness import DISTRIBUTIONS
-from .regions import RegionUnit
-from .traces import Run
-from .translation import Translator, function_name, variable
-from .units import Unit
-from .values import (
+from .compiler.analysis import Analysis
+from .compiler.codegen import Translator, function_name, variable
+from .errors import Fault, PhysikaError, Place, fault_at
+from .frontend.lowering import Module
+from .runtime import derivatives, journal, training, watching
+from .runtime.display import Plots, curve
+from .runtime.distributions import DISTRIBUTIONS
+from .runtime.library import BUILTINS, HIDDEN, OF_THE_MACHINE
+from .runtime.replay.loops import RegionUnit
+from .runtime.replay.recording import Run
+from .runtime.replay.training_loops import PassUnit, on_globals
+from .runtime.replay.units import Unit
+from .runtime.values import (
     Instance,
     Kind,
     Reach,
@@ -53,7 +54,7 @@ _FRAMES = 200  # Of `animate`.
 @contextmanager
 def deep_stack() -> Iterator[None]:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, faults.MAX_FRAMES))
+    sys.setrecursionlimit(max(limit, diagnostics.MAX_FRAMES))
     try:
         yield
     finally:
@@ -214,12 +215,12 @@ class Machine:
         except Exception as error:
             for line in getattr(error, "unprinted", ()):  # By code that was being traced.
                 journal.show(line)
-            lines = [line for _, line in faults.stack(error, self.filename) if line > 1]
+            lines = [line for _, line in diagnostics.stack(error, self.filename) if line > 1]
             nodes = [self.nodes[line - 2] for line in lines]
             inside = s.walk(self.module.functions.values())
             known = [*s.assigned(self.module.statements), *self.routines, *BUILTINS]
             known += [node.name for node in inside if isinstance(node, s.Declare)]
-            cause = faults.cause(error, nodes[-1] if nodes else None, known)
+            cause = diagnostics.cause(error, nodes[-1] if nodes else None, known)
             if (place := nodes[-1].place if nodes else place) is None:
                 raise PhysikaError(cause) from None
             calls = [n.place for n in nodes[:-1] if isinstance(n, s.Call | s.Partial)]

@@ -15,16 +15,16 @@ from ..runtime.files import replacing
 from ..trace.array import Traced, asarray, has_traced, lift, see
 from ..trace.tape import active, current
 from . import syntax as s
-from . import values, watching
-from .checker import check
-from .display import Plots
-from .imports import with_imports
-from .lowering import lower
+from .compiler.codegen import variable
+from .compiler.renewal import with_parts_renewed
+from .errors import Fault, PhysikaError
+from .frontend.imports import with_imports
+from .frontend.lowering import lower
+from .frontend.parser import read
+from .frontend.type_checker import check
 from .machine import Machine, deep_stack
-from .parser import read
-from .parts import with_parts_renewed
-from .places import Fault, PhysikaError
-from .translation import variable
+from .runtime import values, watching
+from .runtime.display import Plots
 
 
 def load(

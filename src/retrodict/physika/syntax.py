@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .places import Place
+from .errors import Place
 
 Dimension: TypeAlias = int | str | None  # A size, a symbol, or not known.
 Shape: TypeAlias = tuple[Dimension, ...]

@@ -20,8 +20,8 @@ from ..trace.slots import is_wide, unpack
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, active, users_code
 from .derivatives import in_trace
+from .mutation import Arguments, make_plain
 from .trees import Structure, flatten, is_given_as_pythons, is_numeric, like_given
-from .writes import Arguments, make_plain
 
 MAX_SIGNATURES = 64  # Kept for one function: combinations of shapes, and for each, paths.
 MAX_PATHS = 8

@@ -1,0 +1,207 @@
+"""From Lark's tree to ours, refusing what the grammar lets through for the sake of a message."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from lark import Token, Tree
+
+from .. import syntax as s
+from ..errors import Place, Source, fault_at
+
+MAX_DEPTH = 500  # Of one expression, where each term of a sum is a level.
+
+DISTRIBUTIONS = {
+    **{name: name for name in ("Normal", "Uniform", "Beta", "Gamma", "Bernoulli")},
+    **{"𝒩": "Normal", "𝒰": "Uniform", "ℬ": "Beta", "Γ": "Gamma"},
+}
+_SETS = {"R": "ℝ", "N": "ℕ", "Z": "ℤ", "C": "ℂ"}
+
+
+def _dimension(node: s.Node) -> s.Dimension:
+    match node:
+        case s.Number(value=int(size)):
+            return abs(size)  # A sign is the variance.
+        case s.Negative():
+            return _dimension(node.operand)
+    return node.name if isinstance(node, s.Name) else None
+
+
+def _base(token: str) -> str:
+    letter = token.rstrip("}")[-1]
+    return _SETS.get(letter, letter)
+
+
+def _flat(statements: Iterable[Any]) -> s.Nodes:
+    return tuple(s for item in statements for s in (item if type(item) is list else [item]))
+
+
+class Builder:
+    """One method for each rule. It is given the rule's place and its children."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def build(self, tree: Tree, depth: int = 0) -> Any:
+        meta, place = tree.meta, Place(self.source, 1, 1)
+        if not meta.empty:
+            end = meta.end_column if meta.end_line == meta.line else 10**9
+            place = Place(self.source, meta.line, meta.column, end - meta.column)
+        if depth > MAX_DEPTH and not meta.empty:
+            cause = f"This expression is over {MAX_DEPTH:,} levels deep. Name some of its parts."
+            raise fault_at(place, cause)
+        children = [self.build(x, depth + 1) if isinstance(x, Tree) else x for x in tree.children]
+        return getattr(self, tree.data)(place, *children)
+
+    def _at(self, token: Any) -> Place:
+        return Place(self.source, token.line, token.column, len(token))
+
+    def _unique(self, pairs: Iterable[tuple[Token, s.Type]]) -> dict[str, s.Type]:
+        found: dict[str, s.Type] = {}
+        for name, kind in pairs:
+            if name in found:
+                raise fault_at(self._at(name), f"`{name}` is listed twice. Rename one.")
+            found[str(name)] = kind
+        return found
+
+    def start(self, place: Place, *statements: Any) -> s.Nodes:
+        return _flat(statements)
+
+    indented = start
+
+    def names(self, place: Place, *items: Any) -> tuple[Any, ...]:
+        return items
+
+    path = parameters = parameter = targets = names
+    expressions = dimensions = arguments = counters = names
+
+    def imports(self, place: Place, path: Any, names: Any) -> s.Node:
+        wanted = tuple(s.Name(self._at(name), str(name)) for name in names)
+        return s.Import(place, tuple(map(str, path)), wanted)
+
+    def klass(self, place: Place, name: Token, header: Any, *members: Any) -> s.Node:
+        fields = [*(header or ()), *[f for m in members if type(m) is list for f in m]]
+        methods = tuple(member for member in members if isinstance(member, s.Def))
+        return s.Class(self._at(name), str(name), self._unique(fields), methods)
+
+    def fields(self, place: Place, names: Any, kind: s.Type) -> list[Any]:
+        return [(name, kind) for name in names]
+
+    def function(self, place: Place, name: Token, parameters: Any, result: Any, body: Any) -> Any:
+        return s.Def(self._at(name), str(name), self._unique(parameters), result, body)
+
+    def result(self, place: Place, *kinds: s.Type) -> s.Type:
+        return kinds[0] if len(kinds) == 1 else s.Type("several")
+
+    def function_type(self, place: Place, *kinds: s.Type) -> s.Type:
+        return s.Type("→")
+
+    def array_type(self, place: Place, base: Token, sizes: Any) -> s.Type:
+        return s.Type(_base(base), tuple(map(_dimension, sizes or ())))
+
+    def named_type(self, place: Place, name: Token) -> s.Type:
+        return s.Type(str(name))
+
+    def target(self, place: Place, target: s.Node, kind: s.Type | None) -> s.Target:
+        return s.Target(place, target, kind)
+
+    def assignment(self, place: Place, targets: Any, values: Any) -> s.Node:
+        for target in targets:
+            if not isinstance(s.root(target.target), s.Name | s.Attribute):
+                raise fault_at(target.place, "Only a name, an element or a field can be assigned.")
+        shared = targets[-1].type if all(t.type is None for t in targets[:-1]) else None
+        targets = tuple(s.Target(t.place, t.target, t.type or shared) for t in targets)
+        return s.Assign(place, values[0] if len(values) == 1 else s.Several(place, values), targets)
+
+    def increment(self, place: Place, targets: Any, value: s.Node) -> s.Node:
+        if len(targets) > 1:
+            raise fault_at(place, "`+=` takes one target. Write a line for each.")
+        return self.assignment(place, targets, [s.Binary(place, "+", targets[0].target, value)])
+
+    def sample(self, place: Place, targets: Any, value: s.Node) -> s.Node:
+        if len(targets) > 1:
+            raise fault_at(place, "`~` takes one target. Write a line for each.")
+        return self.assignment(place, targets, [self.drawn(place, None, None, value)])
+
+    def drawn(self, place: Place, name: Any, kind: Any, value: s.Node) -> s.Node:
+        match value:
+            case s.Comprehension():
+                return replace(value, element=self.drawn(place, name, kind, value.element))
+            case s.Call(callee=s.Builtin()):  # An element with a `~` of its own.
+                return value
+            case s.Call(callee=s.Name(name=known)) if known in DISTRIBUTIONS:
+                return s.Call(value.place, s.Builtin(place, DISTRIBUTIONS[known]), value.arguments)
+        choices = ", ".join(DISTRIBUTIONS)
+        raise fault_at(value.place, f"`~` needs a distribution, as in 𝒩(0, 1). One of: {choices}.")
+
+    def bare(self, place: Place, targets: Any) -> Any:
+        if len(targets) == 1 and targets[0].type is None:
+            return s.Evaluate(place, targets[0].target)
+        if targets[-1].type is None or not all(isinstance(t.target, s.Name) for t in targets):
+            raise fault_at(place, "This line needs `=` and a value.")
+        return [s.Declare(t.place, t.target.name, t.type or targets[-1].type) for t in targets]
+
+    def give(self, place: Place, values: Any) -> s.Node:
+        return s.Return(place, values[0] if len(values) == 1 else s.Several(place, values))
+
+    def branch(self, place: Place, condition: s.Binary, body: Any, otherwise: Any) -> s.Node:
+        return s.If(place, condition, body, otherwise or ())
+
+    def loop(self, place: Place, counters: Any, bounds: Any, body: s.Nodes) -> s.Node:
+        names = tuple(self._unique((name, s.Type("ℕ")) for name in counters))
+        return s.For(place, names, bounds[0], bounds[1], body)
+
+    def implicit_loop(self, place: Place, counters: Any, body: s.Nodes) -> s.Node:
+        return self.loop(place, counters, (None, None), body)
+
+    def range(self, place: Place, base: Token, first: s.Node, second: s.Node | None) -> Any:
+        if _base(base) != "ℕ":
+            raise fault_at(self._at(base), "A range is written ℕ(n) or ℕ(a, b).")
+        return (None, first) if second is None else (first, second)
+
+    def comprehension(self, place: Place, counters: Any, bounds: Any, element: s.Node) -> s.Node:
+        start, stop = bounds or (None, None)
+        for counter in reversed(counters):
+            element = s.Comprehension(place, str(counter), start, stop, element)
+        return element
+
+    def binary(self, place: Place, left: s.Node, operator: Token, right: s.Node) -> s.Node:
+        if operator == "//":
+            raise fault_at(self._at(operator), "Physika has no `//`. Write floor(a / b).")
+        return s.Binary(self._at(operator), str(operator), left, right)
+
+    condition = binary
+
+    def signed(self, place: Place, sign: Token, operand: s.Node) -> s.Node:
+        if sign == "+":
+            return operand
+        if isinstance(operand, s.Number) and not isinstance(operand.value, complex):
+            return s.Number(place, -operand.value)
+        return s.Negative(place, operand)
+
+    def call(self, place: Place, callee: s.Node, arguments: s.Nodes) -> s.Node:
+        return s.Call(place, callee, arguments)
+
+    def index(self, place: Place, array: s.Node, *subscripts: s.Node) -> s.Node:
+        if isinstance(array, s.Call) and isinstance(array.callee, s.Name):
+            cause = "The result of a call cannot be indexed. Give it a name first."
+            raise fault_at(place, cause)
+        return s.Index(place, array, subscripts)
+
+    def attribute(self, place: Place, owner: s.Node, name: Token) -> s.Node:
+        return s.Attribute(place, owner, str(name))
+
+    def slice(self, place: Place, start: s.Node | None, stop: s.Node | None) -> s.Node:
+        return s.Slice(place, start, stop)
+
+    def number(self, place: Place, text: Token) -> s.Node:
+        if len(text) > 4000:
+            raise fault_at(place, "A number has at most 4,000 digits.")
+        kind = complex if text.endswith("j") else int if text.isdecimal() else float
+        return s.Number(place, kind(text))
+
+    def name(self, place: Place, name: Token) -> s.Node:
+        return s.Name(place, str(name))
+
+    def array(self, place: Place, items: s.Nodes) -> s.Node:
+        return s.Array(place, items)

@@ -1,0 +1,143 @@
+"""A pass of a training loop on `grad(y, x)`, replayed as one node of the program's trace.
+
+The pass is traced with its inputs watched as they are outside. That gives the same derivatives if
+no input depends on a watched one, and no result on a variable that the pass itself has filled.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ....graph.derivatives import dependents
+from ....graph.graph import Graph, Indices, joined
+from ....graph.structure import Stale
+from ....trace.tape import Tape, active
+from ... import syntax as s
+from ..journal import attempt
+from ..values import Reach
+from ..watching import entangled, history, watch_slots
+from .loops import RegionUnit, overlap, with_integers
+from .recording import Inputs, Run, Trace, tracing
+from .units import MAX_PATHS, Bounded, TooLong
+
+_FEW_PASSES = 3
+_PATIENCE = 8  # Passes that may fail to be replayed, beyond a quarter of those that are.
+
+
+class _Pass:
+    """A trace, and which of its inputs it differentiates by and of its outputs are variables."""
+
+    def __init__(self, run: Run, inputs: Inputs, watched: Any, asked: Any) -> None:
+        graph = Bounded()
+        known, sources = history(graph), 2 + np.arange(len(watched))
+        known.filled.note(sources[watched], 0)
+        known.asked.note(sources[asked], 0)
+        self.trace = Trace(run, inputs, graph)
+        outputs, self.steps = self.trace.outputs, known.clock
+        self.asked = known.asked[np.concatenate([sources, outputs])]
+        times = known.filled[outputs]
+        stepped = np.isin(times, list(known.steps))
+        self.variables = []
+        for step, chosen in ((False, (times > 0) & ~stepped), (True, stepped)):
+            if chosen.any():
+                _, first, copies = np.unique(outputs[chosen], True, True)
+                positions = np.flatnonzero(chosen)
+                self.variables.append((step, positions, positions[first], copies))
+        kept, times = outputs[: self.trace.unprinted], times[: self.trace.unprinted]
+        steps = joined(np.arange(graph.size)[graph.blocks[t - 1].span] for t in known.steps)
+        beyond = dependents(graph.size, graph.blocks, steps)  # No step can be cut inside a node.
+        self.faithful = (
+            self.trace.faithful
+            and self.trace.complete
+            and not beyond[kept[~stepped[: len(kept)]]].any()
+            and not entangled(graph, np.unique(kept[times > 0]), kept[times <= 0])
+        )
+
+    def replay(self, tape: Tape, inputs: Inputs, slots: Indices) -> Any:
+        graph, known = tape.graph, history(tape.graph)
+        with attempt(self.trace.draws):
+            outputs = self.trace.applied(graph, slots)
+            if not np.isfinite(graph.value(outputs)).all():  # The pass reports a division by zero.
+                raise Stale
+        for step, positions, distinct, copies in self.variables:
+            outputs[positions] = watch_slots(graph, outputs[distinct], step)[copies]
+        asked = self.asked >= 0
+        known.asked.note(np.concatenate([slots, outputs])[asked], known.clock + self.asked[asked])
+        known.clock += self.steps
+        return self.trace.finish(tracing(tape, outputs), inputs)
+
+
+class PassUnit(RegionUnit):
+    def __init__(self, names: dict[str, Any], run: Run, reach: Reach, node: s.Region) -> None:
+        super().__init__(names, run, reach, node, "")
+        self.passes: dict[Hashable, list[_Pass]] = {}
+
+    def attempt(
+        self, counts: range, k: int, given: Callable[[], Any], arrays: Callable[[], Any]
+    ) -> Any:
+        """The outputs of a pass; or None, and then nothing has been done."""
+        if len(counts) < _FEW_PASSES or k == counts[-1]:
+            return None
+        tape = active()
+        if tape is None or tape.paths is not None or self.failures > _PATIENCE + self.replays // 4:
+            return None
+        try:
+            arguments, (read, stored) = self._marked(given()), arrays()
+        except Exception:  # The pass itself reports any fault.
+            return None
+        inputs = Inputs(self.names, self.reach, arguments)
+        if not inputs.reach.lasting and not overlap(stored, inputs.leaves):
+            slots = inputs.slots()
+            for found in self._candidates(tape.graph, inputs, slots):
+                if overlap([inputs.leaves[i] for i, _ in found.trace.writes], read):
+                    break
+                with suppress(Stale):
+                    results = found.replay(tape, inputs, slots)
+                    self.replays += 1
+                    return with_integers(results)
+        self.failures += 1
+        return None
+
+    def _candidates(self, graph: Graph, inputs: Inputs, slots: Indices) -> Any:
+        """The traces that may serve, and at last a new one."""
+        known = history(graph)
+        watched, asked = known.filled[slots] >= 0, known.asked[slots] >= 0
+        variables = slots[watched]
+        if len(np.unique(variables)) < len(variables) or entangled(
+            graph, variables, slots[~watched]
+        ):
+            return
+        paths = self.passes.setdefault((*inputs.key, watched.tobytes(), asked.tobytes()), [])
+        yield from paths
+        self.failures += 1
+        try:
+            found = _Pass(self.run, inputs, watched, asked)
+        except RecursionError:
+            raise
+        except (Exception, TooLong):  # The pass itself reports any fault.
+            self.failures += _PATIENCE
+            return
+        self.recordings += 1
+        if found.faithful:
+            paths[:] = [found, *paths[: MAX_PATHS - 1]]
+            yield found
+        else:
+            self.failures += _PATIENCE // 2
+
+
+def on_globals(names: dict[str, Any], code: Any, inputs: list[str], outputs: list[str]) -> Run:
+    """Top-level code as a function, which leaves the globals as they were."""
+
+    def run(*arguments: Any) -> tuple[Any, ...]:
+        before = dict(names)
+        try:
+            names.update(zip(inputs, arguments, strict=True))
+            exec(code, names)
+            return tuple([names[name] for name in outputs])
+        finally:
+            names.clear()
+            names.update(before)
+
+    return run

@@ -1,0 +1,304 @@
+"""Loops whose passes are independent, run once on vectors with a lane for each pass.
+
+This is what makes helpers such as a program's own `append` cheap. A plan gives up, having changed
+nothing, on anything unusual: the ordinary loop then runs, and reports any fault.
+"""
+
+import operator
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....trace.array import Traced, concrete, lift
+from ....trace.tape import active
+from ... import syntax as s
+from ..library import ELEMENTWISE
+from ..values import (
+    NUMBERS,
+    REALS,
+    Group,
+    Instance,
+    build,
+    fresh,
+    is_complex,
+    numeric,
+    power,
+    shape_of,
+    span,
+)
+from .recording import memory
+
+_FEW_PLAIN, _FEW_TRACED = 48, 4  # Fewer passes are quicker one by one.
+_MOST_LANES = 10_000_000
+_EXACT = 2**53
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": power},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+    **{"==": operator.eq, "!=": operator.ne},
+}
+
+
+@dataclass
+class Given(s.Node):
+    """A value that is the same on every pass, and is computed beforehand."""
+
+    index: int
+
+
+@dataclass
+class Accumulate(s.Node):
+    name: str
+    start: Given
+    sign: int
+    term: s.Node
+
+
+class Unusual(Exception):
+    pass
+
+
+class _Value(NamedTuple):
+    numbers: Any  # A scalar for all lanes, or a vector; a `range` if it counts up, and may slice.
+    integer: bool = False
+
+
+class _Lanes(NamedTuple):
+    size: int
+    variables: dict[str, _Value]
+
+    def picked(self, chosen: Any, size: int) -> "_Lanes":
+        """By a slice, or by indices."""
+        variables = {}
+        for name, (numbers, integer) in self.variables.items():
+            numbers = numbers if type(chosen) is slice else _vector(numbers)
+            varies = type(numbers) is range or shape_of(numbers)
+            variables[name] = _Value(numbers[chosen] if varies else numbers, integer)
+        return _Lanes(size, variables)
+
+
+@dataclass
+class Plan:
+    """`given()` returns the values of `Given`, then those of all the variables that are read."""
+
+    counter: str
+    body: Any  # Statements, or the element of a for-expression.
+    count: int  # Of the given values.
+    results: list[str] = field(default_factory=list)  # The variables that a loop leaves.
+    cost: int = 1  # How many passes of a simple loop one pass is worth.
+
+    def _attempt(self, counts: range, given: Any, run: Any) -> Any:
+        tape = active()
+        if len(counts) * self.cost < (_FEW_PLAIN if tape is None else _FEW_TRACED):
+            return None
+        if len(counts) > _MOST_LANES or (tape is not None and tape.paths is not None):
+            return None
+        try:
+            values = given()
+            lanes = _Lanes(len(counts), {self.counter: _Value(counts, True)})
+            return run(_Run(values[: self.count], values[self.count :]), lanes)
+        except RecursionError:
+            raise
+        except Exception:
+            return None
+
+    def array(self, counts: range, given: Any, element: Callable[[int], Any]) -> Any:
+        """The value of a for-expression."""
+        made = self._attempt(counts, given, self._array)
+        return build(counts, element) if made is None else fresh(made)
+
+    def _array(self, run: "_Run", lanes: _Lanes) -> Any:
+        return run.stacked(self.body, lanes)
+
+    def loop(self, counts: range, given: Any) -> Any:
+        """Run a loop and give its `results`, or do nothing and give None."""
+        return self._attempt(counts, given, self._loop)
+
+    def _loop(self, run: "_Run", lanes: _Lanes) -> Any:
+        run.block(self.body, lanes)
+        sums, variables = run.sums, lanes.variables
+        results = [sums[name] if name in sums else _last(variables[name]) for name in self.results]
+        if run.stores:
+            run.commit()
+        return results
+
+
+def _last(value: _Value) -> Any:
+    number = value.numbers
+    number = number[-1] if type(number) is range or shape_of(number) else number
+    return int(number) if value.integer and type(number) is np.float64 else number
+
+
+def _vector(numbers: Any) -> Any:
+    return np.arange(float(numbers.start), numbers.stop) if type(numbers) is range else numbers
+
+
+def _spread(numbers: Any, size: int) -> Any:
+    """A new vector."""
+    if type(numbers) is Traced:
+        return Traced(numbers.tape, np.full(size, numbers.slots), numbers.kind.replace("i", "f"))
+    return np.full(size, _vector(numbers), complex if is_complex(numbers) else float)
+
+
+class _Run:
+    def __init__(self, given: tuple[Any, ...], read: tuple[Any, ...]) -> None:
+        self.given, self.read = given, read
+        self.stores: list[tuple[int, Any, Any]] = []
+        self.sums: dict[str, Any] = {}
+
+    def scalar(self, node: Given) -> Any:
+        value = self.given[node.index]
+        if type(value) not in NUMBERS and (type(value) is not Traced or value.shape):
+            raise Unusual
+        return value
+
+    def value(self, node: Any, lanes: _Lanes) -> _Value:
+        kind = type(node)
+        if kind is s.Name:
+            return lanes.variables[node.name]
+        if kind is Given:
+            value = self.scalar(node)
+            return _Value(value, type(value) is int or getattr(value, "kind", "") == "i")
+        if kind is s.Index:
+            array = self.given[node.array.index]
+            found = array[self.key(array, node, lanes)]
+            return _Value(found.__copy__() if shape_of(found) else found)
+        if kind is s.Binary:
+            return _binary(
+                node.operator, self.value(node.left, lanes), self.value(node.right, lanes)
+            )
+        if kind is s.Negative:
+            numbers, integer = self.value(node.operand, lanes)
+            return _Value(0 - _vector(numbers) if integer else -numbers, integer)
+        name, (argument,) = node.callee.name, node.arguments
+        if name in ELEMENTWISE:
+            return _Value(ELEMENTWISE[name](numeric(_vector(self.value(argument, lanes).numbers))))
+        terms = self.stacked(argument, lanes)
+        if name == "total" and terms.ndim > 2:
+            raise Unusual
+        return _Value(terms.reshape(lanes.size, -1).sum(axis=1))
+
+    def key(self, array: Any, node: s.Index, lanes: _Lanes) -> tuple[Any, ...]:
+        """Subscripts that are in range."""
+        parts = [self.value(subscript, lanes).numbers for subscript in node.subscripts]
+        sliced = sum([type(part) is not int for part in parts]) == 1
+        key: list[Any] = []
+        for part, size in zip(parts, array.shape, strict=True):
+            if sliced and type(part) is range and part.start >= 0 and part.stop <= size:
+                key.append(slice(part.start, part.stop))
+                continue
+            part = part if type(part) is int else concrete(np.trunc(_vector(part)))
+            if not (-size <= np.min(part) and np.max(part) < size):
+                raise Unusual
+            key.append(np.asarray(part, np.intp) if shape_of(part) else int(part))
+        return tuple(key)
+
+    def stacked(self, node: Any, lanes: _Lanes) -> Any:
+        """A new array, with the lanes along its first axis."""
+        if type(node) is not s.Comprehension:
+            return _spread(self.value(node, lanes).numbers, lanes.size)
+        bounds: Any = node.start, node.stop
+        counts = span(*[self.scalar(bound) if bound else 0 for bound in bounds])
+        if not 0 < (size := lanes.size * len(counts)) <= _MOST_LANES:
+            raise Unusual
+        inner = lanes.picked(np.arange(lanes.size).repeat(len(counts)), size)
+        inner.variables[node.counter] = _Value(np.tile(_vector(counts), lanes.size), True)
+        elements = self.stacked(node.element, inner)
+        return elements.reshape(lanes.size, len(counts), *elements.shape[1:])
+
+    def block(self, statements: Any, lanes: _Lanes) -> None:
+        for node in statements:
+            if type(node) is Accumulate:
+                self.sums[node.name] = self.summed(node, lanes)
+            elif type(node) is s.If:
+                taken, others = self.split(node.condition, lanes)
+                self.block(node.body, taken)
+                self.block(node.otherwise, others)
+            elif type(target := node.targets[0].target) is s.Name:
+                lanes.variables[target.name] = self.value(node.value, lanes)
+            elif lanes.size:
+                self.store(target, _vector(self.value(node.value, lanes).numbers), lanes)
+
+    def split(self, condition: s.Binary, lanes: _Lanes) -> tuple[_Lanes, _Lanes]:
+        """The lanes where a condition holds, and the others."""
+        if not lanes.size:
+            return lanes, lanes
+        a, b = (self.value(side, lanes).numbers for side in (condition.left, condition.right))
+        compare, size = _OPERATORS[condition.operator], lanes.size
+        if type(a) is range and type(b) in REALS and condition.operator[0] in "<>":
+            rising = condition.operator[0] == ">"
+            cut = bisect_left(a, True, key=lambda k: compare(k, b) == rising)
+            low, high = lanes.picked(slice(cut), cut), lanes.picked(slice(cut, size), size - cut)
+            return (high, low) if rising else (low, high)
+        holds = np.full(size, concrete(compare(_vector(a), _vector(b))))
+        taken, others = np.flatnonzero(holds), np.flatnonzero(~holds)
+        return lanes.picked(taken, len(taken)), lanes.picked(others, len(others))
+
+    def summed(self, node: Accumulate, lanes: _Lanes) -> Any:
+        start = self.scalar(node.start)
+        if not lanes.size:
+            return start
+        term, integer = self.value(node.term, lanes)
+        if type(term) is int:
+            if type(start) is int or (type(start) is float and start.is_integer()):
+                return start + node.sign * term * lanes.size
+        elif integer and type(start) is int and type(term) is not Traced:
+            return start + node.sign * sum(map(int, _spread(term, lanes.size)))
+        terms = _spread(term, lanes.size)
+        if type(terms) is Traced or type(start) is Traced:
+            return start + lift(terms).sum() if node.sign > 0 else start - lift(terms).sum()
+        return np.add.accumulate(np.append(start, node.sign * terms))[-1]  # In the loop's order.
+
+    def store(self, target: Any, numbers: Any, lanes: _Lanes) -> None:
+        array = self.given[target.array.index]
+        if is_complex(numbers) > is_complex(array) or (type(numbers) is Traced) > (
+            type(array) is Traced
+        ):
+            raise Unusual
+        self.stores.append((target.array.index, self.key(array, target, lanes), numbers))
+
+    def commit(self) -> None:
+        """Make the stores, unless the order of the passes could matter."""
+        if any(isinstance(other, Instance | Group) for other in self.read):
+            raise Unusual
+        arrays = [memory(other) for other in self.read if shape_of(other)]
+        for index in {index for index, _, _ in self.stores}:
+            array = memory(self.given[index])
+            if sum([np.may_share_memory(array, other) for other in arrays]) > 1:
+                raise Unusual
+            keys = [key for i, key, _ in self.stores if i == index]
+            if all(slice in map(type, key) for key in keys):
+                continue  # All stores into an array have the same subscripts.
+            if not all(any(map(shape_of, key)) for key in keys):
+                raise Unusual
+            places = [np.ravel_multi_index(key, array.shape, mode="wrap") for key in keys]
+            flat = np.sort(np.concatenate(places))
+            if (flat[1:] == flat[:-1]).any():
+                raise Unusual
+        for index, key, numbers in self.stores:
+            self.given[index][key] = numbers
+
+
+def _binary(operator: str, a: _Value, b: _Value) -> _Value:
+    left, right = (
+        (b.numbers, a.numbers)
+        if operator in "+*" and type(b.numbers) is range
+        else (a.numbers, b.numbers)
+    )
+    if type(left) is range and type(right) is int and abs(right) < 2**32:
+        if operator in ("+", "-"):
+            shift = right if operator == "+" else -right
+            return _Value(range(left.start + shift, left.stop + shift), True)
+        if operator == "*" and right == 0:
+            return _Value(0, True)
+    numbers = _OPERATORS[operator](_vector(a.numbers), _vector(b.numbers))
+    integer = a.integer and b.integer and operator != "/"
+    if integer and operator == "**":
+        integer = type(numbers) is not Traced and bool(np.all(_vector(b.numbers) >= 0))
+    if type(numbers) is np.ndarray and (integer or operator in ("/", "**")):
+        if not np.abs(numbers).max() < (_EXACT if integer else np.inf):
+            raise Unusual  # Python's numbers are exact there, or raise.
+        numbers = numbers + 0.0 if integer else numbers  # An integer is never −0.
+    return _Value(numbers, integer)

@@ -1,0 +1,219 @@
+"""The variables of `grad(y, x)`, in a trace.
+
+To differentiate a value that was computed earlier, the variable must have had slots of its own
+all along. So each variable that a program uses in that way is *watched* whenever it is assigned.
+
+A field that is replaced after `grad` by it has taken a training *step*. A variable that `grad`
+asked about before some step is *data*, and sees through no step. Otherwise a network's slope by its
+input would include how that input had trained the network, at a cost that doubles with each epoch.
+"""
+
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...graph.derivatives import COPY, dependents, independent
+from ...graph.function import needed_blocks, renamed
+from ...graph.graph import CONSTANT, ZERO, Graph, Indices, joined
+from ...trace.array import Traced, from_flat, lift
+from ...trace.slots import owner_of
+from ...trace.tape import Tape, active
+from .values import is_numeric, numeric
+
+_TIDY = 2_000_000  # Slots that the trace of a whole program may gain before it is tidied.
+
+
+class _Times:
+    """For each slot, when something first happened to it; or −1."""
+
+    def __init__(self) -> None:
+        self.times = np.full(64, -1, np.int32)
+
+    def __getitem__(self, slots: Indices) -> Any:
+        if (missing := slots.max(initial=0) + 1 - len(self.times)) > 0:
+            self.times = np.pad(self.times, (0, missing + len(self.times)), constant_values=-1)
+        return self.times[slots]
+
+    def note(self, slots: Indices, time: Any) -> None:
+        before = self[slots]
+        self.times[slots] = np.where(before < 0, time, before)
+
+
+class History:
+    """When slots were filled for a variable, in blocks, and asked about by `grad`, in steps."""
+
+    def __init__(self) -> None:
+        self.filled, self.asked = _Times(), _Times()
+        self.steps: dict[int, None] = {}  # The times of filling that were steps, in order.
+        self.clock = 0  # All the steps so far, with those that have left the graph.
+
+    def is_data(self, slots: Indices) -> Any:
+        asked = self.asked[slots]
+        return (asked >= 0) & (asked < self.clock)
+
+
+_HISTORIES: WeakKeyDictionary[Graph, History] = WeakKeyDictionary()
+
+
+def history(graph: Graph) -> History:
+    return _HISTORIES.get(graph) or _HISTORIES.setdefault(graph, History())
+
+
+def any_watched(graph: Graph, values: Iterable[Any]) -> bool:
+    slots = joined(x.flat_slots for x in values if type(x) is Traced)
+    return bool((history(graph).filled[slots] >= 0).any())
+
+
+def watch_sources(graph: Graph) -> None:
+    """Watch all the inputs of a trace that has just begun."""
+    history(graph).filled.note(np.arange(2, graph.size), 0)
+
+
+def watch_slots(graph: Graph, slots: Indices, step: bool = False) -> Indices:
+    """New slots with the same values, to differentiate by."""
+    slots, known = independent(graph, slots), history(graph)
+    known.filled.note(slots, len(graph.blocks))
+    if step and len(slots):
+        known.steps[len(graph.blocks)] = None
+    return slots
+
+
+def watch_copy(value: Any, replaced: Any = None) -> Any:
+    """A copy that shares its slots with no other value. It may replace the value of a field."""
+    if not is_numeric(value) or (tape := active()) is None:
+        return value
+    value = lift(numeric(value))
+    step = type(replaced) is Traced and replaced.tape is tape
+    step = step and bool((history(tape.graph).asked[replaced.flat_slots] >= 0).any())
+    history(tape.graph).clock += step
+    slots = watch_slots(tape.graph, value.flat_slots, step)
+    return from_flat(tape, slots, value.shape, value.kind).__copy__()
+
+
+def watch(value: Any, given: bool = False) -> Any:
+    """The value for a watched variable. An array stays the same array.
+
+    A parameter, which is `given`, stays the variable that the caller watches.
+    """
+    if not is_numeric(value) or (tape := active()) is None:
+        return value
+    if type(value) is not Traced or not (value.shape or given):
+        return watch_copy(value)
+    slots = value.flat_slots.copy()
+    new = history(tape.graph).filled[slots] < 0
+    if not new.all():
+        new[np.setdiff1d(np.arange(len(slots)), np.unique(slots, return_index=True)[1])] = True
+    if not new.any():
+        return value
+    if not value.shape:
+        return watch_copy(value)
+    slots[new] = watch_slots(tape.graph, slots[new])
+    value.slots[...] = from_flat(tape, slots, value.shape, value.kind).slots
+    return value
+
+
+@contextmanager
+def cut_off(graph: Graph, times: Iterable[int]) -> Iterator[None]:
+    """Let the variables that were filled at these times depend on nothing."""
+    copies = {time - 1: graph.blocks[time - 1] for time in times}
+    if copies:
+        graph.settle()
+    try:
+        for i, block in copies.items():
+            graph.blocks[i] = block._replace(operands=(ZERO,))
+        yield
+    finally:
+        for i, block in copies.items():
+            graph.blocks[i] = block
+
+
+def steps_unseen(graph: Graph, variables: Indices) -> list[int]:
+    """The times of the steps that these variables do not see through."""
+    known = history(graph)
+    if not known.is_data(variables).any():
+        return []
+    return list(takewhile(int(known.filled[variables].min()).__lt__, reversed(known.steps)))
+
+
+def entangled(graph: Graph, variables: Indices, others: Indices) -> bool:
+    """Whether one of these watched slots, which are distinct, is seen in a slot of either list."""
+    known, others = history(graph), others[graph.levels[others] > CONSTANT]
+    times, data = np.unique(known.filled[variables]).tolist(), known.is_data(variables)
+    for chosen, blind in ((variables[~data], False), (variables[data], True)):
+        if not len(chosen):
+            continue
+        first, rest = int(known.filled[chosen].min()), others[others >= chosen.min()]
+        later = [time for time in times if time > first and not (blind and time in known.steps)]
+        if later or len(rest):
+            with cut_off(graph, steps_unseen(graph, chosen)):
+                moved = dependents(graph.size, graph.blocks[first:], chosen)
+            operands = [graph.blocks[time - 1].operands[0] for time in later]
+            if any(moved[slots].any() for slots in (rest, *operands)):
+                return True
+    return False
+
+
+class Tidier:
+    """Keeps the trace of a whole program from growing with each epoch."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape, self.limit = tape, _TIDY
+
+    def __call__(self) -> None:
+        """Start a new graph, of the live values and how they depend on live watched ones."""
+        tape = self.tape
+        if tape.graph.size + 200 * len(tape.graph.blocks) < self.limit:
+            return
+        if tape.derivatives or active() is not tape:
+            return
+        old, new = tape.graph, Graph()
+        old.settle()
+        live = [x for x in gc.get_referrers(tape) if type(x) is Traced]
+        owners = {
+            id(owner_of(x.array)): owner_of(x.slots) for x in live if type(x.slots) is not int
+        }
+        arrays = [owner.ravel("K").view(np.intp) for owner in owners.values()]
+        scalars = [x for x in live if type(x.slots) is int]
+        slots = np.unique(joined([*arrays, np.array([x.slots for x in scalars], np.intp)]))
+        names = _carried_over(old, new, slots)
+        for array in arrays:
+            array[:] = names[array]
+        for x in scalars:
+            x.slots = names.item(x.slots)
+        tape.graph = new
+        tape.squares.clear()
+        tape.tables.clear()
+        self.limit = _TIDY + 2 * (new.size + 200 * len(new.blocks))
+
+
+def _carried_over(old: Graph, new: Graph, slots: Indices) -> Indices:
+    """Put the live slots into a new graph, and give each old slot's name there."""
+    before, after = history(old), history(new)
+    watched = slots[before.filled[slots] >= 0]
+    seeing = watched[~before.is_data(watched)]
+    steps = {old.blocks[time - 1].start for time in before.steps}
+    old.blocks = [block for block in old.blocks if block.size]
+    seen = dependents(old.size, old.blocks, seeing) if steps else slots
+    old.blocks = [b for b in old.blocks if b.start not in steps or seen[b.operands[0]].any()]
+    blocks = needed_blocks(old, 0, [slots])[0]
+    moving = dependents(old.size, blocks, watched)
+    sources = np.isin(np.arange(old.size), watched)
+    blocks = [b for b in blocks if any(np.any(moving[operand]) for operand in b.operands)]
+    kept = np.union1d(slots, joined(np.ravel(x) for b in blocks for x in b.operands))
+    names = np.zeros(old.size, np.intp)
+    names[kept] = new.constants(old.values[kept])
+    names[watched] = watch_slots(new, new.constants(old.values[watched]))
+    for block in blocks:
+        if block.op is COPY and (block.start in steps or sources[block.span].any()):
+            operands = np.broadcast_to(renamed(block, names)[0], block.size)
+            names[block.span] = watch_slots(new, operands, block.start in steps)
+        else:
+            names[block.span] = new.repeat(block, renamed(block, names))
+    after.asked.note(names[watched], before.asked[watched])
+    after.clock = before.clock
+    return names
