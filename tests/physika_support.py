@@ -50,8 +50,8 @@ def without_shortcuts(patch):
     original = units.Unit.call_in
     patch.setattr(units.Unit, "call_in", call_in)
     patch.setattr(loops.RegionUnit, "repeat", lambda *_: None)
-    patch.setattr(training_loops.PassUnit, "attempt", lambda *_: None)
-    patch.setattr(vector_loops.Plan, "_attempt", lambda *_: None)
+    patch.setattr(training_loops.TrainingUnit, "attempt", lambda *_: None)
+    patch.setattr(vector_loops.VectorLoop, "_attempt", lambda *_: None)
 
 
 def agree(load, text, **options):

@@ -8,7 +8,7 @@ from physika_support import agree, work
 
 import retrodict as rd
 from retrodict.physika.runtime import watching
-from retrodict.physika.runtime.replay.training_loops import PassUnit
+from retrodict.physika.runtime.replay.training_loops import TrainingUnit
 
 X, Y = np.array([0.5, -1.0, 2.0]), np.array([1.0, 0.0, -1.0])
 
@@ -124,7 +124,7 @@ def test_units_that_switch_on_and_off_do_not_stop_the_replays(load):
         w = w - 0.1 * (h.clip(0).sum() - 1) * (h > 0) * np.sin(e)
     assert p.w == pytest.approx(w)
     assert p.net.w == pytest.approx(w)
-    assert sum(u.replays for u in p._machine.units if isinstance(u, PassUnit)) > 70
+    assert sum(u.replays for u in p._machine.units if isinstance(u, TrainingUnit)) > 70
 
 
 def test_train_replays_a_loss_that_differentiates(load):

@@ -14,7 +14,8 @@ from ..graph.structure import Stale
 from ..kernels.interpreter import interpret
 from ..kernels.repeat import MOST_ROWS, Repeated
 from ..trace.snapshot import Snapshot
-from ..transforms.jit import forget_oldest, is_jitted
+from ..transforms.cache import BoundedDict
+from ..transforms.jit import is_jitted
 from .problem import Problem
 from .unknowns import Unknowns
 
@@ -105,8 +106,7 @@ def memos(problem: Problem, unknowns: Unknowns) -> tuple[dict[Hashable, Memo] | 
         return None, None
     snapshot, known = _MEMOS.get(problem.model, (None, {}))
     if snapshot is None or snapshot.has_streams or not snapshot.unchanged():
-        _, known = _MEMOS[problem.model] = Snapshot(unwrap(problem.model)), {}
-    forget_oldest(known)
+        _, known = _MEMOS[problem.model] = Snapshot(unwrap(problem.model)), BoundedDict()
     return known, (unknowns.key(), *problem.inputs)
 
 

@@ -24,8 +24,9 @@ from ..kernels.repeat import MOST_ROWS
 from ..runtime.parallel import in_order, thread_count
 from ..trace.array import Traced, lift
 from ..trace.tape import Tape, current
+from ..transforms.cache import MAX_PATHS, BoundedDict
 from ..transforms.derivatives import in_trace, value_and_jacobian
-from ..transforms.jit import MAX_PATHS, Trace, forget_oldest, record_call
+from ..transforms.traces import Trace, record_call
 from ..transforms.trials import failed_solve, held_warnings
 from .kinds import Kind, Memo, Path, kinds, memos
 from .problem import Problem
@@ -111,8 +112,7 @@ class Replay:
 
     def _remember(self, kind: Kind) -> None:
         assert self._memos is not None
-        paths = known.paths if (known := self._memos.get(self._key)) else {}
-        forget_oldest(paths)
+        paths = known.paths if (known := self._memos.get(self._key)) else BoundedDict()
         paths[self._shape(kind)] = list(kind.shared)
         self._memos[self._key] = Memo(self._problem.returned, self.jumps, self.rtol, paths)
 

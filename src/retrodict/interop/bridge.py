@@ -14,11 +14,11 @@ from ..trace.adapt import adapt
 from ..trace.array import has_traced, lift
 from ..transforms.derivatives import value_and_jacobian, vjp
 from ..transforms.jit import is_jitted, jit
-from ..transforms.trees import Structure, flatten, real_array
+from ..transforms.trees import TreeDef, flatten, real_array
 from ..transforms.trials import failed_solve, held_warnings
 
 Arrays = tuple[Any, ...]
-Layout = tuple[Structure, tuple[tuple[int, ...], ...]]  # Of results: their tree and their shapes.
+Layout = tuple[TreeDef, tuple[tuple[int, ...], ...]]  # Of results: their tree and their shapes.
 
 
 def framework(name: str) -> Any:
@@ -56,7 +56,7 @@ class Bridge:
 
     def __init__(self, f: Callable[..., Any], build: Callable[[Arrays, Arrays], Any]) -> None:
         self._f, self._build, self.frozen = f, build, is_jitted(f)
-        self.structure = Structure()  # Of the last results.
+        self.structure = TreeDef()  # Of the last results.
         keep = jit if self.frozen else lambda function: function
         self._jacobian = keep(value_and_jacobian(self._by_some))
         self._pulled = keep(lambda varied, rest, seeds: self.vjp(varied, rest)[1](seeds)[0])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, Error, SolveError
-from ..transforms.jit import forget_oldest
+from ..transforms.cache import BoundedDict
 from ..transforms.trials import REJECTED
 from .bridge import Arrays, Bridge, Layout, checked, doubles, framework
 
@@ -32,7 +32,7 @@ def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Cal
     jax, f = framework("jax"), checked(f)
     if not isinstance(example, tuple | None):
         raise DataError("`example` is a tuple of the function's arguments. For one, write (x,).")
-    known: dict[Any, Callable[..., Any]] = {}
+    known: BoundedDict[Callable[..., Any]] = BoundedDict()
 
     @wraps(f, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -41,8 +41,7 @@ def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Cal
         kinds = [(type(x), x) if _is_static(x) else (x.shape, x.dtype) for x in leaves]
         key = tree, *kinds, jax.dtypes.canonicalize_dtype(float)
         if (function := known.get(key)) is None:
-            function = known[key] = _Call(jax, f, tree, leaves, example).function()
-            forget_oldest(known)
+            function = known[key] = _Specialization(jax, f, tree, leaves, example).function()
         return function(leaves)
 
     return wrapped
@@ -62,7 +61,7 @@ def _as_array(jax: Any, leaf: Any) -> Any:
     return array
 
 
-class _Call:
+class _Specialization:
     """The function for arguments of one signature."""
 
     def __init__(self, jax: Any, f: Any, tree: Any, leaves: list[Any], example: Any) -> None:

@@ -1,12 +1,12 @@
 """`to_torch`: a function that calls our solvers, as an operation of PyTorch's autograd."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache, reduce, wraps
 from typing import Any
 
 from ..errors import DataError
-from ..transforms.jit import forget_oldest
-from ..transforms.trees import Structure, flatten
+from ..transforms.cache import BoundedDict
+from ..transforms.trees import TreeDef, flatten
 from .bridge import Arrays, Bridge, checked, doubles, framework
 
 
@@ -21,7 +21,7 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
             Wrapped in `rd.jit`, it is much faster.
     """
     torch, f = framework("torch"), checked(f)
-    known: dict[Hashable, Bridge] = {}
+    known: BoundedDict[Bridge] = BoundedDict()
 
     @wraps(f, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -34,7 +34,6 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
         )
         if (bridge := known.get((tree, wanted))) is None:
             bridge = known[tree, wanted] = Bridge(f, _builder(tree, wanted))
-            forget_oldest(known)
         varied = [x for x, on in zip(leaves, wanted, strict=True) if on]
         rest = [x for x, on in zip(leaves, wanted, strict=True) if not on]
         rest = [_plain(x) if torch.is_tensor(x) else x for x in rest]
@@ -49,7 +48,7 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
-def _builder(tree: Structure, wanted: tuple[bool, ...]) -> Callable[[Arrays, Arrays], Any]:
+def _builder(tree: TreeDef, wanted: tuple[bool, ...]) -> Callable[[Arrays, Arrays], Any]:
     def build(varied: Arrays, rest: Arrays) -> Any:
         sources = iter(rest), iter(varied)
         return tree.build([next(sources[on]) for on in wanted])

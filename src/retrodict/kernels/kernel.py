@@ -80,6 +80,11 @@ def view(location: int, size: int) -> Floats:
     return np.frombuffer(memoryview((ctypes.c_double * size).from_address(location)))
 
 
+def take_error() -> BaseException:
+    """The exception for which a kernel has just returned 1 on this thread. It is given once."""
+    return _RAISED.__dict__.pop("error")
+
+
 class Kernel:
     """A kernel, and whatever must stay alive for it to work."""
 
@@ -100,7 +105,7 @@ class Kernel:
 
         def call() -> None:
             if self._function(arguments):
-                raise _RAISED.__dict__.pop("error")
+                raise take_error()
 
         return call
 

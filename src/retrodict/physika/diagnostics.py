@@ -7,7 +7,7 @@ from types import FrameType
 
 from ..errors import Error
 from . import syntax as s
-from .errors import Fault
+from .errors import Trap
 
 MAX_FRAMES = 10_000  # Of Python. A plain call of Physika takes one, and a method two.
 
@@ -20,7 +20,7 @@ _CAUSES = {
         "This index is out of range."
     ),
     r"'NoneType'": "This uses the result of a function that ended without `return`.",
-    r"'(Routine|Bound)'": "This uses a function as a number. Call it with arguments.",
+    r"'(Procedure|Bound)'": "This uses a function as a number. Call it with arguments.",
     r"'(Instance|Group)'|expected numbers": "A number or an array is needed here.",
     r"not subscriptable|invalid index to scalar|0-dimensional": "A scalar cannot be indexed.",
     r"(\d+)-dimensional, but (\d+) were": "Too many indices: {1}, for {0} dimension(s).",
@@ -46,9 +46,9 @@ def stack(error: BaseException, filename: str) -> list[tuple[FrameType, int]]:
     return found
 
 
-def cause(error: BaseException, node: s.Node | None, known: Iterable[str]) -> str:
+def cause(error: BaseException, node: s.AST | None, known: Iterable[str]) -> str:
     text = str(error)
-    if isinstance(error, Fault):
+    if isinstance(error, Trap):
         return text
     if re.search("`(less|greater)(_equal)?` cannot take", text):
         return _UNORDERED

@@ -11,7 +11,7 @@ _WIDTH = 120  # Of the part of a line that is quoted.
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SourceFile:
     name: str
     lines: Sequence[str]
 
@@ -19,7 +19,7 @@ class Source:
 class Place(NamedTuple):
     """Lines and columns count from 1."""
 
-    source: Source
+    source: SourceFile
     line: int
     column: int
     length: int = 1
@@ -38,7 +38,7 @@ class Place(NamedTuple):
         return f"    {shown}\n    {' ' * margin}{'^' * carets}"
 
 
-class Problem(NamedTuple):
+class Diagnostic(NamedTuple):
     place: Place
     cause: str
     function: str = ""
@@ -54,7 +54,7 @@ class PhysikaError(Error):
 class TypeErrors(PhysikaError):
     """All that the checker found."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[Diagnostic]) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
 
@@ -67,9 +67,9 @@ class TypeErrors(PhysikaError):
         return "\n".join(["Type errors found:", *lines, f"{len(lines)} type error(s) found."])
 
 
-class Fault(Exception):
+class Trap(Exception):
     """A cause, raised while a program runs. Its place is then found from the stack."""
 
 
 def fault_at(place: Place, cause: str) -> PhysikaError:
-    return PhysikaError(str(Problem(place, cause)))
+    return PhysikaError(str(Diagnostic(place, cause)))

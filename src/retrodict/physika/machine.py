@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -14,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from ..trace.tape import active, recording, suspended
-from ..transforms.control_flow.call import LOCK
 from . import diagnostics
 from . import syntax as s
-from .compiler.analysis import Analysis
-from .compiler.codegen import Translator, function_name, variable
-from .errors import Fault, PhysikaError, Place, fault_at
+from .compiler.analysis import ProgramAnalysis
+from .compiler.codegen import CodeGenerator, function_name, variable
+from .errors import PhysikaError, Place, Trap, fault_at
 from .frontend.lowering import Module
 from .runtime import derivatives, journal, training, watching
 from .runtime.display import Plots, curve
@@ -27,13 +27,13 @@ from .runtime.distributions import DISTRIBUTIONS
 from .runtime.library import BUILTINS, HIDDEN, OF_THE_MACHINE
 from .runtime.replay.loops import RegionUnit
 from .runtime.replay.recording import Run
-from .runtime.replay.training_loops import PassUnit, on_globals
+from .runtime.replay.training_loops import TrainingUnit, on_globals
 from .runtime.replay.units import Unit
 from .runtime.values import (
+    ClassInfo,
     Instance,
-    Kind,
+    Procedure,
     Reach,
-    Routine,
     allowed,
     call,
     described,
@@ -49,6 +49,7 @@ from .runtime.values import (
 # Operations in a function without loops: fewer are not worth a node, or a replay on plain values.
 _LIGHT, _HEAVY = 8, 80
 _FRAMES = 200  # Of `animate`.
+_LOCK = threading.RLock()  # Globals, recordings and the recursion limit serve one thread at a time.
 
 
 @contextmanager
@@ -68,33 +69,33 @@ def _prefixed(reach: Reach) -> Reach:
 class Machine:
     def __init__(self, module: Module, plots: Plots, seed: int | None) -> None:
         self.module, self.plots = module, plots
-        self.analysis = Analysis(module)
+        self.analysis = ProgramAnalysis(module)
         self.random = np.random.default_rng(seed)
         self.names: dict[str, Any] = {"__builtins__": {}}
         self.filename = f"<Physika-{id(self)}>"
-        self.nodes: list[s.Node] = []
+        self.nodes: list[s.AST] = []
         self.units: list[Unit] = []
         self._shared: dict[Hashable, Unit] = {}
         self._tidier: Callable[[], None] | None = None
-        self.routines: dict[str, Routine] = {}
+        self.routines: dict[str, Procedure] = {}
         for name, function in module.functions.items():
             count, reach = len(function.parameters), _prefixed(self.analysis.reaches[name])
-            self.routines[name] = Routine(name, call, count, count, reach)  # `run` is set below.
+            self.routines[name] = Procedure(name, call, count, count, reach)  # `run` is set below.
         for name, node in module.classes.items():
             self.routines[name] = self._class(node)
         for name, function in module.functions.items():
-            run = self.define(Translator(self, name).function(function))
+            run = self.define(CodeGenerator(self, name).function(function))
             self.routines[name].run, self.routines[name].direct = self._replayed(function, run), run
         self.names |= {function_name(name): routine.run for name, routine in self.routines.items()}
-        self._main = self._compiled(Translator(self).block(module.statements, shown=True))
+        self._main = self._compiled(CodeGenerator(self).block(module.statements, shown=True))
 
-    # What the translator asks for
+    # What the generator asks for
 
     def constant(self, value: Any) -> str:
         self.names[name := f"%{id(value)}"] = value
         return name
 
-    def line(self, node: s.Node) -> int:
+    def line(self, node: s.AST) -> int:
         self.nodes.append(node)
         return len(self.nodes) + 1  # Line 1 is that of code with no place.
 
@@ -106,7 +107,7 @@ class Machine:
         exec(self._compiled([function]), self.names)
         return self.names.pop(function.name)
 
-    def routine(self, node: s.Defined | s.Builtin) -> Routine:
+    def routine(self, node: s.Defined | s.Builtin) -> Procedure:
         if isinstance(node, s.Defined):
             return self.routines[node.name]
         known = BUILTINS.get(node.name) or HIDDEN[node.name]
@@ -122,19 +123,19 @@ class Machine:
         self.units.append(RegionUnit(self.names, run, _prefixed(reach), node, counter))
         return self.units[-1]
 
-    def training_pass(self, node: s.Region, scope: str) -> Unit:
-        translator = Translator(self, scope)
+    def training_step(self, node: s.Region, scope: str) -> Unit:
+        generator = CodeGenerator(self, scope)
         reach = self.analysis.reach(node.body, [*node.inputs, *s.assigned(node.body)])
         if scope:
-            run = self.define(translator.region_function(node))
+            run = self.define(generator.region_function(node))
         else:
-            translator.integers = [""]  # Its loops are not the outermost.
+            generator.integers = [""]  # Its loops are not the outermost.
             inputs, outputs = (list(map(variable, x)) for x in (node.inputs, node.outputs))
             run = on_globals(
-                self.names, self._compiled(translator.block(node.body)), inputs, outputs
+                self.names, self._compiled(generator.block(node.body)), inputs, outputs
             )
             reach = replace(reach, names=tuple(x for x in reach.names if x not in node.inputs))
-        self.units.append(PassUnit(self.names, run, _prefixed(reach), node))
+        self.units.append(TrainingUnit(self.names, run, _prefixed(reach), node))
         return self.units[-1]
 
     def unit(self, key: Hashable, run: Run, reach: Reach, needy: bool = True) -> Unit:
@@ -143,8 +144,8 @@ class Machine:
             self.units.append(self._shared[key])
         return self._shared[key]
 
-    def derivative(self, node: s.Partial) -> Run:
-        units: dict[Routine, Unit] = {}
+    def derivative(self, node: s.GradOfCall) -> Run:
+        units: dict[Procedure, Unit] = {}
 
         def derivative(callee: Any, *arguments: Any) -> Any:
             routine, before = resolved(callee, len(arguments))
@@ -163,7 +164,7 @@ class Machine:
 
     def set_field(self, value: Any, owner: Any, name: str) -> None:
         if type(owner) is not Instance:
-            raise Fault(f"Only an instance has `.{name}`, and this is {described(owner)}.")
+            raise Trap(f"Only an instance has `.{name}`, and this is {described(owner)}.")
         if (owner.kind.name, name) in self.analysis.watched_fields:
             value = watching.watch_copy(value, owner.fields.get(name))
         owner.fields[name] = value
@@ -185,7 +186,7 @@ class Machine:
             return replayed
         return lambda *arguments: run(*arguments) if active() is None else replayed(*arguments)
 
-    def _class(self, node: s.Class) -> Routine:
+    def _class(self, node: s.Class) -> Procedure:
         def construct(*arguments: Any) -> Instance:
             instance = Instance(kind, {})
             for name, value in zip(node.fields, arguments, strict=True):
@@ -197,10 +198,10 @@ class Machine:
                 self.set_field(value, owner, name)
 
         methods = {m.name: self.routines[f"{node.name}.{m.name}"] for m in node.methods}
-        kind = Kind(
-            node.name, node.fields, {"update": Routine("update", update, 3, np.inf), **methods}
+        kind = ClassInfo(
+            node.name, node.fields, {"update": Procedure("update", update, 3, np.inf), **methods}
         )
-        return Routine(node.name, construct, len(node.fields), len(node.fields))
+        return Procedure(node.name, construct, len(node.fields), len(node.fields))
 
     # Running
 
@@ -208,7 +209,7 @@ class Machine:
     def running(self, place: Place | None = None) -> Iterator[None]:
         """Report any fault at the line of the program that is running, or else at `place`."""
         try:
-            with LOCK, deep_stack(), np.errstate(all="ignore"):
+            with _LOCK, deep_stack(), np.errstate(all="ignore"):
                 yield
         except (PhysikaError, BrokenPipeError):
             raise
@@ -223,7 +224,7 @@ class Machine:
             cause = diagnostics.cause(error, nodes[-1] if nodes else None, known)
             if (place := nodes[-1].place if nodes else place) is None:
                 raise PhysikaError(cause) from None
-            calls = [n.place for n in nodes[:-1] if isinstance(n, s.Call | s.Partial)]
+            calls = [n.place for n in nodes[:-1] if isinstance(n, s.Apply | s.GradOfCall)]
             callers = [f"\n  called from {at}" for at in dict.fromkeys(map(str, reversed(calls)))]
             raise PhysikaError(f"{fault_at(place, cause)}{''.join(callers[:5])}") from None
 
@@ -263,7 +264,7 @@ class Machine:
         routine, before = resolved(function, None)
         fixed = routine.least - len(before) - 1
         if fixed < 0 or len(arguments) - fixed not in (2, 3):
-            raise Fault("`animate` takes f, all of f's arguments but its last, and two times.")
+            raise Trap("`animate` takes f, all of f's arguments but its last, and two times.")
         start, stop, frames = (plain(scalar(x)) for x in (*arguments[fixed:], _FRAMES)[:3])
         allowed(frames := max(whole(frames), 2))
         times = np.linspace(start, stop, frames)
@@ -301,18 +302,18 @@ def _odeint(rate: Any, start: Any, times: Any, *more: Any) -> Any:
     shape = shape_of(numeric(start))
     reach = resolved(rate, None)[0].reach
     if reach.effects and not reach.renews:
-        raise Fault("`odeint` compiles its rate, which cannot draw or print. Step in a loop.")
+        raise Trap("`odeint` compiles its rate, which cannot draw or print. Step in a loop.")
     if len(shape_of(times)) != 1 or len(times) < 2:
-        raise Fault(f"`odeint` needs a vector of two or more times, not {described(times)}.")
+        raise Trap(f"`odeint` needs a vector of two or more times, not {described(times)}.")
 
     def flat(t: Any, y: Any) -> Any:
         slope = numeric(call(rate, y.reshape(shape) if shape else y[0], t, *more))
         if shape_of(slope) != shape:
-            raise Fault(f"The rate is {described(slope)}, and the state is {described(start)}.")
+            raise Trap(f"The rate is {described(slope)}, and the state is {described(start)}.")
         return np.ravel(slope)
 
     solve = import_module("..integrate.ivp", __package__).solve_ivp
     solution = solve(flat, (times[0], times[-1]), np.ravel(numeric(start)), t_eval=times)
     if not solution.success:
-        raise Fault(solution.message)
+        raise Trap(solution.message)
     return np.positive(solution.y.T).reshape(len(times), *shape)

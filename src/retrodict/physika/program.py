@@ -17,7 +17,7 @@ from ..trace.tape import active, current
 from . import syntax as s
 from .compiler.codegen import variable
 from .compiler.renewal import with_parts_renewed
-from .errors import Fault, PhysikaError
+from .errors import PhysikaError, Trap
 from .frontend.imports import with_imports
 from .frontend.lowering import lower
 from .frontend.parser import read
@@ -56,7 +56,7 @@ def load(
 
 def _inward(value: Any) -> Any:
     """A Python value as the program's. An array is copied."""
-    if isinstance(value, Function | Instance):
+    if isinstance(value, FunctionProxy | InstanceProxy):
         return value._value
     if type(value) is int or type(value) is float:
         return value
@@ -72,10 +72,10 @@ def _inward(value: Any) -> Any:
 
 
 def _outward(machine: Machine, value: Any) -> Any:
-    if isinstance(value, values.Routine | values.Bound):
-        return Function(machine, value)
+    if isinstance(value, values.Procedure | values.Bound):
+        return FunctionProxy(machine, value)
     if isinstance(value, values.Instance):
-        return Instance(machine, value)
+        return InstanceProxy(machine, value)
     if isinstance(value, values.Group):
         return tuple(_outward(machine, item) for item in value)
     if type(value) is Traced and not value.tape.open:
@@ -83,7 +83,7 @@ def _outward(machine: Machine, value: Any) -> Any:
     return value.__copy__() if type(value) in (Traced, np.ndarray) else value
 
 
-class Function:
+class FunctionProxy:
     """A function, method or class of a program. It can be differentiated like any other."""
 
     def __init__(self, machine: Machine, value: Any) -> None:
@@ -119,7 +119,7 @@ class Function:
             return _outward(machine, unit.call_in(tape, arguments, True))
 
 
-class Instance:
+class InstanceProxy:
     """An instance of a program's class, with its fields and methods. Calling it runs `λ`."""
 
     def __init__(self, machine: Machine, value: values.Instance) -> None:
@@ -131,7 +131,7 @@ class Instance:
     def __getattr__(self, name: str) -> Any:
         try:
             return _outward(self._machine, values.attribute(self._value, name))
-        except Fault as error:
+        except Trap as error:
             raise AttributeError(str(error)) from None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -176,7 +176,7 @@ class Program:
         if variable(name) in machine.names:
             return _outward(machine, machine.names[variable(name)])
         if name in machine.routines:
-            return Function(machine, machine.routines[name])
+            return FunctionProxy(machine, machine.routines[name])
         raise KeyError(name)
 
     def __setitem__(self, name: str, value: Any) -> None:

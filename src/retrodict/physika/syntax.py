@@ -9,6 +9,10 @@ from .errors import Place
 Dimension: TypeAlias = int | str | None  # A size, a symbol, or not known.
 Shape: TypeAlias = tuple[Dimension, ...]
 
+# Prefixes of the names that loop fission makes: for a value of each iteration, and for the `y[k]`
+# of a recurrence that stores `y[k + 1]`.
+STREAM, CARRIED = "#", "@"
+
 
 @dataclass(frozen=True)
 class Type:
@@ -23,132 +27,132 @@ class Type:
 
 
 @dataclass
-class Node:
-    """Nodes that are spelled alike are equal, wherever they stand."""
+class AST:
+    """ASTs that are spelled alike are equal, wherever they stand."""
 
     place: Place = field(compare=False, repr=False)
 
 
-Nodes: TypeAlias = tuple[Node, ...]
+ASTs: TypeAlias = tuple[AST, ...]
 
 
 @dataclass
-class Number(Node):
+class Number(AST):
     value: int | float | complex
 
 
 @dataclass
-class Name(Node):
+class Name(AST):
     name: str
 
 
 @dataclass
-class Negative(Node):
-    operand: Node
+class Negative(AST):
+    operand: AST
 
 
 @dataclass
-class Binary(Node):
+class Binary(AST):
     """Arithmetic, or the comparison of an `if`."""
 
     operator: str
-    left: Node
-    right: Node
+    left: AST
+    right: AST
 
 
 @dataclass
-class Array(Node):
-    items: Nodes
+class Array(AST):
+    items: ASTs
 
 
 @dataclass
-class Several(Node):
+class Several(AST):
     """Values with commas between them, after `=` or `return`."""
 
-    items: Nodes
+    items: ASTs
 
 
 @dataclass
-class Slice(Node):
-    start: Node | None
-    stop: Node | None
+class Slice(AST):
+    start: AST | None
+    stop: AST | None
 
 
 @dataclass
-class Index(Node):
-    array: Node
-    subscripts: Nodes
+class Index(AST):
+    array: AST
+    subscripts: ASTs
 
 
 @dataclass
-class Attribute(Node):
-    owner: Node
+class Attribute(AST):
+    owner: AST
     name: str
 
 
 @dataclass
-class Call(Node):
-    callee: Node
-    arguments: Nodes
+class Apply(AST):
+    callee: AST
+    arguments: ASTs
 
 
 @dataclass
-class Builtin(Node):
+class Builtin(AST):
     """A name that has been found to mean a built-in function."""
 
     name: str
 
 
 @dataclass
-class Defined(Node):
+class Defined(AST):
     """A name that has been found to mean one of the program's functions or classes."""
 
     name: str
 
 
 @dataclass
-class Partial(Node):
+class GradOfCall(AST):
     """`grad` of a call that is evaluated afresh, by the arguments at these positions."""
 
-    callee: Node
-    arguments: Nodes
+    callee: AST
+    arguments: ASTs
     positions: tuple[int, ...]
 
 
 @dataclass
-class Total(Node):
+class GradOfValue(AST):
     """`grad` of a value, by a variable that it was computed from."""
 
-    value: Node
-    variable: Node
+    value: AST
+    variable: AST
 
 
 @dataclass
-class Comprehension(Node):
+class Comprehension(AST):
     """A for-expression. With no `stop`, its range is implicit."""
 
     counter: str
-    start: Node | None
-    stop: Node | None
-    element: Node
+    start: AST | None
+    stop: AST | None
+    element: AST
 
 
 @dataclass
-class Target(Node):
-    target: Node
+class LValue(AST):
+    target: AST
     type: Type | None = None
 
 
 @dataclass
-class Assign(Node):
+class Bind(AST):
     """`a += x` is read as `a = a + x`."""
 
-    value: Node
-    targets: tuple[Target, ...]
+    value: AST
+    targets: tuple[LValue, ...]
 
 
 @dataclass
-class Declare(Node):
+class Declare(AST):
     """A name with a type and no value."""
 
     name: str
@@ -156,96 +160,96 @@ class Declare(Node):
 
 
 @dataclass
-class Evaluate(Node):
-    value: Node
+class Evaluate(AST):
+    value: AST
 
 
 @dataclass
-class Return(Node):
-    value: Node
+class Return(AST):
+    value: AST
 
 
 @dataclass
-class If(Node):
+class If(AST):
     condition: Binary
-    body: Nodes
-    otherwise: Nodes
+    body: ASTs
+    otherwise: ASTs
 
 
 @dataclass
-class For(Node):
+class For(AST):
     """With no `stop`, the range is implicit. Only index notation has several counters."""
 
     counters: tuple[str, ...]
-    start: Node | None
-    stop: Node | None
-    body: Nodes
+    start: AST | None
+    stop: AST | None
+    body: ASTs
 
 
 @dataclass
-class Region(Node):
+class Region(AST):
     """Statements of a loop that run as a function of their own, so that they are traced once."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     varying: tuple[str, ...]  # The inputs that change from one pass to the next.
-    body: Nodes
+    body: ASTs
 
 
 @dataclass
-class Streamed(Node):
+class Streamed(AST):
     """A loop, and the same as three loops: of `reads`, of a region, and of what comes `after`."""
 
     loop: For
-    reads: tuple[Assign, ...]
+    reads: tuple[Bind, ...]
     region: Region
-    after: Nodes
+    after: ASTs
 
 
 @dataclass
-class Def(Node):
+class Def(AST):
     name: str
     parameters: dict[str, Type]
     result: Type | None
-    body: Nodes
+    body: ASTs
 
 
 @dataclass
-class Class(Node):
+class Class(AST):
     name: str
     fields: dict[str, Type]
     methods: tuple[Def, ...]
 
 
 @dataclass
-class Import(Node):
+class Import(AST):
     path: tuple[str, ...]
     names: tuple[Name, ...]
 
 
-def children(node: Node) -> list[Any]:
+def children(node: AST) -> list[Any]:
     """The nodes directly inside, in the order in which they are evaluated."""
-    found: list[Node] = []
+    found: list[AST] = []
     for value in vars(node).values():
-        if isinstance(value, Node):
+        if isinstance(value, AST):
             found.append(value)
         elif type(value) is tuple:
-            found += [item for item in value if isinstance(item, Node)]
+            found += [item for item in value if isinstance(item, AST)]
     return found
 
 
-def mapped(node: Node, function: Callable[[Any], Node]) -> Any:
+def mapped(node: AST, function: Callable[[Any], AST]) -> Any:
     """A node like this one, with `function` applied to its children."""
 
     def field(value: Any) -> Any:
         if type(value) is tuple:
-            return tuple([function(item) if isinstance(item, Node) else item for item in value])
-        return function(value) if isinstance(value, Node) else value
+            return tuple([function(item) if isinstance(item, AST) else item for item in value])
+        return function(value) if isinstance(value, AST) else value
 
     return type(node)(*map(field, vars(node).values()))
 
 
-def walk(nodes: Iterable[Node]) -> Iterator[Any]:
+def walk(nodes: Iterable[AST]) -> Iterator[Any]:
     """The nodes and all inside them, each before its children."""
     pending = list(nodes)[::-1]
     while pending:
@@ -253,19 +257,19 @@ def walk(nodes: Iterable[Node]) -> Iterator[Any]:
         pending += children(node)[::-1]
 
 
-def root(node: Node) -> Node:
+def root(node: AST) -> AST:
     """`a`, of `a[j][k]`."""
     while isinstance(node, Index):
         node = node.array
     return node
 
 
-def assigned(nodes: Iterable[Node]) -> list[str]:
+def assigned(nodes: Iterable[AST]) -> list[str]:
     """The names that statements bind."""
     names: list[str] = []
     for node in nodes:
         match node:
-            case Assign():
+            case Bind():
                 names += [t.target.name for t in node.targets if isinstance(t.target, Name)]
             case Declare():
                 names.append(node.name)
@@ -280,14 +284,14 @@ def assigned(nodes: Iterable[Node]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def mentioned(nodes: Iterable[Node]) -> list[str]:
+def mentioned(nodes: Iterable[AST]) -> list[str]:
     """The names that are read, but for the private counters of for-expressions."""
     names: list[str] = []
     for node in nodes:
         match node:
             case Name():
                 names.append(node.name)
-            case Target(target=Name()):
+            case LValue(target=Name()):
                 pass
             case Comprehension():
                 names += mentioned(bound for bound in (node.start, node.stop) if bound)

@@ -17,6 +17,7 @@ from ..graph.ties import tie_broken
 from ..trace.adapt import adapt
 from ..trace.array import Traced, example, lift, map_traced
 from ..trace.tape import Tape, active, recording, refuse, users_code
+from .control_flow.loop import Loop
 from .trees import flatten, ravel, real_array
 
 Positions = int | Sequence[int]
@@ -57,7 +58,7 @@ def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) 
                 )
 
 
-class _Call:
+class _Primal:
     """One traced call of `f`, from the arguments to differentiate to its result."""
 
     def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: Any) -> None:
@@ -98,10 +99,11 @@ class _Call:
         if inputs == 0 or outputs == 0:
             return Traced(self.tape, np.zeros((outputs, inputs), np.intp))
         if mode not in ("forward", "adjoint"):
-            blocks = self.graph.blocks[self.start :]
-            costs = [block.op.adjoint_cost for block in blocks if isinstance(block.op, Node)]
-            cheaper = inputs <= max(costs, default=1) * outputs
-            mode = "forward" if cheaper or (mode == _TWICE and costs) else "adjoint"
+            nodes = [b.op for b in self.graph.blocks[self.start :] if isinstance(b.op, Node)]
+            cheaper = inputs <= max([node.adjoint_cost for node in nodes], default=1) * outputs
+            # A loop's adjoint can be differentiated again, and a solver's cannot.
+            final = not all(isinstance(node, Loop) for node in nodes)
+            mode = "forward" if cheaper or (mode == _TWICE and final) else "adjoint"
         directions = inputs if mode == "forward" else outputs
         cure = "Take products with rd.jvp or rd.vjp, or choose the other mode"
         check_size(directions * self.graph.size, 5 * MAX_SLOTS, cure)
@@ -152,17 +154,17 @@ def _check_mode(mode: str) -> str:
 
 
 def _differentiated(
-    f: Callable[..., Any], argnums: Positions, mode: str, arrange: Callable[[_Call, str], Any]
+    f: Callable[..., Any], argnums: Positions, mode: str, arrange: Callable[[_Primal, str], Any]
 ) -> Callable[..., Any]:
     @wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         function, argument = _of_chosen(f, argnums, args, kwargs)
-        return in_trace(lambda tape: arrange(_Call(tape, function, argument), mode))
+        return in_trace(lambda tape: arrange(_Primal(tape, function, argument), mode))
 
     return derivative
 
 
-def _gradient(call: _Call, mode: str) -> Any:
+def _gradient(call: _Primal, mode: str) -> Any:
     if len(call.outputs) != 1:
         raise DataError(
             f"grad needs a function that returns one number, and this one returns "
@@ -171,7 +173,7 @@ def _gradient(call: _Call, mode: str) -> Any:
     return call.unravel_input(call.jacobian(mode)[0])
 
 
-def _jacobian(call: _Call, mode: str) -> Any:
+def _jacobian(call: _Primal, mode: str) -> Any:
     """For each leaf of the output, a tree like the input."""
     matrix = call.jacobian(mode)
     rows, outer = flatten(call.unravel_output(np.arange(len(call.outputs))))
@@ -184,8 +186,8 @@ def _jacobian(call: _Call, mode: str) -> Any:
     )
 
 
-def _with_value(arrange: Callable[[_Call, str], Any]) -> Callable[[_Call, str], Any]:
-    def both(call: _Call, mode: str) -> Any:
+def _with_value(arrange: Callable[[_Primal, str], Any]) -> Callable[[_Primal, str], Any]:
+    def both(call: _Primal, mode: str) -> Any:
         derivative = arrange(call, mode)
         return call.value(), derivative
 
@@ -260,7 +262,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     """f(*primals), and its derivative in the direction `tangents`."""
 
     def body(tape: Tape) -> Any:
-        call = _Call(tape, lambda args: adapt(f)(*args), _positional(primals))
+        call = _Primal(tape, lambda args: adapt(f)(*args), _positional(primals))
         like = call.unravel_input(np.zeros(len(call.inputs)))
         seeds = _matching(_positional(tangents), like, "tangents must be shaped like primals")
         tangent = _checked(tape, call.push(seeds[None])[0])
@@ -273,7 +275,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     """f(*primals), and a function from a cotangent of it to a tuple of those of the primals."""
 
     def body(tape: Tape) -> Any:
-        call = _Call(tape, lambda args: adapt(f)(*args), primals)
+        call = _Primal(tape, lambda args: adapt(f)(*args), primals)
         start, seeds = len(tape.graph.blocks), tape.graph.symbols(1, len(call.outputs))
         function, read = extract(
             tape.graph, [seeds], [call.pull(seeds)], start=start, level=SYMBOLIC

@@ -15,12 +15,12 @@ from ..trace.tape import active
 _NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
 
 
-class Structure(NamedTuple):
+class TreeDef(NamedTuple):
     """A tree without its leaves."""
 
     kind: Any = None  # The container's type; None for a leaf.
     keys: tuple[Any, ...] = ()
-    children: tuple["Structure", ...] = ()
+    children: tuple["TreeDef", ...] = ()
 
     def build(self, leaves: Sequence[Any]) -> Any:
         return self._take(iter(leaves))
@@ -66,8 +66,8 @@ class Labels:
         return adapt(self.kind)(values, *self.axes, **self.name)
 
 
-LEAF = Structure()
-_ONE_ARGUMENT = Structure(tuple, (), (LEAF,))
+LEAF = TreeDef()
+_ONE_ARGUMENT = TreeDef(tuple, (), (LEAF,))
 
 
 def _array_shape(items: list[Any]) -> tuple[int, ...] | None:
@@ -90,7 +90,7 @@ def is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, _NUMERIC) or type(leaf) is list
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
     """The leaves in order, and what rebuilds the tree. A list of numbers is one leaf."""
     if type(tree) is tuple and len(tree) == 1 and type(tree[0]) is np.ndarray:  # The usual call.
         return [tree[0]], _ONE_ARGUMENT
@@ -98,15 +98,15 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     return leaves, _collect(tree, leaves)
 
 
-def _collect(tree: Any, leaves: list[Any]) -> Structure:
+def _collect(tree: Any, leaves: list[Any]) -> TreeDef:
     kind = type(tree)
     if kind is not np.ndarray:
         if isinstance(tree, dict):
-            return Structure(kind, tuple(tree), tuple([_collect(x, leaves) for x in tree.values()]))
+            return TreeDef(kind, tuple(tree), tuple([_collect(x, leaves) for x in tree.values()]))
         if isinstance(tree, tuple) or (kind is list and _array_shape(tree) is None):
-            return Structure(kind, (), tuple([_collect(item, leaves) for item in tree]))
+            return TreeDef(kind, (), tuple([_collect(item, leaves) for item in tree]))
         if is_labelled(tree) and hasattr(tree, "axes") and _holds_floats(tree):
-            return Structure(Labels, (Labels(tree),), (_collect(asarray(tree), leaves),))
+            return TreeDef(Labels, (Labels(tree),), (_collect(asarray(tree), leaves),))
     leaves.append(tree)
     return LEAF
 

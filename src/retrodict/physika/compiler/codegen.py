@@ -12,9 +12,8 @@ from typing import Any, Protocol
 from .. import syntax as s
 from ..runtime import derivatives, values, watching
 from ..runtime.replay.units import expect
-from .analysis import Analysis
-from .loop_fission import STREAM
-from .outlining import outlined, training_pass
+from .analysis import ProgramAnalysis
+from .outlining import outlined, training_step
 from .vectorizer import plan
 
 _OPERATORS = {"+": ast.Add, "-": ast.Sub, "*": ast.Mult, "/": ast.Div}
@@ -25,18 +24,18 @@ _COMPARISONS = {
 
 
 class Runtime(Protocol):
-    analysis: Analysis
+    analysis: ProgramAnalysis
     names: dict[str, Any]
 
     def constant(self, value: Any) -> str:
         """A name for a value of ours."""
 
-    def line(self, node: s.Node) -> int: ...
-    def routine(self, node: s.Defined | s.Builtin) -> values.Routine: ...
+    def line(self, node: s.AST) -> int: ...
+    def routine(self, node: s.Defined | s.Builtin) -> values.Procedure: ...
     def region(self, node: s.Region, counter: str, run: Callable[..., Any]) -> Any: ...
-    def training_pass(self, node: s.Region, scope: str) -> Any: ...
+    def training_step(self, node: s.Region, scope: str) -> Any: ...
     def define(self, function: ast.FunctionDef) -> Any: ...
-    def derivative(self, node: s.Partial) -> Callable[..., Any]: ...
+    def derivative(self, node: s.GradOfCall) -> Callable[..., Any]: ...
     def set_field(self, value: Any, owner: Any, name: str) -> None: ...
     def tidy(self) -> None: ...
     def print(self, *shown: Any) -> None: ...
@@ -73,7 +72,7 @@ def _is_none(name: str) -> ast.expr:
     return ast.Compare(_load(name), [ast.Is()], [ast.Constant(None)])
 
 
-def _factors(node: s.Node) -> set[str]:
+def _factors(node: s.AST) -> set[str]:
     """The variables of a polynomial with integer coefficients."""
     for x in s.walk([node]):
         match x:
@@ -86,7 +85,7 @@ def _factors(node: s.Node) -> set[str]:
     return set(s.mentioned([node]))
 
 
-class Translator:
+class CodeGenerator:
     """For one function, or with no name, for the top level."""
 
     def __init__(self, runtime: Runtime, scope: str = "") -> None:
@@ -94,7 +93,7 @@ class Translator:
         self.watched = runtime.analysis.watched[scope]
         self.integers: list[str] = []  # The counters that are sure to hold integers.
 
-    def placed(self, made: Any, node: s.Node) -> Any:
+    def placed(self, made: Any, node: s.AST) -> Any:
         made.lineno = made.end_lineno = self.runtime.line(node)
         made.col_offset = made.end_col_offset = 0
         return made
@@ -114,19 +113,19 @@ class Translator:
         ]
         return self._define(node, node.parameters, watches + self.block(node.body))
 
-    def _define(self, node: s.Node, parameters: Any, body: list[ast.stmt]) -> ast.FunctionDef:
+    def _define(self, node: s.AST, parameters: Any, body: list[ast.stmt]) -> ast.FunctionDef:
         fields: Any = {"name": "function", "args": _parameters(parameters), "decorator_list": []}
         return self.placed(ast.FunctionDef(body=body, **fields), node)
 
     # Statements
 
-    def block(self, statements: s.Nodes, shown: bool = False) -> list[ast.stmt]:
+    def block(self, statements: s.ASTs, shown: bool = False) -> list[ast.stmt]:
         made = [
             self.placed(new, node) for node in statements for new in self.statement(node, shown)
         ]
         return made or [ast.Pass()]
 
-    def statement(self, node: s.Node, shown: bool) -> list[ast.stmt]:
+    def statement(self, node: s.AST, shown: bool) -> list[ast.stmt]:
         match node:
             case s.Evaluate():
                 value = self.expression(node.value)
@@ -147,9 +146,9 @@ class Translator:
                 return self.loop(node.loop, node)
             case s.Region():
                 return [self.call_region(node, self.region(node, ""))]
-            case s.Assign(targets=[target]):
+            case s.Bind(targets=[target]):
                 return self.assign(target, self.expression(node.value), shown)
-            case s.Assign():
+            case s.Bind():
                 names = [f"#{i}" for i in range(len(node.targets))]
                 parts = self.use(
                     values.unpack, self.expression(node.value), ast.Constant(len(names))
@@ -160,7 +159,7 @@ class Translator:
                 return made
         return []
 
-    def assign(self, node: s.Target, value: ast.expr, top: bool) -> list[ast.stmt]:
+    def assign(self, node: s.LValue, value: ast.expr, top: bool) -> list[ast.stmt]:
         if node.type is not None and (node.type.base == "ℂ" or (node.type.base == "ℤ" and top)):
             value = self.use(
                 values.complexified if node.type.base == "ℂ" else values.truncated, value
@@ -197,7 +196,7 @@ class Translator:
         start = self.expression(node.start) if node.start else ast.Constant(0)
         return self.placed(self.use(values.span, start, self.expression(node.stop)), node.stop)
 
-    def given(self, expressions: list[s.Node], names: list[str]) -> ast.expr:
+    def given(self, expressions: list[s.AST], names: list[str]) -> ast.expr:
         """A function that gives these values, and then those of these globals."""
         distant = [self.use(self.runtime.names.get, ast.Constant(variable(name))) for name in names]
         return ast.Lambda(_parameters(()), _tuple([*map(self.expression, expressions), *distant]))
@@ -220,8 +219,8 @@ class Translator:
                 body = self.block(node.body)
         analysis = self.runtime.analysis
         if analysis.traced and analysis.reach(node.body).watches:
-            if whole and (split := training_pass(node, self.scope, analysis)):
-                body = self.replayed_pass(split, counts, body)
+            if whole and (split := training_step(node, self.scope, analysis)):
+                body = self.replayed_step(split, counts, body)
             body.append(ast.Expr(self.use(self.runtime.tidy)))
         target = ast.Name(variable(counter), ast.Store())
         made: list[ast.stmt] = [ast.For(target, _load(counts), self.watch(counter) + body, [])]
@@ -231,7 +230,7 @@ class Translator:
             )
         self.integers = outside
         touched = s.mentioned(
-            s.root(t.target) for t in s.walk(node.body) if isinstance(t, s.Target)
+            s.root(t.target) for t in s.walk(node.body) if isinstance(t, s.LValue)
         )
         watched = self.watched | analysis.watched[""]
         if whole and watched.isdisjoint(touched) and (found := plan(node, analysis)):
@@ -249,15 +248,15 @@ class Translator:
         fed = {s.assigned([read])[0]: self.expression(read.value) for read in node.reads}
         given = _tuple(fed.get(name) or _load(variable(name)) for name in region.inputs)
         tables = [read.value for read in node.reads if isinstance(read.value, s.Index)]
-        stores = [x.target for x in s.walk(node.after) if isinstance(x, s.Target)]
+        stores = [x.target for x in s.walk(node.after) if isinstance(x, s.LValue)]
         arrays = _tuple(
             _tuple(self.expression(s.root(x)) for x in elements if isinstance(x, s.Index))
             for elements in (tables, stores)
         )
         return ast.Lambda(_parameters(counter), given), ast.Lambda(_parameters(()), arrays)
 
-    def replayed_pass(self, node: s.Streamed, counts: str, body: list[ast.stmt]) -> list[ast.stmt]:
-        unit, counter = self.runtime.training_pass(node.region, self.scope), node.loop.counters[0]
+    def replayed_step(self, node: s.Streamed, counts: str, body: list[ast.stmt]) -> list[ast.stmt]:
+        unit, counter = self.runtime.training_step(node.region, self.scope), node.loop.counters[0]
         attempt = self.use(
             unit.attempt, _load(counts), _load(variable(counter)), *self.streams(node)
         )
@@ -271,7 +270,7 @@ class Translator:
         self, node: s.Streamed, unit: Any, counts: str, otherwise: list[ast.stmt]
     ) -> list[ast.stmt]:
         region, counter = node.region, node.loop.counters[0]
-        kept = [counter, *[name for name in region.outputs if name.startswith(STREAM)]]
+        kept = [counter, *[name for name in region.outputs if name.startswith(s.STREAM)]]
         names = ast.Tuple([ast.Name(variable(name), ast.Store()) for name in kept], ast.Store())
         done = [
             _assign(["#results", "#rows"], _load("#results")),
@@ -282,7 +281,7 @@ class Translator:
         return [_assign("#results", attempt), ast.If(_is_none("#results"), otherwise, done)]
 
     def region(self, node: s.Region, counter: str) -> Any:
-        run = self.runtime.define(Translator(self.runtime, self.scope).region_function(node))
+        run = self.runtime.define(CodeGenerator(self.runtime, self.scope).region_function(node))
         return self.runtime.region(node, counter, run)
 
     def region_function(self, node: s.Region) -> ast.FunctionDef:
@@ -295,10 +294,10 @@ class Translator:
 
     # Expressions
 
-    def expression(self, node: s.Node) -> ast.expr:
+    def expression(self, node: s.AST) -> ast.expr:
         return self.placed(self._expression(node), node)
 
-    def _expression(self, node: s.Node) -> ast.expr:
+    def _expression(self, node: s.AST) -> ast.expr:
         match node:
             case s.Number():
                 return ast.Constant(node.value)
@@ -330,15 +329,15 @@ class Translator:
                 )
             case s.Comprehension():
                 return self.comprehension(node)
-            case s.Partial():
+            case s.GradOfCall():
                 return self.use(
                     self.runtime.derivative(node),
                     *map(self.expression, (node.callee, *node.arguments)),
                 )
-            case s.Total():
+            case s.GradOfValue():
                 total = partial(derivatives.total, node.place)
                 return self.use(total, self.expression(node.value), self.expression(node.variable))
-        assert isinstance(node, s.Call)
+        assert isinstance(node, s.Apply)
         arguments = list(map(self.expression, node.arguments))
         if isinstance(node.callee, s.Defined):
             return ast.Call(_load(function_name(node.callee.name)), arguments, [])
@@ -359,7 +358,7 @@ class Translator:
         keys = [self.placed(self.subscript(k), k) for k in node.subscripts]
         return keys[0] if len(keys) == 1 else _tuple(keys)
 
-    def subscript(self, node: s.Node) -> ast.expr:
+    def subscript(self, node: s.AST) -> ast.expr:
         if isinstance(node, s.Slice):
             ends = [
                 self.integer(end, values.bound) if end else ast.Constant(None)
@@ -368,7 +367,7 @@ class Translator:
             return self.use(slice, *ends)
         return self.integer(node, values.whole)
 
-    def integer(self, node: s.Node, convert: Any) -> ast.expr:
+    def integer(self, node: s.AST, convert: Any) -> ast.expr:
         match node:
             case s.Number(value=int()):
                 return self.expression(node)

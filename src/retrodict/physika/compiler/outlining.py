@@ -7,20 +7,20 @@ from itertools import count, groupby
 from typing import Any
 
 from .. import syntax as s
-from .analysis import Analysis, locals_of
-from .loop_fission import CARRIED, STREAM, Streams
+from .analysis import ProgramAnalysis, locals_of
+from .loop_fission import Fission
 
 _WORTHWHILE = 8  # Operations, in a region that is only a part of its loop.
 
 
-def outlined(function: s.Def, analysis: Analysis) -> s.Def:
+def outlined(function: s.Def, analysis: ProgramAnalysis) -> s.Def:
     if analysis.watched[function.name] or function.name in analysis.recursive:
         return function
     body = _Outliner(function, analysis).block(function.body, set(function.parameters))
     return replace(function, body=body)
 
 
-def training_pass(loop: s.For, scope: str, analysis: Analysis) -> s.Streamed | None:
+def training_step(loop: s.For, scope: str, analysis: ProgramAnalysis) -> s.Streamed | None:
     """The body of an innermost loop on `grad(y, x)`, as a region with what it reads and records.
 
     Its outputs are only what the next pass needs, so the last pass cannot be left to it.
@@ -32,9 +32,9 @@ def training_pass(loop: s.For, scope: str, analysis: Analysis) -> s.Streamed | N
         return None
     if any(isinstance(x, s.For) and _trains(x, scope, analysis) for x in inner):
         return None
-    split = Streams(loop, count(), partial(_appends, analysis=analysis))
+    split = Fission(loop, count(), partial(_appends, analysis=analysis))
     names = s.assigned(split.reads)
-    if not split.separate or any(name.startswith(CARRIED) for name in names):
+    if not split.separate or any(name.startswith(s.CARRIED) for name in names):
         split.reads, split.middle, split.after, names = [], list(loop.body), [], []
     body, assigned = tuple(split.middle), s.assigned(split.middle)
     needed = _needed(body) + [name for name in assigned if name not in _bound(body)]
@@ -49,36 +49,36 @@ def training_pass(loop: s.For, scope: str, analysis: Analysis) -> s.Streamed | N
     ):
         return None
     inputs = tuple(name for name in dict.fromkeys(needed) if name in own and name not in counters)
-    outputs = tuple(name for name in assigned if name in inputs or name.startswith(STREAM))
+    outputs = tuple(name for name in assigned if name in inputs or name.startswith(s.STREAM))
     region = s.Region(loop.place, inputs, outputs, (*loop.counters, *outputs), body)
     region.varying = tuple(name for name in region.varying if name in inputs)
     return s.Streamed(loop.place, loop, tuple(split.reads), region, tuple(split.after))
 
 
-def _read_later(loop: s.For, scope: str, analysis: Analysis) -> set[str]:
+def _read_later(loop: s.For, scope: str, analysis: ProgramAnalysis) -> set[str]:
     """The names that may be read outside a loop over them."""
     distant = () if scope else [x for reach in analysis.reaches.values() for x in reach.names]
     return {*_reads(analysis.bodies[scope]), *distant}
 
 
-def _trains(loop: s.For, scope: str, analysis: Analysis) -> bool:
+def _trains(loop: s.For, scope: str, analysis: ProgramAnalysis) -> bool:
     """Whether a loop differentiates, and keeps a variable or a field that it has changed."""
     reach, carried = analysis.reach(loop.body), set(s.assigned(loop.body)) & set(_needed(loop.body))
     return reach.watches and (reach.renews or bool(carried & analysis.watched[scope]))
 
 
-def _bound(nodes: s.Nodes) -> set[str]:
+def _bound(nodes: s.ASTs) -> set[str]:
     """The names that these statements are sure to assign."""
     names: set[str] = set()
     for node in nodes:
         if isinstance(node, s.If):
             names |= _bound(node.body) & _bound(node.otherwise)
-        elif isinstance(node, s.Assign):
+        elif isinstance(node, s.Bind):
             names.update(s.assigned([node]))
     return names
 
 
-def _needed(nodes: s.Nodes, known: frozenset[str] = frozenset()) -> list[str]:
+def _needed(nodes: s.ASTs, known: frozenset[str] = frozenset()) -> list[str]:
     """The names that these statements may read before they assign them."""
     names: list[str] = []
     for node in nodes:
@@ -94,7 +94,7 @@ def _needed(nodes: s.Nodes, known: frozenset[str] = frozenset()) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _reads(nodes: s.Nodes) -> Counter[str]:
+def _reads(nodes: s.ASTs) -> Counter[str]:
     """How often each name is read where it may hold what earlier code left."""
     counts: Counter[str] = Counter()
     for node in nodes:
@@ -109,13 +109,13 @@ def _reads(nodes: s.Nodes) -> Counter[str]:
     return counts
 
 
-def _indices(nodes: s.Nodes, changing: set[str]) -> set[str]:
+def _indices(nodes: s.ASTs, changing: set[str]) -> set[str]:
     """The changing names that stand in subscripts."""
     subscripts = [k for node in s.walk(nodes) if isinstance(node, s.Index) for k in node.subscripts]
     return changing.intersection(s.mentioned(subscripts))
 
 
-def _appends(call: s.Call, assigned: s.Target, analysis: Analysis) -> bool:
+def _appends(call: s.Apply, assigned: s.LValue, analysis: ProgramAnalysis) -> bool:
     """Whether a call makes a longer array, and can change nothing else."""
     reach = analysis.reach([call.callee])
     if not _grows(call, assigned, analysis) or reach.names or reach.effects or reach.watches:
@@ -123,7 +123,7 @@ def _appends(call: s.Call, assigned: s.Target, analysis: Analysis) -> bool:
     return not analysis.stores_outside(call.callee)
 
 
-def _grows(call: s.Call, assigned: s.Target, analysis: Analysis) -> bool:
+def _grows(call: s.Apply, assigned: s.LValue, analysis: ProgramAnalysis) -> bool:
     """Whether this looks like `path = append(path, x)`, by a built-in or by its types."""
     if assigned.target not in call.arguments:
         return False
@@ -139,14 +139,14 @@ def _grows(call: s.Call, assigned: s.Target, analysis: Analysis) -> bool:
 
 
 class _Outliner:
-    def __init__(self, function: s.Def, analysis: Analysis) -> None:
+    def __init__(self, function: s.Def, analysis: ProgramAnalysis) -> None:
         self.analysis = analysis
         self.locals = set(locals_of(function))
         self.reads = _reads(function.body)
         self.numbers = count()  # For the names of streams.
 
-    def block(self, nodes: s.Nodes, known: set[str]) -> s.Nodes:
-        result: list[s.Node] = []
+    def block(self, nodes: s.ASTs, known: set[str]) -> s.ASTs:
+        result: list[s.AST] = []
         for node in nodes:
             if isinstance(node, s.If):
                 sides = self.block(node.body, known), self.block(node.otherwise, known)
@@ -156,19 +156,17 @@ class _Outliner:
             known = known | _bound((node,))
         return tuple(result)
 
-    def loop(self, node: s.For, known: set[str]) -> s.Node:
+    def loop(self, node: s.For, known: set[str]) -> s.AST:
         known = known | set(node.counters)
         changing = {*node.counters, *set(s.assigned(node.body)).intersection(_needed(node.body))}
         for _ in range(2):
             for inner in s.walk(node.body):
-                if isinstance(inner, s.Assign) and changing.intersection(
-                    s.mentioned([inner.value])
-                ):
+                if isinstance(inner, s.Bind) and changing.intersection(s.mentioned([inner.value])):
                     changing.update(s.assigned([inner]))
         indices = _indices(node.body, changing)
 
         streams = self.streams(node, known, changing)
-        body: list[s.Node] = []
+        body: list[s.AST] = []
         for steady, group in groupby(node.body, lambda inner: self.steady(inner, indices)):
             run = tuple(group)
             whole = len(run) == len(node.body)
@@ -185,7 +183,7 @@ class _Outliner:
         deep = any(isinstance(x, s.For) for loop in inner for x in s.walk(loop.body))
         if deep or node.counters[0] in s.assigned(node.body):
             return None
-        split = Streams(node, self.numbers, partial(_appends, analysis=self.analysis))
+        split = Fission(node, self.numbers, partial(_appends, analysis=self.analysis))
         middle = tuple(split.middle)
         indices = _indices(middle, changing)
         if not split.separate or not all(self.steady(x, indices) for x in middle):
@@ -193,7 +191,7 @@ class _Outliner:
         region = self.region(middle, known.union(s.assigned(split.reads)), changing, node.body)
         return region and (tuple(split.reads), region, tuple(split.after))
 
-    def steady(self, statement: s.Node, indices: set[str]) -> bool:
+    def steady(self, statement: s.AST, indices: set[str]) -> bool:
         """Whether a statement can have the same trace on each pass."""
         for node in s.walk([statement]):
             match node:
@@ -201,7 +199,7 @@ class _Outliner:
                     return False
                 case s.Index() if indices.intersection(s.mentioned(node.subscripts)):
                     return False
-                case s.Assign(value=s.Call() as call, targets=[target]) if _grows(
+                case s.Bind(value=s.Apply() as call, targets=[target]) if _grows(
                     call, target, self.analysis
                 ):
                     return False
@@ -209,16 +207,16 @@ class _Outliner:
         return not (reach.effects or reach.watches or indices.intersection(s.assigned([statement])))
 
     def region(
-        self, run: s.Nodes, known: set[str], changing: set[str], original: s.Nodes = ()
+        self, run: s.ASTs, known: set[str], changing: set[str], original: s.ASTs = ()
     ) -> s.Region | None:
         needed = [
-            name for name in _needed(run) if name in self.locals or name[0] in STREAM + CARRIED
+            name for name in _needed(run) if name in self.locals or name[0] in s.STREAM + s.CARRIED
         ]
         inside = _reads(original or run)
         outputs = [
             n
             for n in s.assigned(run)
-            if n in needed or self.reads[n] > inside[n] or n.startswith(STREAM)
+            if n in needed or self.reads[n] > inside[n] or n.startswith(s.STREAM)
         ]
         inputs = tuple(dict.fromkeys(needed + [n for n in outputs if n not in _bound(run)]))
         if not known.issuperset(inputs):

@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token, Tree
 
 from .. import syntax as s
-from ..errors import Place, Source, fault_at
+from ..errors import Place, SourceFile, fault_at
 
 MAX_DEPTH = 500  # Of one expression, where each term of a sum is a level.
 
@@ -18,7 +18,7 @@ DISTRIBUTIONS = {
 _SETS = {"R": "ℝ", "N": "ℕ", "Z": "ℤ", "C": "ℂ"}
 
 
-def _dimension(node: s.Node) -> s.Dimension:
+def _dimension(node: s.AST) -> s.Dimension:
     match node:
         case s.Number(value=int(size)):
             return abs(size)  # A sign is the variance.
@@ -32,14 +32,14 @@ def _base(token: str) -> str:
     return _SETS.get(letter, letter)
 
 
-def _flat(statements: Iterable[Any]) -> s.Nodes:
+def _flat(statements: Iterable[Any]) -> s.ASTs:
     return tuple(s for item in statements for s in (item if type(item) is list else [item]))
 
 
 class Builder:
     """One method for each rule. It is given the rule's place and its children."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
 
     def build(self, tree: Tree, depth: int = 0) -> Any:
@@ -64,7 +64,7 @@ class Builder:
             found[str(name)] = kind
         return found
 
-    def start(self, place: Place, *statements: Any) -> s.Nodes:
+    def start(self, place: Place, *statements: Any) -> s.ASTs:
         return _flat(statements)
 
     indented = start
@@ -75,11 +75,11 @@ class Builder:
     path = parameters = parameter = targets = names
     expressions = dimensions = arguments = counters = names
 
-    def imports(self, place: Place, path: Any, names: Any) -> s.Node:
+    def imports(self, place: Place, path: Any, names: Any) -> s.AST:
         wanted = tuple(s.Name(self._at(name), str(name)) for name in names)
         return s.Import(place, tuple(map(str, path)), wanted)
 
-    def klass(self, place: Place, name: Token, header: Any, *members: Any) -> s.Node:
+    def klass(self, place: Place, name: Token, header: Any, *members: Any) -> s.AST:
         fields = [*(header or ()), *[f for m in members if type(m) is list for f in m]]
         methods = tuple(member for member in members if isinstance(member, s.Def))
         return s.Class(self._at(name), str(name), self._unique(fields), methods)
@@ -102,35 +102,35 @@ class Builder:
     def named_type(self, place: Place, name: Token) -> s.Type:
         return s.Type(str(name))
 
-    def target(self, place: Place, target: s.Node, kind: s.Type | None) -> s.Target:
-        return s.Target(place, target, kind)
+    def target(self, place: Place, target: s.AST, kind: s.Type | None) -> s.LValue:
+        return s.LValue(place, target, kind)
 
-    def assignment(self, place: Place, targets: Any, values: Any) -> s.Node:
+    def assignment(self, place: Place, targets: Any, values: Any) -> s.AST:
         for target in targets:
             if not isinstance(s.root(target.target), s.Name | s.Attribute):
                 raise fault_at(target.place, "Only a name, an element or a field can be assigned.")
         shared = targets[-1].type if all(t.type is None for t in targets[:-1]) else None
-        targets = tuple(s.Target(t.place, t.target, t.type or shared) for t in targets)
-        return s.Assign(place, values[0] if len(values) == 1 else s.Several(place, values), targets)
+        targets = tuple(s.LValue(t.place, t.target, t.type or shared) for t in targets)
+        return s.Bind(place, values[0] if len(values) == 1 else s.Several(place, values), targets)
 
-    def increment(self, place: Place, targets: Any, value: s.Node) -> s.Node:
+    def increment(self, place: Place, targets: Any, value: s.AST) -> s.AST:
         if len(targets) > 1:
             raise fault_at(place, "`+=` takes one target. Write a line for each.")
         return self.assignment(place, targets, [s.Binary(place, "+", targets[0].target, value)])
 
-    def sample(self, place: Place, targets: Any, value: s.Node) -> s.Node:
+    def sample(self, place: Place, targets: Any, value: s.AST) -> s.AST:
         if len(targets) > 1:
             raise fault_at(place, "`~` takes one target. Write a line for each.")
         return self.assignment(place, targets, [self.drawn(place, None, None, value)])
 
-    def drawn(self, place: Place, name: Any, kind: Any, value: s.Node) -> s.Node:
+    def drawn(self, place: Place, name: Any, kind: Any, value: s.AST) -> s.AST:
         match value:
             case s.Comprehension():
                 return replace(value, element=self.drawn(place, name, kind, value.element))
-            case s.Call(callee=s.Builtin()):  # An element with a `~` of its own.
+            case s.Apply(callee=s.Builtin()):  # An element with a `~` of its own.
                 return value
-            case s.Call(callee=s.Name(name=known)) if known in DISTRIBUTIONS:
-                return s.Call(value.place, s.Builtin(place, DISTRIBUTIONS[known]), value.arguments)
+            case s.Apply(callee=s.Name(name=known)) if known in DISTRIBUTIONS:
+                return s.Apply(value.place, s.Builtin(place, DISTRIBUTIONS[known]), value.arguments)
         choices = ", ".join(DISTRIBUTIONS)
         raise fault_at(value.place, f"`~` needs a distribution, as in 𝒩(0, 1). One of: {choices}.")
 
@@ -141,67 +141,67 @@ class Builder:
             raise fault_at(place, "This line needs `=` and a value.")
         return [s.Declare(t.place, t.target.name, t.type or targets[-1].type) for t in targets]
 
-    def give(self, place: Place, values: Any) -> s.Node:
+    def give(self, place: Place, values: Any) -> s.AST:
         return s.Return(place, values[0] if len(values) == 1 else s.Several(place, values))
 
-    def branch(self, place: Place, condition: s.Binary, body: Any, otherwise: Any) -> s.Node:
+    def branch(self, place: Place, condition: s.Binary, body: Any, otherwise: Any) -> s.AST:
         return s.If(place, condition, body, otherwise or ())
 
-    def loop(self, place: Place, counters: Any, bounds: Any, body: s.Nodes) -> s.Node:
+    def loop(self, place: Place, counters: Any, bounds: Any, body: s.ASTs) -> s.AST:
         names = tuple(self._unique((name, s.Type("ℕ")) for name in counters))
         return s.For(place, names, bounds[0], bounds[1], body)
 
-    def implicit_loop(self, place: Place, counters: Any, body: s.Nodes) -> s.Node:
+    def implicit_loop(self, place: Place, counters: Any, body: s.ASTs) -> s.AST:
         return self.loop(place, counters, (None, None), body)
 
-    def range(self, place: Place, base: Token, first: s.Node, second: s.Node | None) -> Any:
+    def range(self, place: Place, base: Token, first: s.AST, second: s.AST | None) -> Any:
         if _base(base) != "ℕ":
             raise fault_at(self._at(base), "A range is written ℕ(n) or ℕ(a, b).")
         return (None, first) if second is None else (first, second)
 
-    def comprehension(self, place: Place, counters: Any, bounds: Any, element: s.Node) -> s.Node:
+    def comprehension(self, place: Place, counters: Any, bounds: Any, element: s.AST) -> s.AST:
         start, stop = bounds or (None, None)
         for counter in reversed(counters):
             element = s.Comprehension(place, str(counter), start, stop, element)
         return element
 
-    def binary(self, place: Place, left: s.Node, operator: Token, right: s.Node) -> s.Node:
+    def binary(self, place: Place, left: s.AST, operator: Token, right: s.AST) -> s.AST:
         if operator == "//":
             raise fault_at(self._at(operator), "Physika has no `//`. Write floor(a / b).")
         return s.Binary(self._at(operator), str(operator), left, right)
 
     condition = binary
 
-    def signed(self, place: Place, sign: Token, operand: s.Node) -> s.Node:
+    def signed(self, place: Place, sign: Token, operand: s.AST) -> s.AST:
         if sign == "+":
             return operand
         if isinstance(operand, s.Number) and not isinstance(operand.value, complex):
             return s.Number(place, -operand.value)
         return s.Negative(place, operand)
 
-    def call(self, place: Place, callee: s.Node, arguments: s.Nodes) -> s.Node:
-        return s.Call(place, callee, arguments)
+    def call(self, place: Place, callee: s.AST, arguments: s.ASTs) -> s.AST:
+        return s.Apply(place, callee, arguments)
 
-    def index(self, place: Place, array: s.Node, *subscripts: s.Node) -> s.Node:
-        if isinstance(array, s.Call) and isinstance(array.callee, s.Name):
+    def index(self, place: Place, array: s.AST, *subscripts: s.AST) -> s.AST:
+        if isinstance(array, s.Apply) and isinstance(array.callee, s.Name):
             cause = "The result of a call cannot be indexed. Give it a name first."
             raise fault_at(place, cause)
         return s.Index(place, array, subscripts)
 
-    def attribute(self, place: Place, owner: s.Node, name: Token) -> s.Node:
+    def attribute(self, place: Place, owner: s.AST, name: Token) -> s.AST:
         return s.Attribute(place, owner, str(name))
 
-    def slice(self, place: Place, start: s.Node | None, stop: s.Node | None) -> s.Node:
+    def slice(self, place: Place, start: s.AST | None, stop: s.AST | None) -> s.AST:
         return s.Slice(place, start, stop)
 
-    def number(self, place: Place, text: Token) -> s.Node:
+    def number(self, place: Place, text: Token) -> s.AST:
         if len(text) > 4000:
             raise fault_at(place, "A number has at most 4,000 digits.")
         kind = complex if text.endswith("j") else int if text.isdecimal() else float
         return s.Number(place, kind(text))
 
-    def name(self, place: Place, name: Token) -> s.Node:
+    def name(self, place: Place, name: Token) -> s.AST:
         return s.Name(place, str(name))
 
-    def array(self, place: Place, items: s.Nodes) -> s.Node:
+    def array(self, place: Place, items: s.ASTs) -> s.AST:
         return s.Array(place, items)

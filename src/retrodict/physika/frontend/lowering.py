@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import syntax as s
-from ..errors import Problem, fault_at
+from ..errors import Diagnostic, fault_at
 from ..runtime.library import BUILTINS
 from .parser import SYMBOLIC
 
@@ -19,13 +19,13 @@ _SYMBOLIC = ("diff", "subs", "lambdify", "symbolic_solve")
 class Module:
     """A lowered program. Methods are functions too, named `Class.method`."""
 
-    statements: s.Nodes = ()
+    statements: s.ASTs = ()
     functions: dict[str, s.Def] = field(default_factory=dict)
     classes: dict[str, s.Class] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Diagnostic] = field(default_factory=list)
 
 
-def lower(tree: s.Nodes) -> Module:
+def lower(tree: s.ASTs) -> Module:
     definitions = {node.name: node for node in tree if isinstance(node, s.Def | s.Class)}
     statements = tuple(node for node in tree if not isinstance(node, s.Def | s.Class))
     module = Module()
@@ -50,7 +50,7 @@ class _Scope:
         self,
         module: Module,
         definitions: dict[str, Any],
-        body: s.Nodes,
+        body: s.ASTs,
         function: s.Def | None = None,
         outer: "_Scope | None" = None,
     ) -> None:
@@ -66,10 +66,10 @@ class _Scope:
         self.callables = {name for name, kind in self.parameters.items() if not kind.numeric}
         for node in s.walk(body):
             match node:
-                case s.Assign(value=s.Call(callee=s.Name(name=made))):
+                case s.Bind(value=s.Apply(callee=s.Name(name=made))):
                     if made == "train" or isinstance(definitions.get(made), s.Class):
                         self.callables.update(s.assigned([node]))
-                case s.Assign(value=s.Name(name=made)) if isinstance(definitions.get(made), s.Def):
+                case s.Bind(value=s.Name(name=made)) if isinstance(definitions.get(made), s.Def):
                     self.callables.update(s.assigned([node]))
 
     def function(self, node: s.Def, owner: s.Class | None = None) -> s.Def:
@@ -78,12 +78,12 @@ class _Scope:
         scope.methods = {method.name: method for method in owner.methods} if owner else {}
         return replace(node, body=scope.block(node.body))
 
-    def problem(self, node: s.Node, cause: str) -> None:
-        self.module.problems.append(Problem(node.place, cause, self.name))
+    def problem(self, node: s.AST, cause: str) -> None:
+        self.module.problems.append(Diagnostic(node.place, cause, self.name))
 
     # Names
 
-    def read(self, node: s.Name) -> s.Node:
+    def read(self, node: s.Name) -> s.AST:
         name = node.name
         if name in self.counters or name in self.parameters:
             return node
@@ -103,13 +103,13 @@ class _Scope:
             return s.Attribute(node.place, s.Name(node.place, "this"), name)
         return self.definition(node) or node
 
-    def definition(self, node: s.Name) -> s.Node | None:
+    def definition(self, node: s.Name) -> s.AST | None:
         if node.name in self.definitions:
             return s.Defined(node.place, node.name)
         name = "print" if node.name == "physika_print" else node.name
         return s.Builtin(node.place, name) if name in BUILTINS else None
 
-    def callee(self, node: s.Node) -> s.Node:
+    def callee(self, node: s.AST) -> s.AST:
         """Functions and numbers have separate names: `len = len(v)` works."""
         if not isinstance(node, s.Name):
             return self.expression(node)
@@ -123,15 +123,15 @@ class _Scope:
 
     # Expressions
 
-    def expression(self, node: s.Node) -> Any:
+    def expression(self, node: s.AST) -> Any:
         match node:
             case s.Name():
                 return self.read(node)
-            case s.Call():
+            case s.Apply():
                 callee = self.callee(node.callee)
                 if callee == s.Builtin(node.place, "grad") and len(node.arguments) == 2:
                     return self.grad(node, *node.arguments)
-                return s.Call(node.place, callee, tuple(map(self.expression, node.arguments)))
+                return s.Apply(node.place, callee, tuple(map(self.expression, node.arguments)))
             case s.Comprehension():
                 start, stop = self.bounds(node, node.counter, (node.element,))
                 self.counters.append(node.counter)
@@ -140,19 +140,19 @@ class _Scope:
                 return s.Comprehension(node.place, node.counter, start, stop, element)
         return s.mapped(node, self.expression)
 
-    def grad(self, node: s.Call, first: s.Node, second: s.Node) -> s.Node:
+    def grad(self, node: s.Apply, first: s.AST, second: s.AST) -> s.AST:
         variable, value = self.expression(second), self.expression(first)
         match value:
             case s.Attribute(owner=s.Name(name="this"), name=name) if name in self.methods:
                 if not self.methods[name].parameters:  # A function of the fields alone.
-                    return s.Total(node.place, s.Call(value.place, value, ()), variable)
+                    return s.GradOfValue(node.place, s.Apply(value.place, value, ()), variable)
         if isinstance(first, s.Name):
             scope = self if first.name in self.variables or self.outer is None else self.outer
             if first.name in scope.callables or (
                 first.name not in self.variables and not isinstance(self.read(first), s.Attribute)
                 and (first.name in self.definitions or first.name not in scope.variables)
             ):  # fmt: skip
-                return s.Partial(node.place, self.callee(first), (variable,), (0,))
+                return s.GradOfCall(node.place, self.callee(first), (variable,), (0,))
         if (
             isinstance(value, s.Attribute)
             and value.name not in self.fields
@@ -162,18 +162,18 @@ class _Scope:
                 for method in getattr(known, "methods", ())
             )
         ):
-            return s.Partial(node.place, value, (variable,), (0,))
-        if isinstance(value, s.Call) and isinstance(second, s.Name):
+            return s.GradOfCall(node.place, value, (variable,), (0,))
+        if isinstance(value, s.Apply) and isinstance(second, s.Name):
             positions = tuple(i for i, item in enumerate(value.arguments) if item == variable)
             others = [item for item in value.arguments if item != variable]
             # Through a built-in, every mention of the variable counts.
             if positions and not (isinstance(value.callee, s.Builtin) and others):
-                return s.Partial(value.place, value.callee, value.arguments, positions)
-        return s.Total(node.place, value, variable)
+                return s.GradOfCall(value.place, value.callee, value.arguments, positions)
+        return s.GradOfValue(node.place, value, variable)
 
     # Loops
 
-    def bounds(self, node: Any, counter: str, body: s.Nodes, axes: bool = False) -> Any:
+    def bounds(self, node: Any, counter: str, body: s.ASTs, axes: bool = False) -> Any:
         if node.stop is not None:
             return node.start and self.expression(node.start), self.expression(node.stop)
         reads = [
@@ -186,7 +186,7 @@ class _Scope:
             for read, axis in reads:
                 if isinstance(read.array, kind):
                     arguments = self.expression(read.array), s.Number(node.place, axis)
-                    return None, s.Call(read.place, s.Builtin(read.place, "extent"), arguments)
+                    return None, s.Apply(read.place, s.Builtin(read.place, "extent"), arguments)
         self.problem(
             node,
             f"The loop over `{counter}` has no range, because it reads no array as "
@@ -194,8 +194,8 @@ class _Scope:
         )
         return None, s.Number(node.place, 0)
 
-    def loop(self, node: s.For) -> list[s.Node]:
-        targets = [_joined(n.target) for n in s.walk(node.body) if isinstance(n, s.Target)]
+    def loop(self, node: s.For) -> list[s.AST]:
+        targets = [_joined(n.target) for n in s.walk(node.body) if isinstance(n, s.LValue)]
         sums = [
             target
             for target in targets
@@ -224,15 +224,15 @@ class _Scope:
             _zeros(t, name, [ranges[k.name][1] for k in t.subscripts])  # type: ignore[attr-defined]
             for name, t in built.items()
         ]
-        made += [s.Assign(t.place, s.Number(t.place, 0.0), (s.Target(t.place, t),)) for t in sums]
+        made += [s.Bind(t.place, s.Number(t.place, 0.0), (s.LValue(t.place, t),)) for t in sums]
         return [*made, *body]
 
     # Statements
 
-    def block(self, statements: s.Nodes) -> s.Nodes:
+    def block(self, statements: s.ASTs) -> s.ASTs:
         return tuple([new for node in statements for new in self.statement(node)])
 
-    def statement(self, node: s.Node) -> list[s.Node]:
+    def statement(self, node: s.AST) -> list[s.AST]:
         match node:
             case s.For():
                 return self.loop(node)
@@ -249,14 +249,14 @@ class _Scope:
                     made = _zeros(node, node.name, [s.Number(node.place, n) for n in sizes])
                     return [replace(made, targets=(replace(made.targets[0], type=node.type),))]
                 return [node]
-            case s.Assign():
+            case s.Bind():
                 value = _swappable(self.expression(node.value), node.targets)
-                return [s.Assign(node.place, value, tuple(map(self.target, node.targets)))]
+                return [s.Bind(node.place, value, tuple(map(self.target, node.targets)))]
             case s.Return() if not self.name:
                 raise fault_at(node.place, "`return` stands only in a function.")
         return [self.expression(node)]
 
-    def target(self, node: s.Target) -> s.Target:
+    def target(self, node: s.LValue) -> s.LValue:
         if not isinstance(node.target, s.Name):
             base = s.root(node.target)
             if isinstance(base, s.Name) and base.name in self.unset:
@@ -275,7 +275,7 @@ def _reads(nodes: Any, counter: str) -> Iterator[s.Index]:
     """Where an array is read with the counter itself as a subscript."""
     for node in nodes:
         match node:
-            case s.Target(target=s.Index() as stored):
+            case s.LValue(target=s.Index() as stored):
                 yield from _reads(stored.subscripts, counter)
             case s.Comprehension() if node.counter == counter:
                 pass
@@ -287,12 +287,12 @@ def _reads(nodes: Any, counter: str) -> Iterator[s.Index]:
                 yield from _reads(s.children(node), counter)
 
 
-def _swappable(value: s.Node, targets: tuple[s.Target, ...]) -> s.Node:
+def _swappable(value: s.AST, targets: tuple[s.LValue, ...]) -> s.AST:
     """Of several values, a row that goes into an array is read before any is stored."""
     if not isinstance(value, s.Several) or len(value.items) != len(targets):
         return value
     items = [
-        s.Call(x.place, s.Builtin(x.place, "copy"), (x,))
+        s.Apply(x.place, s.Builtin(x.place, "copy"), (x,))
         if isinstance(t.target, s.Index) and isinstance(x, s.Index | s.Name)
         else x
         for x, t in zip(value.items, targets, strict=True)
@@ -308,29 +308,29 @@ def _joined(node: Any) -> Any:
     return replace(inner, place=node.place, subscripts=inner.subscripts + node.subscripts)
 
 
-def _adds(statement: s.Node, name: s.Name) -> bool:
+def _adds(statement: s.AST, name: s.Name) -> bool:
     """Whether this is `name += …`."""
     match statement:
-        case s.Assign(value=s.Binary(operator="+") as value, targets=[target]):
+        case s.Bind(value=s.Binary(operator="+") as value, targets=[target]):
             return target.target == value.left == name
     return False
 
 
-def _zeros(node: s.Node, name: str, sizes: list[s.Node]) -> s.Assign:
-    value = s.Call(node.place, s.Builtin(node.place, "zeros"), tuple(sizes))
-    return s.Assign(node.place, value, (s.Target(node.place, s.Name(node.place, name)),))
+def _zeros(node: s.AST, name: str, sizes: list[s.AST]) -> s.Bind:
+    value = s.Apply(node.place, s.Builtin(node.place, "zeros"), tuple(sizes))
+    return s.Bind(node.place, value, (s.LValue(node.place, s.Name(node.place, name)),))
 
 
-def _formula(node: s.For, body: s.Nodes, ranges: dict[str, Any]) -> s.Node | None:
+def _formula(node: s.For, body: s.ASTs, ranges: dict[str, Any]) -> s.AST | None:
     """Index notation of one line, as for-expressions and sums."""
     match body:
-        case [s.Assign(value=value, targets=[s.Target(target=s.Index(array=s.Name()) as target)])]:
+        case [s.Bind(value=value, targets=[s.LValue(target=s.Index(array=s.Name()) as target)])]:
             pass
         case _:
             return None
     free = s.mentioned(target.subscripts)
     summed = [counter for counter in node.counters if counter not in free]
-    terms: list[s.Node] = []
+    terms: list[s.AST] = []
     while isinstance(value, s.Binary) and value.operator == "+":
         terms.insert(0, value.right)
         value = value.left
@@ -347,5 +347,5 @@ def _formula(node: s.For, body: s.Nodes, ranges: dict[str, Any]) -> s.Node | Non
     for counter in reversed([*free, *summed]):
         value = s.Comprehension(node.place, counter, None, ranges[counter][1], value)
         if counter in summed:
-            value = s.Call(node.place, s.Builtin(node.place, "total"), (value,))
-    return s.Assign(node.place, value, (s.Target(node.place, target.array),))
+            value = s.Apply(node.place, s.Builtin(node.place, "total"), (value,))
+    return s.Bind(node.place, value, (s.LValue(node.place, target.array),))

@@ -10,8 +10,8 @@ from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
 from ...errors import DataError
 from ...runtime.files import read_text
-from ..errors import PhysikaError, Place, Source, fault_at
-from ..syntax import Nodes
+from ..errors import PhysikaError, Place, SourceFile, fault_at
+from ..syntax import ASTs
 from .ast_builder import Builder
 
 MAX_BYTES = 10_000_000
@@ -62,7 +62,7 @@ def _lark() -> Lark:
     return Lark(grammar, parser="lalr", lexer="basic", propagate_positions=True)
 
 
-def read(path: Path) -> Nodes:
+def read(path: Path) -> ASTs:
     try:
         text = read_text(path, MAX_BYTES)
     except OSError as error:
@@ -72,8 +72,8 @@ def read(path: Path) -> Nodes:
     return parse(text, str(path))
 
 
-def parse(text: str, name: str) -> Nodes:
-    source = Source(name, text.split("\n"))
+def parse(text: str, name: str) -> ASTs:
+    source = SourceFile(name, text.split("\n"))
     parser = _lark().parse_interactive("")
     line: list[Token] = []
     try:
@@ -95,11 +95,11 @@ def parse(text: str, name: str) -> Nodes:
     return Builder(source).build(tree)
 
 
-def _place(source: Source, token: Any) -> Place:
+def _place(source: SourceFile, token: Any) -> Place:
     return Place(source, token.line, token.column, len(token))
 
 
-def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
+def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:
     """The tokens without blank lines and line ends in brackets, and with those of blocks."""
     widths, brackets = [0], []
     last, in_class = None, False

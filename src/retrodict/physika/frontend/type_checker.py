@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from .. import syntax as s
-from ..errors import Problem, TypeErrors
+from ..errors import Diagnostic, TypeErrors
 from ..runtime.distributions import DISTRIBUTIONS
 from ..runtime.library import BUILTINS, ELEMENTWISE, HIDDEN
 from .lowering import Module
@@ -39,23 +39,23 @@ def _shape(kind: Known) -> s.Shape | None:
     return kind.shape if kind is not None and kind.numeric else None
 
 
-def _literal(node: s.Node | None) -> int | None:
+def _literal(node: s.AST | None) -> int | None:
     if isinstance(node, s.Number) and not isinstance(node.value, complex) and node.value % 1 == 0:
         return int(node.value)
     return None
 
 
 class _Checker:
-    def __init__(self, module: Module, problems: list[Problem], function: s.Def | None) -> None:
+    def __init__(self, module: Module, problems: list[Diagnostic], function: s.Def | None) -> None:
         self.module, self.problems, self.function = module, problems, function
         self.known: dict[str, Known] = dict(function.parameters) if function else {}
 
-    def report(self, node: s.Node, cause: str) -> None:
+    def report(self, node: s.AST, cause: str) -> None:
         self.problems.append(
-            Problem(node.place, cause, self.function.name if self.function else "")
+            Diagnostic(node.place, cause, self.function.name if self.function else "")
         )
 
-    def expect(self, node: s.Node, found: Known, declared: Known, what: str) -> None:
+    def expect(self, node: s.AST, found: Known, declared: Known, what: str) -> None:
         if found is None or declared is None:
             return
         named = all(
@@ -75,10 +75,10 @@ class _Checker:
 
     # Statements
 
-    def block(self, statements: s.Nodes) -> None:
+    def block(self, statements: s.ASTs) -> None:
         for node in statements:
             match node:
-                case s.Assign():
+                case s.Bind():
                     self.assign(node)
                 case s.Declare():
                     self.known[node.name] = None
@@ -94,7 +94,7 @@ class _Checker:
                 case s.For():
                     self.loop(node)
 
-    def assign(self, node: s.Assign) -> None:
+    def assign(self, node: s.Bind) -> None:
         count, value = len(node.targets), node.value
         parts: Any = value.items if isinstance(value, s.Several) and count > 1 else [value]
         found = list(map(self.infer, parts))
@@ -112,7 +112,7 @@ class _Checker:
             else:
                 self.infer(target.target)
 
-    def bind(self, name: str, declared: Known, value: s.Node, found: Known) -> None:
+    def bind(self, name: str, declared: Known, value: s.AST, found: Known) -> None:
         """A variable that is declared a scalar may receive a row of a matrix."""
         row = isinstance(value, s.Index) and len(_shape(found) or ()) == 1
         row = row and not any(isinstance(k, s.Slice) for k in s.children(value))
@@ -145,7 +145,7 @@ class _Checker:
 
     # Expressions
 
-    def infer(self, node: s.Node) -> Known:
+    def infer(self, node: s.AST) -> Known:
         match node:
             case s.Number():
                 return _SCALAR
@@ -159,9 +159,9 @@ class _Checker:
                 return self.array(node)
             case s.Index():
                 return self.index(node)
-            case s.Call():
+            case s.Apply():
                 return self.call(node, node.callee, node.arguments)
-            case s.Partial():
+            case s.GradOfCall():
                 self.call(node, node.callee, node.arguments, afresh=True)
                 return None
             case s.Comprehension():
@@ -246,7 +246,7 @@ class _Checker:
             self.report(node, "This slice ends before it starts.")
         return None
 
-    def call(self, node: s.Node, callee: s.Node, arguments: s.Nodes, afresh: bool = False) -> Known:
+    def call(self, node: s.AST, callee: s.AST, arguments: s.ASTs, afresh: bool = False) -> Known:
         found = list(map(self.infer, arguments))
         if isinstance(callee, s.Builtin):
             if complaint := (BUILTINS | HIDDEN)[callee.name].complaint(len(found)):
@@ -290,7 +290,7 @@ class _Checker:
             result.base, tuple(sizes.get(n) if type(n) is str else n for n in result.shape)
         )
 
-    def signature(self, callee: s.Node) -> tuple[str, dict[str, s.Type], Known] | None:
+    def signature(self, callee: s.AST) -> tuple[str, dict[str, s.Type], Known] | None:
         """The name, the parameters and the result of what is called, if that is known."""
         if isinstance(callee, s.Defined):
             if callee.name in self.module.classes:

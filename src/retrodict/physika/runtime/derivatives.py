@@ -13,9 +13,9 @@ from ...graph.operations import ABS, LT, Term
 from ...graph.structure import Check, Node
 from ...trace.array import Traced, from_flat, lift
 from ...trace.tape import current
-from ...transforms.control_flow.call import Composite
-from ..errors import Fault, Place
-from .values import Group, Instance, Routine, allowed, call, described, is_numeric, numeric
+from ...transforms.control_flow.composite import Composite
+from ..errors import Place, Trap
+from .values import Group, Instance, Procedure, allowed, call, described, is_numeric, numeric
 from .watching import cut_off, history, steps_unseen, watch_copy
 
 
@@ -31,14 +31,14 @@ def _finite(place: Place) -> Check:
 def _jacobians(place: Place, start: int, y: Any, xs: list[Traced], cut: bool) -> list[Any]:
     """The derivatives of y. With `cut`, nothing that came before block `start` is used again."""
     if not is_numeric(y):
-        raise Fault(f"`grad` needs a number or an array to differentiate, not {described(y)}.")
+        raise Trap(f"`grad` needs a number or an array to differentiate, not {described(y)}.")
     tape, y = current(), lift(numeric(y))
     graph, inputs, outputs = tape.graph, joined(x.flat_slots for x in xs), y.flat_slots
     if y.kind == "c" and any(x.kind == "c" for x in xs):
-        raise Fault("`grad` of one complex value by another is not defined. Use real or imag.")
+        raise Trap("`grad` of one complex value by another is not defined. Use real or imag.")
     allowed(len(outputs), len(inputs))
     if min(len(outputs), len(inputs)) * graph.size > 5 * MAX_SLOTS:
-        raise Fault(f"This Jacobian of {len(outputs):,} by {len(inputs):,} needs too much memory.")
+        raise Trap(f"This Jacobian of {len(outputs):,} by {len(inputs):,} needs too much memory.")
     # Forward mode runs each node again, in its place; that pays only where the old one is dropped.
     nodes = [block.op for block in graph.blocks[start:] if isinstance(block.op, Node)]
     cost = max([node.adjoint_cost for node in nodes], default=1)
@@ -63,7 +63,7 @@ def _jacobians(place: Place, start: int, y: Any, xs: list[Traced], cut: bool) ->
     return found
 
 
-def partial(place: Place, routine: Routine, positions: tuple[int, ...], *arguments: Any) -> Any:
+def partial(place: Place, routine: Procedure, positions: tuple[int, ...], *arguments: Any) -> Any:
     """Forms 1 and 2: the derivative of a call, by the value that these arguments share."""
     tape, given = current(), list(arguments)
     x = watch_copy(numeric(given[positions[0]]))
@@ -80,13 +80,13 @@ def partial(place: Place, routine: Routine, positions: tuple[int, ...], *argumen
 
 def total(place: Place, y: Any, x: Any) -> Any:
     """Form 3: the derivative of a value by a watched variable, or by each of a group."""
-    if isinstance(y, Routine | Instance) or (isinstance(y, Group) and type(y) is not Group):
-        return partial(place, Routine("", lambda x: call(y, x), 1, 1), (0,), x)
+    if isinstance(y, Procedure | Instance) or (isinstance(y, Group) and type(y) is not Group):
+        return partial(place, Procedure("", lambda x: call(y, x), 1, 1), (0,), x)
     xs = list(x) if type(x) is Group else [x]
     graph, slots = current().graph, joined(lift(numeric(x)).flat_slots for x in xs)
     starts = history(graph).filled[slots]
     if (starts < 0).any():
-        raise Fault(
+        raise Trap(
             "`grad(y, x)` needs a variable x that y was computed from, and that no function has "
             "changed since. Assign x to a name first, or write grad(f(x), x)."
         )

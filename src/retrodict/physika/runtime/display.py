@@ -8,12 +8,22 @@ from typing import Any
 import numpy as np
 
 from ...runtime.files import save_figure
-from ..errors import Fault
-from .values import Bound, Group, Instance, Routine, described, is_complex, numeric, plain, shape_of
+from ..errors import Trap
+from .values import (
+    Bound,
+    Group,
+    Instance,
+    Procedure,
+    described,
+    is_complex,
+    numeric,
+    plain,
+    shape_of,
+)
 
 
 def _text(value: Any, inside: tuple[Instance, ...] = ()) -> str:
-    if isinstance(value, Routine | Bound):
+    if isinstance(value, Procedure | Bound):
         return (value[0] if isinstance(value, Bound) else value).name
     if isinstance(value, Group):
         return f"[{', '.join(_text(item, inside) for item in value)}]"
@@ -30,7 +40,7 @@ def shown(value: Any) -> str:
     """A value and its type."""
     if isinstance(value, Instance):
         kind = value.kind.name
-    elif isinstance(value, Routine | Group):
+    elif isinstance(value, Procedure | Group):
         kind = "list" if type(value) is Group else "function"
     else:
         kind = described(value) if np.prod(shape_of(value)) != 1 else described(value)[0]
@@ -41,7 +51,7 @@ def curve(value: Any) -> np.ndarray:
     """Samples by components. Of a matrix, the longer axis is taken to be time."""
     array = np.atleast_1d(plain(numeric(value)))
     if array.ndim > 2:
-        raise Fault(f"A vector or a matrix can be plotted, and this is {described(value)}.")
+        raise Trap(f"A vector or a matrix can be plotted, and this is {described(value)}.")
     array = np.abs(array) if is_complex(array) else array
     return array[:, None] if array.ndim == 1 else array.T if len(array) < array.shape[1] else array
 

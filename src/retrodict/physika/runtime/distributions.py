@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...transforms.opaque import opaque
-from ..errors import Fault
+from ..errors import Trap
 from .journal import noise
 from .values import allowed, fresh, is_complex, numeric, shape_of, whole
 
 
 def _require(holds: Any, what: str) -> None:
     if not np.all(holds):
-        raise Fault(f"{what}.")
+        raise Trap(f"{what}.")
 
 
 def _normal(random: np.random.Generator, shape: Any, mean: Any, deviation: Any) -> Any:

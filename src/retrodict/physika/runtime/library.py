@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...trace.array import Traced
-from ..errors import Fault
+from ..errors import Trap
 from . import distributions
 from .values import (
     Group,
+    Procedure,
     Reach,
-    Routine,
     allowed,
     described,
     fresh,
@@ -50,7 +50,7 @@ def _elementwise(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def _array(value: Any) -> Any:
     if not shape_of(value):
-        raise Fault(f"An array is needed here, and this is {described(value)}.")
+        raise Trap(f"An array is needed here, and this is {described(value)}.")
     return value
 
 
@@ -61,14 +61,14 @@ def _len(a: Any) -> int:
 def _extent(a: Any, axis: int) -> int:
     """The range of an implicit loop."""
     if axis and axis >= len(shape_of(a)):
-        raise Fault(f"There are too many indices for {described(a)}.")
+        raise Trap(f"There are too many indices for {described(a)}.")
     return a.shape[axis] if axis else _len(a)
 
 
 def _sizes(*sizes: Any) -> list[int]:
     shape = list(map(whole, sizes))
     if min(shape) < 0:
-        raise Fault(f"A size cannot be negative, and this is {min(shape)}.")
+        raise Trap(f"A size cannot be negative, and this is {min(shape)}.")
     allowed(*shape)
     return shape
 
@@ -83,7 +83,7 @@ def _ones(n: Any, *more: Any) -> Any:
 
 def _mean(a: Any) -> Any:
     if not math.prod(shape_of(a)):
-        raise Fault("An empty array has no mean.")
+        raise Trap("An empty array has no mean.")
     return np.mean(numeric(a))
 
 
@@ -93,7 +93,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if type(a) is Traced:
         return _array(a).like(_roll(a.slots, shift, axis))
     if not -_array(a).ndim <= (axis := whole(axis)) < a.ndim:
-        raise Fault(f"{described(a)} has no axis {axis}.")
+        raise Trap(f"{described(a)} has no axis {axis}.")
     cut, before = -whole(shift) % max(a.shape[axis], 1), (slice(None),) * (axis % a.ndim)
     return np.concatenate([a[*before, cut:], a[*before, :cut]], axis)  # Quicker than np.roll.
 
@@ -101,7 +101,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _concat(a: Any, *more: Any) -> Any:
     parts = [part if shape_of(numeric(part)) else stack([part]) for part in (a, *more)]
     if len({part.shape[1:] for part in parts if len(part)}) > 1:
-        raise Fault(f"{' and '.join(map(described, parts))} cannot be joined: their rows differ.")
+        raise Trap(f"{' and '.join(map(described, parts))} cannot be joined: their rows differ.")
     parts = [part for part in parts if len(part)] or parts[:1]
     allowed(sum(map(len, parts)), *parts[0].shape[1:])
     if all(type(part) is Traced and part.kind == "f" for part in parts):
@@ -128,7 +128,7 @@ def _extreme(among: Any, between: Any) -> Callable[..., Any]:
 
 def _solve(matrix: Any, b: Any) -> Any:
     if shape_of(matrix) != (_len(b),) * 2:
-        raise Fault(f"`solve` needs ℝ[n,n] and ℝ[n], not {described(matrix)} and {described(b)}.")
+        raise Trap(f"`solve` needs ℝ[n,n] and ℝ[n], not {described(matrix)} and {described(b)}.")
     return np.linalg.solve(matrix, b)
 
 
@@ -138,7 +138,7 @@ def _fourier(name: str, a: Any, n: Any = None, axis: Any = -1) -> Any:
 
 def _transformed(name: str, a: Any, *options: Any) -> Any:
     if name.startswith("r") and is_complex(a):
-        raise Fault(f"`{name}` takes real values. Use `{name[1:]}`.")
+        raise Trap(f"`{name}` takes real values. Use `{name[1:]}`.")
     return np.positive(getattr(np.fft, name)(_array(a), *options))
 
 
@@ -147,15 +147,15 @@ def _frequencies(function: Any, n: Any, spacing: Any = 1.0) -> Any:
 
 
 def _grad(f: Any, x: Any) -> NoReturn:
-    raise Fault("`grad` cannot be passed as a value. Write a function that calls it.")
+    raise Trap("`grad` cannot be passed as a value. Write a function that calls it.")
 
 
-def _routine(name: str, function: Callable[..., Any], reach: Reach | None = None) -> Routine:
+def _routine(name: str, function: Callable[..., Any], reach: Reach | None = None) -> Procedure:
     parameters = inspect.signature(function).parameters.values()
     fixed = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
     least = sum(p.default is p.empty for p in fixed)
     most = len(fixed) if len(fixed) == len(parameters) else math.inf
-    return Routine(name, function, least, most, reach or Reach())
+    return Procedure(name, function, least, most, reach or Reach())
 
 
 _PURE: dict[str, Callable[..., Any]] = {
@@ -193,7 +193,7 @@ _EFFECTS, _LASTING = Reach(effects=True), Reach(effects=True, lasting=True)
 
 # Their `run` is a method of the machine, of the same name.
 OF_THE_MACHINE = {
-    name: Routine(name, _grad, least, most, reach)
+    name: Procedure(name, _grad, least, most, reach)
     for name, least, most, reach in [
         ("print", 1, math.inf, _EFFECTS),
         ("plot_trajectories", 1, math.inf, _LASTING),
@@ -213,7 +213,7 @@ HIDDEN = {
     "renewed": _routine("renewed", watch_copy),
     "total": _routine("total", lambda a: np.sum(a, axis=0)),
     **{
-        name: Routine(name, partial(distributions.draw, name), count, math.inf, _EFFECTS)
+        name: Procedure(name, partial(distributions.draw, name), count, math.inf, _EFFECTS)
         for name, (count, _) in distributions.DISTRIBUTIONS.items()
     },
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...trace.array import Traced
-from ..errors import Fault, Place
+from ..errors import Place, Trap
 from . import derivatives, watching
 from .values import Group, Instance, Reach, call, described, numeric, plain, shape_of
 
@@ -15,10 +15,10 @@ from .values import Group, Instance, Reach, call, described, numeric, plain, sha
 def checked(model: Any, inputs: Any, targets: Any) -> Reach:
     """What the loss of this model can reach."""
     if type(model) is not Instance or "λ" not in model.kind.methods:
-        raise Fault(f"An instance with `λ` is needed, and this is {described(model)}.")
+        raise Trap(f"An instance with `λ` is needed, and this is {described(model)}.")
     counts = {shape_of(x)[:1] for x in (inputs, targets)}
     if len(counts) > 1 or counts & {(), (0,)}:
-        raise Fault(f"Each input needs a target: {described(inputs)} and {described(targets)}.")
+        raise Trap(f"Each input needs a target: {described(inputs)} and {described(targets)}.")
     methods = model.kind.methods
     return methods["λ"].reach | methods.get("loss", methods["λ"]).reach | Reach(loops=True)
 
@@ -53,7 +53,7 @@ def train(
 ) -> Instance:
     """A trained copy. Progress goes to standard error."""
     if not model.learnable:
-        raise Fault(f"`train` changes fields of type ℝ, and a {model.kind.name} has none.")
+        raise Trap(f"`train` changes fields of type ℝ, and a {model.kind.name} has none.")
     fields = {
         k: x.__copy__() if type(x) in (Traced, np.ndarray) else x for k, x in model.fields.items()
     }
@@ -71,5 +71,5 @@ def update(owner: Instance, rate: Any, *given: Any) -> dict[str, Any]:
     """The fields after a step of descent, for the method `update` that every class has."""
     slopes = given[0] if type(given[0]) is Group else given
     if len(slopes) != len(owner.learnable):
-        raise Fault("`update` takes a rate, and a gradient for each of `.learnable_params`.")
+        raise Trap("`update` takes a rate, and a gradient for each of `.learnable_params`.")
     return {k: owner.fields[k] - rate * g for k, g in zip(owner.learnable, slopes, strict=True)}

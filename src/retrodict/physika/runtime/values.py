@@ -13,7 +13,7 @@ import numpy as np
 
 from ...trace.array import Traced, lift
 from ...trace.tape import active
-from ..errors import Fault
+from ..errors import Trap
 from ..syntax import Type
 
 MAX_ELEMENTS = 50_000_000  # Of one array.
@@ -45,7 +45,7 @@ class Reach:
 
 
 @dataclass(eq=False)
-class Routine:
+class Procedure:
     """A function as a value: the program's own, a constructor or a built-in."""
 
     name: str
@@ -68,7 +68,7 @@ class Group(list[Any]):
     """Several values: those that a method returns, or an instance's parameters."""
 
     def __add__(self, other: Any) -> NoReturn:
-        raise Fault("Arithmetic does not apply to several values at once. Index one of them.")
+        raise Trap("Arithmetic does not apply to several values at once. Index one of them.")
 
     __mul__ = __rmul__ = __radd__ = __add__
     __array_ufunc__ = None
@@ -79,17 +79,17 @@ class Bound(Group):
 
 
 @dataclass(eq=False)
-class Kind:
+class ClassInfo:
     """A class of the program."""
 
     name: str
     fields: dict[str, Type]
-    methods: dict[str, Routine] = field(default_factory=dict)
+    methods: dict[str, Procedure] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Instance:
-    kind: Kind
+    kind: ClassInfo
     fields: dict[str, Any]
 
     @property
@@ -100,7 +100,7 @@ class Instance:
 def described(value: Any) -> str:
     if value is None:
         return "nothing, since a function ended without `return`"
-    if isinstance(value, Routine | Bound):
+    if isinstance(value, Procedure | Bound):
         return "a function"
     if isinstance(value, Instance | Group):
         return f"a {value.kind.name}" if isinstance(value, Instance) else f"{len(value)} values"
@@ -125,7 +125,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def numeric(value: Any) -> Any:
     """A number or an array, with an integer as a float."""
     if not is_numeric(value):
-        raise Fault(f"A number or an array is needed here, and this is {described(value)}.")
+        raise Trap(f"A number or an array is needed here, and this is {described(value)}.")
     if type(value) is Traced and value.kind == "i":
         return Traced(value.tape, value.slots)
     return float(value) if type(value) is int else value
@@ -149,17 +149,17 @@ def plain(value: Any) -> Any:
 
 def allowed(*sizes: int) -> None:
     if len(sizes) > MAX_RANK:
-        raise Fault(f"This array would have more than {MAX_RANK} dimensions.")
+        raise Trap(f"This array would have more than {MAX_RANK} dimensions.")
     if (count := max(math.prod(sizes), *sizes, 0)) > MAX_ELEMENTS:
         about = f"{count:,}" if count < 10**18 else "over 10¹⁸"
-        raise Fault(f"This array would have {about} elements, and the limit is {MAX_ELEMENTS:,}.")
+        raise Trap(f"This array would have {about} elements, and the limit is {MAX_ELEMENTS:,}.")
 
 
 def scalar(value: Any) -> Any:
     """A real scalar, which may come as an array of one element."""
     if not is_numeric(value) or is_complex(value) or math.prod(shape_of(value)) != 1:
         hint = " Outside a loop over it, `i` is the imaginary unit." * isinstance(value, complex)
-        raise Fault(f"A real scalar is needed here, and this is {described(value)}.{hint}")
+        raise Trap(f"A real scalar is needed here, and this is {described(value)}.{hint}")
     return value.reshape(-1)[0] if shape_of(value) else value
 
 
@@ -170,20 +170,20 @@ def whole(value: Any) -> int:
     try:
         return int(value if type(value) in REALS else scalar(value))
     except (ValueError, OverflowError):
-        raise Fault(f"An index or a count must be finite, and this is {plain(value)}.") from None
+        raise Trap(f"An index or a count must be finite, and this is {plain(value)}.") from None
 
 
 def bound(value: Any) -> int:
     """The start or the end of a slice."""
     if (integer := whole(value)) != value:
-        raise Fault(f"A slice's bound must be a whole number, and this is {plain(value)}.")
+        raise Trap(f"A slice's bound must be a whole number, and this is {plain(value)}.")
     return integer
 
 
 def span(start: Any, stop: Any) -> range:
     start, stop = whole(start), whole(stop)
     if max(abs(start), abs(stop)) > 2**53:
-        raise Fault("This range goes beyond 2⁵³, and could never be finished.")
+        raise Trap("This range goes beyond 2⁵³, and could never be finished.")
     return range(start, stop)
 
 
@@ -194,7 +194,7 @@ def stack(items: Sequence[Any]) -> Any:
     items = list(map(numeric, items))
     for item in items:
         if shape_of(item) != shape:
-            raise Fault(
+            raise Trap(
                 f"This array is ragged: it holds {described(items[0])} and {described(item)}."
             )
     allowed(len(items), *shape)
@@ -216,16 +216,16 @@ def store(value: Any, array: Any, key: Any) -> None:
         array[key] = value
         return
     if not shape_of(array):
-        raise Fault(f"Only an array has elements to assign, and this is {described(array)}.")
+        raise Trap(f"Only an array has elements to assign, and this is {described(array)}.")
     value = numeric(value)
     if is_complex(value) and not is_complex(array):
-        raise Fault("A complex value cannot be stored in a real array. Declare the array as ℂ[n].")
+        raise Trap("A complex value cannot be stored in a real array. Declare the array as ℂ[n].")
     array[key] = value.reshape(-1)[0] if getattr(value, "size", 0) == 1 else value
 
 
 def _bits(count: int) -> None:
     if count > MAX_BITS:
-        raise Fault(f"This integer would have more than {MAX_BITS:,} bits. Write 2.0 for 2, say.")
+        raise Trap(f"This integer would have more than {MAX_BITS:,} bits. Write 2.0 for 2, say.")
 
 
 def squared(a: Any, b: Any) -> Any:
@@ -255,14 +255,14 @@ def product(a: Any, b: Any) -> Any:
     """a @ b."""
     left, right = shape_of(numeric(a)), shape_of(numeric(b))
     if not left or not right or left[-1] != right[-2:][0]:
-        raise Fault(f"The inner sizes must agree, in {described(a)} @ {described(b)}.")
+        raise Trap(f"The inner sizes must agree, in {described(a)} @ {described(b)}.")
     allowed(*left[:-1], *right[1:][-1:])
     return a @ b
 
 
 def unpack(value: Any, count: int) -> list[Any]:
     if (len(value) if type(value) is Group or shape_of(value) else None) != count:
-        raise Fault(f"There are {count} names to assign, and this is {described(value)}.")
+        raise Trap(f"There are {count} names to assign, and this is {described(value)}.")
     return [value[k] for k in range(count)]
 
 
@@ -271,7 +271,7 @@ def truncated(value: Any) -> Any:
     if type(value) is int or not shape_of(value := numeric(value)):
         return whole(value)
     if is_complex(value):
-        raise Fault(f"ℤ needs real values, and this is {described(value)}.")
+        raise Trap(f"ℤ needs real values, and this is {described(value)}.")
     return np.trunc(value) + 0.0
 
 
@@ -282,7 +282,7 @@ def complexified(value: Any) -> Any:
 
 def attribute(owner: Any, name: str) -> Any:
     if type(owner) is not Instance:
-        raise Fault(f"Only an instance has `.{name}`, and this is {described(owner)}.")
+        raise Trap(f"Only an instance has `.{name}`, and this is {described(owner)}.")
     if name in owner.fields:
         return owner.fields[name]
     if name in owner.kind.methods:
@@ -290,22 +290,22 @@ def attribute(owner: Any, name: str) -> Any:
     if name in PARAMETERS:
         return Group(owner.fields[name] for name in owner.learnable)
     known = ", ".join([*owner.fields, *owner.kind.methods])
-    raise Fault(f"A {owner.kind.name} has no `{name}`. It has {known}.")
+    raise Trap(f"A {owner.kind.name} has no `{name}`. It has {known}.")
 
 
-def resolved(callee: Any, count: int | None) -> tuple[Routine, list[Any]]:
+def resolved(callee: Any, count: int | None) -> tuple[Procedure, list[Any]]:
     """The routine that a call with so many arguments runs, and those that go before them."""
     if type(callee) is Instance:
         callee = attribute(callee, "λ")
     routine, *before = callee if type(callee) is Bound else (callee,)
-    if type(routine) is not Routine:
-        raise Fault(
+    if type(routine) is not Procedure:
+        raise Trap(
             f"Only a function can be called, and this is {described(callee)}. A product needs *."
         )
     if count is not None and not routine.least <= count + len(before) <= routine.most:
         if before:
-            raise Fault(f"`{routine.name}` takes {routine.least - 1} argument(s), not {count}.")
-        raise Fault(routine.complaint(count))
+            raise Trap(f"`{routine.name}` takes {routine.least - 1} argument(s), not {count}.")
+        raise Trap(routine.complaint(count))
     return routine, before
 
 

@@ -1,63 +1,42 @@
-"""A traced piece of a program as one node of a larger graph.
+"""Outlining: a traced function as one `Call` node of a larger graph, like JAX's `pjit`.
 
-A step that is taken a thousand times is then traced and differentiated once. Its derivatives are
-pieces too, which the graph's own sweeps generate.
+A function that is called a thousand times is then traced and differentiated once. Its derivatives
+are subgraphs too, which the graph's own sweeps generate.
 """
 
-import threading
-from collections.abc import Callable, Hashable
-from contextvars import ContextVar
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...graph.derivatives import forward, reverse
 from ...graph.function import Function, extract
-from ...graph.graph import CONSTANT, ONE, VARIABLE, ZERO, Block, Floats, Graph, Indices, Slots
-from ...graph.structure import GUARD, Node
-from ...kernels import compiler
+from ...graph.graph import CONSTANT, ONE, ZERO, Block, Floats, Graph, Indices, Slots
+from ...graph.structure import GUARD
+from ...kernels.compiler import compiled
 from ...kernels.interpreter import interpret
 from ...kernels.kernel import Kernel, address
-
-# Pieces share their kernels' memory, so one thread at a time runs them.
-LOCK = threading.RLock()
-_BUILDING = threading.local()
+from .composite import (
+    HOT,
+    IDLE,
+    WIDE,
+    Composite,
+    Mask,
+    Workspace,
+    borrowed,
+    by_sparsity,
+    seeded,
+    unknowns,
+)
 
 _FEW_BLOCKS = 2  # A node costs as much to trace and differentiate as these.
 _WIDE_BLOCK = 64
 _FEW_USES = 4
-WIDE = 5000  # A function of so many operations is worth compiling, if it runs often.
-
-OFTEN: ContextVar[bool] = ContextVar("often", default=False)  # Whether many epochs are under way.
 
 
-def compiled(function: Function, native: bool = False) -> Kernel:
-    """A kernel for use under LOCK, which calls those of the pieces inside it directly.
-
-    It is interpreted, unless `native` asks for code of its own.
-    """
-    before, _BUILDING.ours = getattr(_BUILDING, "ours", False), True
-    try:
-        return compiler.compiled(function)() if native else interpret(function)
-    finally:
-        _BUILDING.ours = before
-
-
-def unknowns(graph: Graph, size: int) -> Indices:
-    return graph.source(np.zeros(size), VARIABLE)
-
-
-def seeded(graph: Graph, pattern: Any) -> Indices:
-    """Rows of derivatives that are unknown where the pattern is true, and otherwise zero."""
-    seeds = np.full(pattern.shape, ZERO)
-    seeds[pattern] = unknowns(graph, int(np.count_nonzero(pattern)))
-    return seeds
-
-
-class Piece:
-    """How the outputs of a graph follow from its inputs.
+class Subgraph:
+    """How some outputs of a graph follow from its inputs, ready to be called or inlined.
 
     Outputs that are inputs or constants stay so, and `function` computes only the others.
     `layout` picks the outputs from a table: zero, one, the inputs, the constants, its results.
@@ -66,7 +45,7 @@ class Piece:
     def __init__(
         self, graph: Graph, inputs: Indices, outputs: Indices, derived: bool = False
     ) -> None:
-        self.derived = derived  # From a node, and so used as often.
+        self.derived = derived  # The derivative of a `Call`, and so used as often as that.
         self._uses = 0, 0
         position = np.full(graph.size, -1)
         position[:2], position[inputs] = (ZERO, ONE), np.arange(2, 2 + len(inputs))
@@ -98,9 +77,9 @@ class Piece:
         return Call(self.function)
 
     def run(self) -> Floats:
-        """The outputs, for what has been written into `inputs`."""
+        """The outputs, for what has been written into `inputs`. For one thread at a time."""
         if len(self.results):
-            self.results[:] = self.node.run(self.inputs, self.read)
+            self.results[:] = self.node.value(self.inputs[self.read])
         return self.table[self.layout]
 
     def apply(self, graph: Graph, inputs: Indices, whole: bool = True) -> Indices:
@@ -131,86 +110,63 @@ class Piece:
         return many and work > len(self.read) + len(self.results)
 
 
-class Composite(Node):
-    """A node that stands for the blocks which `expand` adds."""
+class _Buffered:
+    """A kernel, with arguments that are bound once for calls from Python."""
 
-    may_go_stale = True
+    def __init__(self, kernel: Kernel, inputs: int, results: int) -> None:
+        self.kernel, self.inputs, self.results = kernel, np.empty(inputs), np.empty(results)
+        self.run = kernel.bind(address(self.inputs), address(self.results))
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._derived: dict[Hashable, Any] = {}
 
-    def expand(self, graph: Graph, inputs: Indices) -> Indices:
-        raise NotImplementedError
+class Call(Composite[_Buffered]):
+    """A function of one flat input. It is interpreted, unless it is wide and runs often."""
 
-    def derived(self, build: Callable[..., Any], *patterns: Any) -> Any:
-        key = build.__name__, *[(pattern.shape, pattern.tobytes()) for pattern in patterns]
-        if key not in self._derived:
-            self._derived[key] = build(*patterns)
-        return self._derived[key]
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, len(function.outputs[0]))
+        self.function = function
+        self.repeated = False  # Whether it is a node of some graph.
+        self._derived: dict[Hashable, Subgraph] = {}
 
-    def _pushing(self, pattern: Any) -> Piece:
+    def build(self, workspace: Workspace) -> _Buffered:
+        function = self.function
+        wide = function.work >= max(WIDE, _WIDE_BLOCK * len(function.blocks))
+        hot = wide and self.repeated and HOT.get()
+        kernel = compiled(function)() if hot else interpret(function)
+        return _Buffered(kernel, len(function.inputs[0]), self.size)
+
+    def value(self, *operands: Floats) -> Floats:
+        workspace = borrowed()
+        try:
+            built = self.built(workspace)
+            built.inputs[:] = operands[0]
+            built.run()
+            return built.results.copy()
+        finally:
+            IDLE.append(workspace)
+
+    def _tangent(self, pattern: Mask) -> Subgraph:
         graph = Graph()
         inputs, seeds = unknowns(graph, pattern.shape[1]), seeded(graph, pattern)
-        results, tangents = forward(graph, 0, inputs, seeds, self.expand(graph, inputs))
-        return Piece(graph, np.append(inputs, seeds[pattern]), np.append(results, tangents), True)
+        outputs = np.append(*forward(graph, 0, inputs, seeds, *self.function.inline(graph, inputs)))
+        return Subgraph(graph, np.append(inputs, seeds[pattern]), outputs, True)
 
-    def _pulling(self, pattern: Any, wanted: Any) -> Piece:
+    def _adjoint(self, pattern: Mask, wanted: Mask) -> Subgraph:
         graph = Graph()
         inputs, seeds = unknowns(graph, len(wanted)), seeded(graph, pattern)
-        pulled = reverse(graph, 0, inputs[wanted], seeds, self.expand(graph, inputs))
-        graph.blocks = [block for block in graph.blocks if block.size]  # The value is checked.
-        return Piece(graph, np.append(inputs, seeds[pattern]), pulled.ravel(), True)
+        pulled = reverse(graph, 0, inputs[wanted], seeds, *self.function.inline(graph, inputs))
+        graph.blocks = [block for block in graph.blocks if block.size]  # The value has the checks.
+        return Subgraph(graph, np.append(inputs, seeds[pattern]), pulled.ravel(), True)
 
     def linearise(self, graph: Graph, block: Block, tangents: Indices) -> tuple[Slots, Indices]:
         pattern = tangents != ZERO
-        piece = self.derived(self._pushing, pattern)
-        outputs = piece.apply(graph, np.concatenate([block.operands[0], tangents[pattern]]))
+        subgraph = by_sparsity(self._derived, self._tangent, pattern)
+        outputs = subgraph.apply(graph, np.concatenate([block.operands[0], tangents[pattern]]))
         return outputs[: self.size], outputs[self.size :].reshape(len(tangents), -1)
 
-    def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return self.linearise(graph, block, tangents)[1]
-
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
         pattern, wanted = cotangents != ZERO, wanted & (block.operands[0] > ONE)
-        piece = self.derived(self._pulling, pattern, wanted)
-        outputs = piece.apply(graph, np.concatenate([block.operands[0], cotangents[pattern]]))
+        subgraph = by_sparsity(self._derived, self._adjoint, pattern, wanted)
+        outputs = subgraph.apply(graph, np.concatenate([block.operands[0], cotangents[pattern]]))
         pulled = np.full((len(cotangents), len(wanted)), ZERO)
         pulled[:, wanted] = outputs.reshape(len(cotangents), -1)
         return pulled
-
-
-class Call(Composite):
-    """A function of one flat input."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(len(function.outputs[0]))
-        self.function = function
-        self.repeated = False  # Whether it is a node of some graph.
-
-    def expand(self, graph: Graph, inputs: Indices) -> Indices:
-        return self.function.inline(graph, inputs)[0]
-
-    @cached_property
-    def _kernel(self) -> Kernel:
-        wide = self.function.work >= max(WIDE, _WIDE_BLOCK * len(self.function.blocks))
-        return compiled(self.function, wide and self.repeated and OFTEN.get())
-
-    @cached_property
-    def _bound(self) -> tuple[Floats, Floats, Callable[[], None]]:
-        inputs, results = np.empty(len(self.function.inputs[0])), np.empty(self.size)
-        return inputs, results, self._kernel.bind(address(inputs), address(results))
-
-    def run(self, values: Floats, read: Any) -> Floats:
-        """The results for values[read], in memory that the next call overwrites."""
-        inputs, results, call = self._bound
-        inputs[:] = values[read]
-        call()
-        return results
-
-    def value(self, *operands: Any) -> Floats:
-        with LOCK:
-            return self.run(operands[0], ...).copy()
-
-    def native(self) -> Kernel | None:
-        return self._kernel if getattr(_BUILDING, "ours", False) else None

@@ -1,252 +1,169 @@
-"""A loop whose passes all have one trace, as one node. Its derivatives are loops too."""
+"""A loop of fixed length as one `Loop` node, like JAX's `scan`. Its derivatives are loops too."""
 
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Hashable
 
 import numpy as np
 
-from ...graph.derivatives import dependents, forward, reverse
-from ...graph.function import Function, extract
-from ...graph.graph import ZERO, Block, Floats, Graph, Indices, Slots
-from ...graph.operations import plus
-from ...kernels.kernel import Kernel, address
-from ...kernels.loops import native_loop
-from ...runtime.memory import check_memory
-from .call import LOCK, OFTEN, WIDE, Call, Composite, compiled, seeded, unknowns
-from .native.state import Steps
-
-_SHORT = 32  # A variable with more entries depends on a parameter as a whole, or not at all.
-_BATCH = 2_000_000  # Operations between returns to Python, so that Ctrl-C works.
-_MUCH = 50_000_000  # A wide step is compiled once it is to do so many operations in all.
+from ...graph.derivatives import independent, reverse
+from ...graph.graph import CONSTANT, ONE, ZERO, Block, Floats, Graph, Indices, Slots, joined
+from ...graph.structure import Node
+from .body import Body
+from .composite import IDLE, Composite, Mask, Workspace, borrowed
+from .driver import LoopDriver
 
 
-class Step(NamedTuple):
-    """`function(state, …)` gives the next state.
+class _Steps(Composite[LoopDriver]):
+    """What a loop and its adjoint share."""
 
-    Before each pass, a row of a table is added to the entries that are `fed`, which the function
-    leaves zero. After each, the entries that are `kept`, which it does not read, become a row.
-    """
+    guarded = True
 
-    function: Function
-    fed: Indices
-    kept: Indices
+    def __init__(self, body: Body, length: int) -> None:
+        carry, y = map(len, body.function.outputs)
+        super().__init__(body.function, carry + length * y)
+        self.body, self.length, self.carried = body, length, carry
 
-
-class _Stepper:
-    """Takes steps in native code, from `state`. If a step raises, `state` is what it was given."""
-
-    def __init__(self, step: Step) -> None:
-        self.step, inputs = step, step.function.inputs
-        self.state, self._new = np.empty((2, len(inputs[0])))
-        self.parameters = np.empty(len(inputs[-1]))
-        self._entries = [np.array(entries, np.int64) for entries in step[1:]]
-        self._kernel: Kernel | None = None
-        self._native = False
-        self._work = 0
-        self._loop = loop = Steps()
-        loop.size, loop.feeds, loop.keeps = map(len, (self.state, *self._entries))
-        loop.reads = len(inputs[1]) if len(inputs) == 3 else 0
-        fed, kept = self._entries
-        loop.hold(state=self.state, new=self._new, parameters=self.parameters, fed=fed, kept=kept)
-        code = native_loop("transforms.control_flow.native.steps", "take_steps", "Physika's loop")
-        self._take = Kernel(code.address, code, state=loop).bind()
-
-    def run(self, count: int, rows: Floats, history: Floats | None) -> Floats:
-        """The last state, and then the rows that were kept."""
-        function, loop = self.step.function, self._loop
-        self._work += count * function.work
-        native = self._native or (function.work >= WIDE and (OFTEN.get() or self._work >= _MUCH))
-        if self._kernel is None or native != self._native:
-            self._kernel, self._native = compiled(function, native), native
-        rows, results = np.ascontiguousarray(rows), np.empty(loop.size + count * loop.keeps)
-        loop.kernel, loop.count = self._kernel.handle, count
-        loop.point(rows=address(rows), table=address(results) + 8 * loop.size)
-        if history is not None:
-            loop.point(history=address(history))
-            loop.saves = not loop.reads
-        batch = 1 + _BATCH // (function.work + loop.size)
-        for first in range(0, count, batch):
-            loop.first, loop.last = first, min(first + batch, count)
-            self._take()
-        results[: loop.size] = self.state
+    def value(self, *operands: Floats) -> Floats:
+        workspace, results = borrowed(), np.empty(self.size)
+        try:
+            self.built(workspace).kernel(np.ascontiguousarray(operands[0]), results)
+        finally:
+            IDLE.append(workspace)
         return results
 
-
-def _among(chosen: Any, entries: Indices, rows: int) -> Indices:
-    """Where the chosen of these entries are, in so many rows that hold only chosen entries."""
-    within = (np.cumsum(chosen) - 1)[entries[chosen[entries]]]
-    return (np.arange(rows)[:, None] * np.count_nonzero(chosen) + within).ravel()
+    def by_step(self, rows: Indices) -> Indices:
+        """Rows of derivatives of all the xs or all the ys, with axes for step, row and entry."""
+        return rows.reshape(len(rows), self.length, -1).swapaxes(0, 1)
 
 
-def _by_pass(derivatives: Indices, count: int, chosen: Any) -> Indices:
-    """Rows of derivatives of a table, as one table of its chosen columns for all the rows."""
-    table = derivatives.reshape(len(derivatives), count, len(chosen))
-    return table[:, :, chosen].swapaxes(0, 1).reshape(count, -1)
+class Loop(_Steps):
+    """From (enabled, carry, parameters, xs) to (the last carry, ys), with xs and ys step by step.
 
-
-def _by_row(table: Indices, rows: int, count: int, chosen: Any) -> Indices:
-    """The inverse of `_by_pass`."""
-    derivatives = np.full((rows, count, len(chosen)), ZERO)
-    derivatives[:, :, chosen] = table.reshape(count, rows, -1).swapaxes(0, 1)
-    return derivatives.reshape(rows, -1)
-
-
-class Repeat(Composite):
-    """From a state, parameters and the rows to feed, to the last state and the rows kept.
-
-    The state is a row of variables, with these `sizes`.
+    Unless it is `enabled`, it takes no step and gives zeros. That is for a loop on the side of a
+    branch that is not taken, where it might fail.
     """
 
-    def __init__(self, step: Step, count: int, sizes: list[int]) -> None:
-        self.n, parameters = map(len, step.function.inputs)
-        self.ends = [self.n, self.n + parameters]
-        super().__init__(self.n + count * len(step.kept))
-        self.step, self.count = step, count
-        self.sizes = [n for size in sizes for n in ([1] * size if size <= _SHORT else [size])]
-        self.history: Floats | None = None  # The state before each step, once an adjoint needs it.
-        self._last: tuple[Floats, Floats] | None = None
+    def __init__(self, body: Body, length: int) -> None:
+        super().__init__(body, length)
+        self._ends = 1 + self.carried, 1 + self.carried + len(body.function.inputs[1])
+        nodes = [block.op for block in body.function.blocks if isinstance(block.op, Node)]
+        self.adjoint_cost = max([node.adjoint_cost for node in nodes], default=1)
+        self._tangents: dict[Hashable, Loop] = {}
+        self._adjoints: dict[Hashable, LoopAdjoint] = {}
 
-    @cached_property
-    def _stepper(self) -> _Stepper:
-        return _Stepper(self.step)
+    def build(self, workspace: Workspace) -> LoopDriver:
+        return LoopDriver(self.body, self.length)
 
-    def value(self, *operands: Any) -> Floats:
-        with LOCK:
-            inputs, stepper = operands[0], self._stepper
-            if self._last is None or not np.array_equal(self._last[0], inputs.view(np.int64)):
-                self._last = None
-                stepper.state[:], stepper.parameters[:], rows = np.split(inputs, self.ends)
-                results = stepper.run(self.count, rows, self.history)
-                self._last = inputs.view(np.int64).copy(), results
-            return self._last[1]
-
-    @property
-    def stopped(self) -> Floats:
-        """After `value` has raised Stale, the state whose pass leads another way."""
-        return self._stepper.state
-
-    def _folded(self, pattern: Any) -> Any:
-        """Rows over the inputs, as rows over the state and the parameters."""
-        folded, table = pattern[:, : self.ends[1]].copy(), pattern[:, self.ends[1] :]
-        folded[:, self.step.fed] |= table.reshape(len(table), self.count, -1).any(axis=1)
-        return folded
-
-    def _inlined(self, moved: Any) -> tuple[Graph, Indices, Indices, Indices, Any]:
-        """The step in a new graph, and the entries of its state that the moved inputs reach."""
-        graph, function = Graph(), self.step.function
-        state, parameters = (unknowns(graph, len(slots)) for slots in function.inputs)
-        (new,) = function.inline(graph, state, parameters)
-        starts, moving = np.cumsum(self.sizes) - self.sizes, moved[: self.n]
-        while True:
-            moving = np.logical_or.reduceat(moving, starts).repeat(self.sizes)
-            sources = np.append(state[moving], parameters[moved[self.n :]])
-            reached = dependents(graph.size, graph.blocks, sources)[new]
-            if not (reached & ~moving).any():
-                return graph, state, parameters, new, moving
-            moving = moving | reached
-
-    def _pushing(self, pattern: Any) -> Any:
-        graph, state, parameters, new, moving = self._inlined(pattern.any(axis=0))
-        n, rows = self.n, len(pattern)
-        pattern[:, :n] = moving
-        seeds = seeded(graph, pattern)
-        new, tangents = forward(graph, 0, np.append(state, parameters), seeds, new)
-        inputs = [
-            np.append(state, seeds[:, :n][:, moving]),
-            np.append(parameters, seeds[:, n:][pattern[:, n:]]),
-        ]
-        function = extract(graph, inputs, [np.append(new, tangents[:, moving])])[0]
-        step = Step(function, *[np.append(x, n + _among(moving, x, rows)) for x in self.step[1:]])
-        ends = np.cumsum(self.sizes) - 1
-        sizes = [size for size, end in zip(self.sizes, ends, strict=True) if moving[end]]
-        return Repeat(step, self.count, self.sizes + sizes * rows), moving
+    def _parted(self, rows: Indices) -> tuple[Indices, Indices, Indices]:
+        """Rows over the inputs, as those over the carry, the parameters, and the xs by step."""
+        first, second = self._ends
+        return rows[:, 1:first], rows[:, first:second], self.by_step(rows[:, second:])
 
     def linearise(self, graph: Graph, block: Block, tangents: Indices) -> tuple[Slots, Indices]:
-        node, moving = self.derived(self._pushing, self._folded(tangents != ZERO))
-        (_, fed, kept), count, rows = self.step, self.count, len(tangents)
-        state, parameters, table = np.split(block.operands[0], self.ends)
-        d_state, d_parameters, d_table = np.split(tangents, self.ends, axis=1)
-        table = np.hstack([table.reshape(count, -1), _by_pass(d_table, count, moving[fed])])
-        d_parameters = d_parameters[d_parameters != ZERO]
-        results = node(graph, state, d_state[:, moving], parameters, d_parameters, table)
-        state, found, table = np.split(results, [self.n, node.n])
-        table, d_table = np.split(table.reshape(count, -1), [len(kept)], axis=1)
-        pushed = np.hstack(
-            [_by_row(found, rows, 1, moving), _by_row(d_table, rows, count, moving[kept])]
-        )
-        return np.append(state, table), pushed
+        inputs, n, rows = block.operands[0], self.carried, len(tangents)
+        carry, parameters, xs = self._parted(inputs[None])
+        d_carry, d_parameters, d_xs = self._parted(tangents)
+        of_parameters, of_x = d_parameters != ZERO, d_xs.any(axis=0)
+        body, moved, of_y = self.body.tangent(d_carry.any(axis=0), of_parameters, of_x)
+        loop = self._tangents.get(body) or self._tangents.setdefault(body, Loop(body, self.length))
+        table = np.hstack([xs[:, 0], d_xs[:, of_x]])
+        given = carry, d_carry[:, moved], parameters, d_parameters[of_parameters], table
+        results = loop(graph, inputs[:1], *given)
+        table, width = results[loop.carried :].reshape(self.length, -1), of_y.shape[1]
+        pushed = np.full((rows, self.size), ZERO)
+        pushed[:, :n][:, moved] = results[n : loop.carried].reshape(rows, -1)
+        self.by_step(pushed[:, n:])[:, of_y] = table[:, width:]
+        return np.append(results[:n], table[:, :width]), pushed
 
-    def _pulling(self, rows: Any, wanted: Any) -> Any:
-        graph, state, parameters, new, moving = self._inlined(wanted)
-        sought, count = np.append(moving, wanted[self.n :]), np.count_nonzero(moving)
-        carried = seeded(graph, np.ones((len(rows), np.count_nonzero(sought)), bool))
-        sources = np.append(state, parameters)[sought]
-        pulled = reverse(graph, 0, sources, carried[:, :count], new[moving])
-        pulled[:, count:] = plus(graph, pulled[:, count:], carried[:, count:])
-        graph.blocks = [block for block in graph.blocks if block.size]  # The value is checked.
-        back = extract(graph, [carried, state, parameters], [pulled])[0]
-        if self.history is None:
-            check_memory(8 * self.count * self.n, "The states of this loop", "Take fewer steps")
-            self.history, self._last = np.empty((self.count, self.n)), None
-        fed, kept = (_among(sought, x, len(rows)) for x in self.step[1:])
-        return _Backwards(self, Step(back, kept, fed)), sought
-
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
-        (_, fed, kept), count, rows = self.step, self.count, len(cotangents)
-        node, sought = self.derived(self._pulling, np.ones(rows), self._folded(wanted[None])[0])
-        last = np.pad(cotangents[:, : self.n], [(0, 0), (0, len(sought) - self.n)])[:, sought]
-        table = _by_pass(cotangents[:, self.n :], count, sought[kept])[::-1]
-        first, table = np.split(node(graph, last, table, block.operands[0]), [last.size])
-        table = table.reshape(count, -1)[::-1]
-        return np.hstack(
-            [_by_row(first, rows, 1, sought), _by_row(table, rows, count, sought[fed])]
-        )
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
+        inputs, n = block.operands[0], self.carried
+        wanted = wanted & (inputs > ONE)
+        pulled = np.full((len(cotangents), len(inputs)), ZERO)
+        if self.body.steep:
+            # An infinite slope, as of √x at 0, does no harm where no input moves x. Only tangents
+            # show that, so this is the transpose of the tangent loop, in one arbitrary direction.
+            start, probe = len(graph.blocks), np.full(len(inputs), ZERO)
+            direction = 1.5 + np.sin(np.arange(np.count_nonzero(wanted)) ** 2)
+            probe[wanted] = independent(graph, graph.constants(direction))
+            (moved,) = self.push(graph, block, probe[None])
+            pulled[:, wanted] = reverse(graph, start, probe[wanted], cotangents, moved)
+            return pulled
+        carry, parameters, xs = self._parted(wanted[None].astype(np.intp))
+        sought = joined([carry[0], parameters[0], xs[:, 0].max(axis=0)]) > 0
+        of_y = self.by_step(cotangents[:, n:]).any(axis=0)
+        body, carried, of_x = self.body.adjoint(cotangents[:, :n].any(axis=0), of_y, sought)
+        if body not in self._adjoints:
+            self._adjoints[body] = LoopAdjoint(body, self, carried, of_y, of_x)
+        if (adjoint := self._adjoints[body]).size:
+            seeds = np.append(cotangents, ZERO)[adjoint.seed_positions()]
+            pulled.flat[adjoint.result_positions()] = adjoint(graph, inputs, seeds)
+        return pulled
 
 
-class _Backwards(Composite):
-    """A loop's adjoint: `step.function(cotangents, state, parameters)`, from its last pass back.
+class LoopAdjoint(_Steps):
+    """From the inputs u of a loop f and rows of cotangents c, to the gradients of c·f(u).
 
-    It takes the last cotangents, the rows to feed, and the loop's own inputs.
+    Both leave out their structural zeros. Its own derivatives follow from the symmetry of second
+    derivatives: the change of ∇(c·f) along v is ∇(c·f′v), which is the adjoint of a tangent loop.
+    So they too need bounded memory, and pass through a solver whose adjoint has no derivative.
     """
 
-    def __init__(self, loop: Repeat, step: Step) -> None:
-        n = len(step.function.inputs[0])
-        super().__init__(n + loop.count * len(step.kept))
-        self.loop, self.step = loop, step
-        self.ends = [n, n + loop.count * len(step.fed)]
+    def __init__(self, body: Body, loop: Loop, carried: Mask, of_y: Mask, of_x: Mask) -> None:
+        super().__init__(body, loop.length)
+        self.loop, self._carried, self._of_y, self._of_x = loop, carried, of_y, of_x
+        self._shape = len(of_y), 1 + len(carried) + loop.length * len(of_x)  # Of the gradients.
 
-    @cached_property
-    def _stepper(self) -> _Stepper:
-        return _Stepper(self.step)
+    def build(self, workspace: Workspace) -> LoopDriver:
+        return LoopDriver(self.body, self.length, self.loop.built(workspace))
 
-    def value(self, *operands: Any) -> Floats:
-        with LOCK:
-            loop, stepper = self.loop, self._stepper
-            stepper.state[:], rows, inputs = np.split(operands[0], self.ends)
-            loop.value(inputs)
-            stepper.parameters[:] = inputs[slice(*loop.ends)]
-            return stepper.run(loop.count, rows, loop.history)
+    def seed_positions(self) -> Indices:
+        """Where its seeds are in c, flattened. The sums for the parameters start at −1: zero."""
+        n, rows = self.loop.carried, self._shape[0]
+        positions = np.arange(rows * self.loop.size).reshape(rows, -1)
+        carried = np.hstack([positions[:, :n], np.full((rows, len(self._carried) - n), -1)])
+        return np.append(carried[:, self._carried], self.by_step(positions[:, n:])[:, self._of_y])
 
-    def expand(self, graph: Graph, inputs: Indices) -> Indices:
-        """For higher derivatives, the steps are laid out one by one."""
-        loop = self.loop
-        carried, cotangents, inputs = np.split(inputs, self.ends)
-        state, parameters, rows = np.split(inputs, loop.ends)
+    def result_positions(self) -> Indices:
+        """Where its results are in the gradients, flattened."""
+        positions, end = (
+            np.arange(np.prod(self._shape)).reshape(self._shape),
+            len(self._carried) + 1,
+        )
+        xs = self.by_step(positions[:, end:])[:, :, self._of_x]
+        return np.append(positions[:, 1:end][:, self._carried], xs)
 
-        def take(step: Step, state: Indices, rows: Indices, fixed: Any) -> Any:
-            node, before, table = _as_node(step.function), [], []
-            for row, more in zip(rows.reshape(loop.count, -1), fixed, strict=True):
-                before.append(state := state.copy())
-                state[step.fed] = plus(graph, state[step.fed], row)
-                state = node(graph, state, *more, parameters)
-                table.append(state[step.kept])
-            return before, np.concatenate([state, *table])
+    def _cotangents(self, inputs: Indices) -> Indices:
+        """All of c, or of its tangent, from this node's inputs or theirs."""
+        c = np.full(self._shape[0] * self.loop.size + 1, ZERO)
+        c[self.seed_positions()] = inputs[self._shape[1] :]
+        return c[:-1].reshape(self._shape[0], -1)
 
-        states = take(loop.step, state, rows, [()] * loop.count)[0]
-        return take(self.step, carried, cotangents, [(state,) for state in reversed(states)])[1]
+    def _along(self, graph: Graph, block: Block, by: Mask, v: Indices) -> tuple[Indices, Indices]:
+        """New slots for u[by], to differentiate by; and rows of f(u) and f′(u)v from those."""
+        u = block.operands[0][: self._shape[1]].copy()
+        u[by] = independent(graph, u[by])
+        value, tangents = self.loop.linearise(graph, Block(self.loop, (u,), 0, 0), v)
+        return u[by], np.vstack([value, tangents])
 
+    def linearise(self, graph: Graph, block: Block, tangents: Indices) -> tuple[Slots, Indices]:
+        c, positions = self._cotangents(block.operands[0]), self.result_positions()
+        by = np.isin(np.arange(self._shape[1]), positions)
+        # With the same structural zeros, all the rows share one pair of loops.
+        blank = (tangents == ZERO) & tangents.any(axis=0)
+        pushed, gradients = [], np.full(self._shape, ZERO)
+        for row in np.where(blank, graph.source(0.0, CONSTANT), tangents):
+            start, seeds = len(graph.blocks), np.hstack([self._cotangents(row), c])
+            u, results = self._along(graph, block, by, row[None, : self._shape[1]])
+            gradients[:, by] = reverse(graph, start, u, seeds, results.ravel())
+            pushed.append(gradients.flat[positions])
+        return block.results, np.array(pushed)
 
-def _as_node(function: Function) -> Call:
-    graph = Graph()
-    inputs = [unknowns(graph, len(slots)) for slots in function.inputs]
-    return Call(extract(graph, [np.concatenate(inputs)], function.inline(graph, *inputs))[0])
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
+        c, size = self._cotangents(block.operands[0]).reshape(1, -1), self._shape[1]
+        pulled, by = np.full((len(cotangents), len(wanted)), ZERO), wanted[:size]
+        for row, result in zip(cotangents, pulled, strict=True):
+            start, v = len(graph.blocks), np.full(self._shape, ZERO)
+            v.flat[self.result_positions()] = row
+            u, results = self._along(graph, block, by, v)
+            result[:size][by] = reverse(graph, start, u, c, results[1:].ravel())[0]
+            result[size:] = np.append(results[1:], ZERO)[self.seed_positions()]
+        return pulled

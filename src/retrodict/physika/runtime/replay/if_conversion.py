@@ -1,6 +1,6 @@
 """Two paths through small code as one trace that selects between them.
 
-A trace that holds such a piece stays valid when its branches flip, as a spiking neuron's do in
+A trace that holds such a subgraph stays valid when its branches flip, as a spiking neuron's do in
 each epoch. Nothing passes a select from the side not taken, not even NaN.
 """
 
@@ -12,8 +12,9 @@ import numpy as np
 from ....graph.graph import ONE, ZERO, Block, Graph, Indices, Slots, joined
 from ....graph.operations import MAX, choose, times
 from ....graph.structure import GUARD, Sum
-from ....transforms.control_flow.call import Call, Piece, unknowns
-from .recording import Template, Trace
+from ....transforms.control_flow.call import Call, Subgraph
+from ....transforms.control_flow.composite import unknowns
+from .recording import Recording, Template
 
 MAX_BLOCKS = 1500  # Of all the paths together, which each replay then evaluates.
 
@@ -22,8 +23,8 @@ class _Unlike(Exception):
     pass
 
 
-def _expanded(graph: Graph, piece: Piece, inputs: Indices) -> tuple[Indices, Slots]:
-    """The outputs of a piece without its guards, and whether those hold."""
+def _expanded(graph: Graph, subgraph: Subgraph, inputs: Indices) -> tuple[Indices, Slots]:
+    """The outputs of a subgraph without its guards, and whether those hold."""
     holds = [ONE]
 
     def rewrite(block: Block, operands: tuple[Slots, ...]) -> Slots:
@@ -39,17 +40,17 @@ def _expanded(graph: Graph, piece: Piece, inputs: Indices) -> tuple[Indices, Slo
             raise _Unlike
         return graph.repeat(block, operands)
 
-    (results,) = piece.function.inline(graph, inputs[piece.read], rewrite=rewrite)
-    table = np.concatenate([(ZERO, ONE), inputs, graph.constants(piece.constants), results])
-    return table[piece.layout], holds[0]
+    (results,) = subgraph.function.inline(graph, inputs[subgraph.read], rewrite=rewrite)
+    table = np.concatenate([(ZERO, ONE), inputs, graph.constants(subgraph.constants), results])
+    return table[subgraph.layout], holds[0]
 
 
-def merged(first: Trace, second: Trace) -> Trace | None:
+def merged(first: Recording, second: Recording) -> Recording | None:
     """None if they are large, change anything, or give results of different forms."""
     if any(trace.writes or trace.fields for trace in (first, second)):
         return None
     graph = Graph()
-    inputs = unknowns(graph, len(first.piece.inputs))
+    inputs = unknowns(graph, len(first.subgraph.inputs))
     outputs: list[Indices] = []
 
     def part(template: Template, slots: Indices) -> tuple[Indices, Any, str]:
@@ -74,12 +75,12 @@ def merged(first: Trace, second: Trace) -> Trace | None:
         return "array" if shape else "scalar", slice(start, start + len(x)), *form
 
     try:
-        ours, taken = _expanded(graph, first.piece, inputs)
-        theirs, otherwise = _expanded(graph, second.piece, inputs)
+        ours, taken = _expanded(graph, first.subgraph, inputs)
+        theirs, otherwise = _expanded(graph, second.subgraph, inputs)
         result = both(first.result, second.result)
     except _Unlike:
         return None
     graph.append(GUARD, (np.array([graph.apply(MAX, taken, otherwise)]),), 0)
     trace = copy(first)
-    trace.result, trace.piece = result, Piece(graph, inputs, joined(outputs))
+    trace.result, trace.subgraph = result, Subgraph(graph, inputs, joined(outputs))
     return trace

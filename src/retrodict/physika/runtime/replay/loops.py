@@ -1,4 +1,8 @@
-"""Parts of loops as functions of their own, so that a trace holds each of them once."""
+"""Loops whose iterations share one recording, as a `Loop` node of the trace.
+
+A *region* is a run of statements that the compiler has outlined from a loop. If it is the whole
+loop, and each iteration leaves the next one inputs of the same shapes, it becomes the node's body.
+"""
 
 from collections.abc import Callable, Hashable
 from copy import copy
@@ -11,39 +15,41 @@ import numpy as np
 from ....graph.function import extract
 from ....graph.graph import ONE, ZERO, Floats, Graph, Indices, joined
 from ....graph.operations import ADD
-from ....graph.structure import GUARD, Stale
+from ....graph.structure import GUARD
 from ....trace.array import Traced, from_flat, lift
 from ....trace.tape import Tape, active, current
-from ....transforms.control_flow.call import unknowns
-from ....transforms.control_flow.loop import Repeat, Step
+from ....transforms.cache import MAX_PATHS
+from ....transforms.control_flow.body import Body
+from ....transforms.control_flow.composite import unknowns
+from ....transforms.control_flow.driver import StaleStep
+from ....transforms.control_flow.loop import Loop
 from ... import syntax as s
-from ...compiler.loop_fission import STREAM
 from ..values import NUMBERS, Reach, numeric, shape_of
 from .if_conversion import merged
-from .recording import Count, Inputs, Run, Template, Trace, memory, taking, tracing, write
-from .units import MAX_PATHS, Unit
+from .recording import Count, Inputs, Recording, Run, Template, memory, taking, tracing, write
+from .units import Unit
 
-_FEW_PASSES = 6
-_LITTLE_WORK = 300  # Such a loop is laid out, since a node is called through Python.
+_FEW_ITERATIONS = 6
+_LITTLE_WORK = 300  # Such a loop is unrolled, since a node has a fixed cost.
 _ATTEMPTS = 4  # At a loop that turns out not to be one node.
 _SMALL = 2**24  # The square of such an integer is exact in a trace.
 
 
 @dataclass
-class _Loop:
-    """A trace as a loop's step. The state's last entry is one, for a guard to read."""
+class _Closed:
+    """A recording as a loop's body. The carry's last entry is one, for a guard to read."""
 
-    trace: Trace
-    step: Step
+    trace: Recording
+    body: Body
     state: Indices  # Positions among the trace's inputs; −1 for what a pass sets without reading.
     parameters: Indices
-    sizes: list[int]
+    fed: Indices
     results: list[Template]
     writes: list[tuple[int, Template]]
-    nodes: dict[int, Repeat] = field(default_factory=dict)
+    nodes: dict[int, Loop] = field(default_factory=dict)
 
 
-class _Passes(NamedTuple):
+class _LoopInputs(NamedTuple):
     """What one run of a loop is given."""
 
     counts: range
@@ -62,10 +68,10 @@ class RegionUnit(Unit):
         self.counter = node.inputs.index(counter) if counter in node.inputs else None
         # For each output, the argument that it becomes in the next pass.
         self.feeds = [node.inputs.index(n) if n in node.inputs else None for n in node.outputs]
-        self.fed = [i for i, name in enumerate(node.inputs) if name.startswith(STREAM)]
-        self.kept = [j for j, name in enumerate(node.outputs) if name.startswith(STREAM)]
+        self.fed = [i for i, name in enumerate(node.inputs) if name.startswith(s.STREAM)]
+        self.kept = [j for j, name in enumerate(node.outputs) if name.startswith(s.STREAM)]
         self.sums: set[int] = set()  # Arguments that start as an integer, and are real later.
-        self.loops: dict[Hashable, _Loop | None] = {}
+        self.loops: dict[Hashable, _Closed | None] = {}
         self.failures = 0
 
     def _marked(self, arguments: Any) -> list[Any]:
@@ -87,20 +93,20 @@ class RegionUnit(Unit):
         outputs, and for each pass those that are kept.
         """
         tape = active()
-        if tape is None or tape.paths is not None or len(counts) < _FEW_PASSES:
+        if tape is None or tape.paths is not None or len(counts) < _FEW_ITERATIONS:
             return None
         try:
             rows = [given(k) for k in (counts if self.fed else counts[:1])]
             columns = [lift([numeric(row[i]) for row in rows]) for i in self.fed]
             parts = [column.flat_slots.reshape(len(counts), -1) for column in columns]
             table = np.hstack([np.empty((len(counts), 0), np.intp), *parts])
-            passes = _Passes(counts, list(rows[0]), table, *arrays())
+            feed = _LoopInputs(counts, list(rows[0]), table, *arrays())
         except Exception:  # The loop itself reports any fault.
             return None
         for i, column in zip(self.fed, columns, strict=True):
-            passes.arguments[i] = column[0].__copy__()
+            feed.arguments[i] = column[0].__copy__()
         while self.failures < _ATTEMPTS:
-            arguments, sums = self._marked(passes.arguments), len(self.sums)
+            arguments, sums = self._marked(feed.arguments), len(self.sums)
             for i in [i for i in self.feeds if i is not None]:
                 if i in self.sums and type(arguments[i]) is Count:
                     arguments[i] = float(arguments[i])
@@ -108,28 +114,30 @@ class RegionUnit(Unit):
                     arguments[i] = arguments[i].__copy__()  # No other input is this array.
             inputs = Inputs(self.names, self.reach, arguments)
             if (key := tuple(inputs.key)) not in self.loops:
-                self.loops[key] = self._closed(self._record_pass(inputs), inputs)
+                self.loops[key] = self._closed(self._record_iteration(inputs), inputs)
                 self.failures += self.loops[key] is None
             for _ in range(MAX_PATHS):
                 if (loop := self.loops[key]) is None:
                     break
                 try:
-                    return self._apply(tape, loop, inputs, passes)
-                except Stale:
-                    self.loops[key] = self._widened(loop, inputs, loop.nodes[len(counts)].stopped)
+                    return self._apply(tape, loop, inputs, feed)
+                except StaleStep as stale:
+                    self.loops[key] = self._widened(
+                        loop, inputs, stale.carry, feed.table[stale.step]
+                    )
             if len(self.sums) == sums:
                 self.loops[key] = None
                 break
         return None
 
-    def _record_pass(self, inputs: Inputs) -> Trace | None:
+    def _record_iteration(self, inputs: Inputs) -> Recording | None:
         def run(*arguments: Any) -> tuple[Any, ...]:
             return tuple([lift(x) if type(x) in NUMBERS else x for x in self.run(*arguments)])
 
         if inputs.reach.effects or inputs.reach.solves or inputs.reach.watches:
             return None
         try:
-            trace = Trace(run, inputs, Graph())
+            trace = Recording(run, inputs, Graph())
         except RecursionError:
             raise
         except Exception:  # The loop itself reports any fault.
@@ -137,18 +145,22 @@ class RegionUnit(Unit):
         self.recordings += 1
         return trace if trace.faithful and not trace.fields else None
 
-    def _widened(self, loop: _Loop, inputs: Inputs, state: Floats) -> _Loop | None:
-        """The loop with one more path: that of a pass from this state."""
-        numbers = current().graph.value(inputs.slots())
+    def _widened(
+        self, loop: _Closed, inputs: Inputs, state: Floats, row: Indices
+    ) -> _Closed | None:
+        """The loop with one more path: that of an iteration from this state, fed this row."""
+        slots = inputs.slots()
+        slots[loop.fed] = row
+        numbers = current().graph.value(slots)
         numbers[loop.state[loop.state >= 0]] = state[loop.state >= 0]
         take, other = taking(numbers), copy(inputs)
         other.leaves = [
             take(span, *form) for span, form in zip(loop.trace.spans, inputs.forms, strict=True)
         ]
-        trace = None if loop.writes or inputs.overlapping else self._record_pass(other)
+        trace = None if loop.writes or inputs.overlapping else self._record_iteration(other)
         return self._closed(trace and merged(loop.trace, trace), inputs)
 
-    def _closed(self, trace: Trace | None, inputs: Inputs) -> _Loop | None:
+    def _closed(self, trace: Recording | None, inputs: Inputs) -> _Closed | None:
         """The loop, if each pass leaves the next one inputs of the same form."""
         leaf_of = {key: leaf for where, key, leaf in inputs.cells if where is inputs.arguments}
         carried = [leaf_of.get(i) for i in (*self.feeds, self.counter) if i is not None]
@@ -156,8 +168,8 @@ class RegionUnit(Unit):
         if trace is None or None in carried:
             return None
         graph = Graph()
-        x = unknowns(graph, len(trace.piece.inputs))
-        y = trace.piece.apply(graph, x, whole=False)
+        x = unknowns(graph, len(trace.subgraph.inputs))
+        y = trace.subgraph.apply(graph, x, whole=False)
         olds: list[Indices] = []
         news: list[Indices] = []
 
@@ -204,54 +216,54 @@ class RegionUnit(Unit):
         if self.counter is not None:
             leaf = leaf_of[self.counter]
             carry(leaf, graph.apply(ADD, x[trace.spans[leaf]], ONE))
-        feeds = [carry(i, np.full(len(x[trace.spans[i]]), ZERO)) for i in fed]
         carry(None, np.array([ONE]))
-        state = joined(olds)
-        function, parameters = extract(graph, [state], [joined(news)])
-        function = replace(function, inputs=(*function.inputs, parameters)[:2])
-        entries = np.arange(len(state))
-        kept = [entries[results[j][1]] for j in self.kept]
-        step = Step(function, joined(entries[span] for span in feeds), joined(kept))
+        state, new = joined(olds), joined(news)
+        row = joined(x[trace.spans[i]] for i in fed)
+        kept = joined(new[results[j][1]] for j in self.kept)
+        function, parameters = extract(graph, [state, row], [new, kept])
+        of_state, of_row, of_parameters = (*function.inputs, parameters)[:3]
+        function = replace(function, inputs=(of_state, of_parameters, of_row))
+        body = Body(function, list(map(len, olds)))
         state = np.where(state - 2 < len(x), state - 2, -1)  # The inputs follow ZERO and ONE.
-        return _Loop(trace, step, state, parameters - 2, list(map(len, olds)), results, writes)
+        return _Closed(trace, body, state, parameters - 2, row - 2, results, writes)
 
-    def _apply(self, tape: Tape, loop: _Loop, inputs: Inputs, passes: _Passes) -> Any:
-        if len(passes.counts) * loop.step.function.work < _LITTLE_WORK:
+    def _apply(self, tape: Tape, loop: _Closed, inputs: Inputs, feed: _LoopInputs) -> Any:
+        if len(feed.counts) * loop.body.function.work < _LITTLE_WORK:
             return None
-        carried = [passes.arguments[i] for i in self.feeds if i is not None]
+        carried = [feed.arguments[i] for i in self.feeds if i is not None]
         written = [inputs.leaves[i] for i, _ in loop.writes]
-        if overlap(written, [*carried, *passes.read]):
+        if overlap(written, [*carried, *feed.read]):
             return None
-        if overlap(passes.stored, [*carried, *passes.read, *inputs.leaves]):
+        if overlap(feed.stored, [*carried, *feed.read, *inputs.leaves]):
             return None
-        if (count := len(passes.counts)) not in loop.nodes:
-            loop.nodes[count] = Repeat(loop.step, count, loop.sizes)
+        if (count := len(feed.counts)) not in loop.nodes:
+            loop.nodes[count] = Loop(loop.body, count)
         graph, node, slots = tape.graph, loop.nodes[count], np.append(inputs.slots(), ZERO)
-        start = slots[loop.state]
-        start[loop.step.fed] = ZERO
-        operands = np.concatenate([start, slots[loop.parameters], passes.table.ravel()])
-        if loop.trace.piece.checked:
+        operands = np.concatenate(
+            [[ONE], slots[loop.state], slots[loop.parameters], feed.table.ravel()]
+        )
+        if loop.trace.subgraph.checked:
             node.value(graph.value(operands))
-        state, table = np.split(node(graph, operands), [node.n])
-        if loop.trace.piece.checked:
+        state, table = np.split(node(graph, operands), [node.carried])
+        if loop.trace.subgraph.checked:
             graph.append(GUARD, (state[-1:].copy(),), 0)
         take = tracing(tape, state)
         for i, output in loop.writes:
             write(inputs.leaves[i], take(*output))
         results: list[Any] = []
         for tag, *rest in loop.results:
-            known = results if tag == "result" else passes.arguments
+            known = results if tag == "result" else feed.arguments
             results.append(take(*rest) if tag == "new" else known[rest[0]])
         columns, table = [], table.reshape(count, -1)
         for _, span, shape, kind in [loop.results[j] for j in self.kept]:
             part, table = np.split(table, [span.stop - span.start], axis=1)
             columns.append(from_flat(tape, part.ravel(), (count, *shape), kind))
-        return with_integers(results), zip(passes.counts, *columns, strict=True)
+        return with_integers(results), zip(feed.counts, *columns, strict=True)
 
 
 def _origin(template: Template, feeding: dict[Any, Template]) -> Any:
     """Which pass, from the last, made a result, and as what; None for an array from before."""
-    for age in range(_FEW_PASSES):
+    for age in range(_FEW_ITERATIONS):
         if template[0] != "leaf":
             return age, template
         template = feeding.get(template[1], template)

@@ -16,9 +16,9 @@ from ....trace.array import Traced, from_flat, lift, see
 from ....trace.shadows import shadow
 from ....trace.slots import PAIR, owner_of, same_view, unpack
 from ....trace.tape import Tape, using
-from ....transforms.control_flow.call import Piece
+from ....transforms.control_flow.call import Subgraph
 from ..journal import attempt, journaled, noise, show
-from ..values import Group, Instance, Reach, Routine, fresh, plain
+from ..values import Group, Instance, Procedure, Reach, fresh, plain
 
 Template = tuple[Any, ...]  # How to build a value: a tag, and what goes with it.
 Take = Callable[[slice, tuple[int, ...], str], Any]
@@ -104,7 +104,7 @@ class Inputs:
                 self._add(value, i, item)
         else:
             self.key.append(value)
-            if type(value) is Routine:
+            if type(value) is Procedure:
                 self.reach = _together(self.reach, value.reach)
 
     def _overlaps(self) -> dict[int, np.ndarray]:
@@ -148,7 +148,7 @@ def _sources(tape: Tape, inputs: Inputs) -> tuple[list[Traced], list[Indices]]:
     return traced, slots
 
 
-class Trace:
+class Recording:
     """One path through some code. Recording it changes nothing that the code can reach."""
 
     def __init__(self, run: Run, inputs: Inputs, graph: Graph) -> None:
@@ -195,7 +195,7 @@ class Trace:
         del self._leaves, self._instances, self._made
         self.draws, self.complete = journal.draws, journal.complete
         self.outputs = joined(self._outputs)
-        self.piece = Piece(graph, joined([*sources, *journal.noise]), self.outputs)
+        self.subgraph = Subgraph(graph, joined([*sources, *journal.noise]), self.outputs)
         self.whole = not inputs.reach.solves  # A solver needs values to build its derivatives.
         ends = np.cumsum([len(slots) for slots in sources], dtype=int).tolist()
         self.spans = [
@@ -204,7 +204,7 @@ class Trace:
         self._buffers = [
             (part.view(complex) if kind == "c" else part).reshape(shape)
             for part, (shape, kind) in zip(
-                [self.piece.inputs[span] for span in self.spans], inputs.forms, strict=True
+                [self.subgraph.inputs[span] for span in self.spans], inputs.forms, strict=True
             )
         ]
 
@@ -278,33 +278,33 @@ class Trace:
         for buffer, leaf in zip(self._buffers, leaves, strict=True):
             buffer[...] = leaf
         if not self.draws:
-            return self.piece.run()
+            return self.subgraph.run()
         with attempt(self.draws):
             self.fill_noise()
-            return self.piece.run()
+            return self.subgraph.run()
 
     def _noise(self) -> list[Any]:
         return [noise(random, method, (count,)) for random, method, count in self.draws]
 
     def fill_noise(self) -> None:
         numbers = np.concatenate([[], *self._noise()])
-        self.piece.inputs[len(self.piece.inputs) - len(numbers) :] = numbers
+        self.subgraph.inputs[len(self.subgraph.inputs) - len(numbers) :] = numbers
 
     def applied(self, graph: Graph, slots: Indices, verified: bool = False) -> Indices:
         """The outputs in another graph. Raises Stale if the inputs lead another way."""
         with attempt(self.draws):
             slots = joined([slots, *[lift(x).flat_slots for x in self._noise()]])
-            if self.piece.checked and not verified:
-                self.piece.inputs[:] = graph.value(slots)
-                self.piece.run()
-        return self.piece.apply(graph, slots, self.whole)
+            if self.subgraph.checked and not verified:
+                self.subgraph.inputs[:] = graph.value(slots)
+                self.subgraph.run()
+        return self.subgraph.apply(graph, slots, self.whole)
 
     def apply(self, tape: Tape, inputs: Inputs, verified: bool) -> Any:
         """Replay inside another trace."""
         graph, slots = tape.graph, inputs.slots()
         if graph.level(slots) == CONSTANT and not self.draws:
-            self.piece.inputs[:] = graph.values[slots]
-            take = taking(self.piece.run())
+            self.subgraph.inputs[:] = graph.values[slots]
+            take = taking(self.subgraph.run())
             return self.finish(lambda *output: fresh(take(*output)), inputs)
         return self.finish(tracing(tape, self.applied(graph, slots, verified)), inputs)
 

@@ -4,9 +4,9 @@ The pass is traced with its inputs watched as they are outside. That gives the s
 no input depends on a watched one, and no result on a variable that the pass itself has filled.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,19 +14,22 @@ from ....graph.derivatives import dependents
 from ....graph.graph import Graph, Indices, joined
 from ....graph.structure import Stale
 from ....trace.tape import Tape, active
+from ....transforms.cache import TraceCache
 from ... import syntax as s
 from ..journal import attempt
 from ..values import Reach
 from ..watching import entangled, history, watch_slots
 from .loops import RegionUnit, overlap, with_integers
-from .recording import Inputs, Run, Trace, tracing
-from .units import MAX_PATHS, Bounded, TooLong
+from .recording import Inputs, Recording, Run, tracing
+from .units import MAX_SIGNATURES, Bounded, TooLong
 
-_FEW_PASSES = 3
+T = TypeVar("T")
+
+_FEW_ITERATIONS = 3
 _PATIENCE = 8  # Passes that may fail to be replayed, beyond a quarter of those that are.
 
 
-class _Pass:
+class _TrainingStep:
     """A trace, and which of its inputs it differentiates by and of its outputs are variables."""
 
     def __init__(self, run: Run, inputs: Inputs, watched: Any, asked: Any) -> None:
@@ -34,7 +37,7 @@ class _Pass:
         known, sources = history(graph), 2 + np.arange(len(watched))
         known.filled.note(sources[watched], 0)
         known.asked.note(sources[asked], 0)
-        self.trace = Trace(run, inputs, graph)
+        self.trace = Recording(run, inputs, graph)
         outputs, self.steps = self.trace.outputs, known.clock
         self.asked = known.asked[np.concatenate([sources, outputs])]
         times = known.filled[outputs]
@@ -69,16 +72,16 @@ class _Pass:
         return self.trace.finish(tracing(tape, outputs), inputs)
 
 
-class PassUnit(RegionUnit):
+class TrainingUnit(RegionUnit):
     def __init__(self, names: dict[str, Any], run: Run, reach: Reach, node: s.Region) -> None:
         super().__init__(names, run, reach, node, "")
-        self.passes: dict[Hashable, list[_Pass]] = {}
+        self.steps: TraceCache[_TrainingStep] = TraceCache(MAX_SIGNATURES)
 
     def attempt(
         self, counts: range, k: int, given: Callable[[], Any], arrays: Callable[[], Any]
     ) -> Any:
         """The outputs of a pass; or None, and then nothing has been done."""
-        if len(counts) < _FEW_PASSES or k == counts[-1]:
+        if len(counts) < _FEW_ITERATIONS or k == counts[-1]:
             return None
         tape = active()
         if tape is None or tape.paths is not None or self.failures > _PATIENCE + self.replays // 4:
@@ -90,41 +93,47 @@ class PassUnit(RegionUnit):
         inputs = Inputs(self.names, self.reach, arguments)
         if not inputs.reach.lasting and not overlap(stored, inputs.leaves):
             slots = inputs.slots()
-            for found in self._candidates(tape.graph, inputs, slots):
-                if overlap([inputs.leaves[i] for i, _ in found.trace.writes], read):
-                    break
-                with suppress(Stale):
-                    results = found.replay(tape, inputs, slots)
-                    self.replays += 1
-                    return with_integers(results)
+
+            def replay(step: _TrainingStep) -> Any:
+                if overlap([inputs.leaves[i] for i, _ in step.trace.writes], read):
+                    raise Stale
+                return step.replay(tape, inputs, slots)
+
+            with suppress(Stale):
+                results = self._served(tape.graph, inputs, slots, replay)
+                self.replays += 1
+                return with_integers(results)
         self.failures += 1
         return None
 
-    def _candidates(self, graph: Graph, inputs: Inputs, slots: Indices) -> Any:
-        """The traces that may serve, and at last a new one."""
+    def _served(
+        self, graph: Graph, inputs: Inputs, slots: Indices, replay: Callable[[_TrainingStep], T]
+    ) -> T:
+        """`replay` of a known recording, or else of a new one. Raises Stale if none serves."""
         known = history(graph)
         watched, asked = known.filled[slots] >= 0, known.asked[slots] >= 0
         variables = slots[watched]
         if len(np.unique(variables)) < len(variables) or entangled(
             graph, variables, slots[~watched]
         ):
-            return
-        paths = self.passes.setdefault((*inputs.key, watched.tobytes(), asked.tobytes()), [])
-        yield from paths
+            raise Stale
+        variants = self.steps[*inputs.key, watched.tobytes(), asked.tobytes()]
+        with suppress(Stale):
+            return variants.replay(replay)
         self.failures += 1
         try:
-            found = _Pass(self.run, inputs, watched, asked)
+            found = _TrainingStep(self.run, inputs, watched, asked)
         except RecursionError:
             raise
-        except (Exception, TooLong):  # The pass itself reports any fault.
+        except (Exception, TooLong):  # The iteration itself reports any fault.
             self.failures += _PATIENCE
-            return
+            raise Stale from None
         self.recordings += 1
-        if found.faithful:
-            paths[:] = [found, *paths[: MAX_PATHS - 1]]
-            yield found
-        else:
+        if not found.faithful:
             self.failures += _PATIENCE // 2
+            raise Stale
+        variants.add(found)
+        return replay(found)
 
 
 def on_globals(names: dict[str, Any], code: Any, inputs: list[str], outputs: list[str]) -> Run:

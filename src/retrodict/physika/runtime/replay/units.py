@@ -1,8 +1,11 @@
-"""Code that is worth replaying, and when to trace it. Every choice is by counts, not by time."""
+"""When to record a piece of code, and which recording to replay.
 
-from collections.abc import Hashable
+A *unit* is code that may be replayed: a function, a `grad` of one, or part of a loop. Every choice
+goes by counts and not by time, so a run can be repeated exactly.
+"""
+
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +13,13 @@ import numpy as np
 from ....graph.graph import Graph
 from ....graph.structure import Stale
 from ....trace.tape import Tape, active
-from ....transforms.control_flow.call import OFTEN
+from ....transforms.cache import TraceCache, Variants
+from ....transforms.control_flow.composite import HOT
 from ..values import Reach
 from ..watching import any_watched
 from .if_conversion import merged
-from .recording import Inputs, Run, Trace, taking
+from .recording import Inputs, Recording, Run, taking
 
-MAX_PATHS = 8  # Kept for one signature.
 MAX_SIGNATURES = 4096
 MAX_KEPT = 30_000_000  # Slots, in all the traces of one unit.
 
@@ -39,29 +42,15 @@ class Bounded(Graph):
         return super()._allocate(size)
 
 
-@dataclass
-class _Signature:
-    traces: list[Trace] = field(default_factory=list)
-    misses: int = 0  # Calls since a trace was made or used.
-    patience: int = 1  # Doubles with each trace that is never used.
-    hopeless: bool = False
-    merged: Trace | None = None  # Paths in one, for use inside other traces.
-    covered: list[Trace] = field(default_factory=list)
-
-    def merge(self) -> None:
-        for trace in self.traces:
-            if trace not in self.covered:
-                self.covered.append(trace)
-                self.merged = (merged(self.merged, trace) if self.merged else trace) or self.merged
-        self.covered = [trace for trace in self.covered if trace in self.traces]
-
-
 class Unit:
     """`run`, replayed where that gives the same. One that is `needy` can only run in a trace."""
 
     def __init__(self, names: dict[str, Any], run: Run, reach: Reach, needy: bool = False) -> None:
         self.names, self.run, self.reach, self.needy = names, run, reach, needy
-        self.signatures: dict[Hashable, _Signature] = {}
+        self.cache: TraceCache[Recording] = TraceCache(MAX_SIGNATURES)
+        self._hopeless: set[Variants[Recording]] = set()  # Signatures that could not be recorded.
+        # For use inside other traces, a signature's paths in one, and those that it has taken in.
+        self._merged: dict[Variants[Recording], tuple[Recording, list[Recording]]] = {}
         self.slots = 0
         self.recordings = self.replays = 0
 
@@ -81,31 +70,21 @@ class Unit:
             or (reach.watches and tape is not None and any_watched(tape.graph, inputs.leaves))
         ):
             return self.run(*map(_unmarked, arguments))
-        if (known := self.signatures.get(key := tuple(inputs.key))) is None:
-            if len(self.signatures) >= MAX_SIGNATURES:
-                self.forget()
-            known = self.signatures[key] = _Signature()
+        if len(self.cache) >= MAX_SIGNATURES:
+            self.forget()
+        known = self.cache[tuple(inputs.key)]
         if tape is not None and len(known.traces) > 1 and not self.needy:
-            known.merge()
             with suppress(Stale):
-                result = self._replay(known.merged, tape, inputs, must, False)  # type: ignore[arg-type]
-                self.replays += 1
-                return result
-        for i, trace in enumerate(known.traces):
+                return self._replay(tape, inputs, must, False, self._merge(known))
+        try:
+            return known.replay(partial(self._replay, tape, inputs, must, False))
+        except Stale:
+            pass
+        if trace := self._record(known, tape, inputs, must):
             try:
-                result = self._replay(trace, tape, inputs, must, False)
-            except Stale:
-                continue
-            if i:
-                known.traces.insert(0, known.traces.pop(i))
-            known.misses, known.patience = 0, 1
-            self.replays += 1
-            return result
-        if trace := self._record(known, tape, inputs, must):  # type: ignore[assignment]
-            try:
-                return self._replay(trace, tape, inputs, must, True)
+                return self._replay(tape, inputs, must, True, trace)
             except Stale:  # Native code has rounded to the other side of a comparison.
-                known.traces[:1] = []
+                known.traces = known.traces[1:]
                 if must:
                     return self._evaluated(trace, inputs)
         return self.run(*map(_unmarked, arguments))
@@ -115,64 +94,74 @@ class Unit:
         return not (reach.lasting or reach.renews if self.needy else reach.effects)
 
     def forget(self) -> None:
-        self.signatures.clear()
+        for table in (self.cache, self._hopeless, self._merged):
+            table.clear()
         self.slots = 0
 
+    def _merge(self, known: Variants[Recording]) -> Recording:
+        whole, covered = self._merged.get(known) or (known.traces[0], known.traces[:1])
+        for trace in known.traces:
+            whole = whole if trace in covered else merged(whole, trace) or whole
+        self._merged[known] = whole, known.traces
+        return whole
+
     def _record(
-        self, known: _Signature, tape: Tape | None, inputs: Inputs, must: bool
-    ) -> Trace | None:
-        known.misses += 1
+        self, known: Variants[Recording], tape: Tape | None, inputs: Inputs, must: bool
+    ) -> Recording | None:
         if must:
-            trace = Trace(self.run, inputs, Graph())
+            trace = Recording(self.run, inputs, Graph())
         else:
             if tape is None:
-                calls = 0 if OFTEN.get() else _PLAIN_CALLS
+                calls = 0 if HOT.get() else _PLAIN_CALLS
             else:
                 calls = 0 if self.needy else _TRACED_CALLS
                 calls = calls if inputs.size <= _LARGE or inputs.reach.loops else _PLAIN_CALLS + 1
-            calls = calls if len(self.signatures) <= _FEW_SIGNATURES else _HELPER_CALLS
-            if known.hopeless or known.misses < (calls + 1) * known.patience:
+            calls = calls if len(self.cache) <= _FEW_SIGNATURES else _HELPER_CALLS
+            if known in self._hopeless or not known.is_due(calls):
                 return None
-            known.hopeless = True
+            self._hopeless.add(known)
             try:
-                trace = Trace(self.run, inputs, Bounded() if tape is None else Graph())
+                trace = Recording(self.run, inputs, Bounded() if tape is None else Graph())
             except RecursionError:
                 raise
             except (Exception, TooLong):  # A direct run reports any fault.
                 return None
-            if not trace.faithful or inputs.size > 10 * (_LARGE + trace.piece.function.work):
+            if not trace.faithful or inputs.size > 10 * (_LARGE + trace.subgraph.function.work):
                 return None
         self.recordings += 1
-        known.misses, known.patience, known.hopeless = 0, 2 * known.patience, False
+        self._hopeless.discard(known)
         if self._repeats(inputs.reach) and trace.complete:
-            self.slots += len(trace.piece.table) + len(trace.piece.function.values)
-            known.traces[:] = [trace, *known.traces[: MAX_PATHS - 1]]
-            if self.slots > MAX_KEPT and len(self.signatures) + len(known.traces) > 2:
+            self.slots += len(trace.subgraph.table) + len(trace.subgraph.function.values)
+            if self.slots > MAX_KEPT and len(self.cache) + len(known.traces) > 1:
                 self.forget()
-                self.signatures[tuple(inputs.key)] = _Signature([trace])
+            self.cache[tuple(inputs.key)].add(trace)
         return trace
 
     def _replay(
-        self, trace: Trace, tape: Tape | None, inputs: Inputs, must: bool, new: bool
+        self, tape: Tape | None, inputs: Inputs, must: bool, new: bool, trace: Recording
     ) -> Any:
         if tape is not None:
-            return trace.apply(tape, inputs, new)
-        numbers = trace.numbers(inputs.leaves)
-        if not must and not np.isfinite(numbers).all():  # A direct run reports a division by zero.
-            return self.run(*map(_unmarked, inputs.arguments))
-        return trace.finish(taking(numbers), inputs)
+            result = trace.apply(tape, inputs, new)
+        else:
+            numbers = trace.numbers(inputs.leaves)
+            if must or np.isfinite(numbers).all():
+                result = trace.finish(taking(numbers), inputs)
+            else:  # A direct run reports a division by zero.
+                result = self.run(*map(_unmarked, inputs.arguments))
+        self.replays += not new
+        return result
 
-    def _evaluated(self, trace: Trace, inputs: Inputs) -> Any:
+    def _evaluated(self, trace: Recording, inputs: Inputs) -> Any:
         """The result by NumPy, which decided the trace's branches."""
-        piece = trace.piece
+        subgraph = trace.subgraph
         trace.fill_noise()
-        (piece.results[:],) = piece.function(piece.inputs[piece.read])
-        return trace.finish(taking(piece.table[piece.layout]), inputs)
+        (subgraph.results[:],) = subgraph.function(subgraph.inputs[subgraph.read])
+        return trace.finish(taking(subgraph.table[subgraph.layout]), inputs)
 
 
 def expect(epochs: int) -> None:
     """Announce the length of the outermost loop, or 0 at its end."""
-    OFTEN.set(epochs >= _MANY_EPOCHS)
+    HOT.set(epochs >= _MANY_EPOCHS)
 
 
 def _unmarked(value: Any) -> Any:

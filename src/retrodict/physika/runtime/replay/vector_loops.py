@@ -32,7 +32,7 @@ from ..values import (
 from .recording import memory
 
 _FEW_PLAIN, _FEW_TRACED = 48, 4  # Fewer passes are quicker one by one.
-_MOST_LANES = 10_000_000
+_MOST_ITERATIONS = 10_000_000
 _EXACT = 2**53
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": power},
@@ -42,45 +42,45 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @dataclass
-class Given(s.Node):
+class Given(s.AST):
     """A value that is the same on every pass, and is computed beforehand."""
 
     index: int
 
 
 @dataclass
-class Accumulate(s.Node):
+class Accumulate(s.AST):
     name: str
     start: Given
     sign: int
-    term: s.Node
+    term: s.AST
 
 
-class Unusual(Exception):
+class Deopt(Exception):
     pass
 
 
-class _Value(NamedTuple):
-    numbers: Any  # A scalar for all lanes, or a vector; a `range` if it counts up, and may slice.
+class _Varying(NamedTuple):
+    numbers: Any  # A scalar for all batch, or a vector; a `range` if it counts up, and may slice.
     integer: bool = False
 
 
-class _Lanes(NamedTuple):
+class _Batch(NamedTuple):
     size: int
-    variables: dict[str, _Value]
+    variables: dict[str, _Varying]
 
-    def picked(self, chosen: Any, size: int) -> "_Lanes":
+    def picked(self, chosen: Any, size: int) -> "_Batch":
         """By a slice, or by indices."""
         variables = {}
         for name, (numbers, integer) in self.variables.items():
             numbers = numbers if type(chosen) is slice else _vector(numbers)
             varies = type(numbers) is range or shape_of(numbers)
-            variables[name] = _Value(numbers[chosen] if varies else numbers, integer)
-        return _Lanes(size, variables)
+            variables[name] = _Varying(numbers[chosen] if varies else numbers, integer)
+        return _Batch(size, variables)
 
 
 @dataclass
-class Plan:
+class VectorLoop:
     """`given()` returns the values of `Given`, then those of all the variables that are read."""
 
     counter: str
@@ -93,12 +93,12 @@ class Plan:
         tape = active()
         if len(counts) * self.cost < (_FEW_PLAIN if tape is None else _FEW_TRACED):
             return None
-        if len(counts) > _MOST_LANES or (tape is not None and tape.paths is not None):
+        if len(counts) > _MOST_ITERATIONS or (tape is not None and tape.paths is not None):
             return None
         try:
             values = given()
-            lanes = _Lanes(len(counts), {self.counter: _Value(counts, True)})
-            return run(_Run(values[: self.count], values[self.count :]), lanes)
+            batch = _Batch(len(counts), {self.counter: _Varying(counts, True)})
+            return run(_Evaluator(values[: self.count], values[self.count :]), batch)
         except RecursionError:
             raise
         except Exception:
@@ -109,23 +109,23 @@ class Plan:
         made = self._attempt(counts, given, self._array)
         return build(counts, element) if made is None else fresh(made)
 
-    def _array(self, run: "_Run", lanes: _Lanes) -> Any:
-        return run.stacked(self.body, lanes)
+    def _array(self, run: "_Evaluator", batch: _Batch) -> Any:
+        return run.stacked(self.body, batch)
 
     def loop(self, counts: range, given: Any) -> Any:
         """Run a loop and give its `results`, or do nothing and give None."""
         return self._attempt(counts, given, self._loop)
 
-    def _loop(self, run: "_Run", lanes: _Lanes) -> Any:
-        run.block(self.body, lanes)
-        sums, variables = run.sums, lanes.variables
+    def _loop(self, run: "_Evaluator", batch: _Batch) -> Any:
+        run.block(self.body, batch)
+        sums, variables = run.sums, batch.variables
         results = [sums[name] if name in sums else _last(variables[name]) for name in self.results]
         if run.stores:
             run.commit()
         return results
 
 
-def _last(value: _Value) -> Any:
+def _last(value: _Varying) -> Any:
     number = value.numbers
     number = number[-1] if type(number) is range or shape_of(number) else number
     return int(number) if value.integer and type(number) is np.float64 else number
@@ -142,7 +142,7 @@ def _spread(numbers: Any, size: int) -> Any:
     return np.full(size, _vector(numbers), complex if is_complex(numbers) else float)
 
 
-class _Run:
+class _Evaluator:
     def __init__(self, given: tuple[Any, ...], read: tuple[Any, ...]) -> None:
         self.given, self.read = given, read
         self.stores: list[tuple[int, Any, Any]] = []
@@ -151,38 +151,40 @@ class _Run:
     def scalar(self, node: Given) -> Any:
         value = self.given[node.index]
         if type(value) not in NUMBERS and (type(value) is not Traced or value.shape):
-            raise Unusual
+            raise Deopt
         return value
 
-    def value(self, node: Any, lanes: _Lanes) -> _Value:
+    def value(self, node: Any, batch: _Batch) -> _Varying:
         kind = type(node)
         if kind is s.Name:
-            return lanes.variables[node.name]
+            return batch.variables[node.name]
         if kind is Given:
             value = self.scalar(node)
-            return _Value(value, type(value) is int or getattr(value, "kind", "") == "i")
+            return _Varying(value, type(value) is int or getattr(value, "kind", "") == "i")
         if kind is s.Index:
             array = self.given[node.array.index]
-            found = array[self.key(array, node, lanes)]
-            return _Value(found.__copy__() if shape_of(found) else found)
+            found = array[self.key(array, node, batch)]
+            return _Varying(found.__copy__() if shape_of(found) else found)
         if kind is s.Binary:
             return _binary(
-                node.operator, self.value(node.left, lanes), self.value(node.right, lanes)
+                node.operator, self.value(node.left, batch), self.value(node.right, batch)
             )
         if kind is s.Negative:
-            numbers, integer = self.value(node.operand, lanes)
-            return _Value(0 - _vector(numbers) if integer else -numbers, integer)
+            numbers, integer = self.value(node.operand, batch)
+            return _Varying(0 - _vector(numbers) if integer else -numbers, integer)
         name, (argument,) = node.callee.name, node.arguments
         if name in ELEMENTWISE:
-            return _Value(ELEMENTWISE[name](numeric(_vector(self.value(argument, lanes).numbers))))
-        terms = self.stacked(argument, lanes)
+            return _Varying(
+                ELEMENTWISE[name](numeric(_vector(self.value(argument, batch).numbers)))
+            )
+        terms = self.stacked(argument, batch)
         if name == "total" and terms.ndim > 2:
-            raise Unusual
-        return _Value(terms.reshape(lanes.size, -1).sum(axis=1))
+            raise Deopt
+        return _Varying(terms.reshape(batch.size, -1).sum(axis=1))
 
-    def key(self, array: Any, node: s.Index, lanes: _Lanes) -> tuple[Any, ...]:
+    def key(self, array: Any, node: s.Index, batch: _Batch) -> tuple[Any, ...]:
         """Subscripts that are in range."""
-        parts = [self.value(subscript, lanes).numbers for subscript in node.subscripts]
+        parts = [self.value(subscript, batch).numbers for subscript in node.subscripts]
         sliced = sum([type(part) is not int for part in parts]) == 1
         key: list[Any] = []
         for part, size in zip(parts, array.shape, strict=True):
@@ -191,97 +193,100 @@ class _Run:
                 continue
             part = part if type(part) is int else concrete(np.trunc(_vector(part)))
             if not (-size <= np.min(part) and np.max(part) < size):
-                raise Unusual
+                raise Deopt
             key.append(np.asarray(part, np.intp) if shape_of(part) else int(part))
         return tuple(key)
 
-    def stacked(self, node: Any, lanes: _Lanes) -> Any:
-        """A new array, with the lanes along its first axis."""
+    def stacked(self, node: Any, batch: _Batch) -> Any:
+        """A new array, with the batch along its first axis."""
         if type(node) is not s.Comprehension:
-            return _spread(self.value(node, lanes).numbers, lanes.size)
+            return _spread(self.value(node, batch).numbers, batch.size)
         bounds: Any = node.start, node.stop
         counts = span(*[self.scalar(bound) if bound else 0 for bound in bounds])
-        if not 0 < (size := lanes.size * len(counts)) <= _MOST_LANES:
-            raise Unusual
-        inner = lanes.picked(np.arange(lanes.size).repeat(len(counts)), size)
-        inner.variables[node.counter] = _Value(np.tile(_vector(counts), lanes.size), True)
+        if not 0 < (size := batch.size * len(counts)) <= _MOST_ITERATIONS:
+            raise Deopt
+        inner = batch.picked(np.arange(batch.size).repeat(len(counts)), size)
+        inner.variables[node.counter] = _Varying(np.tile(_vector(counts), batch.size), True)
         elements = self.stacked(node.element, inner)
-        return elements.reshape(lanes.size, len(counts), *elements.shape[1:])
+        return elements.reshape(batch.size, len(counts), *elements.shape[1:])
 
-    def block(self, statements: Any, lanes: _Lanes) -> None:
+    def block(self, statements: Any, batch: _Batch) -> None:
         for node in statements:
             if type(node) is Accumulate:
-                self.sums[node.name] = self.summed(node, lanes)
+                self.sums[node.name] = self.summed(node, batch)
             elif type(node) is s.If:
-                taken, others = self.split(node.condition, lanes)
+                taken, others = self.split(node.condition, batch)
                 self.block(node.body, taken)
                 self.block(node.otherwise, others)
             elif type(target := node.targets[0].target) is s.Name:
-                lanes.variables[target.name] = self.value(node.value, lanes)
-            elif lanes.size:
-                self.store(target, _vector(self.value(node.value, lanes).numbers), lanes)
+                batch.variables[target.name] = self.value(node.value, batch)
+            elif batch.size:
+                self.store(target, _vector(self.value(node.value, batch).numbers), batch)
 
-    def split(self, condition: s.Binary, lanes: _Lanes) -> tuple[_Lanes, _Lanes]:
-        """The lanes where a condition holds, and the others."""
-        if not lanes.size:
-            return lanes, lanes
-        a, b = (self.value(side, lanes).numbers for side in (condition.left, condition.right))
-        compare, size = _OPERATORS[condition.operator], lanes.size
+    def split(self, condition: s.Binary, batch: _Batch) -> tuple[_Batch, _Batch]:
+        """The batch where a condition holds, and the others."""
+        if not batch.size:
+            return batch, batch
+        a, b = (self.value(side, batch).numbers for side in (condition.left, condition.right))
+        compare, size = _OPERATORS[condition.operator], batch.size
         if type(a) is range and type(b) in REALS and condition.operator[0] in "<>":
             rising = condition.operator[0] == ">"
             cut = bisect_left(a, True, key=lambda k: compare(k, b) == rising)
-            low, high = lanes.picked(slice(cut), cut), lanes.picked(slice(cut, size), size - cut)
+            low, high = (
+                batch.picked(slice(cut), cut),
+                batch.picked(slice(cut, size), size - cut),
+            )
             return (high, low) if rising else (low, high)
         holds = np.full(size, concrete(compare(_vector(a), _vector(b))))
         taken, others = np.flatnonzero(holds), np.flatnonzero(~holds)
-        return lanes.picked(taken, len(taken)), lanes.picked(others, len(others))
+        return batch.picked(taken, len(taken)), batch.picked(others, len(others))
 
-    def summed(self, node: Accumulate, lanes: _Lanes) -> Any:
+    def summed(self, node: Accumulate, batch: _Batch) -> Any:
         start = self.scalar(node.start)
-        if not lanes.size:
+        if not batch.size:
             return start
-        term, integer = self.value(node.term, lanes)
+        term, integer = self.value(node.term, batch)
         if type(term) is int:
             if type(start) is int or (type(start) is float and start.is_integer()):
-                return start + node.sign * term * lanes.size
+                return start + node.sign * term * batch.size
         elif integer and type(start) is int and type(term) is not Traced:
-            return start + node.sign * sum(map(int, _spread(term, lanes.size)))
-        terms = _spread(term, lanes.size)
+            return start + node.sign * sum(map(int, _spread(term, batch.size)))
+        terms = _spread(term, batch.size)
         if type(terms) is Traced or type(start) is Traced:
             return start + lift(terms).sum() if node.sign > 0 else start - lift(terms).sum()
         return np.add.accumulate(np.append(start, node.sign * terms))[-1]  # In the loop's order.
 
-    def store(self, target: Any, numbers: Any, lanes: _Lanes) -> None:
+    def store(self, target: Any, numbers: Any, batch: _Batch) -> None:
         array = self.given[target.array.index]
         if is_complex(numbers) > is_complex(array) or (type(numbers) is Traced) > (
             type(array) is Traced
         ):
-            raise Unusual
-        self.stores.append((target.array.index, self.key(array, target, lanes), numbers))
+            raise Deopt
+        self.stores.append((target.array.index, self.key(array, target, batch), numbers))
 
     def commit(self) -> None:
         """Make the stores, unless the order of the passes could matter."""
         if any(isinstance(other, Instance | Group) for other in self.read):
-            raise Unusual
+            raise Deopt
         arrays = [memory(other) for other in self.read if shape_of(other)]
         for index in {index for index, _, _ in self.stores}:
             array = memory(self.given[index])
             if sum([np.may_share_memory(array, other) for other in arrays]) > 1:
-                raise Unusual
+                raise Deopt
             keys = [key for i, key, _ in self.stores if i == index]
             if all(slice in map(type, key) for key in keys):
                 continue  # All stores into an array have the same subscripts.
             if not all(any(map(shape_of, key)) for key in keys):
-                raise Unusual
+                raise Deopt
             places = [np.ravel_multi_index(key, array.shape, mode="wrap") for key in keys]
             flat = np.sort(np.concatenate(places))
             if (flat[1:] == flat[:-1]).any():
-                raise Unusual
+                raise Deopt
         for index, key, numbers in self.stores:
             self.given[index][key] = numbers
 
 
-def _binary(operator: str, a: _Value, b: _Value) -> _Value:
+def _binary(operator: str, a: _Varying, b: _Varying) -> _Varying:
     left, right = (
         (b.numbers, a.numbers)
         if operator in "+*" and type(b.numbers) is range
@@ -290,15 +295,15 @@ def _binary(operator: str, a: _Value, b: _Value) -> _Value:
     if type(left) is range and type(right) is int and abs(right) < 2**32:
         if operator in ("+", "-"):
             shift = right if operator == "+" else -right
-            return _Value(range(left.start + shift, left.stop + shift), True)
+            return _Varying(range(left.start + shift, left.stop + shift), True)
         if operator == "*" and right == 0:
-            return _Value(0, True)
+            return _Varying(0, True)
     numbers = _OPERATORS[operator](_vector(a.numbers), _vector(b.numbers))
     integer = a.integer and b.integer and operator != "/"
     if integer and operator == "**":
         integer = type(numbers) is not Traced and bool(np.all(_vector(b.numbers) >= 0))
     if type(numbers) is np.ndarray and (integer or operator in ("/", "**")):
         if not np.abs(numbers).max() < (_EXACT if integer else np.inf):
-            raise Unusual  # Python's numbers are exact there, or raise.
+            raise Deopt  # Python's numbers are exact there, or raise.
         numbers = numbers + 0.0 if integer else numbers  # An integer is never −0.
-    return _Value(numbers, integer)
+    return _Varying(numbers, integer)

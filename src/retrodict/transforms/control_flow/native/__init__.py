@@ -1,1 +1,1 @@
-"""Loops that Numba compiles once per install."""
+"""The native code of a `Loop`, which Numba compiles once per install. Read `steps.py` first."""

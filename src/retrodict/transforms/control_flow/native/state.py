@@ -1,27 +1,40 @@
-"""What the loop over steps is given."""
+"""The record that a loop's native code shares with Python."""
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, Integers, Structure, structure
+from ....kernels.kernel import Doubles, Structure, structure
+
+# Why the loop calls Python: time has passed; a run begins whose body may be worth compiling; one of
+# the body's checks has failed; the body has raised.
+LISTEN, WARM_UP, CHECK, RAISED = range(4)
 
 
 @structure
-class Steps(Structure):
+class LoopState(Structure):
     function: int
-    kernel: int
-    first: int  # The passes to make, of `count` in all.
-    last: int
-    count: int
-    size: int
-    state: Doubles
-    new: Doubles
-    parameters: Doubles
-    history: Doubles
-    saves: int  # Whether to write each state into the history.
-    reads: int  # For an adjoint, the size of a row of the history, which it reads from the end.
-    feeds: int
-    fed: Integers
-    rows: Doubles
-    keeps: int
-    kept: Integers
-    table: Doubles
+    body: int  # A kernel.
+    length: int
+    carry_size: int
+    parameter_size: int
+    x_size: int
+    y_size: int
+    carry: Doubles
+    next_carry: Doubles
+    checks: int
+    holds: Doubles  # The conditions of the body's checks, at the last step.
+
+    python: int  # A kernel without arguments, which reads `reason` and `step`.
+    reason: int
+    step: int
+    warming: int
+    spell: int  # Steps between looks at the clock.
+    countdown: int
+    listened: float
+
+    primal: int  # In an adjoint, the address of its loop's record.
+    levels: int  # Of checkpoints, with 2**bits in each. It is 0 until an adjoint needs them.
+    bits: int
+    checkpoints: Doubles
+    saved: int  # Whether they are those of a whole run from `saved_inputs`.
+    saved_inputs: Doubles
+    unwanted: Doubles  # Room for the y of a step that is taken again.
