@@ -1,6 +1,8 @@
 """Writing results so that a reader, or a crash, never meets half a file."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,13 +16,20 @@ if TYPE_CHECKING:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A name beside `path` for a library to write to. The finished file is moved into place."""
+    """A name beside `path` for a library to write to. The finished file is moved into place.
+
+    A link is followed. A file that is replaced keeps its permissions.
+    """
     target = Path(os.path.realpath(Path(path).expanduser()))
     temporary = target.parent / f".retrodict-{os.urandom(6).hex()}.tmp"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():
+            temporary.touch(0o600)  # The contents may be private, also while they are written.
         yield temporary
         with open(temporary, "rb+") as stream:
+            if target.exists():
+                _inherit(temporary, target)
             os.fsync(stream.fileno())
         os.replace(temporary, target)
     except OSError as error:
@@ -28,6 +37,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _inherit(new: Path, old: Path) -> None:
+    """Give a file the owner, group, mode and access list of the one that it replaces."""
+    before = old.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # Only a member may set the group, and only root the owner.
+            os.chown(new, -1, before.st_gid)
+            os.chown(new, before.st_uid, -1)
+    with suppress(PermissionError):  # Some file systems, such as FAT, have no permissions.
+        shutil.copystat(old, new)
+        if new.stat().st_gid != before.st_gid:  # One group's rights must not pass to another.
+            new.chmod(stat.S_IMODE(before.st_mode) & ~stat.S_IRWXG)
+        os.utime(new)  # `copystat` has also copied the times.
 
 
 def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
