@@ -1,5 +1,7 @@
 """rd.to_jax, against closed forms that JAX differentiates itself."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -104,3 +106,19 @@ def test_a_list_is_an_array_and_data_get_no_derivative(keep):
     assert_allclose(f([1.0, 2.0], t), [0, 8])
     assert_allclose(jax.jacfwd(f)([1.0, 2.0], t), [[0, 0], [0, 4]])
     assert_allclose(jax.jit(jax.grad(lambda k, t: f(k, t).sum()))(1.0, t), 4)
+
+
+@pytest.mark.parametrize("size", [2, 20])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.grad])
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: x * np.ones(3), "broadcast"),
+        (lambda x: math.log(-x[0]) + 1 // 0, "domain|positive input|by zero"),
+        (lambda x: x[0] * np.linalg.inv(np.zeros((2, 2))), "Singular"),
+    ],
+)
+def test_a_mistake_raises_even_beside_missing_data(mistake, message, transform, size):
+    f = rd.to_jax(lambda x, data: np.sum(mistake(x) if x[0] > 2 else x))
+    with pytest.raises(Exception, match=message):
+        np.asarray(transform(f)(jnp.full(size, 3.0), jnp.array([1.0, jnp.nan])))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, Error, SolveError, warn
+from ..errors import DataError, Error, SolveError, TraceError, warn
 from ..graph.graph import Floats
 from ..trace.adapt import adapt
 from ..trace.array import has_traced, lift
@@ -35,12 +35,14 @@ def framework(name: str) -> Any:
 @contextmanager
 def strictly() -> Iterator[None]:
     """Raise SolveError for a failed solve, which outside a derivative would only warn."""
-    try:
-        with held_warnings() as held:
+    with held_warnings() as held:
+        try:
             yield
-    finally:
-        if message := failed_solve(held):
-            raise SolveError(message) from None
+        except Exception as error:  # It may come of the failed solve's short arrays.
+            if isinstance(error, TraceError) or not failed_solve(held):
+                raise
+    if message := failed_solve(held):
+        raise SolveError(message)
     for warning in held:
         warn(str(warning), type(warning))
 

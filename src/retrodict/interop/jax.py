@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, Error, SolveError
+from ..errors import DataError, SolveError
 from ..transforms.jit import forget_oldest
 from ..transforms.trials import REJECTED
 from .bridge import Arrays, Bridge, Layout, checked, doubles, framework
@@ -21,7 +21,8 @@ _STATIC = (str, bytes, int)  # Python's own, such as a count, reach the function
 def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Callable[..., Any]:
     """`f` as a function that JAX can differentiate, under `jit`, `grad` and `vmap`.
 
-    It runs on the CPU in float64. Where a solve fails, its values and derivatives are NaN.
+    It runs on the CPU in float64. Where a solve fails, its values and derivatives are NaN. Any
+    other error is raised.
 
     Args:
         f: NumPy code that takes and returns numbers, arrays, or tuples, lists and dicts of them.
@@ -117,17 +118,16 @@ class _Call:
         ) from failure
 
     def _on_host(self, method: Callable[..., Any], shapes: Any, *arguments: Arrays) -> Any:
-        """`method` of the bridge, with results of these shapes, or NaN where it fails."""
+        """`method` of the bridge, with results of these shapes, or NaN where a solve fails."""
         tree = self.jax.tree
 
         def call(varied: Arrays, rest: Arrays, *more: Arrays) -> Any:
             varied, rest = _plain(varied, rest)
             try:
                 results = method(varied, rest, *(tuple(map(doubles, part)) for part in more))
-            except REJECTED as error:
-                # Our own complaint about finite arguments is a mistake that NaN would hide.
-                finite = all(np.isfinite(x).all() for x in varied)
-                if finite and isinstance(error, Error) and not isinstance(error, SolveError):
+            except (SolveError, DataError) as error:
+                # A solve that refuses an argument of NaN, as a sampler may draw, has failed too.
+                if isinstance(error, DataError) and all(np.isfinite(x).all() for x in varied):
                     raise
                 return tree.map(lambda like: np.full(like.shape, np.nan, like.dtype), shapes)
             return tree.map(_cast, shapes, results)
