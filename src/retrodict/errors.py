@@ -38,6 +38,14 @@ class GradientWarning(UserWarning):
     """A derivative that may not be valid."""
 
 
+class NonFiniteGradientWarning(GradientWarning):
+    """A derivative that is infinite or undefined."""
+
+
+class FailedSolveWarning(RuntimeWarning):
+    """A solve that ended early. Under a derivative, that is a SolveError."""
+
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _DEMOS = _PACKAGE + "demos" + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep

@@ -175,7 +175,7 @@ def test_an_empty_column_is_noticed():
         (line, {"t": pd.date_range("2020", periods=6), "y": Y}, {}, "time elapsed"),
         (line, {"t": ["2020-01-01", "2020-01-02"], "y": [1, 2]}, {}, "time elapsed"),
         (line, np.ones((3, 2)), {}, "not ndarray"),
-        (lambda t, n=2: sum(t**i for i in range(n)), DATA, {}, "hold a count with fixed"),
+        (lambda t, n=2: sum(t**i for i in range(n)), DATA, {}, "Hold a count with fixed"),
         (lambda t: t, DATA, {}, "no parameters"),
         (lambda t, a=1.0: None, DATA, {}, "returned nothing"),
         (lambda t, a=1.0: a * t[:1], DATA, {}, "shape (1,) for the column 'y'"),
@@ -242,3 +242,16 @@ def test_ambiguous_outputs_are_named():
         rd.fit(lambda t, b=1.0: pd.DataFrame({"y": b * t}), DATA)
     with pytest.raises(rd.DataError, match="a name of its own"):
         rd.fit(lambda t, b=1.0: b * t, pd.DataFrame([[1.0, 2, 3]], columns=list("tyy")))
+
+
+def test_a_count_that_would_be_fitted_is_named():
+    with pytest.raises(rd.DataError, match="needs an integer.*and 'n' would be fitted"):
+        rd.fit(lambda t, a=1, n=3: sum(a * t**i for i in range(n)), DATA)
+
+
+def test_an_error_is_not_blamed_for_its_wording():
+    def model(t, site, a=1.0):
+        raise TypeError("an integer or a string of 'str'")
+
+    with pytest.raises(TypeError, match="an integer or a string"):
+        rd.fit(model, DATA | {"site": "north"})

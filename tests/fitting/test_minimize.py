@@ -1,6 +1,7 @@
 """rd.minimize: each method, structured starts, bounds, and points where the function fails."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -207,3 +208,12 @@ def test_an_unbounded_function_is_named(method):
 def test_a_minimiser_is_not_differentiated():
     with pytest.raises(rd.TraceError, match="cannot be differentiated"):
         rd.grad(lambda a: rd.minimize(lambda x: (x - a) ** 2, 0.0).x)(2.0)
+
+
+def test_a_warning_of_the_users_is_no_failed_solve():
+    def f(x):
+        warnings.warn("The solve failed, so here is an estimate", RuntimeWarning, stacklevel=1)
+        return (x - 1) ** 2
+
+    with pytest.warns(RuntimeWarning, match="an estimate"):
+        assert rd.minimize(f, 0.0).x == pytest.approx(1)

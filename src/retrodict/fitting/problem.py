@@ -136,8 +136,10 @@ class Problem:
     def bind(self, params: Mapping[str, Any]) -> None:
         """Find the outputs, by a plain call of the model on the first group."""
         with held_warnings():
-            arguments = self.inputs_of(0) | of_group(params, (self.keys or [None])[0])
-            self.adopt(self.signature.call(self.model, arguments))
+            self.adopt(self.signature.call(self.model, self._first_arguments(params)))
+
+    def _first_arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return self.inputs_of(0) | of_group(params, (self.keys or [None])[0])
 
     def adopt(self, returned: Any) -> None:
         """Find the outputs from what the model returned, unless they are known."""
@@ -176,19 +178,43 @@ class Problem:
         lack = f", where {listing(empty)} is empty" if empty else ""
         return self.table.place(self.outputs[output].column, row) + lack
 
-    def blame_text(self, error: Exception) -> None:
-        """Raise a DataError if a model's failure came of arithmetic on a column of text."""
-        symptoms = ("'<U", "str_", "'str'", "string", "for the input types", "multiply sequence")
-        if not any(symptom in str(error) for symptom in symptoms):
-            return
-        for name, cells in self.inputs.items():
-            if cells.dtype.kind == "U":
-                text = str(cells[0])
-                cure = "If it should hold numbers, write them without units or other marks."
-                raise DataError(
-                    f"{self.table.place(self._read[name], 0)}: {text[:60]!r} is text, and the "
-                    f"model failed with it ({error}). {DATE_CURE if is_date(text) else cure}"
-                ) from error
+    def blame(self, error: Exception, params: Mapping[str, Any]) -> None:
+        """Raise a DataError if the model failed on a column of text, or on a count as a float.
+
+        The test is whether it runs with numbers, or an integer, in that argument's place.
+        """
+        arguments = self._first_arguments(params)
+
+        def runs(changed: Mapping[str, Any]) -> bool:
+            try:
+                with held_warnings():
+                    self.signature.call(self.model, {**arguments, **changed})
+            except Exception:
+                return False
+            return True
+
+        def culprits(stand_ins: dict[str, Any]) -> list[str]:
+            if not stand_ins or runs({}):
+                return []
+            if alone := [name for name, value in stand_ins.items() if runs({name: value})]:
+                return alone
+            return list(stand_ins) if runs(stand_ins) else []
+
+        texts = [name for name, cells in self.inputs.items() if cells.dtype.kind == "U"]
+        for name in culprits(dict.fromkeys(texts, 1.0 + np.arange(len(self.parts[0])))):
+            text = str(self.inputs[name][0])
+            cure = "If it should hold numbers, write them without units or other marks."
+            raise DataError(
+                f"{self.table.place(self._read[name], 0)}: {text[:60]!r} is text, and the "
+                f"model failed with it ({error}). {DATE_CURE if is_date(text) else cure}"
+            ) from error
+        whole = {k: int(v) for k, v in arguments.items() if type(v) is float and v.is_integer()}
+        if isinstance(error, TypeError) and (counts := culprits(whole)):
+            raise DataError(
+                f"The model needs an integer ({error}), and {listing(counts)} would be fitted, as "
+                "is any argument with a number as its default. Hold a count with "
+                "fixed={NAME: N}, or --fix NAME=N."
+            ) from error
 
     def _find(self, name: Any, verb: str) -> int:
         cure = f"Rename one, or map it: columns={{{name!r}: HEADER}}, or --column {name}=HEADER."

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..errors import DataError, SolveError, TraceError
+from ..errors import DataError, NonFiniteGradientWarning, SolveError, TraceError
 from ..graph.graph import Floats
 from ..parallel import checkpoint
 from ..transforms.trials import REJECTED
@@ -16,8 +16,6 @@ from .likelihood import Likelihood, Scatter
 from .problem import Problem
 from .replay import Replay
 from .unknowns import Unknowns
-
-_NOT_FINITE = "the derivative is not finite"  # Judged here instead, on the measured rows alone.
 
 
 class BadStart(DataError):
@@ -50,9 +48,9 @@ class Search:
             self._warnings.clear()
             self.evaluations += 1
             self._last = key, self.replay(self.unknowns.natural(x))
-            if self._warnings:
-                texts = dict.fromkeys(map(str, self._warnings))
-                self._warned[x.tobytes()] = [t for t in texts if not t.startswith(_NOT_FINITE)]
+            if self._warnings:  # What is finite is judged here instead, on the measured rows alone.
+                kept = [w for w in self._warnings if not isinstance(w, NonFiniteGradientWarning)]
+                self._warned[x.tobytes()] = list(dict.fromkeys(map(str, kept)))
         return self._last[1]
 
     def _scatters(self) -> list[Scatter]:
@@ -175,13 +173,8 @@ def explain_start(error: Exception, problem: Problem, unknowns: Unknowns, x: Flo
     """Make an error from the model's first call name its likely cause."""
     if isinstance(error, SolveError):
         error.args = (f"The model fails at its start ({_shown(unknowns, x)}): {error}",)
-        return
-    problem.blame_text(error)
-    if isinstance(error, TypeError) and "integer" in str(error):
-        raise DataError(
-            f"The model needs an integer ({error}). An argument with a number as its "
-            "default is fitted: hold a count with fixed={NAME: N}, or --fix NAME=N."
-        ) from error
+    elif not isinstance(error, DataError):
+        problem.blame(error, unknowns.by_name(unknowns.natural(x)))
 
 
 def _shown(unknowns: Unknowns, x: Floats) -> str:

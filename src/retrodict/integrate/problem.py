@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SolveError, user_place, warn
+from ..errors import DataError, FailedSolveWarning, SolveError, user_place, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
 from ..graph.operations import FROZEN
 from ..memory import check_memory
@@ -166,7 +166,7 @@ class Problem:
                 if tape.derivatives:
                     raise SolveError(messages.outcome(run))
             if not self.failed:
-                warn(messages.outcome(run), RuntimeWarning)
+                warn(messages.outcome(run), FailedSolveWarning)
             self.failed = True
         elif tape is not None and (
             (self.traced and tape is self.tape) or isinstance(samples, Traced)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, GradientWarning, warn
+from ..errors import DataError, NonFiniteGradientWarning, warn
 from ..graph.derivatives import forward, identity, independent, reverse, taped
 from ..graph.function import extract
 from ..graph.graph import MAX_SLOTS, SYMBOLIC, Indices, check_size
@@ -27,8 +27,8 @@ _NOT_FINITE = (
     "function there, as in np.sqrt(x + 1e-12), or scipy.special.expit(x) for 1 / (1 + exp(-x))."
 )
 _EMPTY_CELLS = " If a pandas Series has empty cells, use np.nansum: a traced .sum() keeps them."
-_FINITE = Check(lambda: warn(_NOT_FINITE, GradientWarning))
-_FINITE_WITH_PANDAS = Check(lambda: warn(_NOT_FINITE + _EMPTY_CELLS, GradientWarning))
+_FINITE = Check(lambda: warn(_NOT_FINITE, NonFiniteGradientWarning))
+_FINITE_WITH_PANDAS = Check(lambda: warn(_NOT_FINITE + _EMPTY_CELLS, NonFiniteGradientWarning))
 
 
 def _checked(tape: Tape, derivatives: Indices) -> Traced:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GradientWarning, SolveError
+from ..errors import FailedSolveWarning, GradientWarning, SolveError
 
 # What a model raises outside its domain: `math.log(-1)` and a singular matrix are ValueErrors.
 REJECTED = (SolveError, ArithmeticError, ValueError)
@@ -46,7 +46,7 @@ def held_warnings() -> Iterator[list[Warning]]:
 
 def failed_solve(held: list[Warning]) -> str | None:
     """The message of a solve that failed outside a derivative, if one did."""
-    return next((text for text in map(str, held) if text.startswith("The solve failed")), None)
+    return next((str(warning) for warning in held if isinstance(warning, FailedSolveWarning)), None)
 
 
 def _install() -> None:
