@@ -1,11 +1,16 @@
-"""The refusal of work that cannot fit in memory, before it starts."""
+"""The refusal of work that cannot fit in memory, before it starts if that can be foreseen."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from .errors import DataError
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 SURELY_FITS = 64 << 20  # Below this nothing is looked up, so small work pays nothing.
 
@@ -19,6 +24,10 @@ _FILES = {
         ("total_active_file", "total_inactive_file"),
     ),
 }
+
+
+class TooLarge(DataError, MemoryError):
+    """Work that does not fit in memory."""
 
 
 def _left_in_groups() -> Iterator[int]:
@@ -36,6 +45,18 @@ def _left_in_groups() -> Iterator[int]:
                     yield max(limit - used + sum(int(n) for key, n in rows if key in cached), 0)
 
 
+def _left_in_process() -> Iterator[int]:
+    """What `ulimit -v` and `ulimit -d` leave. They count pages that were never touched too."""
+    import psutil
+
+    process = psutil.Process()
+    for name, counted in (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")):
+        if hasattr(psutil, name):  # On Linux and FreeBSD.
+            limit, _ = process.rlimit(getattr(psutil, name))
+            if limit != psutil.RLIM_INFINITY:
+                yield max(limit - getattr(process.memory_info(), counted), 0)
+
+
 def memory_limit() -> int:
     """In bytes: the environment's RETRODICT_MEMORY, in GB, or else what is free."""
     if text := os.environ.get("RETRODICT_MEMORY"):
@@ -47,7 +68,7 @@ def memory_limit() -> int:
         raise DataError(f"RETRODICT_MEMORY is {text!r}. Set it to a number of GB, such as 8.")
     import psutil
 
-    return min([int(psutil.virtual_memory().available), *_left_in_groups()])
+    return min([int(psutil.virtual_memory().available), *_left_in_groups(), *_left_in_process()])
 
 
 def size_text(size: float) -> str:
@@ -56,9 +77,32 @@ def size_text(size: float) -> str:
 
 
 def check_memory(size: float, what: str, cure: str) -> None:
-    """Raise DataError unless `what` can have `size` more bytes."""
+    """Raise TooLarge unless `what` can have `size` more bytes."""
     if size > SURELY_FITS and size > (limit := memory_limit()):
-        raise DataError(
+        raise TooLarge(
             f"{what} would need {size_text(size)} of memory, and {size_text(limit)} is "
             f"available. {cure}."
         )
+
+
+def refusal(error: MemoryError) -> TooLarge:
+    """Our error for an allocation that failed though no check foresaw it."""
+    if isinstance(error, TooLarge):
+        return error
+    return TooLarge(
+        f"There is not enough memory for this: {str(error).rstrip('.') or 'an allocation failed'}. "
+        "Ask for fewer times, members or frames, or use a smaller model."
+    )
+
+
+def within_memory(function: Callable[P, R]) -> Callable[P, R]:
+    """A public function that answers a failed allocation with our refusal."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except MemoryError as error:
+            raise refusal(error) from None
+
+    return guarded

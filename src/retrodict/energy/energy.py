@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
+from ..memory import within_memory
 from .directions import Stats
 from .elements import PROJECTIONS
 from .fields import Connectivity, Field, operand, real_array
@@ -85,6 +86,7 @@ class Energy:
         """The derivative of `gradient(field)` by `other`, as a SciPy CSR array."""
         return self._matrix("mixed", field, other, False)
 
+    @within_memory
     def _matrix(self, what: str, field: Field, other: Field, projected: bool) -> Any:
         reading = Reading(self.terms, field, other)
         gradient, block = reading.assembly.gradient(0), (field.width, other.width)
@@ -106,6 +108,7 @@ class Energy:
         product = reading.assembly.gradient(0).pushed([reading.numbers[other]])
         return reading.evaluate(product, field._shape, direction)
 
+    @within_memory
     def minimize(self, field: Field, fixed: ArrayLike | Set[int] | None = None) -> Any:
         """The value of a field at the local minimum that is reached from its present one.
 

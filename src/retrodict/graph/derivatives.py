@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import TraceError
+from ..memory import check_memory
 from .function import needed_blocks, renamed
 from .graph import ONE, VARIABLE, ZERO, Block, Graph, Indices, Slots, is_zero
 from .operations import (
@@ -85,6 +86,12 @@ def _fading(graph: Graph, blocks: list[Block]) -> set[int]:
     return fading
 
 
+def _check_rows(count: int, size: int) -> None:
+    """The rows, and as much again for the copies that a sweep takes of parts of them."""
+    cure = "Take products with rd.jvp or rd.vjp, or differentiate the work in parts"
+    check_memory(16 * count * size, f"Carrying {count:,} derivatives", cure)
+
+
 class Sweep:
     """The derivatives of a graph's slots, and the chain rule along one edge."""
 
@@ -94,7 +101,8 @@ class Sweep:
         self.steep = steep
         self.fading = _fading(graph, blocks)
         self.gated = bool(self.fading) or any(b.op.elementwise and b.op.gated for b in blocks)
-        self.rows = np.zeros((count * (1 + self.gated), graph.size), np.intp)
+        _check_rows(rows := count * (1 + self.gated), graph.size)
+        self.rows = np.zeros((rows, graph.size), np.intp)
         self.single = len(self.rows) == 1
 
     def with_live(self, derivatives: Indices) -> Indices:
@@ -329,4 +337,5 @@ def dependents(slots: int, blocks: list[Block], inputs: Indices) -> NDArray[np.b
 
 def identity(size: int) -> Indices:
     """Seeds for each of `size` directions."""
+    _check_rows(size, size)
     return np.eye(size, dtype=np.intp)  # The slots ZERO and ONE.

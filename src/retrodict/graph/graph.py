@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import TraceError, user_place
+from ..memory import SURELY_FITS, check_memory
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -33,6 +34,12 @@ def check_size(count: int, limit: int, cure: str) -> None:
             f"{user_place()}: this needs {count:,} traced numbers, and the limit is {limit:,}. "
             f"{cure}."
         )
+
+
+def _check_room(slots: int) -> None:
+    """So many more slots take a value and two operands each, and room to grow."""
+    if 32 * slots > SURELY_FITS:
+        check_memory(32 * slots, f"{user_place()}: tracing {slots:,} more numbers", _SMALLER)
 
 
 class Primitive:
@@ -104,6 +111,7 @@ class Graph:
             check_size(start + size, MAX_SLOTS, _SMALLER)
         self.size += size
         if self.size > len(self._levels):
+            _check_room(self.size)
             self.values = np.concatenate([self.values, np.zeros(self.size)])
             self._levels = self._levels + bytes(self.size)
             self.levels = np.frombuffer(self._levels, np.uint8)
@@ -183,6 +191,7 @@ class Graph:
         together = np.broadcast(*operands)
         shape, size = together.shape, together.size
         check_size(size, MAX_SLOTS, _SMALLER)
+        _check_room(size)
         if size <= 1:
             scalars = [slots if type(slots) is int else slots.item() for slots in operands if size]
             return np.full(shape, self.apply(op, *scalars) if size else ZERO, np.intp)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..memory import within_memory
 from .events import as_events
 from .ivp import extra_arguments, initial_state
 from .options import check_options, with_gradient
@@ -14,6 +15,7 @@ from .result import OdeResult
 from .tracing import Model
 
 
+@within_memory
 def solve_dae(
     f: Callable[..., Any],
     g: Callable[..., Any],

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph.graph import SYMBOLIC, Floats
+from ..memory import check_memory
 from ..trace.array import Traced, asarray
 from ..trace.branches import require
 from ..trace.library.indexing import look_up
@@ -85,6 +86,10 @@ class DenseOutput:
         elif not inside.all():
             raise outside
         self.keep(self._sample)
+        what = f"the solution at {t.size:,} times"
+        check_memory(
+            8 * (_POINTS + 4) * self._series.shape[-1] * t.size, what, "Ask for fewer at once"
+        )
         direction, pick = self._direction, look_up if traced else np.ndarray.__getitem__
         step = np.searchsorted(direction * self.ts[1:-1], direction * t + slack, side="right")
         start, end, series = (

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, warn
+from ..memory import within_memory
 from ..trace.adapt import adapt
 from .events import as_events
 from .options import check_options
@@ -33,6 +34,7 @@ def initial_state(name: str, value: Any) -> Any:
     return state
 
 
+@within_memory
 def solve_ivp(
     fun: Callable[..., Any],
     t_span: ArrayLike,

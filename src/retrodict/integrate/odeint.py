@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
+from ..memory import within_memory
 from ..trace.array import concrete
 from .ivp import extra_arguments, initial_state
 from .options import MAX_STEPS, check_options
@@ -14,6 +15,7 @@ from .problem import pose, real_vector
 from .tracing import Model
 
 
+@within_memory
 def odeint(
     func: Callable[..., Any],
     y0: ArrayLike,

@@ -198,7 +198,7 @@ class Run:
             old = self.logs[index]
             more = max(len(old), 16 * least)
             what = f"keeping the steps beyond t = {state.t:.9g}"
-            check_memory(8 * (len(old) + more), what, "Pass t_eval, without dense_output")
+            check_memory(8 * (len(old) + 2 * more), what, "Pass t_eval, without dense_output")
             self.use_log(index, np.concatenate([old, np.empty(more)]))
             return
         if kind == s.APPRAISE:

@@ -8,6 +8,7 @@ import numpy as np
 from ..energy.fields import Field
 from ..energy.implicit import stationary
 from ..errors import DataError, SolveError, warn
+from ..memory import check_memory, within_memory
 from .contact.settings import Contact, Plane
 from .geometry import signed_volumes
 from .materials import linear, neo_hookean
@@ -19,7 +20,10 @@ from .supports import check_supports
 from .terms import loads
 from .values import present, some
 
+_BYTES = 1500  # For each tetrahedron, at least. The factors of a bulky body take more.
 
+
+@within_memory
 def equilibrium(
     bodies: Solid | Sequence[Solid],
     *,
@@ -47,6 +51,8 @@ def equilibrium(
         DeviceError: If the GPU cannot be used.
     """
     scene = Scene(bodies, gravity, obstacles, contact, device)
+    what = f"An equilibrium of {scene.tets:,} tetrahedra"
+    check_memory(_BYTES * scene.tets, what, "Use a coarser mesh")
     for body, name, *_ in scene.placed:
         if body.is_timed:
             raise DataError(

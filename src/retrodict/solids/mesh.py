@@ -1,6 +1,7 @@
 """A tetrahedral mesh and its named sets."""
 
 import copy
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import MeshError
+from ..memory import check_memory
 from ..trace.array import asarray, concrete
 from .geometry import Joints, join, locate, signed_volumes, winding
 from .values import frozen, indices, numbers, present, some, unknown
 
 # Kuhn's six tetrahedra round a cube's diagonal. Corner (dx, dy, dz) is number 4 dx + 2 dy + dz.
 _CUBE = [(0, 4, 6, 7), (0, 4, 7, 5), (0, 2, 7, 6), (0, 2, 3, 7), (0, 1, 5, 7), (0, 1, 7, 3)]
+_BYTES = 480  # For each tetrahedron, while its faces are matched.
 
 
 class UnknownName(MeshError, KeyError):
@@ -64,6 +67,7 @@ class Mesh:
         self._points = _coordinates(points)
         count = len(self._points)
         given = indices(() if tets is None else tets, "`tets`", "vertex", count, 4)
+        _check_size(len(given))
         flipped = ~winding(present(self._points), given)
         self._tets = frozen(np.where(flipped[:, None], given[:, [0, 1, 3, 2]], given))
         self.joints: Joints = join(self._tets, flipped)
@@ -107,7 +111,9 @@ class Mesh:
             raise MeshError(f"`size` must be three positive lengths, not {present(size)}.")
         if counts.shape not in ((), (3,)) or counts.dtype.kind not in "iu" or np.any(counts < 1):
             raise MeshError(f"`cells` must be three positive integers, not {cells!r}.")
-        counts = np.broadcast_to(counts, 3).astype(np.intp)
+        counts = np.broadcast_to(counts, 3)
+        _check_size(len(_CUBE) * math.prod(counts.tolist()))
+        counts = counts.astype(np.intp)
         grid = np.indices(counts + 1).reshape(3, -1).T
         number = np.arange(len(grid)).reshape(counts + 1)
         tets = number[:-1, :-1, :-1].reshape(-1, 1, 1) + number[:2, :2, :2].ravel()[_CUBE]
@@ -164,6 +170,10 @@ class Mesh:
     def __repr__(self) -> str:
         names = f", groups {', '.join(map(repr, self.groups))}" if self.groups else ""
         return f"<Mesh of {len(self._points)} vertices and {len(self._tets)} tetrahedra{names}>"
+
+
+def _check_size(tets: int) -> None:
+    check_memory(_BYTES * tets, f"A mesh of {tets:,} tetrahedra", "Use a coarser mesh")
 
 
 def _coordinates(points: Any) -> Any:

@@ -60,6 +60,11 @@ class Scene:
         self.rest = Field(self.stacked([body.mesh.points for body in given]))
         self.held = self.stacked([body.fixed for body in given])
 
+    @property
+    def tets(self) -> int:
+        """How many tetrahedra the bodies have."""
+        return sum(len(body.mesh.tets) for body in self.bodies)
+
     def stacked(self, arrays: list[Any]) -> Any:
         """An array for each body's vertices, as one in the order of the fields' rows."""
         return np.concatenate(arrays)[self.vertices]

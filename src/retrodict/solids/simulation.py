@@ -9,7 +9,7 @@ from ..energy.energy import Energy
 from ..energy.fields import Connectivity, Field
 from ..energy.replay import march
 from ..errors import DataError, SolveError
-from ..memory import check_memory
+from ..memory import check_memory, within_memory
 from .contact.settings import Contact, Plane
 from .mesh import Mesh
 from .run import Run
@@ -19,8 +19,10 @@ from .terms import Placed, applied, inertia, load_values
 from .values import count, positive, present, some
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
+_BYTES = 450  # For each tetrahedron, in a step.
 
 
+@within_memory
 def simulate(
     bodies: Solid | Sequence[Solid],
     *,
@@ -62,7 +64,7 @@ def simulate(
     for body, name, *_ in scene.placed:
         _check_body(body, name)
     options = scene.vertices, count(max_iterations, "max_iterations"), gradient.lower() != "exact"
-    size = 8 * _COPIES * frames * scene.start.size
+    size = 8 * _COPIES * frames * scene.start.size + _BYTES * scene.tets
     check_memory(size, f"A run of {frames:,} frames", "Take fewer frames, or a coarser mesh")
 
     velocity = scene.stacked([body.velocity for body in scene.bodies])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .. import memory
 from ..errors import TraceError, user_place
 from ..graph.graph import Graph
 
@@ -117,6 +118,8 @@ def recording() -> Iterator[Tape]:
     token = _ACTIVE.set(tape)
     try:
         yield tape
+    except MemoryError as error:
+        raise memory.refusal(error) from None
     finally:
         tape.open = False
         tape.drop_shadows()
