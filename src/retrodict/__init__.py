@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     )
     from .fitting.fit import fit
     from .fitting.minimize import minimize
-    from .fitting.parameters import Param
+    from .fitting.param import Param
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
@@ -95,7 +95,7 @@ _HOMES = {
     ),
     "fitting.fit": ("fit",),
     "fitting.minimize": ("minimize",),
-    "fitting.parameters": ("Param",),
+    "fitting.param": ("Param",),
     "fitting.result": ("FitResult",),
     "integrate.dae": ("solve_dae",),
     "integrate.ensemble.solve": ("solve_ensemble",),

@@ -245,7 +245,7 @@ def test_ambiguous_outputs_are_named():
 
 
 def test_a_count_that_would_be_fitted_is_named():
-    with pytest.raises(rd.DataError, match="needs an integer.*and 'n' would be fitted"):
+    with pytest.raises(rd.DataError, match=r"needs an integer.*and 'n' would be fitted"):
         rd.fit(lambda t, a=1, n=3: sum(a * t**i for i in range(n)), DATA)
 
 

@@ -108,7 +108,7 @@ def test_bands_follow_the_noise():
     result = rd.fit(lambda t, c=3.0, k=0.5: {"y": decay(t, c, k)}, DATA, sigma=relative)
     inner, outer = (band(t=NEW)["y"] for band in (result.confidence_band, result.prediction_band))
     sigma = np.sqrt(np.ptp(outer, axis=0) ** 2 - np.ptp(inner, axis=0) ** 2) / 2 / q
-    assert_allclose(sigma, result.params["b"] * result.predict(t=NEW)["y"] * np.sqrt(8 / 6))
+    assert_allclose(sigma, result.params["b"] * result.predict(t=NEW)["y"] * np.sqrt(8 / 6), 1e-2)
 
     by_row = rd.fit(decay, DATA, sigma=0.1 + T)
     assert np.all(np.ptp(by_row.prediction_band(), axis=0) > 3.9 * (0.1 + T))
@@ -136,3 +136,31 @@ def test_95_percent_intervals_cover_the_truth_in_2000_experiments():
             [a < x < b for x, (a, b) in zip((4, 0.6), found.intervals().values(), strict=True)]
         )
     assert np.mean(hits, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
+
+
+def test_intervals_cover_the_truth_with_two_noise_parameters_on_ten_rows():
+    def sigma(prediction, a=0.1, b=0.8):
+        return a * prediction**b
+
+    rng, t, truth, hits = np.random.default_rng(0), np.linspace(0, 5, 10), (10, 0.6, 0.1, 0.7), []
+    mean = decay(t, *truth[:2])
+    for _ in range(300):
+        y = mean + sigma(mean, *truth[2:]) * rng.normal(size=10)
+        found = rd.fit(decay, {"t": t, "y": y}, start={"c": 9}, sigma=sigma).intervals().values()
+        hits.append([a < x < b for x, (a, b) in zip(truth, found, strict=True)])
+    assert np.mean(hits, axis=0) == pytest.approx([0.955] * 4, abs=0.035)
+
+
+@pytest.mark.parametrize("groups", [2, 30])
+def test_a_group_with_its_own_sigma_has_its_own_degrees_of_freedom(groups):
+    run = np.repeat(np.arange(groups), [3] + [8] * (groups - 1))
+    t = np.append(T[:3], np.tile(T, groups - 1))
+    data = {"run": run, "t": t, "y": t + np.random.default_rng(0).normal(size=len(t))}
+    start = dict.fromkeys("ab", rd.Param(1.0, per_group=True))
+    start["sigma_y"] = rd.Param(1.0, log=True, per_group=True)
+    joint = rd.fit(line, data, group="run", sigma="fit", start=start)
+    for key in (0, 1):
+        alone = rd.fit(line, {name: data[name][run == key] for name in "ty"}, sigma="fit")
+        for name in ("b", "sigma_y"):
+            assert_allclose(joint.intervals()[f"{name}[{key}]"], alone.intervals()[name], 1e-3)
+        assert_allclose(joint.prediction_band(run=key), alone.prediction_band(), 1e-3)

@@ -80,7 +80,7 @@ def test_a_loaded_result_works_with_what_it_is_given(result, tmp_path):
     [
         (lambda text: text[:50], "not JSON"),
         (lambda text: "[]", "no 'format'"),
-        (lambda text: text.replace('"format": 2', '"format": 99'), "format 99"),
+        (lambda text: text.replace('"format": 3', '"format": 99'), "format 99"),
         (lambda text: text.replace('"sse"', '"ssq"'), "'sse' is missing"),
         (lambda text: text.replace('"offset": "NaN",', ""), "parameters and errors differ"),
     ],
@@ -195,3 +195,13 @@ def test_a_curve_is_coarse_only_if_its_rows_are_dear(
     t, y = next(line for line in lines if line.get_label() == "fitted").get_data()
     assert len(t) == points + 1
     np.testing.assert_allclose(y, result.params["a"] * t)
+
+
+def test_the_third_format_loads_whole():
+    path = STORED / "result_3_unix.json"
+    saved, loaded = json.loads(path.read_text()), rd.FitResult.load(path, lambda t, a, b: a + b * t)
+    again = json.loads(loaded.to_json())
+    assert_allclose(again.pop("covariance"), saved.pop("covariance"), 1e-12)
+    assert again == saved
+    assert all(saved[name] for name in ("small_sample", "sample", "factors"))
+    assert np.ptp(loaded.confidence_band(t=1.7e9 + 5)) == pytest.approx(0.0105578, rel=1e-4)

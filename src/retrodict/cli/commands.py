@@ -106,7 +106,8 @@ def fit(
                 starts=starts,
                 seed=seed,
             )
-        print(result.to_json() if as_json else result.summary(), flush=True)
+            text = result.to_json() if as_json else result.summary()
+        print(text, flush=True)
         if out is not None:
             with redirect_stdout(sys.stderr):
                 result.save(out / "result.json")

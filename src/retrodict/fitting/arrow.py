@@ -12,6 +12,7 @@ import numpy as np
 from ..graph.graph import Floats, Indices
 
 RANK_TOLERANCE = 1e-8  # Of singular values, with unit columns: the accuracy of a solve.
+FINE_TOLERANCE = 1e-14  # Near that of rounding, for where `conditioning` shows that J has it.
 MOST_DENSE = 60  # Unknowns, up to which a dense Jacobian is faster.
 
 
@@ -98,7 +99,7 @@ class Arrow:
     def norms(self) -> Floats:
         return np.sqrt(self._by_column(self.values * self.values))
 
-    def eliminate(self, r: Floats) -> Eliminated:
+    def eliminate(self, r: Floats, tolerance: float) -> Eliminated:
         layout = self.layout
         (count, q), width = layout.local.shape, layout.index.shape[1]
         rows = np.zeros((len(r) + 1, width + 1))
@@ -110,7 +111,7 @@ class Arrow:
         U, s, Vt = np.linalg.svd(R[:, :q, :q])
         kept = s > RANK_TOLERANCE * s[:, :1]
         if (doubtful := ~kept.all(axis=1)).any():
-            kept[doubtful] = significant(R[doubtful, :q, :q], s[doubtful])
+            kept[doubtful] = significant(R[doubtful, :q, :q], s[doubtful], tolerance)
         kept &= s > 1e-50  # Columns are scaled to at most 1, and s² must not underflow.
         top = U.mT @ R[:, :q, q:]
         rest = np.concatenate([R[:, q:width, q:].reshape(-1, width + 1 - q), top[~kept]])
@@ -118,12 +119,20 @@ class Arrow:
         return Eliminated(s, Vt, kept, top[..., :-1], top[..., -1], rest[:, :-1], rest[:, -1])
 
 
-def significant(matrices: Floats, s: Floats, norms: Any = None) -> np.ndarray:
+def significant(matrices: Floats, s: Floats, tolerance: float, norms: Any = None) -> np.ndarray:
     """Which singular values `s` are not noise. That is judged with columns of unit length."""
     norms = np.linalg.norm(matrices, axis=-2, keepdims=True) if norms is None else norms
     unit = np.linalg.svd(matrices / np.where(norms > 0, norms, 1), compute_uv=False)
-    return (unit > RANK_TOLERANCE * np.maximum(unit[..., :1], 1)) & (s > 1e-50 * s[..., :1])
+    return (unit > tolerance * np.maximum(unit[..., :1], 1)) & (s > 1e-50 * s[..., :1])
 
 
 def column_norms(J: Any) -> Floats:
     return J.norms() if isinstance(J, Arrow) else np.sqrt(np.einsum("ij,ij->j", J, J))
+
+
+def rescaled(J: Any, scale: Floats) -> Any:
+    """J with each column scaled. An array that is no view of another is overwritten."""
+    if isinstance(J, Arrow) or J.base is not None:
+        return J * scale
+    J *= scale
+    return J

@@ -37,6 +37,13 @@ class Factors(NamedTuple):
             whole += self.K.dot(self.K.T) * (self.owners == self.owners[:, None])
         return whole
 
+    def times(self, vector: Floats) -> Floats:
+        """M v."""
+        product = self.W.dot(vector.dot(self.W))
+        for column in self.K.T:
+            product += column * np.bincount(self.owners + 1, column * vector)[self.owners + 1]
+        return product
+
     def form(self, rows: Floats) -> Floats:
         """gᵀ M g for each row g. The unknowns must be shared, or of one group."""
         return (rows.dot(np.hstack([self.W, self.K])) ** 2).sum(axis=-1)

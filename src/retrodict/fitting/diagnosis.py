@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from ..transforms.trials import held_warnings
+from .arrow import RANK_TOLERANCE
+from .conditioning import far_columns, recentred
 from .groups import Groups
 from .likelihood import Likelihood
 from .multistart import Outcome
 from .parameters import listing
 from .problem import Problem
+from .search import Search
+from .uncertainty import Uncertainty
 from .unknowns import Unknowns
 
 
@@ -37,6 +42,32 @@ def unfinished(solution: Outcome, groups: Groups | None) -> list[str]:
     return [
         f"The fit stalled {where}: no step lowers the sum of squares. Try another start. If the "
         "model has a jump, or solves with a loose tolerance, that may be the cause."
+    ]
+
+
+def offset(
+    search: Search, best: Outcome, blurred: bool, spread: Uncertainty, held: np.ndarray
+) -> list[str]:
+    """A fit that an input's distance from zero has defeated, as Unix time defeats a quadratic.
+
+    Either it is `blurred` by rounding as large as its residuals, or its Jacobian would have a
+    higher rank near the origin.
+    """
+    problem, lost = search.problem, blurred
+    if not lost and best.status == "converged" and not spread.covariance.loose.any():
+        return []
+    far = far_columns(problem)
+    if far and not lost:
+        with held_warnings() as warnings:
+            moved = Search(recentred(problem, far), search.unknowns, warnings)
+            near_origin = moved.rank(best.x, held, RANK_TOLERANCE)
+        lost = near_origin > search.rank(best.x, held, best.rank_tolerance)
+    if not lost:
+        return []
+    cause = f"{listing(map(problem.header, far))} is far from zero for its range, so " * bool(far)
+    return [
+        f"The fit cannot be trusted: {cause}large terms of the model cancel, and rounding hides "
+        "the answer. Subtract an origin in the model, as in t - t0 with t0 near the data."
     ]
 
 

@@ -1,27 +1,32 @@
 """Fitting a model to a table of measurements."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
+from ..memory import check_memory, within_memory
 from ..parallel import check_client
 from ..transforms.trials import held_warnings
 from . import diagnosis, multistart
-from .arrow import column_norms
-from .least_squares import Linearisation
+from .arrow import column_norms, rescaled
+from .least_squares import Linearisation, rounding
 from .multistart import Outcome
 from .noise import FIT, FUNCTION, Noise
-from .parameters import Param, Signature, listing
+from .param import Param
+from .parameters import Signature, listing
 from .problem import Problem
 from .progress import Choice, Progress
 from .result import FitResult
 from .search import Search, explain_start
+from .small_sample import SmallSample, small_sample
 from .uncertainty import uncertainty
 from .unknowns import Unknowns
 
 
+@within_memory
 def fit(
     model: Callable[..., Any],
     data: Any,
@@ -77,15 +82,14 @@ def fit(
             _bind(problem, Unknowns(signature, problem.keys))
         signature.add(scatter.defaults)
         unknowns = Unknowns(signature, problem.keys)
+        _check_size(problem, unknowns, starts)
         search, x = Search(problem, unknowns, held), unknowns.coordinates(unknowns.start)
         if starts == 1 and client is None:
-            found = search.descend(
-                x, search.at_start(x), lambda cost: display.update(search.evaluations - 1, cost)
-            )
+            found = search.descend(x, lambda cost: display.update(search.evaluations - 1, cost))
             outcomes, at = [multistart.outcome(search, found)], found.at
             same = outcomes
         else:
-            points = multistart.draw(problem, unknowns, starts, seed)
+            points = multistart.draw(unknowns, starts, seed)
             outcomes = multistart.search_all(problem, unknowns, points, client, display.update)
             same = multistart.agreeing(outcomes)
         if len(outcomes) > 1 or client is not None or search.likelihood.scatters:
@@ -125,6 +129,15 @@ def _check_starts(starts: Any, seed: Any) -> None:
         raise DataError(f"`seed` must be a whole number from 0 up, not {seed!r:.60}.")
 
 
+def _check_size(problem: Problem, unknowns: Unknowns, starts: int) -> None:
+    """A search holds about four Jacobians, and eight matrices of one group's parameters."""
+    count, width, rows = len(unknowns.names), unknowns.index.shape[1], problem.table.length
+    what = f"A fit of {count:,} parameters to {rows:,} rows"
+    what += f" from {starts:,} starts" * (starts > 1)
+    size = 8 * (4 * rows * width + 8 * width**2 + 10 * starts * count)
+    check_memory(size, what, "Use fewer of those, or rd.minimize, which needs no Jacobian")
+
+
 def _bind(problem: Problem, unknowns: Unknowns) -> None:
     try:
         problem.bind(unknowns.by_name(unknowns.start))
@@ -139,20 +152,31 @@ def _result(
     """The result, and whether its σ has collapsed."""
     problem, unknowns, likelihood = search.problem, search.unknowns, search.likelihood
     best = same[0]
-    values, J = unknowns.natural(best.x), at.J
+    values, J, sigma = unknowns.natural(best.x), at.J, search.sigma(best.x)
+    blur = rounding(best.x, column_norms(J))
     if unknowns.any_log:
-        J = J * (1 / np.where(unknowns.log & (values > 1e-300), values, 1.0))
+        J = rescaled(J, 1 / np.where(unknowns.log & (values > 1e-300), values, 1.0))
     r = at.r[: len(likelihood.observed)]
     sse, varied = float(r.dot(r)), ~unknowns.held
     on_bound = ((values == unknowns.lower) | (values == unknowns.upper)) & varied
-    spread = uncertainty(
-        J, len(r), None if problem.noise.given else sse, unknowns.names, values, on_bound | ~varied
-    )
+    scaled_by, held = None if problem.noise.given else sse, on_bound | ~varied
+    spread = uncertainty(J, len(r), scaled_by, unknowns.names, values, held, best.rank_tolerance)
     errors = np.where(varied, spread.covariance.errors(), 0.0)
 
-    sigma = search.sigma(best.x)
+    corrections = None
+    if (noise := unknowns.of_noise & varied).any():
+        # With a function, the formula can give under two degrees of freedom. In simulations that
+        # makes intervals several times wider than their coverage needs.
+        least = min(2, spread.dof + noise.sum()) if problem.noise.has_functions else 0
+        C = spread.covariance.finite
+        corrections = small_sample(J, C, len(r), likelihood.fitted, noise, least)
+        corrections = SmallSample(*(values[varied] for values in corrections))
+
     collapse = diagnosis.collapsed(problem, likelihood, sigma, r)
+    blurred = blur > 0.3 * math.sqrt(sse) and blur > 1e-3 * at.data_norm
+    offset = diagnosis.offset(search, best, blurred, spread, held)
     warnings = collapse or [
+        *offset,
         *diagnosis.unfinished(best, problem.groups),
         *diagnosis.too_large(likelihood, r, spread.dof),
         *diagnosis.poor(problem, likelihood.observed, sigma, r),
@@ -180,7 +204,7 @@ def _result(
         sse=sse,
         nll=likelihood.nll(at.cost),
         dof=spread.dof,
-        success=best.status == "converged" and not (flat or collapse),
+        success=best.status == "converged" and not (flat or collapse or offset),
         warnings=warnings,
         fixed=unknowns.fixed(),
         at_bound=[unknowns.names[i] for i in np.flatnonzero(on_bound)],
@@ -199,6 +223,7 @@ def _result(
         log=unknowns.log[varied],
         _model=problem.model,
         _problem=problem,
+        _small_sample=corrections,
     )
     return result, bool(collapse)
 
@@ -207,7 +232,5 @@ def _is_flat(problem: Problem, unknowns: Unknowns, J: Any, rank: int) -> bool:
     """Whether the model has parameters to vary, and none has any effect."""
     if rank and not problem.signature.extra:
         return False
-    own = ~unknowns.held
-    for name in problem.signature.extra:
-        own[unknowns.positions(name)] = False
+    own = ~unknowns.held & ~unknowns.of_noise
     return bool(own.any() and not column_norms(J)[own].any())

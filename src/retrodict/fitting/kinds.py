@@ -15,6 +15,7 @@ from ..kernels.repeat import MOST_ROWS, Repeated
 from ..transforms.jit import forget_oldest, is_jitted
 from .problem import Problem
 from .unknowns import Unknowns
+from .wide import WideJacobian, is_wide
 
 
 class Kind:
@@ -24,6 +25,7 @@ class Kind:
         data: The columns, and the fixed values by group, that a shared trace takes as arguments.
         shared: The traces that take them.
         private: By member, those that hold them as constants.
+        wide: By member, what stands in for those if the Jacobian is too large to trace whole.
         taken: For each member, the trace that served it last.
     """
 
@@ -37,7 +39,10 @@ class Kind:
     ) -> None:
         self.key, self.groups, self.index = key, groups, unknowns.index[groups]
         self.rows = np.array([problem.parts[group] for group in groups])
-        self.may_share = len(groups) > 1 or frozen
+        self.wide: list[WideJacobian] = []
+        if is_wide(self.index.shape[1], length := self.rows.shape[1]):
+            self.wide = [WideJacobian(problem.inputs_of(group), length) for group in groups]
+        self.may_share = (len(groups) > 1 or frozen) and not self.wide
         self.data = {
             name: values[self.rows]
             for name, values in problem.inputs.items()
@@ -104,6 +109,12 @@ def memos(problem: Problem, unknowns: Unknowns) -> tuple[dict[Hashable, Memo] | 
     known = _MEMOS.setdefault(problem.model, {})
     forget_oldest(known)
     return known, (unknowns.key(), *problem.inputs)
+
+
+def forget(model: Any) -> None:
+    """Drop the traces that fits of this model have left."""
+    if is_jitted(model):
+        _MEMOS.pop(model, None)
 
 
 def _is_data(problem: Problem, name: str) -> bool:

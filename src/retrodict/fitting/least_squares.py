@@ -15,8 +15,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .arrow import Arrow, Layout, column_norms
-from .planes import ArrowPlane, DensePlane
+from .arrow import RANK_TOLERANCE, Arrow, Layout, column_norms
+from .planes import ArrowPlane, DensePlane, condensed
 from .regions import Regions
 
 _OFFSET = 3e-6  # Converged when this fraction of the residuals lies in the tangent plane.
@@ -55,6 +55,12 @@ class Solution(NamedTuple):
     steps: int
     evaluations: int
     given_up: tuple[int, ...] = ()  # The groups that found no minimum, and were left as they were.
+    truncated: bool = False  # Whether directions were left alone, for being below the tolerance.
+
+
+def rounding(x: np.ndarray, norms: np.ndarray) -> float:
+    """How far rounding moves the residuals, where large terms cancel. `norms` are J's columns'."""
+    return 2e-16 * float(np.abs(x).dot(norms))
 
 
 def _gain(r: np.ndarray, J: Any, p: np.ndarray) -> float:
@@ -67,7 +73,8 @@ def _within(
     x: np.ndarray,
     p: np.ndarray,
     box: tuple[np.ndarray, np.ndarray],
-    at: Linearisation,
+    r: np.ndarray,
+    J: Any,
     D: np.ndarray,
     free: np.ndarray,
     radius: float,
@@ -78,7 +85,7 @@ def _within(
     Clipping usually serves. Otherwise walk to the first wall, hold that variable there and solve
     for the rest, as in Stark and Parker's bounded linear least squares.
     """
-    (r, J, *_), (low, high) = at, box
+    low, high = box
     clipped = np.minimum(np.maximum(x + p, low), high)
     if _gain(r, J, clipped - x) >= 0.9 * _gain(r, J, p):
         return clipped
@@ -116,6 +123,7 @@ def _alone(
     at: Linearisation,
     bounds: tuple[np.ndarray, np.ndarray],
     logarithmic: np.ndarray,
+    tolerance: float,
 ) -> tuple[np.ndarray, Linearisation, Status]:
     """Fit a few groups' own parameters, with all else held. Only their models run again."""
     whole = at.J.layout
@@ -140,6 +148,7 @@ def _alone(
         logarithmic[own],
         local=np.ones(len(own), bool),
         most=_MOST_ALONE,
+        tolerance=tolerance,
     )
     new = evaluate(placed(found.x))
     return (x, at, "stalled") if new is None else (placed(found.x), new, found.status)
@@ -148,20 +157,21 @@ def _alone(
 def least_squares(
     evaluate: Evaluate,
     x: np.ndarray,
-    first: Linearisation,
+    first: Linearisation | None,
     bounds: tuple[np.ndarray, np.ndarray],
     logarithmic: np.ndarray,
     report: Callable[[int, float], None] = lambda steps, cost: None,
     local: np.ndarray | None = None,
     most: int = _MOST_EVALUATIONS,
     rtol: float = 0.0,
+    tolerance: float = RANK_TOLERANCE,
 ) -> Solution:
     """Minimise a cost, such as ‖r(x)‖², within bounds.
 
     Args:
         evaluate: Gives finite r and ∂r/∂x at a point, or None to reject it.
         x: The start, within the bounds.
-        first: What `evaluate` gives there.
+        first: What `evaluate` gives there, if the caller has kept that.
         bounds: The lower and upper bounds, which may be infinite.
         logarithmic: Which variables are logarithms, for which 1 is a large step at any value.
         report: Called before each trial with the steps taken and the cost.
@@ -170,24 +180,31 @@ def least_squares(
         most: A limit on the evaluations.
         rtol: The tolerance of the model's solves. A step is not worth taking if it would move the
             predictions by less, and the variables by under a hundredth of a standard error.
+        tolerance: The least singular value of J that counts, with columns of unit length.
     """
-    at, (lower, upper) = first, bounds
+    start, (lower, upper) = first or evaluate(x), bounds
+    assert start is not None
+    at, first_norms = start, column_norms(start.J) if local is not None else 0.0
+    del start  # A Jacobian may be large.
     bounded = np.count_nonzero(np.isfinite(bounds)) > 0
     size = np.where(logarithmic, 1.0, np.abs(x))
     least_size, linear = np.where(size > 0, size, np.inf), ~logarithmic
-    D, p, J_before = np.zeros(len(x)), np.zeros(len(x)), first.J
+    D, p, gradient_before = np.zeros((3, len(x)))
     pressed, leash = np.zeros(len(x), dtype=bool), np.ones(len(x))
     radius, steps, evaluations, noisy_failures, apart_at = math.nan, 0, 1, 0, 0
 
-    regions = Regions(first) if isinstance(first.J, Arrow) else None
-    linear_model: Any = DensePlane if regions is None else partial(ArrowPlane, regions=regions)
+    regions = Regions(at) if isinstance(at.J, Arrow) else None
+    linear_model: Any = partial(DensePlane, tolerance=tolerance)
+    if regions is not None:
+        linear_model = partial(ArrowPlane, tolerance=tolerance, regions=regions)
 
     def finish(status: Status) -> Solution:
         left = () if regions is None else tuple(regions.given_up.tolist())
-        return Solution(x, at, "exhausted" if left else status, steps, evaluations, left)
+        status = "exhausted" if left else status
+        return Solution(x, at, status, steps, evaluations, left, bool(plane.truncated))
 
     while True:
-        r, J, cost, data_norm, _ = at
+        (r, J), cost, data_norm = condensed(at.r, at.J), at.cost, at.data_norm
         sse = float(r.dot(r))
         r_norm, gradient, norms = math.sqrt(sse), r @ J, column_norms(J)
         # Moré's scaling, with a memory that fades. The floor keeps a parameter with little
@@ -208,23 +225,28 @@ def least_squares(
         if regions is not None:
             free[J.layout.local[regions.given_up]] = False
         plane = linear_model(r, J, D, free)
-        unseen = min(rtol * data_norm, 0.01 * r_norm / math.sqrt(len(r) + 100))
+        unseen = min(rtol * data_norm, 0.01 * r_norm / math.sqrt(len(at.r) + 100))
         if plane.offset <= max(_OFFSET * r_norm + 1e-15 * data_norm, unseen):
             return finish("converged")
         if regions is not None and steps > max(apart_at, 1) and len(slow := plane.stragglers()):
-            (x, at, status), apart_at = _alone(slow, evaluate, x, at, bounds, logarithmic), steps
+            x, at, status = _alone(slow, evaluate, x, at, bounds, logarithmic, tolerance)
+            apart_at = steps
             regions.setbacks[slow] += status != "converged"
             p[J.layout.local[slow]] = 0  # The last step no longer says how those curve.
             continue
         if not steps:
             radius = max(math.hypot(*(norms * size)), 0.1 * r_norm)
+            if tolerance < RANK_TOLERANCE:  # A short step along such directions gains only noise.
+                radius = math.inf
+                if regions is not None:
+                    regions.radii[:] = 1e150
         noise = _NOISE * data_norm
         if plane.offset <= noise and np.all(np.abs(plane.step(math.inf)) <= 1e-10 * np.abs(x)):
             return finish("converged")
         if steps and plane.offset < 0.1 * r_norm:
-            plane.bend(p, gradient - r @ J_before)
+            plane.bend(p, gradient - gradient_before)
         near = plane.offset <= _NOISY_OFFSET * r_norm
-        acceptable = near or plane.offset <= 0.1 * noise
+        acceptable = near or plane.offset <= max(0.1 * noise, rounding(x, norms))
 
         while True:
             if evaluations >= min(200 * (len(x) + 2), most):
@@ -240,12 +262,12 @@ def least_squares(
                 outside = (trial < box[0]) | (trial > box[1])
                 if np.count_nonzero(outside):
                     box = np.where(pressed, lower, box[0]), np.where(pressed, upper, box[1])
-                    trial = _within(x, p, box, at, D, free, radius, linear_model)
+                    trial = _within(x, p, box, r, J, D, free, radius, linear_model)
             p = trial - x
             predicted = _gain(r, J, p)
             if not predicted > 1e-15 * sse or noisy_failures >= 3:
                 if not acceptable and local is not None and steps:
-                    faded = (norms * magnitude < noise) & (column_norms(first.J) * size > noise)
+                    faded = (norms * magnitude < noise) & (first_norms * size > noise)
                     rest = linear_model(r, J, D, free & ~(local & faded))
                     acceptable = rest.offset <= _NOISY_OFFSET * r_norm
                 return finish("converged" if acceptable else "stalled")
@@ -272,7 +294,7 @@ def least_squares(
             elif ratio > 0.75:
                 radius = max(radius, (4 if abs(ratio - 1) < 0.05 else 2) * length)
             if result is not None and ratio > 1e-4:
-                J_before = J
+                gradient_before = result.r @ at.J  # With the new residuals.
                 x, at, pressed = trial, result, outside
                 steps += 1
                 break

@@ -11,7 +11,7 @@ Fisher scoring, and (JᵀJ)⁻¹ is the covariance. Under log-normal noise, μ a
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,6 +95,10 @@ class Likelihood:
             value, slopes = np.log(value), slopes / value[:, None]
         return value - self.observed, slopes
 
+    def sensitivities(self, rows: Floats) -> Any:
+        """The Jacobian of the predictions themselves, whatever the noise."""
+        return self._weighted.matrix(rows[: len(self.observed), 1:])
+
     def best(self, rows: Floats, scatter: Scatter) -> float:
         misfit = self._misfit(rows)[0][scatter.observations]
         return min(max(math.sqrt(misfit.dot(misfit) / len(misfit)), scatter.least), scatter.most)
@@ -115,17 +119,22 @@ class Likelihood:
         """The problem at a point, and its Jacobian's entries. `held` stands in for a fitted σ."""
         z, slopes = self._misfit(rows)
         sigma = self.spread(rows, scatters) if held is None else held
+        n, varies = len(z), len(self.fitted) > 0 and held is None
+        # If each fitted σ is at its best value already, its rows would add nothing to a step.
+        searched = varies and sum(len(s.observations) for s in scatters) < len(self.fitted)
         if sigma is not None:
-            z, slopes = z / sigma, slopes / sigma[:, None]
+            weighted = np.empty((n + len(self.fitted) * searched, slopes.shape[1]))
+            np.divide(slopes, sigma[:, None], out=weighted[:n])
+            z, slopes = z / sigma, weighted
         cost, data_norm, layout = float(z.dot(z)), self._data_norm, self._weighted
         if sigma is not None and len(self.fitted):
             data_norm = float(np.linalg.norm(self._sizes / sigma))
-        if sigma is not None and len(self.fitted) and held is None:
-            part, layout = sigma[self.fitted], self._layout
-            cost += 2 * float(np.log(part).sum())
-            z = np.append(z, (1 - z[self.fitted] ** 2) / _ROOT_TWO)
-            slopes = np.vstack([slopes, _ROOT_TWO * rows[len(sigma) :, 1:] / part[:, None]])
-        varying = None if layout is self._weighted else sigma
+        if sigma is not None and varies:
+            cost += 2 * float(np.log(part := sigma[self.fitted]).sum())
+            if searched:
+                z, layout = np.append(z, (1 - z[self.fitted] ** 2) / _ROOT_TWO), self._layout
+                np.multiply(rows[n:, 1:], (_ROOT_TWO / part)[:, None], out=slopes[n:])
+        varying = sigma if varies else None
         return Linearisation(z, layout.matrix(slopes), cost, data_norm, varying), slopes
 
     def nll(self, cost: float) -> float:

@@ -11,6 +11,7 @@ from ..errors import SolveError
 from ..graph.graph import Floats
 from ..parallel import in_order, serial_blas
 from ..transforms.trials import REJECTED, held_warnings
+from .arrow import RANK_TOLERANCE
 from .least_squares import Solution, Status
 from .problem import Problem
 from .replay import WORTH_THREADS
@@ -34,9 +35,10 @@ class Outcome(NamedTuple):
     given_up: tuple[int, ...] = ()
     failure: str | None = None
     threads_help: bool = False
+    rank_tolerance: float = RANK_TOLERANCE
 
 
-def draw(problem: Problem, unknowns: Unknowns, count: int, seed: int) -> Floats:
+def draw(unknowns: Unknowns, count: int, seed: int) -> Floats:
     """The user's start, and a Latin hypercube of others, in the optimiser's coordinates.
 
     All groups share a draw: were each drawn alone, some group would nearly always start badly.
@@ -58,9 +60,7 @@ def draw(problem: Problem, unknowns: Unknowns, count: int, seed: int) -> Floats:
     low, high = np.where(across, lower, low), np.where(across, upper, high)
     starts = np.where(added | across, low + u * (high - low), low * np.abs(high / low) ** u)
 
-    stay = unknowns.held.copy()
-    for name in problem.signature.extra:
-        stay[unknowns.positions(name)] = True
+    stay = unknowns.held | unknowns.of_noise
     return np.vstack([x, np.where(stay, x, np.clip(starts, lower, upper))])
 
 
@@ -70,13 +70,13 @@ def _from(problem: Problem, unknowns: Unknowns, numbered: tuple[int, Floats]) ->
     with held_warnings() as held, serial_blas():
         search = Search(problem, unknowns, held)
         try:
-            first = search.at_start(x)
+            search.at_start(x)
         except REJECTED as error:
             # Any other error at the user's own start is a mistake in the model or the table.
             if not number and not isinstance(error, SolveError | BadStart | ArithmeticError):
                 raise
             return Outcome(x)
-        return outcome(search, search.descend(x, first))
+        return outcome(search, search.descend(x))
 
 
 def outcome(search: Search, found: Solution) -> Outcome:
@@ -91,6 +91,7 @@ def outcome(search: Search, found: Solution) -> Outcome:
         found.given_up,
         failure,
         not replay.opaque and replay.seconds * len(search.problem.parts) > WORTH_THREADS / 5,
+        search.tolerance,
     )
 
 

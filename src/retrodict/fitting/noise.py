@@ -10,7 +10,8 @@ from ..errors import DataError
 from ..trace.adapt import adapt
 from ..trace.array import asarray
 from ..trace.labels import reordered
-from .parameters import Param, listing
+from .param import Param
+from .parameters import listing
 from .tables import Table
 
 KINDS = ("normal", "lognormal")

@@ -1,120 +1,14 @@
-"""Parameters: how users declare them, and how they map to the optimiser's vector."""
+"""A model's signature: which of its arguments are parameters, and with what starts."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..errors import DataError, first_few
 from ..trace.array import Traced
-
-if TYPE_CHECKING:
-    _StandIn = Any  # Lets a Param be the default of an argument annotated float or ndarray.
-else:
-    _StandIn = object
-
-
-class Param(_StandIn):
-    """A parameter to fit, written as the default of one of the model's arguments.
-
-    It is a float (or an array) equal to `start`, so the model can still be called by hand.
-
-    Args:
-        start: The first guess: a number or an array.
-        lower: The least value allowed; for an array, a number or one for each element.
-        upper: The greatest value allowed.
-        log: Whether to search over the logarithm. `start`, the bounds and the results all stay
-            on the natural scale.
-        per_group: Whether each group of a fit with `group=` has a value of its own.
-        vary: False holds the parameter at `start`.
-    """
-
-    def __new__(cls, start: ArrayLike, *args: Any, **kwargs: Any) -> "Param":
-        value = _numbers(start, "the start of a Param")
-        if isinstance(value, float):
-            return float.__new__(_ScalarParam, value)
-        return value.view(_ArrayParam)
-
-    def __init__(
-        self,
-        start: ArrayLike,
-        lower: ArrayLike = -np.inf,
-        upper: ArrayLike = np.inf,
-        log: bool = False,
-        per_group: bool = False,
-        vary: bool = True,
-    ) -> None:
-        self.start = _numbers(start, "the start of a Param")
-        self.lower = _numbers(lower, "the lower bound of a Param")
-        self.upper = _numbers(upper, "the upper bound of a Param")
-        self.log = bool(log)
-        self.per_group = bool(per_group)
-        self.vary = bool(vary)
-        self._is_count = type(start) is int and not vary
-
-    @property
-    def _exact(self) -> Any:
-        """The start; as an integer if it is held at one."""
-        return int(self.start) if self._is_count else self.start
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Param, (self.start,), self.__dict__
-
-    def __repr__(self) -> str:
-        usual = {"lower": -np.inf, "upper": np.inf, "log": False, "per_group": False, "vary": True}
-        options = [
-            f", {name}={getattr(self, name)!r}"
-            for name, default in usual.items()
-            if np.any(getattr(self, name) != default)
-        ]
-        return f"Param({self.start!r}{''.join(options)})"
-
-
-class _ScalarParam(Param, float):
-    __str__ = float.__repr__
-
-
-class _ArrayParam(Param, np.ndarray):
-    """Arithmetic and indexing give plain arrays; a copy or a view keeps the options."""
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.__dict__.update(getattr(source, "__dict__", {}), start=self.view(np.ndarray))
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        plain = array.view(np.ndarray)
-        return plain[()] if return_scalar else plain
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.view(np.ndarray)[index]
-
-    def __setstate__(self, state: Any) -> None:
-        self.__dict__.update(state)
-
-
-def _is_numeric(value: Any) -> bool:
-    """Whether a value is a real number or an array of them. Truth values are not."""
-    if isinstance(value, list | tuple):
-        return len(value) > 0 and all(map(_is_numeric, value))
-    if hasattr(value, "dtype") and not isinstance(value, type):
-        return getattr(value.dtype, "kind", "O") in "fiu"
-    return isinstance(value, float | int) and not isinstance(value, bool)
-
-
-def _numbers(value: Any, what: str) -> Any:
-    """`value` as a float, or as a new array of floats."""
-    if isinstance(value, float):
-        return float(value)
-    problem = None
-    if _is_numeric(value):
-        try:
-            array = np.array(value, dtype=float)
-        except ValueError as error:
-            problem = error
-        else:
-            return array if array.ndim else float(array)
-    raise DataError(f"{what} must be a number or an array of numbers, not {value!r}.") from problem
+from .param import Param, as_numbers, declared, gathered, is_numeric
 
 
 class Signature:
@@ -152,7 +46,8 @@ class Signature:
             if argument.kind is argument.VAR_KEYWORD:
                 takes_any_name = True
             elif argument.kind is not argument.VAR_POSITIONAL:
-                defaults[name] = _gathered(name, argument.default)
+                check = gathered if name in self._fixed else declared
+                defaults[name] = check(repr(name), argument.default)
                 if argument.kind is argument.POSITIONAL_ONLY:
                     self._positional[name] = argument.default
         self._arguments = list(defaults)
@@ -163,7 +58,7 @@ class Signature:
                 raise self._unknown(name)
 
         for name, default in defaults.items():
-            if name in self._start or name in self._fixed or _is_numeric(default):
+            if name in self._start or name in self._fixed or is_numeric(default):
                 self._declare(name, default)
             elif default is inspect.Parameter.empty:
                 self.columns.append(name)
@@ -198,7 +93,7 @@ class Signature:
                 raise DataError(f"The dict given for {name!r} is empty. Give a value by group.")
             each = {key: _override(name, usual, item, hold) for key, item in value.items()}
             self.by_group.setdefault(name, []).append(each)
-        if not _is_numeric(usual):
+        if not is_numeric(usual):
             self.without_default.add(name)
             usual = next(iter(self.by_group[name][0].values()))
         p = usual if isinstance(usual, Param) else Param(usual)
@@ -213,12 +108,13 @@ class Signature:
                 raise DataError(
                     f"{name!r} is an argument of the model and a parameter of `sigma`. Rename one."
                 )
-            if name not in (*self._start, *self._fixed) and not _is_numeric(default):
+            default = declared(repr(name), default)
+            if name not in (*self._start, *self._fixed) and not is_numeric(default):
                 raise DataError(
                     f"The argument {name!r} of `sigma` needs a number as its default, as in "
                     "`lambda prediction, a=0.1, b=0.2: a + b * prediction`."
                 )
-            self._declare(name, _gathered(name, default))
+            self._declare(name, default)
             self.extra.append(name)
         for name in (*self._start, *self._fixed):
             if name not in self.parameters:
@@ -254,34 +150,16 @@ def _by_name(values: Any, what: str) -> Mapping[str, Any]:
     return values
 
 
-def _gathered(name: str, value: Any) -> Any:
-    """A list or tuple that holds Params, as one Param. Anything else is left as it is."""
-    if not (isinstance(value, list | tuple) and _is_numeric(value)):
-        return value
-    items = [_gathered(name, item) for item in value]
-    if not any(isinstance(item, Param) for item in items):
-        return value
-    params = [item if isinstance(item, Param) else Param(item) for item in items]
-    if len({(p.log, p.per_group, p.vary) for p in params}) > 1:
-        raise DataError(
-            f"The elements of {name!r} differ in `log`, `per_group` or `vary`, which hold for a "
-            "whole array. Make them separate arguments of the model."
-        )
-    lower = [np.broadcast_to(p.lower, np.shape(p.start)) for p in params]
-    upper = [np.broadcast_to(p.upper, np.shape(p.start)) for p in params]
-    return Param(value, lower, upper, params[0].log, params[0].per_group, params[0].vary)
-
-
 def _is_per_group(value: Any) -> bool:
     return isinstance(value, Mapping) or (isinstance(value, Param) and value.per_group)
 
 
 def _override(name: str, default: Any, value: Any, hold: bool) -> Param:
     """The parameter with a new value. A plain value keeps the default's bounds and scale."""
-    value = _gathered(name, value)
+    value = (gathered if hold or isinstance(default, Param) else declared)(repr(name), value)
     like = value if isinstance(value, Param) else default
-    start = _numbers(value, f"The value given for {name!r}")
-    if isinstance(start, float) and not isinstance(value, Param) and _is_numeric(default):
+    start = as_numbers(value, f"The value given for {name!r}")
+    if isinstance(start, float) and not isinstance(value, Param) and is_numeric(default):
         start = np.full(shape, start) if (shape := np.shape(default)) else start
     if hold and type(value) is int:
         start = value

@@ -12,6 +12,24 @@ from .arrow import RANK_TOLERANCE, Arrow, significant
 from .regions import Regions
 
 _SQUARABLE = 1e-8  # The least ratio of the eigenvalues of JᵀJ at which they keep eight digits.
+_LARGE = 2**21  # Entries of a Jacobian.
+_ROWS = 512
+
+
+def condensed(r: Floats, J: Any) -> tuple[Floats, Any]:
+    """The same model ‖r + J p‖² in few rows, if J is large: the triangle of the QR of [J r].
+
+    It is taken a few rows at a time, so that J is never copied.
+    """
+    if isinstance(J, Arrow) or J.size < _LARGE or not 64 < J.shape[1] < len(J):
+        return r, J
+    from scipy.linalg.lapack import dtpqrt  # The QR of a triangle with more rows below it.
+
+    R = np.zeros((size := J.shape[1] + 1, size), order="F")
+    for first in range(0, len(J), _ROWS):
+        rows = np.column_stack([J[first : first + _ROWS], r[first : first + _ROWS]])
+        R = dtpqrt(0, min(size, 32), R, rows, overwrite_a=True)[0]
+    return R[:, -1], R[:, :-1]
 
 
 def spectrum(J: Floats, r: Floats | None = None) -> tuple[Floats, Floats, Any]:
@@ -53,9 +71,11 @@ class DensePlane:
 
     Attributes:
         offset: The length of the part of r that lies in the plane.
+        truncated: Whether directions were left out, for singular values below `tolerance`.
     """
 
-    def __init__(self, r: Floats, J: Floats, D: Floats, free: np.ndarray) -> None:
+    def __init__(self, r: Floats, J: Floats, D: Floats, free: np.ndarray, tolerance: float) -> None:
+        self._tolerance, self.truncated = tolerance, False
         self.free = None if np.count_nonzero(free) == len(free) else free
         if self.free is not None:
             J, D = J[:, free], D[free]
@@ -64,6 +84,7 @@ class DensePlane:
         if self._inverse is None:
             s, Vt, c = self._basis
             self.aim, self.offset = (c / s).dot(Vt), math.sqrt(c.dot(c))
+            self.truncated = len(s) < min(J.shape)
         else:
             self.aim = self._inverse.dot(gradient := r.dot(self.J))
             self.offset = math.sqrt(max(self.aim.dot(gradient), 0))
@@ -72,7 +93,7 @@ class DensePlane:
     def _basis(self) -> tuple[Floats, Floats, Floats]:
         s, Vt, c = spectrum(self.J, self.r)
         if len(s) and s[-1] <= RANK_TOLERANCE * s[0]:
-            keep = significant(self.J, s)
+            keep = significant(self.J, s, self._tolerance)
             return s[keep], Vt[keep], c[keep]
         return s, Vt, c
 
@@ -123,16 +144,19 @@ def _inverse(gram: Floats) -> np.ndarray | None:
 class ArrowPlane:
     """As DensePlane, with each group's own variables eliminated, bent and limited apart."""
 
-    def __init__(self, r: Floats, J: Arrow, D: Floats, free: np.ndarray, regions: Regions) -> None:
+    def __init__(
+        self, r: Floats, J: Arrow, D: Floats, free: np.ndarray, tolerance: float, regions: Regions
+    ) -> None:
         self._regions = regions
         self.layout, self.scale = J.layout, free / np.where(free, D, 1)
         scaled = J * self.scale
-        self.s, self.Vt, self.kept, C, self.c, E, e = scaled.eliminate(r)
+        self.s, self.Vt, self.kept, C, self.c, E, e = scaled.eliminate(r, tolerance)
         U, t, Wt = np.linalg.svd(E, full_matrices=False)
-        keep = significant(E, t, scaled.norms()[J.layout.shared])
+        keep = significant(E, t, tolerance, scaled.norms()[J.layout.shared])
         self.t, self.Wt, self.e = t[keep], Wt[keep], e.dot(U[:, keep])
         self.C = C.reshape(self.s.size, C.shape[-1]).dot(self.Wt.T)
         self.offset = math.sqrt(np.vdot(self.c, self.c) + self.e.dot(self.e))
+        self.truncated = self.kept.sum() + len(self.t) < np.count_nonzero(free)
         self.secant: tuple[Floats, Floats] | None = None
 
     def bend(self, p: Floats, z: Floats) -> None:

@@ -56,6 +56,7 @@ class Drawing:
 
     def __init__(self, result: "FitResult") -> None:
         self.result, self.problem = result, (problem := result._bound(to_draw=True))
+        result._confirm()
         self.keys = problem.keys or [None]
         self.fitted = np.empty((len(problem.outputs), problem.table.length))
         began = perf_counter()
@@ -222,7 +223,7 @@ class Drawing:
 
     def _bands(self, piece: Piece) -> list[Any]:
         try:
-            bands = Predictor(self.result).ends(piece, self.result._quantile(0.95), False)
+            bands = Predictor(self.result).ends(piece, self.result._quantiles(0.95), False)
         except Exception:  # Its other outputs, which were not fitted, may have no derivative.
             return [None] * len(self.problem.outputs)
         return [bands.get(output.name, bands.get(None)) for output in self.problem.outputs]
@@ -231,12 +232,10 @@ class Drawing:
         """The residuals against the predictions, and against the quantiles of a normal sample."""
         from scipy.special import ndtri
 
-        problem, r = self.problem, self.result.residuals
+        problem, r = self.problem, self.result._evidence.in_table_order()
         figure = _figure((10, 3.8), for_pyplot=False)
         left, right = figure.subplots(1, 2)
         cells = np.flatnonzero(problem.present)
-        if len(cells) != len(r):  # Other data were loaded with the result.
-            r = self.misfit.ravel()[cells]
         for i, output in enumerate(problem.outputs):
             own = cells // problem.table.length == i
             dots = self._dots(len(r)) | {"color": f"C{i}", "label": f" {self._header(output)}"}

@@ -1,13 +1,13 @@
 """A fitted model at new inputs: its values, and the bands round them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError, SolveError
-from ..graph.graph import Floats
+from ..graph.graph import Floats, Indices
 from ..trace.adapt import adapt
 from ..trace.array import asarray
 from ..transforms.derivatives import value_and_jacobian
@@ -45,7 +45,15 @@ class Predictor:
         first = {k: next(iter(v.values())) if type(v) is dict else v for k, v in self._own.items()}
         self.signature = Signature(self._model, first, None)
 
-    def _pieces(self, columns: Mapping[str, Any]) -> Iterator[Piece]:
+    def _confirmed(self, columns: Mapping[str, Any]) -> list[Piece]:
+        """The pieces, once the model is known to be, for their groups, the one that was fitted."""
+        pieces = list(self.pieces(columns))
+        keys, known = {piece.key for piece in pieces}, self._problem and self._problem.keys
+        self._result._confirm([i for i, key in enumerate(known or ()) if key in keys] or [0])
+        return pieces
+
+    def pieces(self, columns: Mapping[str, Any]) -> Iterator[Piece]:
+        """The calls of the model that these columns ask for."""
         result, problem = self._result, self._problem
         aliases = [] if result.group is None else [str(result.group)]
         aliases += [n for n in self.signature.columns if problem and problem.names_the_group(n)]
@@ -107,35 +115,44 @@ class Predictor:
         return inputs, rows
 
     def values(self, columns: Mapping[str, Any]) -> Any:
-        pieces, found = list(self._pieces(columns)), []
+        return _unnamed(self.outputs(self._confirmed(columns)))
+
+    def outputs(self, pieces: list[Piece]) -> dict[Any, Floats]:
+        found = []
         for piece in pieces:
             returned = self.signature.call(
                 self._model, piece.inputs | of_group(self._own, piece.key)
             )
             found.append({k: np.asarray(v, dtype=float) for k, v in _by_name(returned).items()})
-        return _unnamed(_joined(pieces, found))
+        return _joined(pieces, found)
 
-    def band(self, columns: Mapping[str, Any], factor: float, with_noise: bool) -> Any:
-        pieces = list(self._pieces(columns))
-        found = [self.ends(piece, factor, with_noise) for piece in pieces]
+    def band(self, columns: Mapping[str, Any], level: float, with_noise: bool) -> Any:
+        quantiles, pieces = self._result._quantiles(level), self._confirmed(columns)
+        found = [self.ends(piece, quantiles, with_noise) for piece in pieces]
         low, high = (
             _joined(pieces, [{name: ends[i] for name, ends in one.items()} for one in found])
             for i in (0, 1)
         )
         return _unnamed({name: (low[name], high[name]) for name in low})
 
-    def ends(self, piece: Piece, factor: float, with_noise: bool) -> dict[Any, Floats]:
-        """Each output ∓ `factor` standard deviations, by the delta method."""
+    def ends(self, piece: Piece, quantiles: Floats, with_noise: bool) -> dict[Any, Floats]:
+        """Each output ∓ some standard deviations, by the delta method.
+
+        Their number is the greatest of the result's `quantiles` for the parameters that matter.
+        """
         lognormal, found = self._result.noise == "lognormal", {}
-        for name, (value, variance) in self._spread(piece).items():
+        for name, (value, variance, factor) in self._spread(piece, quantiles).items():
             if with_noise and name is not None and self._result.y not in (None, name):
                 continue  # It was not measured, so it has no noise.
             with np.errstate(all="ignore"):
                 if lognormal:
                     variance = np.where(variance, variance / value**2, 0)
                 if with_noise:
-                    variance = variance + self._sigma(name, value, piece) ** 2
-                half = np.multiply.outer([-factor, factor], np.sqrt(variance))
+                    sigma, own = self._sigma(name, value, piece)
+                    variance = variance + sigma**2
+                    where = self._where(own, piece.key)
+                    factor = np.maximum(factor, quantiles[where].max(initial=0))
+                half = np.multiply.outer([-1, 1], factor * np.sqrt(variance))
                 found[name] = np.sort(value * np.exp(half), axis=0) if lognormal else value + half
         return found
 
@@ -143,15 +160,17 @@ class Predictor:
     def _positions(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self._result.names)}
 
-    def _spread(self, piece: Piece) -> dict[Any, tuple[Floats, Floats]]:
-        """Each output's value, and the variance that the parameters' errors give it."""
+    def _where(self, names: Iterable[str], key: Any) -> Indices:
+        """For each value of these parameters in a group, its place in `names`, or −1."""
+        params = {name: self._result.params[name] for name in names}
+        own = {name: {key: v[key]} if isinstance(v, dict) else v for name, v in params.items()}
+        return np.array([self._positions.get(k, -1) for _, k, _ in elements(own)], np.intp)
+
+    def _spread(self, piece: Piece, quantiles: Floats) -> dict[Any, tuple[Floats, Floats, Floats]]:
+        """Each output's value, its variance from the parameters' errors, and its quantile."""
         result, fixed = self._result, set(self._result.fixed)
-        named = {
-            name: {piece.key: value[piece.key]} if isinstance(value, dict) else value
-            for name, value in self._own.items()
-            if name not in fixed
-        }
-        where = np.array([self._positions.get(k, -1) for _, k, _ in elements(named)], np.intp)
+        named = {name: value for name, value in self._own.items() if name not in fixed}
+        where = self._where(named, piece.key)
         x, unravel = ravel(of_group(named, piece.key))
         arguments = piece.inputs | of_group(self._own, piece.key)
 
@@ -167,30 +186,35 @@ class Predictor:
             raise
         covariance = result._covariance().part(where[where >= 0])
         return {
-            name: (value, covariance.variances(slopes[name][..., where >= 0]))
+            name: (
+                value,
+                covariance.variances(slopes[name][..., where >= 0]),
+                np.max((slopes[name] != 0) * quantiles[where], axis=-1, initial=quantiles[-1]),
+            )
             for name, value in values.items()
         }
 
-    def _sigma(self, name: Any, prediction: Floats, piece: Piece) -> Any:
+    def _sigma(self, name: Any, prediction: Floats, piece: Piece) -> tuple[Any, Iterable[str]]:
+        """An output's standard deviation, and the parameters that it has."""
         result = self._result
         if result.sigma is None:
-            return np.sqrt(result.sse / result.dof) if result.dof else np.nan
+            return np.sqrt(result.sse / result.dof) if result.dof else np.nan, ()
         label = next(iter(result.sigma)) if name is None else str(name)
         sigma, params = result.sigma[label], of_group(result.params, piece.key)
         if isinstance(sigma, np.ndarray):
             if len(levels := np.unique(sigma[sigma > 0])) == 1:
-                return levels[0]
+                return levels[0], ()
             if piece.source is not None:
-                return sigma[piece.source]
+                return sigma[piece.source], ()
             raise DataError(
                 f"`sigma` for {label!r} differs from row to row, so it is not known at new rows. "
                 "Use confidence_band, which leaves the noise out."
             )
         if sigma == FIT:
-            return params[f"sigma_{label}"]
+            return params[f"sigma_{label}"], [f"sigma_{label}"]
         output = next(o for o in result._bound().outputs if str(o.name) == label)
         assert output.formula is not None
-        return output.formula(prediction, params)
+        return output.formula(prediction, params), output.formula.defaults
 
 
 def _by_name(returned: Any) -> Mapping[Any, Any]:

@@ -87,7 +87,7 @@ class Problem:
 
     def _input(self, column: int) -> np.ndarray:
         if self.groups is None or column != self.groups.column:
-            return self.table.values(column)
+            return self.table.values(column).copy()  # The caller may change the original.
         labels = np.array(self.groups.keys)[self.groups.of_row]
         return labels if labels.dtype.kind in "bU" else labels.astype(float)
 

@@ -87,7 +87,8 @@ class _Walk:
             tried = [(guess, at) for guess in guesses if (at := search.at_trial(guess))]
             if not tried:
                 return math.nan
-            found = search.descend(*min(tried, key=lambda pair: pair[1].cost), near=True)
+            guess, at = min(tried, key=lambda pair: pair[1].cost)
+            found = search.descend(guess, near=at)
             converged = found.status == "converged"
             if not converged and found.at.cost > self.cost + self.variance:
                 return math.nan  # A search that stalls would end the interval too soon.
@@ -119,13 +120,16 @@ class _Walk:
 
 
 def profile(result: "FitResult", name: str, level: float) -> Profile:
-    limit, problem = result._quantile(level), result._bound()
+    quantiles, problem = result._quantiles(level), result._bound()
     if name not in result.names:
         raise DataError(f"{name!r} is no single varied value. Choose from {listing(result.names)}.")
+    limit = float(quantiles[position := result.names.index(name)])
     if not (math.isfinite(limit) and result.sse > 0):
         raise DataError("The fit leaves no residuals to judge the noise by. Give `sigma`.")
-    if result._noise_estimated:  # With σ at its best, the F test's threshold in the likelihood.
-        n = len(result.residuals)
+    result._confirm()
+    dof, inflation = (float(values[position]) for values in result._corrections())
+    if result.sigma is not None and dof < math.inf:
+        n = dof * inflation  # With σ at its best, this is the F test's threshold in the likelihood.
         limit = math.sqrt(n * math.log1p(limit**2 / n))
     unknowns = Unknowns(problem.signature, problem.keys)
     if result.lower is not None and result.upper is not None and result.log is not None:

@@ -24,12 +24,13 @@ from ..kernels.repeat import MOST_ROWS
 from ..parallel import in_order, thread_count
 from ..trace.array import Traced, lift
 from ..trace.tape import Tape, current
-from ..transforms.derivatives import in_trace, value_and_jacobian
-from ..transforms.jit import MAX_PATHS, Trace, forget_oldest, record_call
+from ..transforms.derivatives import value_and_jacobian
+from ..transforms.jit import MAX_PATHS, Trace, forget_oldest
 from ..transforms.trials import failed_solve, held_warnings
 from .kinds import Kind, Memo, Path, kinds, memos
 from .problem import Problem
 from .unknowns import Unknowns
+from .wide import recorded
 
 WORTH_THREADS = 1e-3  # Seconds for one evaluation, below which handing work over costs more.
 _MOST_SHARED = 16  # Paths for one kind. Beyond that, groups get traces of their own.
@@ -65,6 +66,9 @@ class Replay:
         self.rtol, self.seconds, self._timed, self.traces = 0.0, 0.0, False, 0
 
     def __call__(self, values: Floats) -> Floats:
+        if self._problem.groups is None and (kind := self._kinds[0]).wide:
+            kind.inputs[0, : self._width] = values
+            return self._record(kind, 0, share=False)[0]  # It is too large to copy lightly.
         if self._table is None and self._memos and (memo := self._memos.get(self._key)):
             self._recall(memo)
         jobs = self._jobs = self._jobs or self._plan()
@@ -198,32 +202,31 @@ class Replay:
 
     def _record(self, kind: Kind, member: int, share: bool) -> tuple[Floats, Trace | None]:
         problem, unknowns, group = self._problem, self._unknowns, kind.groups[member]
-        plain = problem.inputs_of(group) | {k: v[group] for k, v in unknowns.constants.items()}
+        constants = {name: values[group] for name, values in unknowns.constants.items()}
         data = {name: values[member] for name, values in kind.data.items()} if share else {}
 
-        def results(columns: list[Any], row: Any) -> Any:
-            arguments = unknowns.arguments(row) | plain | dict(zip(data, columns, strict=True))
-            pieces = problem.evaluate(arguments, kind.rows.shape[1])
-            whole = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+        def predictions(row: Any, columns: dict[str, Any], length: int) -> Any:
+            pieces = problem.evaluate(unknowns.arguments(row) | constants | columns, length)
             if isinstance(row, Traced):
                 self._note(current(), row)
-            return whole[self._kept(kind)]
+            return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+
+        def results(columns: list[Any], row: Any) -> Any:
+            inputs = problem.inputs_of(group) | dict(zip(data, columns, strict=True))
+            return predictions(row, inputs, kind.rows.shape[1])[self._kept(kind)]
 
         def linearised(leaves: list[Any]) -> Traced:
             value, slopes = value_and_jacobian(partial(results, leaves[1:]))(leaves[0])
             return Traced(value.tape, np.column_stack([value.slots, slopes.slots]))
 
-        def body(tape: Tape) -> Floats:
-            result, trace = record_call(tape, linearised, [row.copy(), *data.values()])
-            traces.append(trace)
-            return result
-
         row = kind.inputs[member, : self._width]
-        traces: list[Trace | None] = []
         with problem.lock:
             self.traces += 1
+            if kind.wide:
+                table, kept = kind.wide[member](predictions, row.copy()), self._kept(kind)
+                return table if len(kept) == len(table) else table[kept], None
             if self._width:
-                return in_trace(body), traces[0]
+                return recorded(linearised, [row.copy(), *data.values()])
             try:  # With nothing to vary, the model need not be traceable.
                 return results(list(data.values()), row), None
             finally:

@@ -3,8 +3,9 @@
 import math
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from ..files import replacing
 from . import storage, summary
 from .covariance import Covariance
 from .noise import FIT, FUNCTION, Noise
-from .parameters import Param, Signature, listing
+from .param import Param
+from .parameters import Signature, listing
 from .prediction import Predictor
 from .problem import Problem
+from .provenance import Residuals, Sample
+from .small_sample import SmallSample
 from .unknowns import elements
 
 if TYPE_CHECKING:
@@ -96,6 +100,8 @@ class FitResult:
     log: np.ndarray | None = None
     _model: Callable[..., Any] | None = None
     _problem: Problem | None = None
+    _small_sample: SmallSample | None = None
+    _sample: Sample | None = None
 
     def _covariance(self) -> Covariance:
         state = vars(self)
@@ -140,30 +146,34 @@ class FitResult:
 
         return fragment(self)
 
-    @property
-    def _noise_estimated(self) -> int:
-        """How many of the noise's values are neither fixed nor on a bound."""
+    def _corrections(self) -> SmallSample:
+        """Those that the fit found. Without them, all residuals are taken to inform one σ."""
+        if self._small_sample is not None:
+            return self._small_sample
+        dof, inflation = self.dof if self.sigma is None else math.inf, 1.0
         varied = set(self.names) - set(self.at_bound)
         noise = elements({name: self.params[name] for name in self.noise_params})
-        return sum(label in varied for _, label, _ in noise)
+        if count := sum(label in varied for _, label, _ in noise):  # From a file before format 3.
+            dof, inflation = self.dof + count, len(self.residuals) / (self.dof + count)
+        return SmallSample(np.full(len(self.names), dof), np.full(len(self.names), inflation))
 
-    def _quantile(self, level: float) -> float:
-        """How many standard errors lie on each side of an interval."""
-        from scipy import special
+    def _quantiles(self, level: float) -> np.ndarray:
+        """How many standard errors lie on each side of the interval of each of `names`.
+
+        One more, at the end, is the least: that of a value which no fitted `sigma` affects.
+        """
+        from scipy.special import stdtrit
 
         if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
             raise DataError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r:.40}.")
-        if self.sigma is None:
-            return float(special.stdtrit(self.dof, (1 + level) / 2))
-        if not (count := self._noise_estimated):
-            return float(special.ndtri((1 + level) / 2))
-        dof = self.dof + count  # The most likely σ is too small, by the root of dof / n.
-        return float(special.stdtrit(dof, (1 + level) / 2)) * math.sqrt(len(self.residuals) / dof)
+        dof, inflation = self._corrections()
+        dof = np.append(dof, self.dof if self.sigma is None else math.inf)
+        return stdtrit(dof, (1 + level) / 2) * np.sqrt(np.append(inflation, 1))
 
     def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each of `names`, the confidence interval that its standard error implies.
 
-        It is symmetric on the scale of the search, but for a σ of `sigma="fit"`, and cut off at
+        It is symmetric on the scale of the search, but for the noise's parameters, and cut off at
         the bounds. One that is on a bound gets NaN. For that, or for a large error, `profile` is
         the better guide.
         """
@@ -172,31 +182,27 @@ class FitResult:
             for by_name in (self.params, self.stderr)
         )
         with np.errstate(all="ignore"):
-            half = self._quantile(level) * np.array([-error, error])
+            half = self._quantiles(level)[:-1] * np.array([-error, error])
             ends = value + half
+            dof, inflation = self._corrections()
+            # A σ may be far too small, but not far too large. So the end of a parameter of the
+            # noise that is further from zero goes to where an interval for ln σ would put it.
+            own = self._among_names(self.noise_params) & (half * value > 0) & (dof < math.inf)
+            unit = error * np.sqrt(2 * dof * inflation) * np.sign(value)
+            ends = np.where(own & np.isfinite(unit), value + unit * np.expm1(half / unit), ends)
             if self.log is not None:
                 ends = np.where(self.log, value * np.exp(half / value), ends)
-            for i in self._scatters():
-                ends[:, i] = self._scatter_interval(value[i], error[i], level)
+            fitted = [k for k, s in (self.sigma or {}).items() if type(s) is str and s == FIT]
+            for i in np.flatnonzero(self._among_names(f"sigma_{k}" for k in fitted)):
+                ends[:, i] = _scatter_interval(value[i], error[i], inflation[i], level)
         if self.lower is not None:
             ends = np.clip(ends, self.lower, self.upper)
         return dict(zip(self.names, map(tuple, ends.T.tolist()), strict=True))
 
-    def _scatters(self) -> list[int]:
-        """Where each σ of `sigma="fit"` is in `names`."""
-        own = [f"sigma_{k}" for k, s in (self.sigma or {}).items() if type(s) is str and s == FIT]
-        labels = {label for _, label, _ in elements({name: self.params[name] for name in own})}
-        return [i for i, name in enumerate(self.names) if name in labels]
-
-    def _scatter_interval(self, sigma: float, error: float, level: float) -> Any:
-        """From n σ̂²/σ² ~ χ², with the share of the freedom that σ's n observations have."""
-        from scipy import special
-
-        if error == math.inf:
-            return 0, math.inf
-        n = (sigma / error) ** 2 / 2
-        dof = n * (self.dof + self._noise_estimated) / len(self.residuals)
-        return sigma * np.sqrt(n / special.chdtri(dof, [(1 - level) / 2, (1 + level) / 2]))
+    def _among_names(self, parameters: Iterable[str]) -> np.ndarray:
+        """Which of `names` are values of these parameters."""
+        labels = {label for _, label, _ in elements({k: self.params[k] for k in parameters})}
+        return np.array([name in labels for name in self.names], bool)
 
     def profile(self, name: str, level: float = 0.95) -> "Profile":
         """The profile-likelihood interval of one of `names`, as a pair that also has the curve."""
@@ -224,7 +230,7 @@ class FitResult:
         predictor = Predictor(self)
         if "level" not in (*predictor.signature.columns, self.group):
             level = columns.pop("level", level)
-        return predictor.band(columns, self._quantile(level), with_noise)
+        return predictor.band(columns, level, with_noise)
 
     def _bound(self, to_draw: bool = False) -> Problem:
         """The problem, with its outputs known."""
@@ -238,6 +244,17 @@ class FitResult:
                 "again: FitResult.load(path, model, data, sigma=...)."
             )
         return self._problem
+
+    @cached_property
+    def _evidence(self) -> Residuals:
+        return Residuals(self, self._bound(to_draw=True))
+
+    def _confirm(self, groups: Iterable[int] | None = None) -> None:
+        """Raise DataError if the model or the table has changed, in these groups or in any."""
+        if self._problem is not None:
+            self._evidence.confirm(range(len(self._problem.parts)) if groups is None else groups)
+        elif self._sample is not None:
+            self._sample.confirm(self)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Draw each column's data, fitted curve with its confidence band, and residuals.
@@ -257,6 +274,8 @@ class FitResult:
 
     def to_json(self) -> str:
         """The saved form, as text."""
+        if self._sample is None and self._problem is not None:
+            self._sample = Sample.of(self, self._problem)
         return storage.dumps(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -275,6 +294,7 @@ class FitResult:
         """Read a saved result. With its `model` it can predict; with `data` too, plot and profile.
 
         If a function gave the fit's `sigma`, profiles and prediction bands need that again.
+        A model or data other than those that were fitted raise DataError.
         """
         result = cls(**storage.read(path), _model=model)
         if model is None:
@@ -291,6 +311,7 @@ class FitResult:
                     f"{path} has the groups {listing(result.groups or ())}, and the data have "
                     f"{listing(problem.keys or ())}. Pass the data that were fitted."
                 )
+        result._confirm()
         return result
 
     def _posed(self, model: Callable[..., Any], data: Any, sigma: Any) -> Problem:
@@ -319,6 +340,16 @@ class FitResult:
         return Problem(
             model, signature, data, self.columns, y, self.group, Noise(self.noise, sigma)
         )
+
+
+def _scatter_interval(sigma: float, error: float, inflation: float, level: float) -> Any:
+    """From n σ̂²/σ² ~ χ², with the freedom that the fit leaves to σ's n observations."""
+    from scipy.special import chdtri
+
+    if error == math.inf:
+        return 0, math.inf
+    n = (sigma / error) ** 2 / 2
+    return sigma * np.sqrt(n / chdtri(n / inflation, [(1 - level) / 2, (1 + level) / 2]))
 
 
 def _write(path: str | os.PathLike[str], text: str) -> None:

@@ -10,12 +10,17 @@ from ..errors import DataError, NonFiniteGradientWarning, SolveError, TraceError
 from ..graph.graph import Floats
 from ..parallel import checkpoint
 from ..transforms.trials import REJECTED
+from .arrow import FINE_TOLERANCE, RANK_TOLERANCE, rescaled
+from .conditioning import weak_directions_are_real
 from .horizon import with_growing_horizon
 from .least_squares import Linearisation, Solution, least_squares
 from .likelihood import Likelihood, Scatter
 from .problem import Problem
 from .replay import Replay
+from .uncertainty import rank
 from .unknowns import Unknowns
+
+_NOTHING = b"", np.empty(0)
 
 
 class BadStart(DataError):
@@ -28,15 +33,16 @@ class Search:
     Attributes:
         held: Which unknowns stay where they are.
         evaluations: How many points have been tried.
+        tolerance: The least singular value of J that counts, with columns of unit length.
     """
 
     def __init__(self, problem: Problem, unknowns: Unknowns, warnings: list[Warning]) -> None:
         self.problem, self.unknowns, self._warnings = problem, unknowns, warnings
         self.replay = Replay(problem, unknowns, warnings)
-        self.held, self.evaluations = unknowns.held, 0
+        self.held, self.evaluations, self.tolerance = unknowns.held, 0, RANK_TOLERANCE
         self._warned: dict[bytes, list[str]] = {}
         self._failure = (0, "")
-        self._last: tuple[bytes, Floats] = b"", np.empty(0)
+        self._last: tuple[bytes, Floats] = _NOTHING
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -47,6 +53,7 @@ class Search:
             checkpoint()
             self._warnings.clear()
             self.evaluations += 1
+            self._last = _NOTHING  # So that a large table is freed before the next is made.
             self._last = key, self.replay(self.unknowns.natural(x))
             if self._warnings:  # What is finite is judged here instead, on the measured rows alone.
                 kept = [w for w in self._warnings if not isinstance(w, NonFiniteGradientWarning)]
@@ -69,11 +76,12 @@ class Search:
             idle = idle.copy()
             idle[[scatter.unknown for scatter in scatters]] = True
         at, slopes = self.likelihood.linearise(rows, scatters, sigma)
-        if not math.isfinite(at.cost + at.r.dot(at.r) + np.vdot(slopes, slopes)):
+        if not math.isfinite(at.cost + at.r.dot(at.r) + np.einsum("ij,ij->", slopes, slopes)):
             return self._fault(rows, at.r, slopes)
-        if unknowns.any_log:
-            return at._replace(J=at.J * (np.where(unknowns.log, unknowns.natural(x), 1.0) * ~idle))
-        return at._replace(J=at.J * ~idle) if np.count_nonzero(idle) else at
+        if not (unknowns.any_log or np.count_nonzero(idle)):
+            return at
+        scale = np.where(unknowns.log, unknowns.natural(x), 1.0) * ~idle
+        return at._replace(J=rescaled(at.J, scale))
 
     def _fault(self, rows: Floats, r: Floats, slopes: Floats) -> str:
         """What is not finite, or is too large to square."""
@@ -120,11 +128,12 @@ class Search:
     def descend(
         self,
         x: Floats,
-        first: Linearisation,
         report: Callable[[float], None] = lambda cost: None,
-        near: bool = False,
+        near: Linearisation | None = None,
     ) -> Solution:
-        """The minimum that x leads to. `first` is the problem there; `near` says it is close."""
+        """The minimum that x leads to. If that is known to be close, `near` is the problem at x."""
+        if near is None:
+            self.at_start(x)
         lower, upper = self.unknowns.bounds
         if np.count_nonzero(self.held):
             lower, upper = np.where(self.held, x, lower), np.where(self.held, x, upper)
@@ -136,12 +145,30 @@ class Search:
             local=self.unknowns.local,
             rtol=self.replay.rtol,
         )
-        if near or not self.replay.jumps or (axis := self.problem.positions) is None:
-            return search(self.at_trial, x, first)
         squares = evaluate = self.at_trial
-        if len(self.likelihood.fitted):
-            squares = partial(evaluate, sigma=self.sigma(x))
-        return with_growing_horizon(search, evaluate, squares, x, first, axis)
+        if near or not self.replay.jumps or (axis := self.problem.positions) is None:
+            found = search(evaluate, x, near, tolerance=self.tolerance)
+        else:
+            if len(self.likelihood.fitted):
+                squares = partial(evaluate, sigma=self.sigma(x))
+            found = with_growing_horizon(search, evaluate, squares, x, self.at_start(x), axis)
+        if found.truncated and self.tolerance > FINE_TOLERANCE:
+            failure = self._failure
+            if weak_directions_are_real(evaluate, found.x, found.at, (lower, upper)):
+                self.tolerance, spent = FINE_TOLERANCE, found.evaluations
+                found = search(evaluate, found.x, found.at, tolerance=self.tolerance)
+                return found._replace(evaluations=spent + found.evaluations)
+            self._failure = failure  # That of a test far away explains nothing.
+        return found
+
+    def rank(self, x: Floats, held: np.ndarray, tolerance: float) -> int:
+        """How many combinations of the unknowns not `held` move the predictions; 0 if they fail."""
+        try:
+            rows = self._rows(x)
+        except REJECTED:
+            return 0
+        finite = math.isfinite(np.einsum("ij,ij->", rows, rows))
+        return rank(self.likelihood.sensitivities(rows), held, tolerance) if finite else 0
 
     def sigma(self, x: Floats) -> Floats | None:
         """The standard deviation of each observation."""

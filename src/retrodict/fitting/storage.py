@@ -17,15 +17,20 @@ import numpy as np
 from ..errors import DataError
 from .covariance import Covariance, Factors
 from .noise import FIT, FUNCTION, KINDS
+from .provenance import Sample
+from .small_sample import SmallSample
+from .summary import correlation
 from .unknowns import elements
 
-FORMAT = 2
+FORMAT = 3
 MOST_EXPANDED = 200  # Parameters of a fit with groups whose covariance is saved as a matrix.
 
 
 def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, Sample | SmallSample):
+        value = value._asdict()
     if isinstance(value, Mapping):
         return {str(key): _encode(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -83,6 +88,18 @@ def _covariance(saved: Any) -> np.ndarray | Covariance:
     return Covariance(Factors(W, K, owners), on_bound, loose)
 
 
+def _small_sample(saved: Any) -> SmallSample:
+    return SmallSample(*(_array(saved[name]) for name in SmallSample._fields))
+
+
+def _sample(saved: Any) -> Sample:
+    columns, outputs = (_of_type(dict)(saved[name]) for name in Sample._fields)
+    return Sample(
+        {name: _of_type(list)(cells) for name, cells in columns.items()},
+        {name: _array(values) for name, values in outputs.items()},
+    )
+
+
 # Each saved field of a FitResult, with what reads it back.
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "success": _of_type(bool),
@@ -111,6 +128,12 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "upper": _optional(_array),
     "log": _optional(lambda flags: _array(flags) > 0),
 }
+# Those that the third format added. Each may be null.
+_ADDED: dict[str, Callable[[Any], Any]] = {
+    "small_sample": _small_sample,
+    "sample": _sample,
+    "factors": _covariance,
+}
 
 
 def _from_first_format(saved: dict[str, Any]) -> dict[str, Any]:
@@ -120,15 +143,29 @@ def _from_first_format(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | absent | added
 
 
+def _factors(result: Any) -> dict[str, Any]:
+    finite, on_bound, loose, *_ = result._covariance()
+    return finite._asdict() | {"on_bound": on_bound, "loose": loose}
+
+
+def _is_nearly_singular(covariance: np.ndarray) -> bool:
+    """Whether the matrix has rounded away what bands need, as for a line against Unix time."""
+    matrix = correlation(covariance)
+    matrix = matrix[np.ix_(*[np.isfinite(matrix.diagonal())] * 2)]
+    return bool(np.isfinite(matrix).all() and np.any(np.linalg.eigvalsh(matrix) < 1e-10))
+
+
 def dumps(result: Any) -> str:
     """A FitResult as JSON text."""
     fields = {name: getattr(result, name) for name in _FIELDS if name != "covariance"}
+    fields |= {"small_sample": result._small_sample, "sample": result._sample, "factors": None}
     if len(result.names) > MOST_EXPANDED and result.groups is not None:
-        finite, on_bound, loose, *_ = result._covariance()
-        fields["covariance"] = finite._asdict() | {"on_bound": on_bound, "loose": loose}
+        fields["covariance"] = _factors(result)
     else:
         fields["covariance"] = result.covariance
-    fields = {name: _encode(fields[name]) for name in _FIELDS}
+        if _is_nearly_singular(result.covariance):
+            fields["factors"] = _factors(result)
+    fields = {name: _encode(fields[name]) for name in _FIELDS | _ADDED}
     criteria = _encode({"aic": result.aic, "bic": result.bic})  # For other programs to read.
     return json.dumps({"format": FORMAT, **fields, **criteria}, indent=2, allow_nan=False)
 
@@ -145,19 +182,24 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise DataError(f"{path} is not a saved fit: it has no 'format'.")
     if saved["format"] == 1:
         saved = _from_first_format(saved)
+    if saved["format"] in (1, 2):
+        saved |= dict.fromkeys(_ADDED)
     elif saved["format"] != FORMAT:
         raise DataError(
             f"{path} has format {saved['format']!r}, and this version of Retrodict reads "
             f"formats up to {FORMAT}. Upgrade Retrodict."
         )
     fields = {}
-    for name, decode in _FIELDS.items():
+    for name, decode in (_FIELDS | {k: _optional(f) for k, f in _ADDED.items()}).items():
         try:
             fields[name] = decode(saved[name])
         except (LookupError, TypeError, ValueError):
             raise DataError(
                 f"{path} is damaged: {name!r} is missing or malformed. Save the fit again."
             ) from None
+    if (factors := fields.pop("factors")) is not None:
+        fields["covariance"] = factors
+    fields["_small_sample"], fields["_sample"] = fields.pop("small_sample"), fields.pop("sample")
     if not _consistent(fields):
         raise DataError(f"{path} is damaged: its parameters and errors differ. Save the fit again.")
     for by_name in (fields["params"], fields["stderr"]):
@@ -174,6 +216,7 @@ def _consistent(fields: dict[str, Any]) -> bool:
     covariance, keys = fields["covariance"], set(map(str, fields["groups"] or ()))
     listed = [covariance.loose if isinstance(covariance, Covariance) else covariance]
     listed += [fields[name] for name in ("lower", "upper", "log") if fields[name] is not None]
+    listed += fields["_small_sample"] or ()
     return (
         sorted(values) == sorted(errors)
         and set(fields["names"]) <= set(values)

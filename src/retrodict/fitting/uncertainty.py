@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrow import RANK_TOLERANCE, Arrow, column_norms
+from .arrow import Arrow, column_norms
 from .covariance import NEGLIGIBLE, Covariance, Factors
 from .parameters import listing
-from .planes import spectrum
+from .planes import condensed, spectrum
 
 _MOST_DESCRIBED = 5  # Groups whose tangled parameters are looked at for a message.
 
@@ -20,21 +20,21 @@ class Uncertainty(NamedTuple):
     warnings: list[str]
 
 
-def _directions(J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _directions(J: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """A root of the pseudo-inverse of JᵀJ, and a basis of the null space, for unit columns."""
     short = J.shape[1] - len(J)
     s, Vt, _ = spectrum(np.vstack([J, np.zeros((short, J.shape[1]))]) if short > 0 else J)
-    rank = int(np.count_nonzero(s > RANK_TOLERANCE * np.maximum(s[:1], 1)))
+    rank = int(np.count_nonzero(s > tolerance * np.maximum(s[:1], 1)))
     return Vt[:rank].T / s[:rank], Vt[rank:].T
 
 
-def _factorise(J: Any) -> tuple[Factors, Factors, int]:
-    """As `_directions`, with the rank. Of an Arrow, by block elimination."""
+def factorise(J: Any, tolerance: float) -> tuple[Factors, Factors, int]:
+    """The pseudo-inverse of JᵀJ, its null space and its rank. Of an Arrow, by block elimination."""
     if not isinstance(J, Arrow):
-        root, null = _directions(J)
+        root, null = _directions(J, tolerance)
         return Factors.of(root), Factors.of(null), root.shape[1]
-    layout, parts = J.layout, J.eliminate(np.zeros(len(J.values)))
-    root, null = _directions(parts.E)
+    layout, parts = J.layout, J.eliminate(np.zeros(len(J.values)), tolerance)
+    root, null = _directions(parts.E, tolerance)
     inverse = parts.Vt.mT * (parts.kept / parts.s)[:, None]
 
     def factors(shared: np.ndarray, blocks: np.ndarray) -> Factors:
@@ -48,6 +48,12 @@ def _factorise(J: Any) -> tuple[Factors, Factors, int]:
     return factors(root, inverse), free, root.shape[1] + int(parts.kept.sum())
 
 
+def rank(J: Any, held: np.ndarray, tolerance: float) -> int:
+    """That of the columns of J that are not held."""
+    norms = column_norms(J)
+    return factorise(J * (~held / np.where(norms > 0, norms, 1)), tolerance)[2]
+
+
 def uncertainty(
     J: Any,
     observations: int,
@@ -55,6 +61,7 @@ def uncertainty(
     names: list[str],
     values: np.ndarray,
     held: np.ndarray,
+    tolerance: float,
 ) -> Uncertainty:
     """The linearised covariance s² (JᵀJ)⁻¹, where s² = SSE / dof (Bates & Watts 1988, ch. 2).
 
@@ -68,11 +75,14 @@ def uncertainty(
         names: The parameters' names.
         values: Their fitted values.
         held: Which of them are on a bound or fixed, and so left out of J.
+        tolerance: The least singular value that counts, with columns of unit length.
     """
+    if not isinstance(J, Arrow):
+        J = condensed(np.zeros(len(J)), J)[1]
     norms = column_norms(J)
     used = ~held & (norms > 0)
     units = 1 / np.where(used, norms, 1)
-    finite, null, rank = _factorise(J * (units * used))
+    finite, null, rank = factorise(J * (units * used), tolerance)
     dof = max(observations - rank, 0)
     variance = 1.0 if sse is None else sse / dof if dof else math.nan
     finite = finite.scaled(math.sqrt(variance) * units * used)

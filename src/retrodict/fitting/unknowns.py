@@ -8,7 +8,8 @@ import numpy as np
 
 from ..errors import DataError
 from .groups import locate
-from .parameters import Param, Signature, listing
+from .param import Param
+from .parameters import Signature, listing
 
 
 class _Element(NamedTuple):
@@ -29,6 +30,7 @@ class Unknowns:
         start, lower, upper: On the natural scale.
         log: Which elements are searched on a log scale.
         held: Which are fixed after all, because `fixed` names only some groups.
+        of_noise: Which belong to `sigma`.
         index: For each group, the elements that its model takes.
         is_local: Which columns of `index` differ from group to group.
         local: Which elements belong to one group; None if none does.
@@ -70,6 +72,9 @@ class Unknowns:
         if any(strides):
             self.local = np.zeros(len(rows), bool)
             self.local[self.index[:, self.is_local]] = True
+        self.of_noise = np.zeros(len(rows), bool)
+        for name in signature.extra:
+            self.of_noise[self.positions(name)] = True
         self._per_group = {name for name, p in signature.parameters.items() if p.per_group}
         self.bounds = self.coordinates(self.lower), self.coordinates(self.upper)
 

@@ -169,7 +169,7 @@ REAL["vecmat"] = lambda a, b: matmul(a[..., None, :], b)[..., 0, :]
 
 @replaces("numpy", "tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = lift(a), lift(b)
+    a, b = (lift(x) if has_traced(x) else np.asarray(x) for x in (a, b))
     if isinstance(axes, int):
         axes = range(-axes, 0), range(axes)
     over_a, over_b = (list(np.atleast_1d(side)) for side in axes)
