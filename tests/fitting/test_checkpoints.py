@@ -53,11 +53,11 @@ def test_an_interrupted_run_resumes_to_the_same_result(method, tmp_path):
             rd.minimize(counted(calls), START, callback=interrupt, **options)
     assert_same(rd.minimize(counted(calls), START, callback=interrupt, **options), whole)
     np.testing.assert_equal(seen, steps)
-    assert len(calls) <= whole.nfev + 2
+    assert len(calls) <= whole.nfev + 4
 
     calls.clear()
     assert_same(rd.minimize(counted(calls), START, **options), whole)
-    assert len(calls) == 1
+    assert len(calls) == 2
 
 
 FIELD = """
@@ -160,4 +160,29 @@ def test_time_left_counts_only_the_steps_of_this_run(tmp_path, capsys, monkeypat
     options = {"method": "Adam", "checkpoint": tmp_path / "run.npz"}
     rd.minimize(valley, START, steps=10, **options)
     rd.minimize(slow, START, steps=20, **options)
-    assert re.search(r"step 12 of 20, value \S+, 0:03:00, 0:08:00 left", capsys.readouterr().err)
+    assert re.search(r"step 12 of 20, value \S+, 0:04:00, 0:08:00 left", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize(
+    "change", [lambda x: np.sum((x - np.array(START)) ** 2), lambda x: 0 if x[0] == 0.1 else 1 / 0]
+)
+def test_a_function_that_differs_only_away_from_x0_is_refused(change, finished, method, tmp_path):
+    path, seen = tmp_path / "run.npz", []
+    options = {"method": method, "checkpoint": path, **METHODS[method]}
+    rd.minimize(valley, START, **options | ({} if finished else {"steps": 6}))
+    before = path.read_bytes()
+    with pytest.raises(rd.DataError, match="at the last point saved"):
+        rd.minimize(lambda x: valley(x) + change(x), START, callback=seen.append, **options)
+    assert (path.read_bytes(), seen) == (before, [])
+
+
+def test_a_function_that_draws_batches_resumes(tmp_path):
+    def run(steps):
+        random = np.random.default_rng(0)
+        options = {"method": "Adam", "steps": steps, "checkpoint": tmp_path / "run.npz"}
+        return rd.minimize(lambda x: (x - random.normal(3, 0.1)) ** 2, 0.0, **options)
+
+    run(3)
+    assert run(6).nit == 6

@@ -217,3 +217,57 @@ def test_a_warning_of_the_users_is_no_failed_solve():
 
     with pytest.warns(RuntimeWarning, match="an estimate"):
         assert rd.minimize(f, 0.0).x == pytest.approx(1)
+
+
+WEIGHTS = np.append(np.linspace(1, 9, 39), -1)
+STATIONARY = {  # A function, a start that leads to a maximum or a saddle, options, and the minimum.
+    "maximum": (np.cos, 0.0, {}, -1),
+    "beside one": (np.cos, 1e-30, {}, -1),
+    "high": (lambda x: 1e6 + (x * x - 1) ** 2, 0.0, {}, 1e6),
+    "flat": (lambda x: 1 - x**4 + x**6, 0.0, {}, 23 / 27),
+    "inflection": (lambda x: 100 + x**3 + x**4, 0.0, {}, 100 - 27 / 256),
+    "saddle ahead": (lambda p: p[0] * p[1] + np.sum(p**4), [1.0, 1.0], {}, -1 / 8),
+    "loose": (np.cos, 0.0, {"tol": 0.1}, -1),
+    "on a bound": (lambda p: p[0] + np.cos(p[1]), [0.0, 0.0], {"lower": 0}, -1),
+    "one of many": (lambda p: np.sum(WEIGHTS * p * p + p**4), 1.0 * (WEIGHTS > 0), {}, -1 / 4),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "method"),
+    [
+        (case, method)
+        for case in STATIONARY
+        for method in OPTIONS
+        if (case, method) not in (("on a bound", "BFGS"), ("one of many", "Nelder-Mead"))
+    ],
+)
+def test_a_maximum_or_a_saddle_is_no_success(case, method):
+    f, x0, options, least = STATIONARY[case]
+    if method in SEARCHES:
+        result = rd.minimize(f, x0, method=method, **options)
+        assert (result.success, result.fun) == (True, pytest.approx(least, abs=1e-2))
+    else:
+        result = rd.minimize(f, x0, method=method, learning_rate=0.05, steps=200, **options)
+        assert result.success == (result.fun == pytest.approx(least, abs=1e-2))
+        assert result.success or "a maximum or a saddle" in result.message
+
+
+@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("f", [lambda p: p @ p, lambda p: (p[0] - p[1]) ** 4, lambda p: 0 * p[0]])
+def test_a_start_at_a_minimum_is_a_success_however_flat(f, method):
+    assert rd.minimize(f, [0.0, 0.0], method=method, **OPTIONS[method]).success
+
+
+@pytest.mark.parametrize("method", ["BFGS", "Nelder-Mead"])
+def test_a_matrix_that_cannot_fit_is_refused(method):
+    with pytest.raises(rd.DataError, match=r"1,000,000 values would need.*L-BFGS-B"):
+        rd.minimize(np.sum, np.ones(10**6), method=method)
+
+
+def test_a_result_is_not_lost_to_the_test_of_its_curvature():
+    def f(x):
+        assert x < 1e-6
+        return (1e9 * x - 2) ** 2
+
+    assert rd.minimize(f, 1e-9, method="Nelder-Mead").x == pytest.approx(2e-9, rel=1e-6, abs=0)

@@ -26,6 +26,10 @@ def digest(*arrays: np.ndarray) -> str:
     return hashlib.sha256(np.concatenate(arrays).astype("<f8").tobytes()).hexdigest()[:32]
 
 
+class Unusable(DataError):
+    """A checkpoint that cannot be resumed from. It is no failure of the function at a point."""
+
+
 class Checkpoint:
     """A run's state by name: arrays, and whatever JSON holds.
 
@@ -43,8 +47,8 @@ class Checkpoint:
         self._path, self._problem = path, dict(problem)
         self.saved = self._read()
 
-    def refuse(self, cause: str) -> DataError:
-        return DataError(
+    def refuse(self, cause: str) -> Unusable:
+        return Unusable(
             f"Cannot resume from {self._path}: {cause}. The file is left as it is. To start "
             "afresh, delete it or give `checkpoint` another path."
         )

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .objective import Objective, Verdict
+from .curvature import lower_point
+from .objective import CONVERGED, Objective, Point, Verdict, projected_gradient
 
 _HALVINGS = 30  # Of a step that lands where the function fails.
 _OFF_THE_BOUND = 1e-3  # Where a logit starts, as a share of the range, if x0 is on a bound.
@@ -12,14 +13,18 @@ _OFF_THE_BOUND = 1e-3  # Where a logit starts, as a share of the range, if x0 is
 Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def gradient_descent(objective: Objective, bounds: Bounds, steps: int, rate: float) -> Verdict:
+def gradient_descent(
+    objective: Objective, bounds: Bounds, steps: int, rate: float, gtol: float | None
+) -> Verdict:
     """x ← x − rate ∇f, clipped to the bounds."""
-    return _descend(
-        objective, objective.current.x, bounds, steps, lambda z: z, lambda z, g, _: -rate * g
-    )
+    x, done = objective.current.x, _flat_within(gtol, bounds)
+    verdict = _descend(objective, x, bounds, steps, done, lambda z: z, lambda z, g, _: -rate * g)
+    return _unless_on_a_crest(verdict, objective, objective.current, bounds)
 
 
-def adam(objective: Objective, bounds: Bounds, steps: int, rate: float) -> Verdict:
+def adam(
+    objective: Objective, bounds: Bounds, steps: int, rate: float, gtol: float | None
+) -> Verdict:
     """Adam (Kingma & Ba 2015, arXiv:1412.6980), with β₁ = 0.9, β₂ = 0.999 and ε = 10⁻⁸.
 
     Between two finite bounds it steps in z, where x = lower + (upper − lower) / (1 + exp(−z)).
@@ -47,7 +52,34 @@ def adam(objective: Objective, bounds: Bounds, steps: int, rate: float) -> Verdi
         v[:] = 0.999 * v + 0.001 * g * g
         return -rate * m / (1 - 0.9**k) / (np.sqrt(v / (1 - 0.999**k)) + 1e-8)
 
-    return _descend(objective, z, (lower, upper), steps, natural, step)
+    done = _flat_within(gtol, bounds)
+    verdict = _descend(objective, z, (lower, upper), steps, done, natural, step)
+    if verdict is CONVERGED:
+        objective.best = objective.current  # The point that meets the tolerance.
+    return _unless_on_a_crest(verdict, objective, objective.best, bounds)
+
+
+def _flat_within(gtol: float | None, bounds: Bounds) -> Callable[[Point], bool] | None:
+    if gtol is None:
+        return None
+    return lambda point: np.abs(projected_gradient(point, bounds)).max() <= gtol
+
+
+def _unless_on_a_crest(
+    verdict: Verdict, objective: Objective, end: Point, bounds: Bounds
+) -> Verdict:
+    """A descent that has come to rest, or has hardly moved, may be at a maximum or a saddle."""
+    start = objective.start
+    first, last = (np.abs(projected_gradient(point, bounds)).max() for point in (start, end))
+    at_rest = verdict is CONVERGED or last <= 1e-3 * first
+    at_rest |= np.allclose(end.x, start.x, rtol=1e-4, atol=1e-4)
+    if verdict.status or not at_rest or lower_point(objective, end, start.x, bounds) is None:
+        return verdict
+    return Verdict(
+        2,
+        "The function curves downwards from here, as at a maximum or a saddle. Start elsewhere, "
+        "or use method='L-BFGS-B'.",
+    )
 
 
 def _descend(
@@ -55,11 +87,14 @@ def _descend(
     z: np.ndarray,
     bounds: Bounds,
     steps: int,
+    done: Callable[[Point], bool] | None,
     natural: Callable[[np.ndarray], np.ndarray],
     step: Callable[[np.ndarray, np.ndarray, int], np.ndarray],
 ) -> Verdict:
     z = objective.memory.setdefault("z", z.copy())
     for k in range(len(objective.history), steps + 1):
+        if done and done(objective.current):
+            break
         move = step(z, objective.current.gradient, k)
         for _ in range(_HALVINGS):
             trial = np.clip(z + move, *bounds)
@@ -71,8 +106,12 @@ def _descend(
         z[:] = trial
         objective.accept(point)
     first, last = objective.history[0], objective.history[-1]
+    if done and done(objective.current):
+        return CONVERGED
     if objective.failed_at == steps:
         return objective.blocked()
     if last > first:
         return Verdict(2, f"The value rose from {first:g} to {last:g}. Lower `learning_rate`.")
+    if done:
+        return Verdict(1, f"Not converged after {steps} steps. Raise `steps` or `learning_rate`.")
     return Verdict(0, f"Took all {steps} steps. `history` shows whether the value has settled.")

@@ -3,18 +3,21 @@
 import math
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
 from ..errors import DataError, warn
-from ..transforms.trees import ravel
+from ..memory import check_memory, within_memory
+from ..transforms.trees import flatten, ravel
 from ..transforms.trials import held_warnings
 from .checkpoint import Checkpoint, digest
 from .descent import adam, gradient_descent
 from .objective import STOPPED, Objective, limits
+from .options import checked_options
+from .param import holds_options
 from .parameters import listing
 from .progress import Progress
 from .resuming import MOST_RETRACED, RetracedSearch, SavedDescent
@@ -22,8 +25,10 @@ from .searches import nelder_mead, quasi_newton
 
 _METHODS = {name.lower(): name for name in ("L-BFGS-B", "BFGS", "GD", "Adam", "Nelder-Mead")}
 _DESCENTS = {"GD": gradient_descent, "Adam": adam}
+_MATRICES = 6  # Square ones that SciPy holds at once, in BFGS or Nelder-Mead.
 
 
+@within_memory
 def minimize(
     f: Callable[..., Any],
     x0: Any,
@@ -33,6 +38,8 @@ def minimize(
     bounds: Any = None,
     lower: Any = None,
     upper: Any = None,
+    tol: float | None = None,
+    options: Mapping[str, Any] | None = None,
     steps: int | None = None,
     learning_rate: float | None = None,
     callback: Callable[..., Any] | None = None,
@@ -51,6 +58,8 @@ def minimize(
         bounds: As in SciPy: a `Bounds`, or a (lower, upper) pair for each value.
         lower: In place of `bounds`: a number, or bounds with the structure of `x0`.
         upper: Likewise.
+        tol: As in SciPy: each of the method's tolerances that `options` does not set.
+        options: As in SciPy, such as `maxiter` and `gtol`. GD and Adam take those two, and `disp`.
         steps: How many steps GD and Adam take (1,000), or the most that the others may.
         learning_rate: For GD and Adam (0.001).
         callback: Called after each step with `x` or, if its argument is named
@@ -66,6 +75,8 @@ def minimize(
     name = _METHODS.get(str(method).lower())
     if name is None:
         raise DataError(f"There is no method {method!r}. Choose from {listing(_METHODS.values())}.")
+    if holds_options(flatten(x0)[0]):
+        raise DataError("A Param is for rd.fit. Give x0 plain numbers, with `lower` and `upper`.")
     x, unravel = ravel(x0)
     if not len(x) or not np.isfinite(x).all():
         raise DataError(f"x0 must hold at least one number, and only finite ones, not {x0!r:.60}.")
@@ -77,10 +88,20 @@ def minimize(
     rate = 1e-3 if learning_rate is None else learning_rate
     if not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
         raise DataError(f"`learning_rate` must be a positive number, not {rate!r}.")
+    options = checked_options(name, tol, options, len(x))
+    display_end, return_all = options.pop("disp", False), options.pop("return_all", False)
     if steps is None:
-        steps = 1000 if name in _DESCENTS else max(15000, 400 * len(x))
+        steps = options.pop("maxiter", 1000 if name in _DESCENTS else max(15000, 400 * len(x)))
+    elif "maxiter" in options:
+        raise DataError("Give either `steps` or the option `maxiter`, which is the same.")
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise DataError(f"`steps` must be a positive integer, not {steps!r}.")
+    if name in ("BFGS", "Nelder-Mead"):
+        cure = "Use method='L-BFGS-B', which keeps no matrix"
+        check_memory(8 * _MATRICES * len(x) ** 2, f"{name} on {len(x):,} values", cure)
+    elif memory := options.get("maxcor"):
+        what = f"L-BFGS-B with maxcor={memory:,}"
+        check_memory(8 * memory * (2 * len(x) + 11 * memory), what, "Lower `maxcor`")
 
     file = None
     if checkpoint is not None:
@@ -103,17 +124,18 @@ def minimize(
             objective = SavedDescent(steps, file, *setting)
         else:
             objective = RetracedSearch(file, *setting)
+        objective.iterates = [x] if return_all else None
         if name in _DESCENTS:
             try:
-                verdict = _DESCENTS[name](objective, box, steps, rate)
+                verdict = _DESCENTS[name](objective, box, steps, rate, options.get("gtol"))
             except StopIteration:
                 verdict = STOPPED
         elif differentiate:
-            verdict = quasi_newton(objective, name, box, steps)
+            verdict = quasi_newton(objective, name, box, steps, options)
         else:
-            verdict = nelder_mead(objective, box, steps)
+            verdict = nelder_mead(objective, box, steps, options)
         if isinstance(objective, RetracedSearch):
-            objective.save()  # The evaluations that confirmed the end.
+            objective.finish()
 
     # At a fixed rate Adam never settles: it ends somewhere in an oscillation round the minimum.
     end = objective.best if name == "Adam" else objective.current
@@ -131,4 +153,10 @@ def minimize(
     )
     if differentiate:
         result.update(jac=unravel(end.gradient), njev=objective.evaluations)
+    if objective.iterates is not None:
+        result.update(allvecs=list(map(unravel, objective.iterates)))
+    if display_end:
+        print(
+            f"{result.message} Value {result.fun:g}, steps {result.nit}, evaluations {result.nfev}."
+        )
     return result

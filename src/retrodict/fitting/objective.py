@@ -2,18 +2,20 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, SolveError
+from ..errors import DataError, SolveError, TraceError
 from ..trace.array import has_traced
 from ..trace.tape import refuse
 from ..transforms.derivatives import value_and_grad
 from ..transforms.jit import is_jitted, jit
 from ..transforms.trees import ravel
 from ..transforms.trials import REJECTED, failed_solve
+from .checkpoint import Unusable
 from .parameters import listing
 from .progress import Progress
 
@@ -30,6 +32,7 @@ class Verdict(NamedTuple):
     message: str
 
 
+CONVERGED = Verdict(0, "Converged.")
 STOPPED = Verdict(99, "The callback raised StopIteration.")
 UNBOUNDED = Verdict(
     2, "The value keeps falling as x runs away. Check the function's sign, or set bounds."
@@ -40,9 +43,11 @@ class Objective:
     """Evaluates f, and records the points that an optimiser accepts.
 
     Attributes:
+        start: The point x0.
         current: The last accepted point.
         best: The accepted point with the lowest value.
         history: The value at the start and after each step.
+        iterates: If they are wanted, the points themselves.
         failure: Why the last rejected point was rejected.
         failed_at: The length of `history` at that moment.
         memory: The arrays that a descent carries from step to step.
@@ -74,7 +79,9 @@ class Objective:
         if fault := _fault(self.current):
             raise DataError(f"At x0, {fault}. Start where the function is finite and smooth.")
         self._far = 1e50 * max(np.abs(x).max(), 1.0)
-        self.best, self.history = self.current, [self.current.value]
+        self.start = self.best = self.current
+        self.history = [self.current.value]
+        self.iterates: list[np.ndarray] | None = None
 
     def _at(self, x: np.ndarray) -> Point:
         if self.evaluations:
@@ -112,6 +119,8 @@ class Objective:
         try:
             point = self._at(x)
             fault = _fault(point)
+        except Unusable:
+            raise
         except REJECTED as error:
             fault = str(error).rstrip(".") or type(error).__name__
         if fault is None:
@@ -119,11 +128,29 @@ class Objective:
         self.failure, self.failed_at = fault, len(self.history)
         return None
 
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        """Trial points in here only test a result, so their failures do not count against it.
+
+        They may lie where the search never went. If f raises anything there, the test ends.
+        """
+        failure = self.failure, self.failed_at
+        try:
+            yield
+        except (Unusable, TraceError):
+            raise
+        except Exception:
+            pass
+        finally:
+            self.failure, self.failed_at = failure
+
     def _record(self, point: Point) -> None:
         self.current = point
         if point.value <= self.best.value:
             self.best = point
         self.history.append(point.value)
+        if self.iterates is not None:
+            self.iterates.append(point.x)
 
     def save(self) -> None:
         """Write the checkpoint, in a run that has one."""
@@ -153,6 +180,11 @@ class Objective:
 def _with_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     """If the user has let `jit` freeze f, its gradient may be replayed too."""
     return jit(value_and_grad(f)) if is_jitted(f) else value_and_grad(f)
+
+
+def projected_gradient(point: Point, bounds: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """The gradient, cut to the distance to the bound downhill. SciPy's `gtol` is a limit on it."""
+    return np.clip(point.gradient, point.x - bounds[1], point.x - bounds[0])
 
 
 def _fault(point: Point) -> str | None:

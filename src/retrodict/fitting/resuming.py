@@ -26,7 +26,7 @@ def _revived(warnings: list[tuple[bool, str]]) -> tuple[Warning, ...]:
 
 
 class _Resumable(Objective):
-    """The function is known by its value and gradient at x0, which every run evaluates."""
+    """The function is known by its value and gradient at x0, and at the last point saved."""
 
     def __init__(self, checkpoint: Checkpoint, *arguments: Any) -> None:
         self._checkpoint = checkpoint
@@ -41,6 +41,32 @@ class _Resumable(Objective):
                     "it belongs to another problem, whose function has another value or gradient "
                     f"at x0 (the value was {then[0]:.10g}, and is now {value:.10g})"
                 )
+
+    def _recognise(self, then: Point) -> None:
+        """Refuse the checkpoint unless the function is, at this saved point, what it was."""
+        if np.array_equal(then.x, self.start.x):
+            return
+        evaluations, self.evaluations = self.evaluations, 0  # These are no part of the run.
+        try:
+            now = Objective._at(self, then.x)
+            # One that draws a new batch at each call differs from itself too.
+            same = self._alike(now, then) or not self._alike(now, Objective._at(self, then.x))
+            change = f"the value was {then.value:.10g}, and is now {now.value:.10g}"
+        except REJECTED as error:
+            same, change = False, f"it now fails: {error}"
+        self.evaluations = evaluations
+        if not same:
+            raise self._checkpoint.refuse(
+                "it belongs to another problem, whose function has another value or gradient at "
+                f"the last point saved ({change})"
+            )
+
+    def _alike(self, a: Point, b: Point) -> bool:
+        """To within what a solver may give on another processor."""
+        steepest = np.abs(self.start.gradient).max(initial=0)
+        return math.isclose(
+            a.value, b.value, rel_tol=1e-6, abs_tol=1e-14 * abs(self.start.value)
+        ) and np.allclose(a.gradient, b.gradient, 1e-6, 1e-6 * steepest)
 
 
 class SavedDescent(_Resumable):
@@ -66,6 +92,7 @@ class SavedDescent(_Resumable):
             )
             for which in ("current", "best")
         )
+        self._recognise(self.current)
 
     def save(self) -> None:
         state: dict[str, Any] = {
@@ -93,7 +120,7 @@ class RetracedSearch(_Resumable):
         saved = checkpoint.saved or {"outcomes": {}, "gradients": (), "steps": 0}
         self._outcomes, self._steps = saved["outcomes"], saved["steps"]
         self._gradients = dict(zip(saved["outcomes"], saved["gradients"], strict=True))
-        self._unsaved = checkpoint.saved is None
+        self._unsaved = self._recognised = checkpoint.saved is None
         self.save()
 
     def _at(self, x: np.ndarray) -> Point:
@@ -104,6 +131,7 @@ class RetracedSearch(_Resumable):
         if key in self._outcomes:
             self.evaluations += 1
         else:
+            self._end_retracing()
             try:
                 point = super()._at(x)
                 outcome = {"value": repr(point.value), "warnings": _written(point.warnings)}
@@ -117,8 +145,20 @@ class RetracedSearch(_Resumable):
         warnings = _revived(outcome["warnings"])
         return Point(x.copy(), float(outcome["value"]), self._gradients[key], warnings)
 
+    def _end_retracing(self) -> None:
+        """Call before anything new is done. Only retracing gives the saved points themselves."""
+        if not self._recognised:
+            self._recognise(self.current)
+            self._recognised = True
+
+    def finish(self) -> None:
+        """Save the evaluations that confirmed the end."""
+        self._end_retracing()
+        self.save()
+
     def accept(self, point: Point) -> None:
         if len(self.history) > self._steps:
+            self._end_retracing()
             super().accept(point)
         else:  # The callback saw this step in an earlier run.
             self._record(point)
