@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
-from ..memory import within_memory
+from ..runtime.memory import within_memory
 from .directions import Stats
 from .elements import PROJECTIONS
 from .fields import Connectivity, Field, operand, real_array

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..memory import check_memory, within_memory
-from ..parallel import check_client
+from ..runtime.memory import check_memory, within_memory
+from ..runtime.parallel import check_client
 from ..transforms.trials import held_warnings
 from . import diagnosis, multistart
 from .arrow import column_norms, rescaled

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..tables.cells import folded
+from ..tables.table import Table
 from .parameters import listing
-from .tables import Table, folded
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from ..errors import DataError, warn
-from ..memory import check_memory, within_memory
+from ..runtime.memory import check_memory, within_memory
 from ..transforms.trees import flatten, ravel
 from ..transforms.trials import held_warnings
 from .checkpoint import Checkpoint, digest

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..tables.sources import reordered
+from ..tables.table import Table
 from ..trace.adapt import adapt
 from ..trace.array import asarray
-from ..trace.labels import reordered
 from .param import Param
 from .parameters import listing
-from .tables import Table
 
 KINDS = ("normal", "lognormal")
 FIT, FUNCTION = "fit", "function"  # A result records a fitted sigma as one of these.

@@ -14,7 +14,6 @@ from ..errors import DataError
 from ..graph.graph import Floats
 from ..transforms.trials import REJECTED, held_warnings
 from .groups import of_group
-from .kinds import forget
 from .prediction import Predictor
 from .problem import Problem
 from .search import Search
@@ -100,7 +99,6 @@ class Residuals:
         A solve that carries derivatives takes other steps than a plain one.
         """
         problem = self._problem
-        forget(problem.model)
         unknowns = Unknowns(problem.signature, problem.keys)
         values = {label: number for _, label, number in elements(self._params)}
         with held_warnings() as held:

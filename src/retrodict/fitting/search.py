@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError, NonFiniteGradientWarning, SolveError, TraceError
 from ..graph.graph import Floats
-from ..parallel import checkpoint
+from ..runtime.parallel import checkpoint
 from ..transforms.trials import REJECTED
 from .arrow import FINE_TOLERANCE, RANK_TOLERANCE, rescaled
 from .conditioning import weak_directions_are_real

@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import SolveError
 from ..graph.graph import Floats
 from ..graph.structure import Node, Stale
-from ..parallel import checkpoint
+from ..runtime.parallel import checkpoint
 from ..trace.tape import Tape, current
 from ..transforms.derivatives import in_trace, value_and_jacobian
 from ..transforms.jit import Trace, record_call

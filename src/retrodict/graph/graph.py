@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import TraceError, user_place
-from ..memory import SURELY_FITS, check_memory
+from ..runtime.memory import SURELY_FITS, check_memory
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..memory import within_memory
+from ..runtime.memory import within_memory
 from .events import as_events
 from .ivp import extra_arguments, initial_state
 from .options import check_options, with_gradient

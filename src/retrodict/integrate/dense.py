@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph.graph import SYMBOLIC, Floats
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from ..trace.array import Traced, asarray
 from ..trace.branches import require
 from ..trace.library.indexing import look_up

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, warn
-from ..memory import within_memory
+from ..runtime.memory import within_memory
 from ..trace.adapt import adapt
 from .events import as_events
 from .options import check_options

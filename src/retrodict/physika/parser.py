@@ -8,11 +8,13 @@ from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
+from ..errors import DataError
+from ..runtime.files import read_text
 from .building import Builder
 from .places import PhysikaError, Place, Source, fault_at
 from .syntax import Nodes
 
-MAX_BYTES = 5_000_000
+MAX_BYTES = 10_000_000
 MAX_BLOCKS = 16  # Inside one another. Python compiles no more than 20 nested loops.
 
 SYMBOLIC = "belongs to symbolic Physika, which Retrodict does not run. Use numbers and grad."
@@ -62,14 +64,11 @@ def _lark() -> Lark:
 
 def read(path: Path) -> Nodes:
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(MAX_BYTES + 1)
+        text = read_text(path, MAX_BYTES)
     except OSError as error:
         raise PhysikaError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise PhysikaError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
-    if len(text) > MAX_BYTES:
-        raise PhysikaError(f"{path} is longer than the limit of {MAX_BYTES:,} characters.")
+    except DataError as error:
+        raise PhysikaError(str(error)) from None
     return parse(text, str(path))
 
 
@@ -103,7 +102,7 @@ def _place(source: Source, token: Any) -> Place:
 def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
     """The tokens without blank lines and line ends in brackets, and with those of blocks."""
     widths, brackets = [0], []
-    last = None
+    last, in_class = None, False
     for token in tokens:
         if token.type == "_NEWLINE":
             if last is not None and last.type != "_NEWLINE" and not brackets:
@@ -114,6 +113,9 @@ def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
         if last is None or last.type == "_NEWLINE":
             margin = source.lines[token.line - 1][: token.column - 1]
             width = len(margin.replace("\t", "    ").replace("\f", ""))
+            in_class = in_class if width else token == "class"
+            if in_class and width and _is_member(token, width, widths):
+                widths[1] = width
             if width > widths[-1]:
                 widths.append(width)
                 yield Token.new_borrow_pos("_INDENT", "", token)
@@ -137,6 +139,16 @@ def _layout(source: Source, tokens: Iterator[Any]) -> Iterator[Token]:
         raise fault_at(_place(source, brackets[-1]), f"This `{brackets[-1]}` is never closed.")
     for _ in widths[1:]:
         yield Token.new_borrow_pos("_DEDENT", "", last)  # type: ignore[arg-type]
+
+
+def _is_member(token: Token, width: int, widths: list[int]) -> bool:
+    """Whether a line in a class starts a member. Members need not line up, as methods cannot nest.
+
+    `widths` are those of the open blocks: the file, the class's last member, and a method's body.
+    """
+    if len(widths) > 2:
+        return width < (widths[2] if token == "def" else widths[1])
+    return len(widths) == 2 and token == "def"
 
 
 def _unexpected(line: list[Token], expected: set[str]) -> tuple[Token, str]:

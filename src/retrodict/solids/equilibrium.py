@@ -8,7 +8,7 @@ import numpy as np
 from ..energy.fields import Field
 from ..energy.implicit import stationary
 from ..errors import DataError, SolveError, warn
-from ..memory import check_memory, within_memory
+from ..runtime.memory import check_memory, within_memory
 from .contact.settings import Contact, Plane
 from .geometry import signed_volumes
 from .materials import linear, neo_hookean

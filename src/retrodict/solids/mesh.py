@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import MeshError
-from ..memory import check_memory
+from ..runtime.memory import check_memory
 from ..trace.array import asarray, concrete
 from .geometry import Joints, join, locate, signed_volumes, winding
 from .values import frozen, indices, numbers, present, some, unknown

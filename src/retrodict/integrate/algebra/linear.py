@@ -14,7 +14,7 @@ from ...graph.graph import ZERO, Block, Floats, Graph, Indices
 from ...graph.structure import Node, sum_last
 from ...kernels.kernel import Kernel, address
 from ...kernels.loops import native_loop
-from ...sparse.lu import LU, Pattern
+from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
 from ...trace.library.factorisations import inverse
 from ...trace.tape import Tape, using
@@ -81,7 +81,7 @@ class _Solutions(Node):
             np.zeros(n * (stride + 1)),
             *np.zeros((2, n)),
         )
-        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))  # type: ignore[call-arg]
+        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))
         loop = native_loop("integrate.algebra.native.band", "solve", "the banded solver")
         return Kernel(loop.address, memory, state=state)
 
