@@ -456,3 +456,12 @@ def test_random_programs_agree_with_python(model, tmp_path_factory, parts):
         rhs = model(f)
         for y, plain in zip(points, expected, strict=True):
             assert_same(rhs.function(y, rhs.parameters)[0], plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"fixed": {"c": (2, 3)}}])
+def test_a_fitted_list_is_refused_where_it_is_joined(options):
+    def model(t, c=[1.0, 1.0], scale=1.0):  # noqa: B006
+        return scale * np.polyval(c + [1.0], t)  # noqa: RUF005
+
+    with pytest.raises(rd.TraceError, match=r"list\(p\)"):
+        rd.fit(model, {"t": np.arange(6.0), "y": np.arange(6.0) ** 2}, **options)

@@ -178,7 +178,7 @@ class Objective:
 
 
 def _with_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
-    """If the user has let `jit` freeze f, its gradient may be replayed too."""
+    """If f is jitted, its gradient may be replayed too."""
     return jit(value_and_grad(f)) if is_jitted(f) else value_and_grad(f)
 
 

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, first_few
-from ..trace.array import Traced
+from ..trace.array import Traced, as_pythons, lift
+from ..trace.tape import active
 from .param import Param, as_numbers, declared, gathered, is_numeric
+
+_LISTS = list, tuple
 
 
 class Signature:
@@ -40,6 +43,7 @@ class Signature:
         self.without_default: set[str] = set()
         self.extra: list[str] = []
         self._positional: dict[str, Any] = {}
+        self._lists = {k for k, v in {**self._start, **self._fixed}.items() if type(v) in _LISTS}
 
         defaults, takes_any_name = {}, False
         for name, argument in inspect.signature(model).parameters.items():
@@ -48,6 +52,8 @@ class Signature:
             elif argument.kind is not argument.VAR_POSITIONAL:
                 check = gathered if name in self._fixed else declared
                 defaults[name] = check(repr(name), argument.default)
+                if type(argument.default) in _LISTS:
+                    self._lists.add(name)
                 if argument.kind is argument.POSITIONAL_ONLY:
                     self._positional[name] = argument.default
         self._arguments = list(defaults)
@@ -134,6 +140,8 @@ class Signature:
             for name, value in arguments.items()
             if name not in self.extra
         }
+        if active() is not None:  # Tracing then refuses what means another thing for an array.
+            named |= {name: as_pythons(lift(named[name])) for name in self._lists & named.keys()}
         return model(*[named.pop(k, default) for k, default in self._positional.items()], **named)
 
 

@@ -60,11 +60,13 @@ def _is_integer(x: Any) -> bool:
 
 def _refuse_two_meanings(ufunc: np.ufunc, other: Any) -> None:
     """A list of numbers that was an argument is traced as an array."""
-    is_list = isinstance(other, list) or (type(other) is Traced and other.python and other.ndim)
+    is_list = isinstance(other, list | tuple) or (
+        type(other) is Traced and other.python and other.ndim
+    )
     if (
         (is_list and (ufunc is np.add or ufunc in _COMPARING))
         or (ufunc is np.multiply and _is_integer(other))
-        or (ufunc in (np.equal, np.not_equal) and (is_pythons(other) or type(other) is tuple))
+        or (ufunc in (np.equal, np.not_equal) and is_pythons(other))
     ):
         raise refuse(
             "this operator means one thing for a list and another for an array, and its operand "
