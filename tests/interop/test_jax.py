@@ -122,3 +122,37 @@ def test_a_mistake_raises_even_beside_missing_data(mistake, message, transform, 
     f = rd.to_jax(lambda x, data: np.sum(mistake(x) if x[0] > 2 else x))
     with pytest.raises(Exception, match=message):
         np.asarray(transform(f)(jnp.full(size, 3.0), jnp.array([1.0, jnp.nan])))
+
+
+@pytest.mark.parametrize("keep", [rd.jit, lambda f: f])
+def test_a_backward_pass_after_a_change_is_refused(keep):
+    weights, x = np.ones(40), np.zeros(40)  # At zero, the results show no change.
+    f = rd.to_jax(keep(lambda x: weights * np.sin(x)))
+    results, pullback = jax.vjp(f, x)
+    assert_allclose(pullback(results + 1)[0], 1)
+    weights[:] = 2
+    with pytest.raises(Exception, match="changed between the forward and the backward"):
+        np.asarray(pullback(results + 1)[0])
+    assert_allclose(jax.grad(lambda x: f(x).sum())(x), 2)
+
+
+def test_a_function_that_counts_its_calls_has_a_gradient_and_one_that_draws_has_none():
+    calls, random, x = [], np.random.default_rng(0), np.ones((3, 40))
+
+    def counting(x):
+        calls.append(None)
+        return x**2
+
+    def gradient(f):
+        return np.asarray(jax.grad(lambda x: jax.vmap(rd.to_jax(f))(x).sum())(x))
+
+    assert_allclose(gradient(counting), 2)
+    with pytest.raises(Exception, match="is random"):
+        gradient(lambda x: x * random.normal())
+
+
+def test_a_jitted_jacobian_follows_what_the_function_reads():
+    scale = np.ones(1)
+    gradient = jax.grad(rd.to_jax(rd.jit(lambda x: scale[0] * x**2)))
+    for scale[0] in (1.0, 1.0, 3.0):
+        assert_allclose(gradient(2.0), 4 * scale[0])

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import runs_of
 
 import retrodict as rd
 
@@ -42,12 +43,33 @@ def test_trees_float32_and_arguments_without_gradients(keep):
         assert not rd.to_torch(decay)(k, y0).requires_grad
 
 
-def test_the_backward_pass_sees_what_the_forward_pass_saw():
-    k, f, outputs = leaf(0.5), rd.to_torch(lambda k: decay(k, [start])[0, 1]), []
-    for start in (1.0, 2.0):  # noqa: B007
-        outputs.append(f(k))
+@pytest.mark.parametrize("keep", [rd.jit, lambda f: f])
+def test_the_backward_pass_sees_what_the_forward_pass_saw(keep):
+    start, k, outputs = np.ones(1), leaf(0.5), []
+    f = rd.to_torch(keep(lambda k, scale: scale * decay(k, start)[0, 1]))
+    for start[0] in (1.0, 1.0, 2.0, 2.0, 5.0, 5.0):  # Under jit, every second call is a replay.
+        outputs.append(f(k, scale=2.0))
     sum(outputs).backward()
-    assert_allclose(k.grad, -3 * np.exp(-0.5))
+    assert_allclose(k.grad, -32 * np.exp(-0.5))
+    for start[0] in (3.0, 3.0, 4.0, 4.0):
+        assert_allclose(torch.autograd.grad(f(k, scale=1.0), k)[0], -start[0] * np.exp(-0.5))
+
+
+def test_a_jitted_function_that_draws_has_the_gradient_of_its_draw():
+    random, k = np.random.default_rng(0), leaf(0.5)
+    f = rd.to_torch(rd.jit(lambda k: random.normal() * k))
+    total = f(k) + f(k) + f(k)
+    total.backward()
+    assert_allclose(k.grad, total.item() / 0.5)
+
+
+def test_both_passes_of_a_jitted_function_are_replayed():
+    k, f = leaf(0.5), rd.to_torch(rd.jit(decay))
+    for _ in range(2):
+        f(k, [1.0]).sum().backward()
+    with runs_of(decay) as runs:
+        f(k, [1.0]).sum().backward()
+    assert not runs
 
 
 def test_failures_and_second_derivatives_raise():

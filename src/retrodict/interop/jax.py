@@ -4,21 +4,29 @@ import math
 from collections.abc import Callable
 from functools import partial, wraps
 from itertools import compress
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import DataError, SolveError
+from ..errors import DataError, SolveError, TraceError
+from ..trace.snapshot import Snapshot
 from ..transforms.cache import BoundedDict
+from ..transforms.opaque import same
 from ..transforms.trials import REJECTED
-from .bridge import Arrays, Bridge, Layout, checked, doubles, framework
+from .bridge import Arrays, Bridge, Shapes, checked, doubles, framework
+
+if TYPE_CHECKING:
+    from jax import ShapeDtypeStruct
 
 MOST_FORWARD = 15  # Numbers in the arguments, up to which one solve gives the whole Jacobian.
 _GUESSES = (1.0, 0.1, 0.0)  # Values for arguments that JAX has not yet given any.
 _STATIC = (str, bytes, int)  # Python's own, such as a count, reach the function as they are.
 
 
-def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Callable[..., Any]:
+def to_jax(
+    f: Callable[..., object], example: tuple[object, ...] | None = None
+) -> Callable[..., Any]:
     """`f` as a function that JAX can differentiate, under `jit`, `grad` and `vmap`.
 
     It runs on the CPU in float64. Where a solve fails, its values and derivatives are NaN. Any
@@ -36,7 +44,7 @@ def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Cal
     known: BoundedDict[Callable[..., Any]] = BoundedDict()
 
     @wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: object, **kwargs: object) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
         leaves = [x if _is_static(x) else _as_array(jax, x) for x in leaves]
         kinds = [(type(x), x) if _is_static(x) else (x.shape, x.dtype) for x in leaves]
@@ -48,11 +56,11 @@ def to_jax(f: Callable[..., Any], example: tuple[Any, ...] | None = None) -> Cal
     return wrapped
 
 
-def _is_static(leaf: Any) -> bool:
+def _is_static(leaf: object) -> bool:
     return isinstance(leaf, _STATIC) or callable(leaf)
 
 
-def _as_array(jax: Any, leaf: Any) -> Any:
+def _as_array(jax: ModuleType, leaf: object) -> Any:
     try:
         array = jax.numpy.asarray(leaf)
     except TypeError:
@@ -65,7 +73,14 @@ def _as_array(jax: Any, leaf: Any) -> Any:
 class _Specialization:
     """The function for arguments of one signature."""
 
-    def __init__(self, jax: Any, f: Any, tree: Any, leaves: list[Any], example: Any) -> None:
+    def __init__(
+        self,
+        jax: ModuleType,
+        f: Callable[..., object],
+        tree: object,
+        leaves: list[Any],
+        example: object,
+    ) -> None:
         self.jax = jax
         arrays = [i for i, leaf in enumerate(leaves) if not _is_static(leaf)]
         self.floats = [i for i in arrays if jax.numpy.issubdtype(leaves[i].dtype, np.floating)]
@@ -76,8 +91,8 @@ class _Specialization:
             given = dict(zip(self.floats + self.others, varied + rest, strict=True))
             return jax.tree.unflatten(tree, [given.get(i, x) for i, x in enumerate(static)])
 
-        self.bridge = Bridge(f, build)
-        self.structure, shapes = self._layout(leaves, example)
+        self.bridge, self.epochs = Bridge(f, build), _Epochs(f)
+        self.structure, shapes = self._shapes(leaves, example)
         self.dtype = jax.dtypes.canonicalize_dtype(float)
         self.results = tuple(jax.ShapeDtypeStruct(shape, self.dtype) for shape in shapes)
         self.inputs = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._parted(leaves)[0])
@@ -85,7 +100,7 @@ class _Specialization:
     def _parted(self, leaves: list[Any]) -> tuple[Arrays, Arrays]:
         return tuple(leaves[i] for i in self.floats), tuple(leaves[i] for i in self.others)
 
-    def _layout(self, leaves: list[Any], example: Any) -> Layout:
+    def _shapes(self, leaves: list[Any], example: object) -> Shapes:
         """From the example if it is of this signature; else from the arguments, or guesses."""
         jax, arrays = self.jax, self.floats + self.others
         samples = [] if example is None else jax.tree.leaves(example)
@@ -94,7 +109,7 @@ class _Specialization:
         if len(samples) == len(leaves) and all(
             np.shape(samples[i]) == leaves[i].shape for i in arrays
         ):
-            return self.bridge.layout(*_plain(*self._parted(samples)))
+            return self.bridge.shapes(*_plain(*self._parted(samples)))
 
         # Outside `jit`, this leaves the plain value of what is being differentiated.
         leaves = [jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x for x in leaves]
@@ -108,7 +123,7 @@ class _Specialization:
         for always, guess in ((always, g) for always in (False, True) for g in _GUESSES):
             try:
                 tried = [guessed(leaf, guess, always) for leaf in leaves]
-                return self.bridge.layout(*_plain(*self._parted(tried)))
+                return self.bridge.shapes(*_plain(*self._parted(tried)))
             except (*REJECTED, IndexError) as error:
                 failure = failure or error
         raise DataError(
@@ -116,7 +131,7 @@ class _Specialization:
             "Pass valid arguments of these shapes: rd.to_jax(f, example=(x, ...))."
         ) from failure
 
-    def _on_host(self, method: Callable[..., Any], shapes: Any, *arguments: Arrays) -> Any:
+    def _on_host(self, method: Callable[..., object], shapes: object, *arguments: Arrays) -> Any:
         """`method` of the bridge, with results of these shapes, or NaN where a solve fails."""
         tree = self.jax.tree
 
@@ -167,14 +182,58 @@ class _Specialization:
         return function
 
     def _by_adjoint(self) -> Callable[..., Any]:
-        values = partial(self._on_host, self.bridge.values, self.results)
-        pulled = partial(self._on_host, self.bridge.pulled, self.inputs)
+        """The backward pass solves again, and refuses if `f` is no longer what it was."""
+        bridge, epochs = self.bridge, self.epochs
+
+        def forward(varied: Arrays, rest: Arrays) -> tuple[Arrays, float]:
+            return epochs.during(partial(bridge.values, varied, rest))
+
+        def backward(varied: Arrays, rest: Arrays, seeds: Arrays, before: Arrays) -> Arrays:
+            *results, epoch = before
+            if np.isnan(epoch):
+                raise SolveError("the forward pass failed.")
+            if not epoch or epochs.is_current(float(epoch)):
+                if bridge.replays and epoch:
+                    return bridge.pulled(varied, rest, seeds)
+                again, pullback = bridge.forward(varied, rest)
+                if all(
+                    map(partial(same, tolerance=1e-6), map(_cast, self.results, again), results)
+                ):
+                    return pullback(seeds)
+            raise TraceError(
+                "the function given to rd.to_jax is random, or something that it reads has "
+                "changed between the forward and the backward pass. Pass that as an argument."
+            )
+
+        def with_residuals(*given: Arrays) -> tuple[Arrays, tuple[Arrays, ...]]:
+            epoch = self.jax.ShapeDtypeStruct((), self.dtype)
+            results, epoch = self._on_host(forward, (self.results, epoch), *given)
+            return results, (*given, (*results, epoch))
+
+        pulled = partial(self._on_host, backward, self.inputs)
+        values = partial(self._on_host, bridge.values, self.results)
         function = self.jax.custom_vjp(lambda varied, rest: values(varied, rest))
         function.defvjp(
-            lambda *given: (values(*given), given),
-            lambda given, seeds: (pulled(*given, seeds), None),
+            with_residuals, lambda kept, seeds: (pulled(*kept[:2], seeds, kept[2]), None)
         )
         return function
+
+
+class _Epochs:
+    """Numbers the periods, from 1, in which nothing that a function can read has changed."""
+
+    def __init__(self, f: Callable[..., object]) -> None:
+        self._f, self._epoch, self._snapshot = f, 1, Snapshot(f)
+
+    def is_current(self, epoch: float) -> bool:
+        return epoch == self._epoch and self._snapshot.unchanged()
+
+    def during(self, call: Callable[[], Arrays]) -> tuple[Arrays, float]:
+        """The results of a call, and its epoch; or 0, if the call itself changes what it reads."""
+        if not self._snapshot.unchanged():
+            self._epoch, self._snapshot = self._epoch % 2**24 + 1, Snapshot(self._f)  # For float32.
+        results = call()
+        return results, self._epoch * self._snapshot.unchanged()
 
 
 def _size(arrays: Arrays) -> int:
@@ -185,7 +244,7 @@ def _plain(varied: Arrays, rest: Arrays) -> tuple[Arrays, Arrays]:
     return tuple(doubles(x)[()] for x in varied), tuple(np.array(x)[()] for x in rest)
 
 
-def _cast(like: Any, value: Any) -> np.ndarray:
+def _cast(like: "ShapeDtypeStruct", value: np.ndarray) -> np.ndarray:
     if np.shape(value) != like.shape:
         raise DataError(
             f"A result of the function has shape {np.shape(value)}, and had {like.shape} for other "

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from functools import cache, reduce, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import DataError
 from ..transforms.cache import BoundedDict
 from ..transforms.trees import TreeDef, flatten
-from .bridge import Arrays, Bridge, checked, doubles, framework
+from .bridge import Arrays, Bridge, Builder, checked, doubles, framework
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
+def to_torch(f: Callable[..., object]) -> Callable[..., Any]:
     """`f` as a function of tensors, which PyTorch's `backward` passes through.
 
     It runs on the CPU in float64, and its results take the arguments' type and device. A failed
@@ -24,7 +27,7 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     known: BoundedDict[Bridge] = BoundedDict()
 
     @wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: object, **kwargs: object) -> Any:
         leaves, tree = flatten((args, kwargs))
         tensors = [x for x in leaves if torch.is_tensor(x)]
         if any(x.is_complex() for x in tensors):
@@ -48,7 +51,7 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
-def _builder(tree: TreeDef, wanted: tuple[bool, ...]) -> Callable[[Arrays, Arrays], Any]:
+def _builder(tree: TreeDef, wanted: tuple[bool, ...]) -> Builder:
     def build(varied: Arrays, rest: Arrays) -> Any:
         sources = iter(rest), iter(varied)
         return tree.build([next(sources[on]) for on in wanted])
@@ -56,7 +59,7 @@ def _builder(tree: TreeDef, wanted: tuple[bool, ...]) -> Callable[[Arrays, Array
     return build
 
 
-def _plain(tensor: Any) -> Any:
+def _plain(tensor: "Tensor") -> Any:
     """A copy, since the tensor may be changed in place before the backward pass."""
     if tensor.is_floating_point():
         return doubles(tensor.detach().cpu().double().numpy())[()]
@@ -67,18 +70,17 @@ def _plain(tensor: Any) -> Any:
 def _operation() -> Any:
     torch = framework("torch")
 
-    def forward(context: Any, bridge: Bridge, rest: Arrays, like: Any, *tensors: Any) -> Arrays:
+    def forward(
+        context: Any, bridge: Bridge, rest: Arrays, like: dict[str, object], *tensors: "Tensor"
+    ) -> Any:
         varied = tuple(map(_plain, tensors))
         context.likes = [{"dtype": x.dtype, "device": x.device} for x in tensors]
-        if varied and not bridge.frozen:  # What `f` reads may have changed by the backward pass.
-            results, pullback = bridge.vjp(varied, rest)
-            context.pull = lambda seeds: pullback(seeds)[0]
-        else:
-            results = bridge.values(varied, rest)
-            context.pull = lambda seeds: bridge.pulled(varied, rest, seeds)
+        results, context.pull = (
+            bridge.forward(varied, rest) if varied else (bridge.values(varied, rest), None)
+        )
         return tuple(torch.as_tensor(doubles(x), **like) for x in results)
 
-    def backward(context: Any, *seeds: Any) -> Arrays:
+    def backward(context: Any, *seeds: "Tensor") -> Any:
         if torch.is_grad_enabled():  # `once_differentiable` would let constant seeds through.
             raise DataError(
                 "rd.to_torch gives first derivatives only, so `create_graph=True` cannot pass "

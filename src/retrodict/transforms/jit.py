@@ -10,21 +10,20 @@ from ..errors import SolveError
 from ..graph.graph import SYMBOLIC
 from ..graph.structure import Stale
 from ..trace.adapt import adapt
-from ..trace.array import has_traced, lift
+from ..trace.array import lift
 from ..trace.slots import is_wide
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, active
 from .cache import TraceCache
 from .derivatives import in_trace
 from .mutation import Arguments, make_plain
-from .traces import STATIC, Trace, record_call
+from .traces import STATIC, Trace, is_inexact, record_call
 from .trees import flatten, is_given_as_pythons, is_numeric
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _FLOAT = np.dtype(float)
-_EXACT = 2**53  # A float holds every integer up to this.
 
 
 def jit(f: Callable[P, R]) -> Callable[P, R]:
@@ -135,7 +134,7 @@ def _signature(leaves: list[object], tape: Tape | None) -> tuple[Hashable, list[
             return None, []
         array: Any = np.asarray(leaf) if tape is None else lift(leaf)
         kind = array.dtype.kind
-        if kind in "iu" and (not is_wide(array.dtype) or _too_long(leaf)):
+        if kind in "iu" and (not is_wide(array.dtype) or is_inexact(leaf)):
             return None, []
         if isinstance(leaf, np.ndarray) and type(leaf) is not np.ndarray:  # Masked, or a matrix.
             return None, []
@@ -144,13 +143,6 @@ def _signature(leaves: list[object], tape: Tape | None) -> tuple[Hashable, list[
         signature.append((array.shape, kind, is_given_as_pythons(leaf)))
         arrays.append(array)
     return tuple(signature), arrays
-
-
-def _too_long(integers: Any) -> bool:
-    """Whether a trace, which holds floats, would round any of them."""
-    if type(integers) is int:
-        return abs(integers) > _EXACT
-    return not has_traced(integers) and bool(np.any(np.abs(integers) > _EXACT))
 
 
 _JITTED = jit(is_jitted).__code__

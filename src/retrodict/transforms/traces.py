@@ -11,7 +11,7 @@ from ..graph.function import Function, extract
 from ..graph.graph import Floats, Graph, Indices, joined
 from ..kernels.interpreter import interpret
 from ..kernels.kernel import address
-from ..trace.array import Traced, as_pythons, from_flat, lift
+from ..trace.array import Traced, as_pythons, from_flat, has_traced, lift
 from ..trace.slots import unpack
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, users_code
@@ -20,6 +20,16 @@ from .trees import TreeDef, flatten, is_given_as_pythons, is_numeric, like_given
 
 # Values that cannot change unnoticed, and so may select a trace or be part of its result.
 STATIC = (str, bytes, bool, np.bool_, type(None), type, slice, types.FunctionType, np.ufunc)
+_EXACT = 2**53  # A float holds every integer up to this.
+
+
+def is_inexact(leaf: object) -> bool:
+    """Whether a trace, which holds floats, would round any of these plain integers."""
+    if type(leaf) is int:
+        return abs(leaf) > _EXACT
+    if has_traced(leaf) or (array := np.asarray(leaf)).dtype.kind not in "iu":
+        return False
+    return bool(np.any(np.abs(array) > _EXACT))
 
 
 def record_call(

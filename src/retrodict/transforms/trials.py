@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FailedSolveWarning, GradientWarning, SolveError
+from ..errors import FailedSolveWarning, GradientWarning, SolveError, TraceError, warn
 
 # What a model raises outside its domain: `math.log(-1)` and a singular matrix are ValueErrors.
 REJECTED = (SolveError, ArithmeticError, ValueError)
@@ -47,6 +47,21 @@ def held_warnings() -> Iterator[list[Warning]]:
 def failed_solve(held: list[Warning]) -> str | None:
     """The message of a solve that failed outside a derivative, if one did."""
     return next((str(warning) for warning in held if isinstance(warning, FailedSolveWarning)), None)
+
+
+@contextmanager
+def strictly() -> Iterator[None]:
+    """Raise SolveError for a failed solve, which outside a derivative would only warn."""
+    with held_warnings() as held:
+        try:
+            yield
+        except Exception as error:  # It may come of the failed solve's short arrays.
+            if isinstance(error, TraceError) or not failed_solve(held):
+                raise
+    if message := failed_solve(held):
+        raise SolveError(message)
+    for warning in held:
+        warn(str(warning), type(warning))
 
 
 def _install() -> None:
