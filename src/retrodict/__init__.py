@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .solids.mesh import Mesh
     from .solids.simulation import simulate
     from .solids.solid import Solid
+    from .transforms.control_flow.scan import scan
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .transforms.jit import jit
     from .transforms.opaque import opaque
@@ -69,6 +70,7 @@ __all__ = [
     "odeint",
     "opaque",
     "physika",
+    "scan",
     "simulate",
     "solve_dae",
     "solve_ensemble",
@@ -110,6 +112,7 @@ _HOMES = {
     "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
     "transforms.taylor_test": ("check_grad",),
+    "transforms.control_flow.scan": ("scan",),
     "transforms.derivatives": ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"),
     "transforms.jit": ("jit",),
     "transforms.opaque": ("opaque",),

@@ -362,7 +362,7 @@ def test_branches_that_move_in_each_epoch_need_no_new_trace(load):
 def test_these_loops_are_one_node(load, start):
     (text,) = [text for name, text in PROGRAMS.items() if name.startswith(start)]
     loops = [loop for u in load(text)._machine.units for loop in getattr(u, "loops", {}).values()]
-    assert any(loop.nodes for loop in loops if loop)
+    assert any(loop.body.loops for loop in loops if loop)
 
 
 def test_gradients_of_a_loop_pass_the_taylor_test(load):

@@ -199,7 +199,10 @@ def as_users_code(function: Any) -> Any:
 
 def _without_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     _writing((*args, *kwargs.values(), *map(contents_of, function.__closure__ or ())))
-    return function(*args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        function.__globals__.write_back()
 
 
 class StandIn:
@@ -266,6 +269,13 @@ class _Globals(dict[str, Any]):
         super().__init__(__name__=namespace.get("__name__"), __builtins__=builtins)
         # A function that is defined inside another without source has that one's stand-ins.
         self.namespace: dict[str, Any] = getattr(namespace, "namespace", namespace)
+
+    def write_back(self) -> None:
+        """Move the globals that the function has assigned to where they belong."""
+        for name in self.keys() - {"__name__", "__builtins__"}:
+            if (tape := active()) is not None:
+                tape.touch(self.namespace)
+            self.namespace[name] = self.pop(name)
 
     def __missing__(self, name: str) -> Any:
         value = self.namespace[name] if name in self.namespace else vars(builtins)[name]

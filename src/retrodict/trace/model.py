@@ -45,7 +45,7 @@ def trace_model(
         )
     graph, start = tape.graph, len(tape.graph.blocks)
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
-    outputs, effects = _explored(tape, body, inputs, reads)
+    outputs, effects = explored(tape, body, inputs, reads)
     failures = tape.failures + _hidden_faults(tape, start)
     if tape.derivatives or tape.call is not None:
         outputs = tie_broken(graph, start, outputs)
@@ -64,7 +64,7 @@ def trace_model(
     return TracedModel(function, parameters, tuple(dict.fromkeys(t for _, t in failures)), effects)
 
 
-def _explored(
+def explored(
     tape: Tape, body: Body, inputs: list[Indices], reads: Sequence[object]
 ) -> tuple[Indices, list[Effects]]:
     """The results of all paths, merged, and what the paths leave behind in `reads`."""
@@ -142,7 +142,7 @@ def affected(tape: Tape, body: Body, examples: Sequence[ArrayLike], effects: lis
             reenact(tape, earlier)
             return body(*arguments)
 
-        return _formula(graph, inputs, _explored(tape, later, inputs, ())[0])
+        return _formula(graph, inputs, explored(tape, later, inputs, ())[0])
 
     fresh = formula([])
     try:

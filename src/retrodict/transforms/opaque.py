@@ -61,7 +61,7 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
                 return function(*args, **kwargs)
 
         what = f"the result of the opaque function {getattr(f, '__name__', f)}"
-        point = _example(tape.graph, slots)
+        point = example_values(tape.graph, slots)
         first = call(f, point)
         example, rebuild = ravel(first, what)
         leaves, shape = kept, getattr(first, "shape", ())
@@ -97,7 +97,7 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
     return wrapped
 
 
-def _example(graph: Graph, slots: Indices) -> Floats:
+def example_values(graph: Graph, slots: Indices) -> Floats:
     """The values of slots; inside a model, at its initial point."""
     if graph.level(slots) < SYMBOLIC:
         return graph.value(slots)

@@ -60,7 +60,7 @@ def record_call(
     results, structure = flatten(result)
     results = [
         like_given(is_given_as_pythons(x), lift(x))
-        if is_numeric(x) and not isinstance(x, (int, *STATIC))
+        if is_numeric(x) and not isinstance(x, (int, *STATIC)) and not is_inexact(x)
         else x
         for x in results
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from ...graph.derivatives import Steep, dependents, forward, reverse
 from ...graph.function import Function, extract, needed_blocks
 from ...graph.graph import ZERO, Graph, Indices, joined
 from ...graph.operations import plus
+from ...graph.structure import Node
+from ..cache import BoundedDict
 from .composite import Mask, by_sparsity, seeded, unknowns
 
 _SHORT = 32  # A variable with more entries depends on an input as a whole, or not at all.
@@ -23,6 +26,7 @@ class Body:
         place: The line that errors name, with their step; or empty, to leave them as they are.
         eager: Whether it is compiled at once, and not interpreted until it proves hot.
         steep: Whether its slopes may be infinite on the way to a finite derivative.
+        loops: By length, the nodes that repeat it.
     """
 
     function: Function
@@ -30,6 +34,7 @@ class Body:
     place: str = ""
     eager: bool = False
     steep: bool = False
+    loops: BoundedDict[Node] = field(default_factory=partial(BoundedDict, 8), init=False)
     _derived: dict[Hashable, tuple["Body", Mask, Mask]] = field(default_factory=dict, init=False)
 
     def tangent(self, carry: Mask, parameters: Mask, x: Mask) -> tuple["Body", Mask, Mask]:

@@ -47,7 +47,6 @@ class Loop(_Steps):
         self._ends = 1 + self.carried, 1 + self.carried + len(body.function.inputs[1])
         nodes = [block.op for block in body.function.blocks if isinstance(block.op, Node)]
         self.adjoint_cost = max([node.adjoint_cost for node in nodes], default=1)
-        self._tangents: dict[Hashable, Loop] = {}
         self._adjoints: dict[Hashable, LoopAdjoint] = {}
 
     def build(self, workspace: Workspace) -> LoopDriver:
@@ -64,7 +63,7 @@ class Loop(_Steps):
         d_carry, d_parameters, d_xs = self._parted(tangents)
         of_parameters, of_x = d_parameters != ZERO, d_xs.any(axis=0)
         body, moved, of_y = self.body.tangent(d_carry.any(axis=0), of_parameters, of_x)
-        loop = self._tangents.get(body) or self._tangents.setdefault(body, Loop(body, self.length))
+        loop = loop_of(body, self.length)
         table = np.hstack([xs[:, 0], d_xs[:, of_x]])
         given = carry, d_carry[:, moved], parameters, d_parameters[of_parameters], table
         results = loop(graph, inputs[:1], *given)
@@ -97,6 +96,13 @@ class Loop(_Steps):
             seeds = np.append(cotangents, ZERO)[adjoint.seed_positions()]
             pulled.flat[adjoint.result_positions()] = adjoint(graph, inputs, seeds)
         return pulled
+
+
+def loop_of(body: Body, length: int) -> Loop:
+    """The same node for the same loop, so that its kernels and derivatives are made once."""
+    if not isinstance(loop := body.loops.get(length), Loop):
+        loop = body.loops[length] = Loop(body, length)
+    return loop
 
 
 class LoopAdjoint(_Steps):

@@ -6,7 +6,7 @@ loop, and each iteration leaves the next one inputs of the same shapes, it becom
 
 from collections.abc import Callable, Hashable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from ....transforms.cache import MAX_PATHS
 from ....transforms.control_flow.body import Body
 from ....transforms.control_flow.composite import unknowns
 from ....transforms.control_flow.driver import StaleStep
-from ....transforms.control_flow.loop import Loop
+from ....transforms.control_flow.loop import loop_of
 from ... import syntax as s
 from ..values import NUMBERS, Reach, numeric, shape_of
 from .if_conversion import merged
@@ -46,7 +46,6 @@ class _Closed:
     fed: Indices
     results: list[Template]
     writes: list[tuple[int, Template]]
-    nodes: dict[int, Loop] = field(default_factory=dict)
 
 
 class _LoopInputs(NamedTuple):
@@ -236,9 +235,8 @@ class RegionUnit(Unit):
             return None
         if overlap(feed.stored, [*carried, *feed.read, *inputs.leaves]):
             return None
-        if (count := len(feed.counts)) not in loop.nodes:
-            loop.nodes[count] = Loop(loop.body, count)
-        graph, node, slots = tape.graph, loop.nodes[count], np.append(inputs.slots(), ZERO)
+        count = len(feed.counts)
+        graph, node, slots = tape.graph, loop_of(loop.body, count), np.append(inputs.slots(), ZERO)
         operands = np.concatenate(
             [[ONE], slots[loop.state], slots[loop.parameters], feed.table.ravel()]
         )
