@@ -316,9 +316,9 @@ def test_form_three_takes_elements_and_fields_as_independent(load):
 
 
 def test_form_three_in_a_training_loop(load, monkeypatch):
-    from retrodict.physika.runtime import watching
+    from retrodict.physika.runtime import compaction
 
-    monkeypatch.setattr(watching, "_TIDY", 5000)  # The trace is tidied on the way.
+    monkeypatch.setattr(compaction, "_GROWTH", 5000)  # The trace is compacted on the way.
     p = load("""
         w: ℝ[2] = [0, 0]
         b: ℝ = 0

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from physika_support import agree, work
 
 import retrodict as rd
-from retrodict.physika.runtime import watching
+from retrodict.physika.runtime import compaction
 from retrodict.physika.runtime.replay.training_loops import TrainingUnit
 
 X, Y = np.array([0.5, -1.0, 2.0]), np.array([1.0, 0.0, -1.0])
@@ -57,10 +57,10 @@ def test_descent_on_the_fields_is_replayed(load):
     assert replays >= 30
 
 
-@pytest.mark.parametrize("tidy", [2000, 10**9])
+@pytest.mark.parametrize("growth", [2000, 10**9])
 @pytest.mark.parametrize("point", ["X[1]", "x", "row"])
-def test_a_slope_by_an_input_leaves_out_how_it_trained_the_fields(load, monkeypatch, point, tidy):
-    monkeypatch.setattr(watching, "_TIDY", tidy)
+def test_a_slope_by_an_input_leaves_out_how_it_trained_the_fields(load, monkeypatch, point, growth):
+    monkeypatch.setattr(compaction, "_GROWTH", growth)
     p = agree(load, NEURON + f"""
 x: ℝ = -1
 for e:ℕ(12):
@@ -79,9 +79,9 @@ for e:ℕ(12):
     assert [p.net.w, p.net.b] == pytest.approx(q)
 
 
-@pytest.mark.parametrize("tidy", [2000, 10**9])
-def test_a_slope_by_the_rate_passes_through_the_training(load, monkeypatch, tidy):
-    monkeypatch.setattr(watching, "_TIDY", tidy)
+@pytest.mark.parametrize("growth", [2000, 10**9])
+def test_a_slope_by_the_rate_passes_through_the_training(load, monkeypatch, growth):
+    monkeypatch.setattr(compaction, "_GROWTH", growth)
     p = agree(load, NEURON + """
 rate: ℝ = 0.1
 for e:ℕ(12):
@@ -216,12 +216,12 @@ LINES = STEPS | st.builds("if {} < 0.3: {}".format, VALUES, STEPS)
 @given(VALUES, st.lists(LINES, min_size=1, max_size=4), st.booleans())
 @example("w", ["m.p = m.p - 0.1 * grad(y, m.p)", "t += grad(y, w)"], False)
 def test_any_training_loop_agrees(tmp_path_factory, loss, lines, in_a_function):
-    limits = iter([300, 10**9])  # The first run is also tidied.
+    limits = iter([300, 10**9])  # The first run is also compacted.
 
     def load(text):
         (path := tmp_path_factory.getbasetemp() / "training.phyk").write_text(text, "utf-8")
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(watching, "_TIDY", next(limits))
+            patch.setattr(compaction, "_GROWTH", next(limits))
             return rd.physika.load(path, seed=1)
 
     body = [

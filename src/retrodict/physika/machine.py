@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .compiler.codegen import CodeGenerator, function_name, variable
 from .errors import PhysikaError, Place, Trap, fault_at
 from .frontend.lowering import Module
 from .runtime import derivatives, journal, training, watching
+from .runtime.compaction import Compactor
 from .runtime.display import Plots, curve
 from .runtime.distributions import DISTRIBUTIONS
 from .runtime.library import BUILTINS, HIDDEN, OF_THE_MACHINE
@@ -34,6 +36,7 @@ from .runtime.values import (
     Instance,
     Procedure,
     Reach,
+    Value,
     allowed,
     call,
     described,
@@ -76,7 +79,7 @@ class Machine:
         self.nodes: list[s.AST] = []
         self.units: list[Unit] = []
         self._shared: dict[Hashable, Unit] = {}
-        self._tidier: Callable[[], None] | None = None
+        self._compactor: Callable[[], None] | None = None
         self.routines: dict[str, Procedure] = {}
         for name, function in module.functions.items():
             count, reach = len(function.parameters), _prefixed(self.analysis.reaches[name])
@@ -169,9 +172,9 @@ class Machine:
             value = watching.watch_copy(value, owner.fields.get(name))
         owner.fields[name] = value
 
-    def tidy(self) -> None:
-        if self._tidier is not None:
-            self._tidier()
+    def compact(self) -> None:
+        if self._compactor is not None:
+            self._compactor()
 
     def _replayed(self, function: s.Def, run: Run) -> Run:
         """What calls of a function go through."""
@@ -216,17 +219,27 @@ class Machine:
         except Exception as error:
             for line in getattr(error, "unprinted", ()):  # By code that was being traced.
                 journal.show(line)
-            lines = [line for _, line in diagnostics.stack(error, self.filename) if line > 1]
-            nodes = [self.nodes[line - 2] for line in lines]
+            stack = diagnostics.program_stack(error, self.filename)
+            nodes = [self.nodes[line - 2] for _, line in stack]
             inside = s.walk(self.module.functions.values())
             known = [*s.assigned(self.module.statements), *self.routines, *BUILTINS]
             known += [node.name for node in inside if isinstance(node, s.Declare)]
-            cause = diagnostics.cause(error, nodes[-1] if nodes else None, known)
+            evaluate = partial(self._evaluated, stack[-1][0] if stack else None)
+            cause = diagnostics.cause(error, nodes[-1] if nodes else None, known, evaluate)
             if (place := nodes[-1].place if nodes else place) is None:
                 raise PhysikaError(cause) from None
             calls = [n.place for n in nodes[:-1] if isinstance(n, s.Apply | s.GradOfCall)]
             callers = [f"\n  called from {at}" for at in dict.fromkeys(map(str, reversed(calls)))]
             raise PhysikaError(f"{fault_at(place, cause)}{''.join(callers[:5])}") from None
+
+    def _evaluated(self, frame: FrameType | None, node: s.AST) -> Value:
+        """An expression again, in the frame where a fault arose, unless it has effects."""
+        reach = self.analysis.reach([node])
+        if frame is None or reach.effects or reach.stores or reach.watches:
+            raise LookupError
+        tree = ast.fix_missing_locations(ast.Expression(CodeGenerator(self).expression(node)))
+        with suspended(), np.errstate(all="ignore"):
+            return eval(compile(tree, self.filename, "eval"), self.names | frame.f_locals)
 
     def run(self) -> None:
         copy_context().run(self._run)  # What its loops announce ends with it.
@@ -237,7 +250,7 @@ class Machine:
                 exec(self._main, self.names)
                 return
             with recording() as tape:
-                self._tidier = watching.Tidier(tape)
+                self._compactor = Compactor(tape)
                 exec(self._main, self.names)
                 tape.graph.settle()  # For its warnings.
 
@@ -278,7 +291,7 @@ class Machine:
         reach = training.checked(model, inputs, targets)
         step = self.unit(("train", place, model.kind), partial(training.descent, place), reach).call
         trained = training.train(
-            lambda model: step(model, inputs, targets, rate), model, whole(epochs), self.tidy
+            lambda model: step(model, inputs, targets, rate), model, whole(epochs), self.compact
         )
         for name, value in trained.fields.items():
             self.set_field(value, trained, name)

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
@@ -35,7 +36,7 @@ class Traced:
     If `python` is set, it stands for Python's own number or list, and not for NumPy's.
     """
 
-    __slots__ = ("elastic", "kind", "python", "slots", "tape")
+    __slots__ = ("__weakref__", "elastic", "kind", "python", "slots", "tape")
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
 
@@ -47,6 +48,8 @@ class Traced:
         self.kind = kind
         self.python = False
         self.elastic: Elastic | None = None
+        if tape.live is not None:
+            tape.live[id(self)] = weakref.ref(self)
 
     @property
     def array(self) -> np.ndarray:

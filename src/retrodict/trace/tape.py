@@ -74,6 +74,8 @@ class Tape:
         self.watches: list[Watch] = []
         self.tables: dict[int, tuple[np.ndarray, bytes, np.ndarray]] = {}  # Array, contents, slots.
         self.squares: dict[bytes, np.ndarray] = {}  # By the slots of norms, those under the root.
+        # If the graph is to be compacted, a weak reference to each traced value, by its id.
+        self.live: dict[int, Callable[[], Any]] | None = None
 
         # While a model is traced, with no values for its time and state:
         self.paths: Paths | None = None

@@ -33,7 +33,10 @@ def _text(value: Any, inside: tuple[Instance, ...] = ()) -> str:
     value = plain(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else value.tolist()
-    return repr(value)
+    try:
+        return repr(value)
+    except ValueError:
+        raise Trap("This integer has too many digits to print.") from None
 
 
 def shown(value: Any) -> str:

@@ -49,7 +49,7 @@ def descent(place: Place, model: Instance, inputs: Any, targets: Any, rate: Any)
 
 
 def train(
-    step: Callable[..., Any], model: Instance, epochs: int, tidy: Callable[[], None]
+    step: Callable[..., Any], model: Instance, epochs: int, compact: Callable[[], None]
 ) -> Instance:
     """A trained copy. Progress goes to standard error."""
     if not model.learnable:
@@ -61,7 +61,7 @@ def train(
     for epoch in range(epochs):
         value, *moved = step(model)
         model.fields.update(zip(model.learnable, moved, strict=True))
-        tidy()
+        compact()
         if epoch % max(1, epochs // 10) == 0 or epoch == epochs - 1:
             print(f"  Epoch {epoch}: Loss = {plain(value):.6f}", file=sys.stderr)
     return model

@@ -7,7 +7,7 @@ every array is `Traced`, even a constant one, so that traced numbers can be stor
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -97,6 +97,16 @@ class Instance:
         return [name for name, declared in self.kind.fields.items() if declared.base == "ℝ"]
 
 
+Array: TypeAlias = np.ndarray | Traced
+Numeric: TypeAlias = int | float | complex | Array
+Value: TypeAlias = Numeric | Procedure | Group | Instance | None
+Key: TypeAlias = int | slice | tuple[int | slice, ...]
+
+
+def sizes(shape: tuple[int, ...]) -> str:
+    return f"[{','.join(map(str, shape))}]"
+
+
 def described(value: Any) -> str:
     if value is None:
         return "nothing, since a function ended without `return`"
@@ -104,8 +114,8 @@ def described(value: Any) -> str:
         return "a function"
     if isinstance(value, Instance | Group):
         return f"a {value.kind.name}" if isinstance(value, Instance) else f"{len(value)} values"
-    shape = ",".join(map(str, shape_of(value)))
-    return ("ℂ" if is_complex(value) else "ℝ") + (f"[{shape}]" if shape else "")
+    shape = shape_of(value)
+    return ("ℂ" if is_complex(value) else "ℝ") + (sizes(shape) if shape else "")
 
 
 def is_numeric(value: Any) -> bool:
@@ -125,6 +135,8 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def numeric(value: Any) -> Any:
     """A number or an array, with an integer as a float."""
     if not is_numeric(value):
+        if isinstance(value, Procedure | Bound):
+            raise Trap("This uses a function as a number. Call it with arguments.")
         raise Trap(f"A number or an array is needed here, and this is {described(value)}.")
     if type(value) is Traced and value.kind == "i":
         return Traced(value.tape, value.slots)
@@ -211,16 +223,43 @@ def build(counts: range, element: Callable[[int], Any]) -> Any:
     return stack([first, *[element(k) for k in counts[1:]]])
 
 
-def store(value: Any, array: Any, key: Any) -> None:
-    if type(value) in REALS and type(array) is np.ndarray:
-        array[key] = value
-        return
-    if not shape_of(array):
-        raise Trap(f"Only an array has elements to assign, and this is {described(array)}.")
-    value = numeric(value)
-    if is_complex(value) and not is_complex(array):
-        raise Trap("A complex value cannot be stored in a real array. Declare the array as ℂ[n].")
-    array[key] = value.reshape(-1)[0] if getattr(value, "size", 0) == 1 else value
+def is_array(value: Value) -> TypeGuard[Array]:
+    return bool(shape_of(value))
+
+
+def check_key(array: Value, key: Key) -> None:
+    """Raise Trap unless these subscripts are in range."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if not (shape := (len(array),) if type(array) is Group else shape_of(numeric(array))):
+        raise Trap("A scalar cannot be indexed.")
+    if len(parts) > len(shape):
+        raise Trap(f"Too many indices: {len(parts)}, for {len(shape)} dimension(s).")
+    for axis, (k, size) in enumerate(zip(parts, shape, strict=False)):
+        if isinstance(k, int) and not -size <= k < size:
+            which = f"Index {k}" if abs(k) < 10**18 else "This index"
+            raise Trap(f"{which} is out of range: axis {axis} has {size} elements.")
+
+
+def store(value: Value, array: Value, key: Key) -> None:
+    try:
+        if type(value) in REALS and type(array) is np.ndarray:
+            array[key] = value
+            return
+        if not is_array(array):
+            raise Trap(f"Only an array has elements to assign, and this is {described(array)}.")
+        number = numeric(value)
+        if is_complex(number) and not is_complex(array):
+            raise Trap(
+                "A complex value cannot be stored in a real array. Declare the array as ℂ[n]."
+            )
+        array[key] = number.reshape(-1)[0] if getattr(number, "size", 0) == 1 else number
+    except (IndexError, TypeError, ValueError):
+        check_key(array, key)
+        part = np.broadcast_to(0, shape_of(array))[key].shape
+        where = f"a part of shape {sizes(part)}" if part else "one element"
+        raise Trap(
+            f"A value of shape {sizes(shape_of(value))} cannot be stored in {where}."
+        ) from None
 
 
 def _bits(count: int) -> None:
