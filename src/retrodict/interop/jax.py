@@ -1,7 +1,7 @@
 """`to_jax`: a function that calls our solvers, as a callback with a derivative rule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from itertools import compress
 from types import ModuleType
@@ -47,8 +47,8 @@ def to_jax(
     def wrapped(*args: object, **kwargs: object) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
         leaves = [x if _is_static(x) else _as_array(jax, x) for x in leaves]
-        kinds = [(type(x), x) if _is_static(x) else (x.shape, x.dtype) for x in leaves]
-        key = tree, *kinds, jax.dtypes.canonicalize_dtype(float)
+        kinds: list[Any] = [(type(x), x) if _is_static(x) else (x.shape, x.dtype) for x in leaves]
+        key: tuple[Hashable, ...] = tree, *kinds, jax.dtypes.canonicalize_dtype(float)
         if (function := known.get(key)) is None:
             function = known[key] = _Specialization(jax, f, tree, leaves, example).function()
         return function(leaves)

@@ -1,4 +1,4 @@
-"""Places in a program's text, and the error that points at them."""
+"""Source locations, and the errors that point at them with a caret."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class TypeErrors(PhysikaError):
 
 
 class Trap(Exception):
-    """A cause, raised while a program runs. Its place is then found from the stack."""
+    """A run-time error, with only its cause. Its place is then found from the stack."""
 
 
 def fault_at(place: Place, cause: str) -> PhysikaError:

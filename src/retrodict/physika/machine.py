@@ -1,4 +1,4 @@
-"""A checked program, translated and ready to run, with its globals."""
+"""The machine: a checked program, compiled and ready to run, with its globals and its units."""
 
 import ast
 import sys
@@ -32,6 +32,7 @@ from .runtime.replay.recording import Run
 from .runtime.replay.training_loops import TrainingUnit, on_globals
 from .runtime.replay.units import Unit
 from .runtime.values import (
+    Array,
     ClassInfo,
     Instance,
     Procedure,
@@ -40,6 +41,7 @@ from .runtime.values import (
     allowed,
     call,
     described,
+    is_array,
     numeric,
     plain,
     resolved,
@@ -94,7 +96,7 @@ class Machine:
 
     # What the generator asks for
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         self.names[name := f"%{id(value)}"] = value
         return name
 
@@ -102,7 +104,7 @@ class Machine:
         self.nodes.append(node)
         return len(self.nodes) + 1  # Line 1 is that of code with no place.
 
-    def _compiled(self, statements: list[Any]) -> Any:
+    def _compiled(self, statements: list[ast.stmt]) -> Any:
         tree = ast.fix_missing_locations(ast.Module(statements, []))
         return compile(tree, self.filename, "exec", dont_inherit=True)
 
@@ -121,12 +123,12 @@ class Machine:
             return replace(known, run=partial(run, node.place) if node.name == "train" else run)
         return known
 
-    def region(self, node: s.Region, counter: str, run: Run) -> Unit:
+    def region(self, node: s.Region, counter: str, run: Run) -> RegionUnit:
         reach = self.analysis.reach(node.body, [*node.inputs, *s.assigned(node.body)])
-        self.units.append(RegionUnit(self.names, run, _prefixed(reach), node, counter))
-        return self.units[-1]
+        self.units.append(unit := RegionUnit(self.names, run, _prefixed(reach), node, counter))
+        return unit
 
-    def training_step(self, node: s.Region, scope: str) -> Unit:
+    def training_step(self, node: s.Region, scope: str) -> TrainingUnit:
         generator = CodeGenerator(self, scope)
         reach = self.analysis.reach(node.body, [*node.inputs, *s.assigned(node.body)])
         if scope:
@@ -138,8 +140,8 @@ class Machine:
                 self.names, self._compiled(generator.block(node.body)), inputs, outputs
             )
             reach = replace(reach, names=tuple(x for x in reach.names if x not in node.inputs))
-        self.units.append(TrainingUnit(self.names, run, _prefixed(reach), node))
-        return self.units[-1]
+        self.units.append(unit := TrainingUnit(self.names, run, _prefixed(reach), node))
+        return unit
 
     def unit(self, key: Hashable, run: Run, reach: Reach, needy: bool = True) -> Unit:
         if key not in self._shared:
@@ -150,7 +152,7 @@ class Machine:
     def derivative(self, node: s.GradOfCall) -> Run:
         units: dict[Procedure, Unit] = {}
 
-        def derivative(callee: Any, *arguments: Any) -> Any:
+        def derivative(callee: Value, *arguments: Value) -> Any:
             routine, before = resolved(callee, len(arguments))
             if routine not in units:
                 positions = tuple(len(before) + k for k in node.positions)
@@ -165,7 +167,7 @@ class Machine:
 
         return derivative
 
-    def set_field(self, value: Any, owner: Any, name: str) -> None:
+    def set_field(self, value: Value, owner: Value, name: str) -> None:
         if type(owner) is not Instance:
             raise Trap(f"Only an instance has `.{name}`, and this is {described(owner)}.")
         if (owner.kind.name, name) in self.analysis.watched_fields:
@@ -190,13 +192,13 @@ class Machine:
         return lambda *arguments: run(*arguments) if active() is None else replayed(*arguments)
 
     def _class(self, node: s.Class) -> Procedure:
-        def construct(*arguments: Any) -> Instance:
+        def construct(*arguments: Value) -> Instance:
             instance = Instance(kind, {})
             for name, value in zip(node.fields, arguments, strict=True):
                 self.set_field(value, instance, name)
             return instance
 
-        def update(owner: Instance, rate: Any, *slopes: Any) -> None:
+        def update(owner: Instance, rate: Value, *slopes: Value) -> None:
             for name, value in training.update(owner, rate, *slopes).items():
                 self.set_field(value, owner, name)
 
@@ -256,15 +258,15 @@ class Machine:
 
     # The built-ins that need the program
 
-    def print(self, *values: Any) -> None:
+    def print(self, *values: Value) -> None:
         for value in values:
             if value is not None:
                 journal.show(value)
 
-    def plot_trajectories(self, *curves: Any) -> None:
+    def plot_trajectories(self, *curves: Value) -> None:
         self.plots.trajectories(*map(curve, curves))
 
-    def simulate(self, step: Any, start: Any, count: Any, dt: Any) -> None:
+    def simulate(self, step: Value, start: Value, count: Value, dt: Value) -> None:
         allowed(count := max(whole(count), 0) + 1, *shape_of(numeric(start)))
         state, samples = copy(numeric(start)), [_sample(start)]
         for _ in range(count - 1):
@@ -272,7 +274,7 @@ class Machine:
         with suspended():
             self.plots.evolution(np.arange(count) * plain(scalar(dt)), stack(samples))
 
-    def animate(self, function: Any, *arguments: Any) -> None:
+    def animate(self, function: Value, *arguments: Value) -> None:
         """`function(fixed…, t)` from one time to another, with an optional count of frames."""
         routine, before = resolved(function, None)
         fixed = routine.least - len(before) - 1
@@ -286,9 +288,10 @@ class Machine:
             self.plots.evolution(times, np.real(stack(samples)))
 
     def train(
-        self, place: Place, model: Any, inputs: Any, targets: Any, epochs: Any, rate: Any
+        self, place: Place, model: Value, inputs: Value, targets: Value, epochs: Value, rate: Value
     ) -> Any:
-        reach = training.checked(model, inputs, targets)
+        model, inputs, targets = training.checked(model, inputs, targets)
+        reach = training.loss_reach(model)
         step = self.unit(("train", place, model.kind), partial(training.descent, place), reach).call
         trained = training.train(
             lambda model: step(model, inputs, targets, rate), model, whole(epochs), self.compact
@@ -297,29 +300,29 @@ class Machine:
             self.set_field(value, trained, name)
         return trained
 
-    def evaluate(self, model: Any, inputs: Any, targets: Any) -> Any:
-        training.checked(model, inputs, targets)
+    def evaluate(self, model: Value, inputs: Value, targets: Value) -> Any:
+        model, inputs, targets = training.checked(model, inputs, targets)
         return training.loss(model, inputs, targets) / len(inputs)
 
-    def odeint(self, *arguments: Any) -> Any:
+    def odeint(self, *arguments: Value) -> Any:
         return self.unit("odeint()", _odeint, OF_THE_MACHINE["odeint"].reach).call(*arguments)
 
 
-def _sample(value: Any) -> Any:
+def _sample(value: Value) -> Any:
     """The present numbers, which later steps cannot change."""
     return np.array(plain(numeric(value)))[()]
 
 
-def _odeint(rate: Any, start: Any, times: Any, *more: Any) -> Any:
+def _odeint(rate: Value, start: Value, times: Value, *more: Value) -> Any:
     """The states at these times, of y′ = rate(y, t, more…) from y(times[0]) = start."""
     shape = shape_of(numeric(start))
     reach = resolved(rate, None)[0].reach
     if reach.effects and not reach.renews:
         raise Trap("`odeint` compiles its rate, which cannot draw or print. Step in a loop.")
-    if len(shape_of(times)) != 1 or len(times) < 2:
+    if not is_array(times) or times.ndim != 1 or len(times) < 2:
         raise Trap(f"`odeint` needs a vector of two or more times, not {described(times)}.")
 
-    def flat(t: Any, y: Any) -> Any:
+    def flat(t: float, y: Array) -> Any:
         slope = numeric(call(rate, y.reshape(shape) if shape else y[0], t, *more))
         if shape_of(slope) != shape:
             raise Trap(f"The rate is {described(slope)}, and the state is {described(start)}.")

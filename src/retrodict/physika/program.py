@@ -1,4 +1,4 @@
-"""A Physika program, from Python."""
+"""The Python API: `load`, and proxies for a program's globals, functions and instances."""
 
 import inspect
 import json
@@ -25,6 +25,7 @@ from .frontend.type_checker import check
 from .machine import Machine, deep_stack
 from .runtime import values, watching
 from .runtime.display import Plots
+from .runtime.values import Numeric, Value
 
 
 def load(
@@ -54,7 +55,7 @@ def load(
     return program
 
 
-def _inward(value: Any) -> Any:
+def _inward(value: object) -> Any:
     """A Python value as the program's. An array is copied."""
     if isinstance(value, FunctionProxy | InstanceProxy):
         return value._value
@@ -71,7 +72,7 @@ def _inward(value: Any) -> Any:
     return np.array(array, complex if array.dtype.kind == "c" else float)[()]
 
 
-def _outward(machine: Machine, value: Any) -> Any:
+def _outward(machine: Machine, value: Value) -> Any:
     if isinstance(value, values.Procedure | values.Bound):
         return FunctionProxy(machine, value)
     if isinstance(value, values.Instance):
@@ -80,13 +81,13 @@ def _outward(machine: Machine, value: Any) -> Any:
         return tuple(_outward(machine, item) for item in value)
     if type(value) is Traced and not value.tape.open:
         return values.plain(value)
-    return value.__copy__() if type(value) in (Traced, np.ndarray) else value
+    return values.copied(value)
 
 
 class FunctionProxy:
     """A function, method or class of a program. It can be differentiated like any other."""
 
-    def __init__(self, machine: Machine, value: Any) -> None:
+    def __init__(self, machine: Machine, value: Value) -> None:
         self._machine, self._value = machine, value
         self._routine, self._before = values.resolved(value, None)
         self.__name__ = self._routine.name
@@ -100,13 +101,13 @@ class FunctionProxy:
     def __repr__(self) -> str:
         return f"<Physika function {self.__name__}{self.__signature__}>"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         machine, routine = self._machine, self._routine
         if self._node is not None and (kwargs or len(args) != len(self.__signature__.parameters)):
             args = self.__signature__.bind(*args, **kwargs).args
         arguments = [*self._before, *map(_inward, args)]
 
-        def run(*arguments: Any) -> Any:
+        def run(*arguments: Value) -> Any:
             if routine.reach.watches and not current().graph.blocks:
                 watching.watch_sources(current().graph)
             return values.call(routine, *arguments)
@@ -134,10 +135,10 @@ class InstanceProxy:
         except Trap as error:
             raise AttributeError(str(error)) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._value.fields[name] = _inward(value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.λ(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -179,7 +180,7 @@ class Program:
             return FunctionProxy(machine, machine.routines[name])
         raise KeyError(name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         self._machine.names[variable(name)] = _inward(value)
 
     __setattr__ = __setitem__
@@ -202,7 +203,7 @@ class Program:
         return [*self, "dump", "numbers", "run"]
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: Numeric) -> Any:
     if type(value) is int:
         if value.bit_length() > 14_000:
             raise PhysikaError("An integer among the globals has too many digits to write.")

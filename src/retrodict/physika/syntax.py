@@ -1,4 +1,4 @@
-"""The syntax tree."""
+"""The abstract syntax tree (AST), and ways to walk it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -192,7 +192,7 @@ class Region(AST):
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    varying: tuple[str, ...]  # The inputs that change from one pass to the next.
+    varying: tuple[str, ...]  # The inputs that change from one iteration to the next.
     body: ASTs
 
 
@@ -238,10 +238,10 @@ def children(node: AST) -> list[Any]:
     return found
 
 
-def mapped(node: AST, function: Callable[[Any], AST]) -> Any:
+def mapped(node: AST, function: Callable[[AST], AST]) -> Any:
     """A node like this one, with `function` applied to its children."""
 
-    def field(value: Any) -> Any:
+    def field(value: object) -> Any:
         if type(value) is tuple:
             return tuple([function(item) if isinstance(item, AST) else item for item in value])
         return function(value) if isinstance(value, AST) else value

@@ -1,4 +1,7 @@
-"""Derivatives of Python functions. Each traces its function, and adds the derivative's blocks."""
+"""Automatic differentiation of Python functions: `grad`, `jacobian`, `hessian`, `jvp` and `vjp`.
+
+Each traces its function, and adds the blocks of a forward or a reverse sweep to the same graph.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -21,6 +24,7 @@ from .control_flow.loop import Loop
 from .trees import flatten, ravel, real_array
 
 Positions = int | Sequence[int]
+Arrange = Callable[["_Primal", str], object]  # From a call and a mode, to a transform's result.
 _MODES = ("auto", "forward", "adjoint")
 _TWICE = "twice"  # A mode whose result can be differentiated again.
 
@@ -61,7 +65,7 @@ def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) 
 class _Primal:
     """One traced call of `f`, from the arguments to differentiate to its result."""
 
-    def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: Any) -> None:
+    def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: object) -> None:
         self.tape, self.graph = tape, tape.graph
         vector, self.unravel_input = ravel(argument, "the arguments to differentiate")
         self.inputs = independent(self.graph, lift(vector).array)
@@ -113,7 +117,7 @@ class _Primal:
         return _checked(self.tape, self.pull(identity(outputs)))
 
 
-def in_trace(body: Callable[[Tape], Any]) -> Any:
+def in_trace(body: Callable[[Tape], object]) -> Any:
     """The result of `body`, as plain values unless an enclosing transform is still tracing."""
     outermost = active() is None
     with recording() as tape:
@@ -126,11 +130,14 @@ def in_trace(body: Callable[[Tape], Any]) -> Any:
 
 
 def _of_chosen(
-    f: Callable[..., Any], argnums: Positions, args: Any, kwargs: Any
+    f: Callable[..., object],
+    argnums: Positions,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
 ) -> tuple[Any, Any]:
     """`f` as a function of the arguments that `argnums` names, and those arguments."""
     single = isinstance(argnums, int | np.integer)
-    positions: Any = (argnums,) if single else tuple(argnums)  # type: ignore[arg-type]
+    positions = np.ravel(argnums).tolist()
     valid = all(-len(args) <= i < len(args) for i in positions)
     if not valid or len({i % len(args) for i in positions}) < len(positions):
         raise DataError(
@@ -154,10 +161,10 @@ def _check_mode(mode: str) -> str:
 
 
 def _differentiated(
-    f: Callable[..., Any], argnums: Positions, mode: str, arrange: Callable[[_Primal, str], Any]
+    f: Callable[..., object], argnums: Positions, mode: str, arrange: Arrange
 ) -> Callable[..., Any]:
     @wraps(f, updated=())
-    def derivative(*args: Any, **kwargs: Any) -> Any:
+    def derivative(*args: object, **kwargs: object) -> Any:
         function, argument = _of_chosen(f, argnums, args, kwargs)
         return in_trace(lambda tape: arrange(_Primal(tape, function, argument), mode))
 
@@ -186,7 +193,7 @@ def _jacobian(call: _Primal, mode: str) -> Any:
     )
 
 
-def _with_value(arrange: Callable[[_Primal, str], Any]) -> Callable[[_Primal, str], Any]:
+def _with_value(arrange: Arrange) -> Arrange:
     def both(call: _Primal, mode: str) -> Any:
         derivative = arrange(call, mode)
         return call.value(), derivative
@@ -194,7 +201,9 @@ def _with_value(arrange: Callable[[_Primal, str], Any]) -> Callable[[_Primal, st
     return both
 
 
-def grad(f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto") -> Callable[..., Any]:
+def grad(
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
+) -> Callable[..., Any]:
     """The gradient of a function that returns one number.
 
     Args:
@@ -207,34 +216,34 @@ def grad(f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto") -> C
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     """As `grad`, but the new function returns (value, gradient)."""
     return _differentiated(f, argnums, _check_mode(mode), _with_value(_gradient))
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     """As `grad`, for any results. The shape is the output's, then the input's."""
     return _differentiated(f, argnums, _check_mode(mode), _jacobian)
 
 
 def value_and_jacobian(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     return _differentiated(f, argnums, _check_mode(mode), _with_value(_jacobian))
 
 
-def hessian(f: Callable[..., Any], argnums: Positions = 0) -> Callable[..., Any]:
+def hessian(f: Callable[..., object], argnums: Positions = 0) -> Callable[..., Any]:
     """Second derivatives. The shape is the output's, then the input's twice."""
     return jacobian(_differentiated(f, argnums, _TWICE, _jacobian), argnums, "forward")
 
 
-def _matching(tree: Any, like: Any, what: str) -> Indices:
+def _matching(tree: object, like: object, what: str) -> Indices:
     """The slots of a tree that must have the structure and shapes of `like`."""
 
-    def ordered(tree: Any, like: Any) -> Any:
+    def ordered(tree: object, like: Any) -> Any:
         if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
             return {key: ordered(tree[key], like[key]) for key in like}
         if (
@@ -252,13 +261,15 @@ def _matching(tree: Any, like: Any, what: str) -> Indices:
     return lift(ravel(ordered(tree, like), what)[0]).array
 
 
-def _positional(primals: Any) -> tuple[Any, ...]:
+def _positional(primals: object) -> tuple[Any, ...]:
     if not isinstance(primals, tuple | list):
         raise DataError("primals and tangents are tuples, with one entry for each argument of f.")
     return tuple(primals)
 
 
-def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: Callable[..., object], primals: Sequence[object], tangents: Sequence[object]
+) -> tuple[Any, Any]:
     """f(*primals), and its derivative in the direction `tangents`."""
 
     def body(tape: Tape) -> Any:
@@ -271,7 +282,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     return in_trace(body)
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Callable[..., object], *primals: object) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """f(*primals), and a function from a cotangent of it to a tuple of those of the primals."""
 
     def body(tape: Tape) -> Any:
@@ -282,7 +293,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         )
         like = call.unravel_output(np.zeros(len(call.outputs)))
 
-        def pull(now: Tape, cotangent: Any) -> Any:
+        def pull(now: Tape, cotangent: object) -> Any:
             seeds = _matching(cotangent, like, "the cotangent must be shaped like the result")
             for watch in call.watches:
                 watch.verify()

@@ -1,4 +1,4 @@
-"""What a function under `jit` writes into its arguments and beyond, which must reach its caller."""
+"""Mutation under `jit`: what a function writes into its arguments must reach its caller."""
 
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ def make_plain(holder: object) -> None:
 class Arguments:
     """The traced copies of a call's arguments, whose changes must reach the caller."""
 
-    def __init__(self, given: Any, copy: Any) -> None:
+    def __init__(self, given: object, copy: object) -> None:
         self.pairs: list[tuple[Any, Any, Any]] = []  # Each original, its copy, and the contents.
         self._pair(given, copy)
 
@@ -50,10 +50,10 @@ class Arguments:
             tape.on_close.append(partial(make_plain, given))
 
 
-def _identities(value: Any) -> object:
+def _identities(value: object) -> object:
     """Equal for a traced array or a container as long as it holds the very same items."""
     if isinstance(value, dict | list):
         return [*map(id, value), *map(id, getattr(value, "values", list)())]
     if is_labelled(value):
-        return value.shape, lift(value).flat_slots.tobytes()
+        return (traced := lift(value)).shape, traced.flat_slots.tobytes()
     return value.flat_slots.tobytes() if type(value) is Traced else None

@@ -1,4 +1,4 @@
-"""Code that cannot be traced, as a node that calls it with plain values."""
+"""`opaque`: a callback to code that cannot be traced, with a given Jacobian or differences."""
 
 import inspect
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from ..graph.operations import times
 from ..graph.structure import Node, sum_runs
 from ..trace.array import Traced, has_traced, is_pythons, lift
 from ..trace.tape import Watch, active, suspended
+from .control_flow.composite import Mask
 from .trees import flatten, is_numeric, ravel
 
 _EPSILON = float(np.finfo(float).eps)
@@ -23,7 +24,9 @@ _SHRINK = 7.3  # Between steps that are compared; no period divides both.
 _FIXED = "Return one shape for all arguments, padded with zeros if need be."
 
 
-def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def opaque(
+    f: Callable[..., object], jacobian: Callable[..., object] | None = None
+) -> Callable[..., Any]:
     """Let a function that cannot be traced, such as a C library's, be part of a model.
 
     Args:
@@ -34,7 +37,7 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
     """
 
     @wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: object, **kwargs: object) -> Any:
         tape = active()
         if tape is None or not has_traced((args, kwargs)):
             with suspended():
@@ -54,7 +57,7 @@ def opaque(f: Callable[..., Any], jacobian: Callable[..., Any] | None = None) ->
         kept = [copy(x) if isinstance(x, np.ndarray | list) else x for x in leaves]
         kept = [None if i in traced else x for i, x in enumerate(kept)]
 
-        def call(function: Callable[..., Any], x: Floats) -> Any:
+        def call(function: Callable[..., object], x: Floats) -> Any:
             values = unravel(x.copy(), as_given=True)
             args, kwargs = structure.build([values.get(i, leaf) for i, leaf in enumerate(leaves)])
             with suspended():
@@ -105,7 +108,7 @@ def example_values(graph: Graph, slots: Indices) -> Floats:
     return function(graph.value(read))[0]
 
 
-def _in_order(f: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _in_order(f: Callable[..., object], kwargs: dict[str, object]) -> dict[str, Any]:
     """Keyword arguments in the order of the signature, which is that of a Jacobian's parts."""
     try:
         names = inspect.signature(f).parameters
@@ -114,19 +117,19 @@ def _in_order(f: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: kwargs[name] for name in names if name in kwargs} | kwargs
 
 
-def _mask(argument: Any) -> np.ndarray:
+def _mask(argument: object) -> np.ndarray:
     """For each number in an argument, whether it is traced."""
     leaves = [leaf for leaf in flatten(argument)[0] if is_numeric(leaf)]
     return np.repeat(np.array([*map(has_traced, leaves)], bool), [*map(np.size, leaves)] or 0)
 
 
-def _columns(result: Any, masks: list[np.ndarray], rows: int, what: str) -> Floats:
+def _columns(result: object, masks: list[np.ndarray], rows: int, what: str) -> Floats:
     """A user's Jacobian as a matrix, with a column for each traced number."""
     parts = [(result, np.concatenate(masks))]
     # A list of several rows is a matrix.
-    by_argument = isinstance(result, tuple) or (isinstance(result, list) and rows == 1)
-    if by_argument and 1 < len(result) == len(masks):
-        parts = [(part, mask) for part, mask in zip(result, masks, strict=True) if mask.any()]
+    given = result if isinstance(result, tuple) or (type(result) is list and rows == 1) else ()
+    if 1 < len(given) == len(masks):
+        parts = [(part, mask) for part, mask in zip(given, masks, strict=True) if mask.any()]
     wanted, blocks, shapes = sum(map(np.count_nonzero, masks)), [], []
     for part, mask in parts:
         try:
@@ -161,7 +164,7 @@ class _Opaque(Node):
     def __init__(self, function: Callable[[Floats], Floats], size: int, what: str) -> None:
         self.function, self.size, self.what = function, size, what
 
-    def value(self, *operands: Any) -> Any:
+    def value(self, *operands: Floats) -> Any:
         *_, reached = inputs = operands[0]
         if not reached:
             return self.unreached
@@ -183,7 +186,7 @@ class _Opaque(Node):
         before = slopes()
         return lambda: same(self.function(x), value) and same(slopes(), before)
 
-    def _matrix(self, graph: Graph, block: Block, wanted: Any) -> Indices:
+    def _matrix(self, graph: Graph, block: Block, wanted: Mask) -> Indices:
         """The slots of the Jacobian, whose columns are zero unless wanted."""
         if self.approximate:
             raise TraceError(
@@ -208,9 +211,9 @@ class _Opaque(Node):
         return matrix
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return _products(graph, self._matrix(graph, block, tangents.any(axis=0)), tangents)
+        return _products(graph, self._matrix(graph, block, tangents.max(axis=0) != ZERO), tangents)
 
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
         return _products(graph, self._matrix(graph, block, wanted).T, cotangents)
 
 

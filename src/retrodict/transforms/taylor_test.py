@@ -49,7 +49,7 @@ class GradientCheck:
         )
 
 
-def check_grad(f: Callable[..., Any], *primals: Any) -> GradientCheck:
+def check_grad(f: Callable[..., object], *primals: object) -> GradientCheck:
     """Test the derivatives of `f` for all its arguments, in both modes, against its values.
 
     The test takes one random direction, scaled by each argument's size, and for several results
@@ -67,7 +67,7 @@ def check_grad(f: Callable[..., Any], *primals: Any) -> GradientCheck:
     results = ravel(f(*primals))[0]
     weights = signs(results.size) if results.size > 1 else np.ones(results.size)
 
-    def combined(point: Any) -> Any:
+    def combined(point: np.ndarray) -> Any:
         return weights @ ravel(adapt(f)(*unravel(point, as_given=True)))[0]
 
     def along(h: float) -> float:

@@ -1,8 +1,8 @@
-"""Arguments and results that are numbers, arrays, or tuples, lists and dicts of them."""
+"""Pytrees, as in JAX: numbers and arrays, in tuples, lists and dicts to any depth."""
 
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..trace.array import Traced, as_pythons, asarray, is_pythons, lift
 from ..trace.registry import is_labelled
 from ..trace.tape import active
 
+Array: TypeAlias = np.ndarray | Traced
 _NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
 
 
@@ -22,10 +23,10 @@ class TreeDef(NamedTuple):
     keys: tuple[Any, ...] = ()
     children: tuple["TreeDef", ...] = ()
 
-    def build(self, leaves: Sequence[Any]) -> Any:
+    def build(self, leaves: Sequence[object]) -> Any:
         return self._take(iter(leaves))
 
-    def _take(self, leaves: Iterator[Any]) -> Any:
+    def _take(self, leaves: Iterator[object]) -> Any:
         kind = self.kind
         if kind is None:
             return next(leaves)
@@ -70,7 +71,7 @@ LEAF = TreeDef()
 _ONE_ARGUMENT = TreeDef(tuple, (), (LEAF,))
 
 
-def _array_shape(items: list[Any]) -> tuple[int, ...] | None:
+def _array_shape(items: list[object]) -> tuple[int, ...] | None:
     """The shape of the array that a list of numbers, or of equal such lists, stands for."""
     shapes = {
         _array_shape(item) if type(item) is list else () if _is_number(item) else None
@@ -80,17 +81,17 @@ def _array_shape(items: list[Any]) -> tuple[int, ...] | None:
     return None if inner is None else (len(items), *inner)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, _NUMERIC) and getattr(value, "ndim", 0) == 0
 
 
-def is_numeric(leaf: Any) -> bool:
+def is_numeric(leaf: object) -> bool:
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biufcO"
     return isinstance(leaf, _NUMERIC) or type(leaf) is list
 
 
-def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
+def flatten(tree: object) -> tuple[list[Any], TreeDef]:
     """The leaves in order, and what rebuilds the tree. A list of numbers is one leaf."""
     if type(tree) is tuple and len(tree) == 1 and type(tree[0]) is np.ndarray:  # The usual call.
         return [tree[0]], _ONE_ARGUMENT
@@ -98,12 +99,12 @@ def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
     return leaves, _collect(tree, leaves)
 
 
-def _collect(tree: Any, leaves: list[Any]) -> TreeDef:
+def _collect(tree: object, leaves: list[object]) -> TreeDef:
     kind = type(tree)
     if kind is not np.ndarray:
         if isinstance(tree, dict):
             return TreeDef(kind, tuple(tree), tuple([_collect(x, leaves) for x in tree.values()]))
-        if isinstance(tree, tuple) or (kind is list and _array_shape(tree) is None):
+        if isinstance(tree, tuple) or (type(tree) is list and _array_shape(tree) is None):
             return TreeDef(kind, (), tuple([_collect(item, leaves) for item in tree]))
         if is_labelled(tree) and hasattr(tree, "axes") and _holds_floats(tree):
             return TreeDef(Labels, (Labels(tree),), (_collect(asarray(tree), leaves),))
@@ -115,11 +116,11 @@ def _holds_floats(labelled: Any) -> bool:
     return all(dtype.kind == "f" for dtype in np.ravel(np.array(labelled.dtypes, object)))
 
 
-def is_given_as_pythons(leaf: Any) -> bool:
+def is_given_as_pythons(leaf: object) -> bool:
     return type(leaf) is list or is_pythons(leaf)
 
 
-def like_given(python: bool, leaf: Any) -> Any:
+def like_given(python: bool, leaf: Array) -> Any:
     """A leaf as Python's own number or list, if what it stands for is one."""
     if not python:
         return leaf
@@ -143,7 +144,7 @@ def real_array(leaf: Any, what: str) -> Any:
     )
 
 
-def ravel(tree: Any, what: str = "the values") -> tuple[Any, Callable[..., Any]]:
+def ravel(tree: object, what: str = "the values") -> tuple[Any, Callable[..., Any]]:
     """All numbers of a tree in one vector, and a function from such a vector back to a tree.
 
     With `as_given`, that function gives Python's own numbers where the tree had them.
@@ -153,7 +154,7 @@ def ravel(tree: Any, what: str = "the values") -> tuple[Any, Callable[..., Any]]
     shapes = [(array.size, array.shape) for array in arrays]
     pythons = [is_given_as_pythons(leaf) for leaf in leaves]
 
-    def unravel(vector: Any, as_given: bool = False) -> Any:
+    def unravel(vector: Array, as_given: bool = False) -> Any:
         parts, start = [], 0
         for size, shape in shapes:
             parts.append(vector[start : start + size].reshape(shape) if shape else vector[start])

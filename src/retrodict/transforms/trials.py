@@ -1,4 +1,4 @@
-"""Evaluating users' code at an optimiser's trial points, where it may fail or warn."""
+"""Trial points: running users' code where an optimiser or a sampler may make it fail or warn."""
 
 import threading
 import warnings
@@ -68,12 +68,12 @@ def _install() -> None:
     _installed.enter_context(warnings.catch_warnings())
     show = warnings.showwarning
 
-    def route(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+    def route(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         listeners = _listeners.get(threading.get_ident())
-        if listeners and issubclass(category, _HELD):
+        if listeners and isinstance(message, _HELD):
             listeners[-1].append(message)
         else:
-            show(message, category, *place, **options)
+            show(message, category, *place, **more)
 
     warnings.showwarning = route
     for category in _HELD:

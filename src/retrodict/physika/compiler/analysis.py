@@ -1,4 +1,8 @@
-"""What is known of a program before it runs: what its code can reach, and what it watches."""
+"""Whole-program analysis: the call graph, each function's effects, and the watched variables.
+
+The effects of some code, with those of all that it calls, are its `Reach`. A variable is *watched*
+if `grad(y, x)` may differentiate by it; see `runtime/watching.py`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,20 +1,26 @@
-"""From a lowered program to Python's syntax tree.
+"""Code generation: from a lowered program to Python's syntax tree.
 
 Only numbers and prefixed names of the program reach that tree, and it sees no Python built-in.
 A node's line number is an index into a table of places, so a fault's stack leads to its place.
 """
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .. import syntax as s
 from ..runtime import derivatives, values, watching
+from ..runtime.replay.loops import RegionUnit
+from ..runtime.replay.recording import Run
+from ..runtime.replay.training_loops import TrainingUnit
 from ..runtime.replay.units import expect
+from ..runtime.values import Value
 from .analysis import ProgramAnalysis
 from .outlining import outlined, training_step
 from .vectorizer import plan
+
+T = TypeVar("T", ast.expr, ast.stmt, ast.FunctionDef)
 
 _OPERATORS = {"+": ast.Add, "-": ast.Sub, "*": ast.Mult, "/": ast.Div}
 _COMPARISONS = {
@@ -27,18 +33,18 @@ class Runtime(Protocol):
     analysis: ProgramAnalysis
     names: dict[str, Any]
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         """A name for a value of ours."""
 
     def line(self, node: s.AST) -> int: ...
     def routine(self, node: s.Defined | s.Builtin) -> values.Procedure: ...
-    def region(self, node: s.Region, counter: str, run: Callable[..., Any]) -> Any: ...
-    def training_step(self, node: s.Region, scope: str) -> Any: ...
+    def region(self, node: s.Region, counter: str, run: Run) -> RegionUnit: ...
+    def training_step(self, node: s.Region, scope: str) -> TrainingUnit: ...
     def define(self, function: ast.FunctionDef) -> Any: ...
     def derivative(self, node: s.GradOfCall) -> Callable[..., Any]: ...
-    def set_field(self, value: Any, owner: Any, name: str) -> None: ...
+    def set_field(self, value: Value, owner: Value, name: str) -> None: ...
     def compact(self) -> None: ...
-    def print(self, *shown: Any) -> None: ...
+    def print(self, *shown: Value) -> None: ...
 
 
 def variable(name: str) -> str:
@@ -53,18 +59,18 @@ def _load(name: str) -> ast.expr:
     return ast.Name(name, ast.Load())
 
 
-def _assign(names: Any, value: ast.expr) -> ast.stmt:
+def _assign(names: str | Iterable[str], value: ast.expr) -> ast.stmt:
     """To one name, or to a sequence of them."""
     if isinstance(names, str):
         return ast.Assign([ast.Name(names, ast.Store())], value)
     return ast.Assign([ast.Tuple([ast.Name(n, ast.Store()) for n in names], ast.Store())], value)
 
 
-def _tuple(items: Any) -> ast.expr:
+def _tuple(items: Iterable[ast.expr]) -> ast.expr:
     return ast.Tuple(list(items), ast.Load())
 
 
-def _parameters(names: Any) -> ast.arguments:
+def _parameters(names: Iterable[str]) -> ast.arguments:
     return ast.arguments([], [ast.arg(variable(name)) for name in names], None, [], [], None, [])
 
 
@@ -93,12 +99,12 @@ class CodeGenerator:
         self.watched = runtime.analysis.watched[scope]
         self.integers: list[str] = []  # The counters that are sure to hold integers.
 
-    def placed(self, made: Any, node: s.AST) -> Any:
+    def placed(self, made: T, node: s.AST) -> T:
         made.lineno = made.end_lineno = self.runtime.line(node)
         made.col_offset = made.end_col_offset = 0
         return made
 
-    def use(self, function: Any, *arguments: ast.expr) -> ast.expr:
+    def use(self, function: Callable[..., object], *arguments: ast.expr) -> ast.expr:
         return ast.Call(_load(self.runtime.constant(function)), list(arguments), [])
 
     def function(self, node: s.Def) -> ast.FunctionDef:
@@ -113,7 +119,9 @@ class CodeGenerator:
         ]
         return self._define(node, node.parameters, watches + self.block(node.body))
 
-    def _define(self, node: s.AST, parameters: Any, body: list[ast.stmt]) -> ast.FunctionDef:
+    def _define(
+        self, node: s.AST, parameters: Iterable[str], body: list[ast.stmt]
+    ) -> ast.FunctionDef:
         fields: Any = {"name": "function", "args": _parameters(parameters), "decorator_list": []}
         return self.placed(ast.FunctionDef(body=body, **fields), node)
 
@@ -243,7 +251,7 @@ class CodeGenerator:
         return [start, length, *made, ast.Expr(self.use(expect, ast.Constant(0)))]
 
     def streams(self, node: s.Streamed, *counter: str) -> tuple[ast.expr, ast.expr]:
-        """Functions that give a pass's arguments, and the arrays that the loop reads and fills."""
+        """Functions that give an iteration's arguments, and the arrays that are read and filled."""
         region = node.region
         fed = {s.assigned([read])[0]: self.expression(read.value) for read in node.reads}
         given = _tuple(fed.get(name) or _load(variable(name)) for name in region.inputs)
@@ -267,7 +275,7 @@ class CodeGenerator:
         ]
 
     def repeated(
-        self, node: s.Streamed, unit: Any, counts: str, otherwise: list[ast.stmt]
+        self, node: s.Streamed, unit: RegionUnit, counts: str, otherwise: list[ast.stmt]
     ) -> list[ast.stmt]:
         region, counter = node.region, node.loop.counters[0]
         kept = [counter, *[name for name in region.outputs if name.startswith(s.STREAM)]]
@@ -280,7 +288,7 @@ class CodeGenerator:
         attempt = self.use(unit.repeat, _load(counts), *self.streams(node, counter))
         return [_assign("#results", attempt), ast.If(_is_none("#results"), otherwise, done)]
 
-    def region(self, node: s.Region, counter: str) -> Any:
+    def region(self, node: s.Region, counter: str) -> RegionUnit:
         run = self.runtime.define(CodeGenerator(self.runtime, self.scope).region_function(node))
         return self.runtime.region(node, counter, run)
 
@@ -288,7 +296,7 @@ class CodeGenerator:
         outputs = _tuple(_load(variable(name)) for name in node.outputs)
         return self._define(node, node.inputs, [*self.block(node.body), ast.Return(outputs)])
 
-    def call_region(self, node: s.Region, unit: Any) -> ast.stmt:
+    def call_region(self, node: s.Region, unit: RegionUnit) -> ast.stmt:
         call = self.use(unit.call, *[_load(variable(name)) for name in node.inputs])
         return self.placed(_assign(list(map(variable, node.outputs)), call), node)
 
@@ -367,7 +375,7 @@ class CodeGenerator:
             return self.use(slice, *ends)
         return self.integer(node, values.whole)
 
-    def integer(self, node: s.AST, convert: Any) -> ast.expr:
+    def integer(self, node: s.AST, convert: Callable[[Value], int]) -> ast.expr:
         match node:
             case s.Number(value=int()):
                 return self.expression(node)

@@ -21,7 +21,7 @@ def _copy(value: s.AST) -> s.AST:
 
 
 class Fission:
-    """The loop as `reads`, then `middle`, then `after`, where no pass of one needs a later part."""
+    """A loop as three: `reads`, `middle` and `after`, none of which needs a later one."""
 
     def __init__(
         self, loop: s.For, numbers: Iterator[int], appends: Callable[[s.Apply, s.LValue], bool]
@@ -68,7 +68,7 @@ class Fission:
         used = s.mentioned([*tables, *self.middle]) + s.assigned(self.middle)
         return bool(self.reads or self.after) and set(records).isdisjoint(used)
 
-    def _name(self, prefix: str, value: s.AST, statements: list[Any]) -> s.Name:
+    def _name(self, prefix: str, value: s.AST, statements: list[s.Bind] | list[s.AST]) -> s.Name:
         name = s.Name(value.place, f"{prefix}{next(self.numbers)}")
         statements.append(_assignment(name, value))
         return name
@@ -102,7 +102,7 @@ class Fission:
         return (node.array.name, tuple(fixed), offset) if fixed.count(None) == 1 else None
 
     def _recurs(self, stored: s.AST) -> bool:
-        """Whether the element is stored once in a pass, and no other store can overlap it."""
+        """Whether the element is stored once in an iteration, and no other store can overlap it."""
         if (element := self._element(stored)) is None:
             return False
         others = [
@@ -114,7 +114,7 @@ class Fission:
         )
 
     def _previous(self, stored: s.AST, loop: s.For) -> s.Name | None:
-        """A name for what the pass before stored, if the loop reads that."""
+        """A name for what the iteration before stored, if the loop reads that."""
         element: Any = self._element(stored)
         before = *element[:2], element[2] - 1
         for node in s.walk(loop.body):

@@ -1,4 +1,8 @@
-"""Finds the statements of loops that do the same on every pass, and makes them regions."""
+"""Outlining: statements that do the same on every iteration of a loop become a function.
+
+Such a *region* is then traced once, however often it runs. A liveness analysis finds its inputs and
+its outputs.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -23,7 +27,7 @@ def outlined(function: s.Def, analysis: ProgramAnalysis) -> s.Def:
 def training_step(loop: s.For, scope: str, analysis: ProgramAnalysis) -> s.Streamed | None:
     """The body of an innermost loop on `grad(y, x)`, as a region with what it reads and records.
 
-    Its outputs are only what the next pass needs, so the last pass cannot be left to it.
+    Its outputs are only what the next iteration needs, so the last iteration cannot be left to it.
     """
     reach, inner = analysis.reach(loop.body), list(s.walk(loop.body))
     if not reach.watches or reach.lasting or loop.counters[0] in s.assigned(loop.body):
@@ -192,7 +196,7 @@ class _Outliner:
         return region and (tuple(split.reads), region, tuple(split.after))
 
     def steady(self, statement: s.AST, indices: set[str]) -> bool:
-        """Whether a statement can have the same trace on each pass."""
+        """Whether a statement can have the same trace on each iteration."""
         for node in s.walk([statement]):
             match node:
                 case s.Return() | s.Declare():

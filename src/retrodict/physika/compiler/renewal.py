@@ -1,9 +1,10 @@
-"""An element or a row that becomes the variable of `grad(y, x)` is a new variable each time.
+"""Renewal: an element or a row that `grad(y, x)` differentiates by is a new variable each time.
 
 Were `X[k]` the same variable in every epoch, a slope by it would also pass through all that it had
-done to the weights in the epochs before.
+done to the weights in the epochs before. So the compiler inserts a copy, like PyTorch's `clone`.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -62,7 +63,7 @@ def _renewed(scope: str, body: s.ASTs, analysis: ProgramAnalysis) -> s.ASTs:
     return tuple(map(visit, body))
 
 
-def _stored(nodes: Any) -> list[s.AST]:
+def _stored(nodes: Iterable[s.AST]) -> list[s.AST]:
     """The arrays whose elements are assigned."""
     targets = [node.target for node in nodes if isinstance(node, s.LValue)]
     return [s.root(target) for target in targets if isinstance(target, s.Index)]

@@ -1,4 +1,7 @@
-"""Which loops have independent passes, and their plans for `lanes.py`."""
+"""The loop vectorizer: finds loops whose iterations are independent, or only add to a sum.
+
+It hoists what is loop-invariant, and leaves the rest to `runtime/replay/vector_loops.py`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -36,7 +39,7 @@ class _Planner:
         self.analysis = analysis
         self.given: list[s.AST] = []
         self.changing: set[str] = set()  # All that the loop assigns.
-        self.ready: set[str] = set()  # Of those, what has its value for this pass.
+        self.ready: set[str] = set()  # Of those, what has its value for this iteration.
         self.arrays: dict[str, s.ASTs] = {}  # The subscripts of each array that it assigns into.
         self.stored: set[str] = set()
         self.sums: list[str] = []
@@ -99,7 +102,7 @@ class _Planner:
         return Given(node.place, self.given.index(node))
 
     def steady(self, node: s.AST) -> bool:
-        """Whether an expression is the same on every pass, and may be evaluated once."""
+        """Whether an expression is the same on every iteration, and may be evaluated once."""
         if any(name in self.changing or name in self.arrays for name in s.mentioned([node])):
             return False
         if any(isinstance(inner, s.Comprehension) for inner in s.walk([node])):

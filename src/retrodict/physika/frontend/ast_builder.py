@@ -1,7 +1,11 @@
-"""From Lark's tree to ours, refusing what the grammar lets through for the sake of a message."""
+"""From Lark's parse tree to the AST.
 
-from collections.abc import Iterable
+The grammar accepts some mistakes on purpose, so that they can be refused here with a clear message.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lark import Token, Tree
@@ -16,6 +20,15 @@ DISTRIBUTIONS = {
     **{"𝒩": "Normal", "𝒰": "Uniform", "ℬ": "Beta", "Γ": "Gamma"},
 }
 _SETS = {"R": "ℝ", "N": "ℕ", "Z": "ℤ", "C": "ℂ"}
+
+Tokens = tuple[Token, ...]
+Targets = tuple[s.LValue, ...]
+Fields = Sequence[tuple[Token, s.Type]]
+Bounds = tuple[s.AST | None, s.AST | None]
+
+
+def place_of(source: SourceFile, token: Token) -> Place:
+    return Place(source, token.line or 1, token.column or 1, len(token))
 
 
 def _dimension(node: s.AST) -> s.Dimension:
@@ -32,15 +45,15 @@ def _base(token: str) -> str:
     return _SETS.get(letter, letter)
 
 
-def _flat(statements: Iterable[Any]) -> s.ASTs:
-    return tuple(s for item in statements for s in (item if type(item) is list else [item]))
+def _flat(statements: Iterable[s.AST | list[s.AST]]) -> s.ASTs:
+    return tuple(s for item in statements for s in (item if isinstance(item, list) else [item]))
 
 
 class Builder:
     """One method for each rule. It is given the rule's place and its children."""
 
     def __init__(self, source: SourceFile) -> None:
-        self.source = source
+        self.source, self._at = source, partial(place_of, source)
 
     def build(self, tree: Tree, depth: int = 0) -> Any:
         meta, place = tree.meta, Place(self.source, 1, 1)
@@ -53,9 +66,6 @@ class Builder:
         children = [self.build(x, depth + 1) if isinstance(x, Tree) else x for x in tree.children]
         return getattr(self, tree.data)(place, *children)
 
-    def _at(self, token: Any) -> Place:
-        return Place(self.source, token.line, token.column, len(token))
-
     def _unique(self, pairs: Iterable[tuple[Token, s.Type]]) -> dict[str, s.Type]:
         found: dict[str, s.Type] = {}
         for name, kind in pairs:
@@ -64,30 +74,34 @@ class Builder:
             found[str(name)] = kind
         return found
 
-    def start(self, place: Place, *statements: Any) -> s.ASTs:
+    def start(self, place: Place, *statements: s.AST | list[s.AST]) -> s.ASTs:
         return _flat(statements)
 
     indented = start
 
-    def names(self, place: Place, *items: Any) -> tuple[Any, ...]:
+    def names(self, place: Place, *items: object) -> tuple[Any, ...]:
         return items
 
     path = parameters = parameter = targets = names
     expressions = dimensions = arguments = counters = names
 
-    def imports(self, place: Place, path: Any, names: Any) -> s.AST:
+    def imports(self, place: Place, path: Tokens, names: Tokens) -> s.AST:
         wanted = tuple(s.Name(self._at(name), str(name)) for name in names)
         return s.Import(place, tuple(map(str, path)), wanted)
 
-    def klass(self, place: Place, name: Token, header: Any, *members: Any) -> s.AST:
+    def klass(
+        self, place: Place, name: Token, header: Fields | None, *members: Fields | s.Def
+    ) -> s.AST:
         fields = [*(header or ()), *[f for m in members if type(m) is list for f in m]]
         methods = tuple(member for member in members if isinstance(member, s.Def))
         return s.Class(self._at(name), str(name), self._unique(fields), methods)
 
-    def fields(self, place: Place, names: Any, kind: s.Type) -> list[Any]:
+    def fields(self, place: Place, names: Tokens, kind: s.Type) -> list[Any]:
         return [(name, kind) for name in names]
 
-    def function(self, place: Place, name: Token, parameters: Any, result: Any, body: Any) -> Any:
+    def function(
+        self, place: Place, name: Token, parameters: Fields, result: s.Type | None, body: s.ASTs
+    ) -> Any:
         return s.Def(self._at(name), str(name), self._unique(parameters), result, body)
 
     def result(self, place: Place, *kinds: s.Type) -> s.Type:
@@ -96,7 +110,7 @@ class Builder:
     def function_type(self, place: Place, *kinds: s.Type) -> s.Type:
         return s.Type("→")
 
-    def array_type(self, place: Place, base: Token, sizes: Any) -> s.Type:
+    def array_type(self, place: Place, base: Token, sizes: s.ASTs | None) -> s.Type:
         return s.Type(_base(base), tuple(map(_dimension, sizes or ())))
 
     def named_type(self, place: Place, name: Token) -> s.Type:
@@ -105,7 +119,7 @@ class Builder:
     def target(self, place: Place, target: s.AST, kind: s.Type | None) -> s.LValue:
         return s.LValue(place, target, kind)
 
-    def assignment(self, place: Place, targets: Any, values: Any) -> s.AST:
+    def assignment(self, place: Place, targets: Targets, values: s.ASTs) -> s.AST:
         for target in targets:
             if not isinstance(s.root(target.target), s.Name | s.Attribute):
                 raise fault_at(target.place, "Only a name, an element or a field can be assigned.")
@@ -113,17 +127,17 @@ class Builder:
         targets = tuple(s.LValue(t.place, t.target, t.type or shared) for t in targets)
         return s.Bind(place, values[0] if len(values) == 1 else s.Several(place, values), targets)
 
-    def increment(self, place: Place, targets: Any, value: s.AST) -> s.AST:
+    def increment(self, place: Place, targets: Targets, value: s.AST) -> s.AST:
         if len(targets) > 1:
             raise fault_at(place, "`+=` takes one target. Write a line for each.")
-        return self.assignment(place, targets, [s.Binary(place, "+", targets[0].target, value)])
+        return self.assignment(place, targets, (s.Binary(place, "+", targets[0].target, value),))
 
-    def sample(self, place: Place, targets: Any, value: s.AST) -> s.AST:
+    def sample(self, place: Place, targets: Targets, value: s.AST) -> s.AST:
         if len(targets) > 1:
             raise fault_at(place, "`~` takes one target. Write a line for each.")
-        return self.assignment(place, targets, [self.drawn(place, None, None, value)])
+        return self.assignment(place, targets, (self.drawn(place, None, None, value),))
 
-    def drawn(self, place: Place, name: Any, kind: Any, value: s.AST) -> s.AST:
+    def drawn(self, place: Place, name: Token | None, kind: s.Type | None, value: s.AST) -> s.AST:
         match value:
             case s.Comprehension():
                 return replace(value, element=self.drawn(place, name, kind, value.element))
@@ -134,24 +148,26 @@ class Builder:
         choices = ", ".join(DISTRIBUTIONS)
         raise fault_at(value.place, f"`~` needs a distribution, as in 𝒩(0, 1). One of: {choices}.")
 
-    def bare(self, place: Place, targets: Any) -> Any:
+    def bare(self, place: Place, targets: tuple[Any, ...]) -> Any:
         if len(targets) == 1 and targets[0].type is None:
             return s.Evaluate(place, targets[0].target)
         if targets[-1].type is None or not all(isinstance(t.target, s.Name) for t in targets):
             raise fault_at(place, "This line needs `=` and a value.")
         return [s.Declare(t.place, t.target.name, t.type or targets[-1].type) for t in targets]
 
-    def give(self, place: Place, values: Any) -> s.AST:
+    def give(self, place: Place, values: s.ASTs) -> s.AST:
         return s.Return(place, values[0] if len(values) == 1 else s.Several(place, values))
 
-    def branch(self, place: Place, condition: s.Binary, body: Any, otherwise: Any) -> s.AST:
+    def branch(
+        self, place: Place, condition: s.Binary, body: s.ASTs, otherwise: s.ASTs | None
+    ) -> s.AST:
         return s.If(place, condition, body, otherwise or ())
 
-    def loop(self, place: Place, counters: Any, bounds: Any, body: s.ASTs) -> s.AST:
+    def loop(self, place: Place, counters: Tokens, bounds: Bounds, body: s.ASTs) -> s.AST:
         names = tuple(self._unique((name, s.Type("ℕ")) for name in counters))
         return s.For(place, names, bounds[0], bounds[1], body)
 
-    def implicit_loop(self, place: Place, counters: Any, body: s.ASTs) -> s.AST:
+    def implicit_loop(self, place: Place, counters: Tokens, body: s.ASTs) -> s.AST:
         return self.loop(place, counters, (None, None), body)
 
     def range(self, place: Place, base: Token, first: s.AST, second: s.AST | None) -> Any:
@@ -159,7 +175,9 @@ class Builder:
             raise fault_at(self._at(base), "A range is written ℕ(n) or ℕ(a, b).")
         return (None, first) if second is None else (first, second)
 
-    def comprehension(self, place: Place, counters: Any, bounds: Any, element: s.AST) -> s.AST:
+    def comprehension(
+        self, place: Place, counters: Tokens, bounds: Bounds | None, element: s.AST
+    ) -> s.AST:
         start, stop = bounds or (None, None)
         for counter in reversed(counters):
             element = s.Comprehension(place, str(counter), start, stop, element)

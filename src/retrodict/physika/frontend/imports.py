@@ -1,4 +1,4 @@
-"""`from dir.file import f, g`: the named definitions take the place of the line."""
+"""Imports. For `from dir.file import f, g`, the named definitions take the place of the line."""
 
 from pathlib import Path
 

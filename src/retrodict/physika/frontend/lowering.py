@@ -1,7 +1,7 @@
-"""What each name means, and the language's shorthands spelled out."""
+"""Lowering: name resolution, and desugaring of implicit loops, index notation and `grad`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -49,7 +49,7 @@ class _Scope:
     def __init__(
         self,
         module: Module,
-        definitions: dict[str, Any],
+        definitions: dict[str, s.Def | s.Class],
         body: s.ASTs,
         function: s.Def | None = None,
         outer: "_Scope | None" = None,
@@ -173,7 +173,9 @@ class _Scope:
 
     # Loops
 
-    def bounds(self, node: Any, counter: str, body: s.ASTs, axes: bool = False) -> Any:
+    def bounds(
+        self, node: s.For | s.Comprehension, counter: str, body: s.ASTs, axes: bool = False
+    ) -> Any:
         if node.stop is not None:
             return node.start and self.expression(node.start), self.expression(node.stop)
         reads = [
@@ -271,7 +273,7 @@ class _Scope:
         return node
 
 
-def _reads(nodes: Any, counter: str) -> Iterator[s.Index]:
+def _reads(nodes: Iterable[s.AST], counter: str) -> Iterator[s.Index]:
     """Where an array is read with the counter itself as a subscript."""
     for node in nodes:
         match node:
@@ -321,7 +323,9 @@ def _zeros(node: s.AST, name: str, sizes: list[s.AST]) -> s.Bind:
     return s.Bind(node.place, value, (s.LValue(node.place, s.Name(node.place, name)),))
 
 
-def _formula(node: s.For, body: s.ASTs, ranges: dict[str, Any]) -> s.AST | None:
+def _formula(
+    node: s.For, body: s.ASTs, ranges: dict[str, tuple[s.AST | None, s.AST]]
+) -> s.AST | None:
     """Index notation of one line, as for-expressions and sums."""
     match body:
         case [s.Bind(value=value, targets=[s.LValue(target=s.Index(array=s.Name()) as target)])]:

@@ -1,4 +1,4 @@
-"""From a file to its syntax tree."""
+"""The parser: from a file to its syntax tree, by Lark's LALR(1) with Python's off-side rule."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ...errors import DataError
 from ...runtime.files import read_text
 from ..errors import PhysikaError, Place, SourceFile, fault_at
 from ..syntax import ASTs
-from .ast_builder import Builder
+from .ast_builder import Builder, place_of
 
 MAX_BYTES = 10_000_000
 MAX_BLOCKS = 16  # Inside one another. Python compiles no more than 20 nested loops.
@@ -91,12 +91,8 @@ def parse(text: str, name: str) -> ASTs:
         raise fault_at(Place(source, error.line, error.column), cause) from None
     except UnexpectedToken as error:
         token, cause = _unexpected(line, set(error.expected))
-        raise fault_at(_place(source, token), cause) from None
+        raise fault_at(place_of(source, token), cause) from None
     return Builder(source).build(tree)
-
-
-def _place(source: SourceFile, token: Any) -> Place:
-    return Place(source, token.line, token.column, len(token))
 
 
 def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:
@@ -109,7 +105,7 @@ def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:
                 yield (last := token)
             continue
         if token in ("Symbol", "Function", "Equation"):
-            raise fault_at(_place(source, token), f"`{token}` {SYMBOLIC}")
+            raise fault_at(place_of(source, token), f"`{token}` {SYMBOLIC}")
         if last is None or last.type == "_NEWLINE":
             margin = source.lines[token.line - 1][: token.column - 1]
             width = len(margin.replace("\t", "    ").replace("\f", ""))
@@ -124,10 +120,10 @@ def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:
                 yield Token.new_borrow_pos("_DEDENT", "", token)
             if width != widths[-1]:
                 cause = "This indentation matches no block above. Line it up; a tab counts as 4."
-                raise fault_at(_place(source, token), cause)
+                raise fault_at(place_of(source, token), cause)
             if len(widths) > MAX_BLOCKS + 1:
                 cause = f"Blocks nest more than {MAX_BLOCKS} deep. Move some into a function."
-                raise fault_at(_place(source, token), cause)
+                raise fault_at(place_of(source, token), cause)
         if token in ("(", "["):
             brackets.append(token)
         elif token in (")", "]") and brackets:
@@ -136,7 +132,7 @@ def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:
             break
         yield (last := token)
     if brackets:
-        raise fault_at(_place(source, brackets[-1]), f"This `{brackets[-1]}` is never closed.")
+        raise fault_at(place_of(source, brackets[-1]), f"This `{brackets[-1]}` is never closed.")
     for _ in widths[1:]:
         yield Token.new_borrow_pos("_DEDENT", "", last)  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""The shape checker. It reports only what is certainly wrong: an unknown shape passes."""
+"""The type checker, which infers shapes. It is gradual: a shape that is not known is accepted."""
 
 from typing import Any, TypeAlias
 

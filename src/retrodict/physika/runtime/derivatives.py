@@ -1,4 +1,4 @@
-"""The forms of `grad`, as the graph's sweeps."""
+"""`grad`, of a call or of a value that was computed earlier, by the graph's two sweeps."""
 
 import warnings
 from functools import cache
@@ -15,7 +15,7 @@ from ...trace.array import Traced, from_flat, lift
 from ...trace.tape import current
 from ...transforms.control_flow.composite import Composite
 from ..errors import Place, Trap
-from .values import Group, Instance, Procedure, allowed, call, described, is_numeric, numeric
+from .values import Group, Instance, Procedure, Value, allowed, call, described, is_numeric, numeric
 from .watching import cut_off, history, steps_unseen, watch_copy
 
 
@@ -28,7 +28,7 @@ def _finite(place: Place) -> Check:
     return Check(lambda: warnings.warn(message, GradientWarning, stacklevel=1))
 
 
-def _jacobians(place: Place, start: int, y: Any, xs: list[Traced], cut: bool) -> list[Any]:
+def _jacobians(place: Place, start: int, y: Value, xs: list[Traced], cut: bool) -> list[Any]:
     """The derivatives of y. With `cut`, nothing that came before block `start` is used again."""
     if not is_numeric(y):
         raise Trap(f"`grad` needs a number or an array to differentiate, not {described(y)}.")
@@ -63,7 +63,7 @@ def _jacobians(place: Place, start: int, y: Any, xs: list[Traced], cut: bool) ->
     return found
 
 
-def partial(place: Place, routine: Procedure, positions: tuple[int, ...], *arguments: Any) -> Any:
+def partial(place: Place, routine: Procedure, positions: tuple[int, ...], *arguments: Value) -> Any:
     """Forms 1 and 2: the derivative of a call, by the value that these arguments share."""
     tape, given = current(), list(arguments)
     x = watch_copy(numeric(given[positions[0]]))
@@ -78,11 +78,11 @@ def partial(place: Place, routine: Procedure, positions: tuple[int, ...], *argum
     return _jacobians(place, start, y, [x], True)[0]
 
 
-def total(place: Place, y: Any, x: Any) -> Any:
+def total(place: Place, y: Value, x: Value) -> Any:
     """Form 3: the derivative of a value by a watched variable, or by each of a group."""
     if isinstance(y, Procedure | Instance) or (isinstance(y, Group) and type(y) is not Group):
         return partial(place, Procedure("", lambda x: call(y, x), 1, 1), (0,), x)
-    xs = list(x) if type(x) is Group else [x]
+    xs: list[Any] = list(x) if type(x) is Group else [x]
     graph, slots = current().graph, joined(lift(numeric(x)).flat_slots for x in xs)
     starts = history(graph).filled[slots]
     if (starts < 0).any():

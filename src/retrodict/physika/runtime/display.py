@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .values import (
     Group,
     Instance,
     Procedure,
+    Value,
     described,
     is_complex,
     numeric,
@@ -21,8 +22,11 @@ from .values import (
     shape_of,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _text(value: Any, inside: tuple[Instance, ...] = ()) -> str:
+
+def _text(value: Value, inside: tuple[Instance, ...] = ()) -> str:
     if isinstance(value, Procedure | Bound):
         return (value[0] if isinstance(value, Bound) else value).name
     if isinstance(value, Group):
@@ -39,7 +43,7 @@ def _text(value: Any, inside: tuple[Instance, ...] = ()) -> str:
         raise Trap("This integer has too many digits to print.") from None
 
 
-def shown(value: Any) -> str:
+def shown(value: Value) -> str:
     """A value and its type."""
     if isinstance(value, Instance):
         kind = value.kind.name
@@ -50,7 +54,7 @@ def shown(value: Any) -> str:
     return f"{_text(value)} ∈ {kind}"
 
 
-def curve(value: Any) -> np.ndarray:
+def curve(value: Value) -> np.ndarray:
     """Samples by components. Of a matrix, the longer axis is taken to be time."""
     array = np.atleast_1d(plain(numeric(value)))
     if array.ndim > 2:
@@ -87,7 +91,7 @@ class Plots:
         figure = make(figsize=(6.4 * panels, 4.4), layout="constrained")
         return figure, figure.subplots(1, panels)
 
-    def _finish(self, figure: Any) -> None:
+    def _finish(self, figure: "Figure") -> None:
         if figure.canvas.required_interactive_framework:
             from matplotlib import pyplot
 

@@ -1,4 +1,8 @@
-"""What traced code draws and prints. The noise is an input of its trace, and the lines outputs."""
+"""The journal of side effects: what code draws and prints while it is recorded.
+
+The random numbers become inputs of the recording, and the printed lines outputs, so that a replay
+draws and prints anew.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from ...graph.graph import VARIABLE, Indices
-from ...trace.array import Traced, from_flat
+from ...trace.array import from_flat
 from ...trace.tape import Tape, active
 from .display import shown
-from .values import is_numeric
+from .values import Value, copied, is_numeric
 
 Draw = tuple[np.random.Generator, str, int]  # A generator, its method, and how many numbers.
 
@@ -75,12 +79,12 @@ def attempt(draws: list[Draw]) -> Iterator[None]:
         raise
 
 
-def show(value: Any) -> None:
+def show(value: Value | str) -> None:
     """Print a value, or a line that is ready."""
     if (journal := _JOURNAL.get()) is None:
-        print(value if type(value) is str else shown(value))
+        print(value if isinstance(value, str) else shown(value))
     elif is_numeric(value):
-        journal.lines.append(value.__copy__() if type(value) in (Traced, np.ndarray) else value)
+        journal.lines.append(copied(value))
     else:
         journal.complete = False
-        journal.lines.append(value if type(value) is str else shown(value))
+        journal.lines.append(value if isinstance(value, str) else shown(value))

@@ -1,10 +1,10 @@
-"""The built-in functions. Those that need the running program are completed in `machine.py`."""
+"""The built-in functions. Those that need the running program are methods of `Machine`."""
 
 import inspect
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from ...trace.array import Traced
 from ..errors import Trap
 from . import distributions
 from .values import (
+    Array,
     Group,
     Procedure,
     Reach,
+    Value,
     allowed,
+    copied,
     described,
     fresh,
+    is_array,
     is_complex,
     numeric,
     scalar,
@@ -27,12 +31,14 @@ from .values import (
 )
 from .watching import watch_copy
 
+Elementwise: TypeAlias = Callable[[Any], Any]
 
-def _copied(part: Callable[[Any], Any]) -> Callable[[Any], Any]:
+
+def _copied(part: Elementwise) -> Elementwise:
     return lambda z: np.positive(part(z))
 
 
-ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
+ELEMENTWISE: dict[str, Elementwise] = {
     **{
         name: getattr(np, name)
         for name in "exp log log10 sqrt sin cos tan sinh cosh tanh abs sign floor ceil conj".split()  # noqa: SIM905
@@ -44,28 +50,28 @@ ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _elementwise(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _elementwise(function: Elementwise) -> Elementwise:
     return lambda x: function(x if type(x) in (float, np.float64) else numeric(x))
 
 
-def _array(value: Any) -> Any:
-    if not shape_of(value):
+def _array(value: Value) -> Array:
+    if not is_array(value):
         raise Trap(f"An array is needed here, and this is {described(value)}.")
     return value
 
 
-def _len(a: Any) -> int:
+def _len(a: Value) -> int:
     return len(a if type(a) is Group else _array(a))
 
 
-def _extent(a: Any, axis: int) -> int:
+def _extent(a: Value, axis: int) -> int:
     """The range of an implicit loop."""
     if axis and axis >= len(shape_of(a)):
         raise Trap(f"There are too many indices for {described(a)}.")
-    return a.shape[axis] if axis else _len(a)
+    return shape_of(a)[axis] if axis else _len(a)
 
 
-def _sizes(*sizes: Any) -> list[int]:
+def _sizes(*sizes: Value) -> list[int]:
     shape = list(map(whole, sizes))
     if min(shape) < 0:
         raise Trap(f"A size cannot be negative, and this is {min(shape)}.")
@@ -73,33 +79,34 @@ def _sizes(*sizes: Any) -> list[int]:
     return shape
 
 
-def _zeros(n: Any, *more: Any) -> Any:
+def _zeros(n: Value, *more: Value) -> Any:
     return fresh(np.zeros(_sizes(n, *more)))
 
 
-def _ones(n: Any, *more: Any) -> Any:
+def _ones(n: Value, *more: Value) -> Any:
     return fresh(np.ones(_sizes(n, *more)))
 
 
-def _mean(a: Any) -> Any:
+def _mean(a: Value) -> Any:
     if not math.prod(shape_of(a)):
         raise Trap("An empty array has no mean.")
     return np.mean(numeric(a))
 
 
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(a: Value, shift: Value, axis: Value = None) -> Any:
+    a = _array(a)
     if axis is None:
-        return _roll(_array(a).ravel(), shift, 0).reshape(a.shape)
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
     if type(a) is Traced:
-        return _array(a).like(_roll(a.slots, shift, axis))
-    if not -_array(a).ndim <= (axis := whole(axis)) < a.ndim:
+        return a.like(_roll(a.slots, shift, axis))
+    if not -a.ndim <= (axis := whole(axis)) < a.ndim:
         raise Trap(f"{described(a)} has no axis {axis}.")
     cut, before = -whole(shift) % max(a.shape[axis], 1), (slice(None),) * (axis % a.ndim)
     return np.concatenate([a[*before, cut:], a[*before, :cut]], axis)  # Quicker than np.roll.
 
 
-def _concat(a: Any, *more: Any) -> Any:
-    parts = [part if shape_of(numeric(part)) else stack([part]) for part in (a, *more)]
+def _concat(a: Value, *more: Value) -> Any:
+    parts: list[Any] = [part if is_array(part) else stack([part]) for part in (a, *more)]
     if len({part.shape[1:] for part in parts if len(part)}) > 1:
         raise Trap(f"{' and '.join(map(described, parts))} cannot be joined: their rows differ.")
     parts = [part for part in parts if len(part)] or parts[:1]
@@ -109,48 +116,48 @@ def _concat(a: Any, *more: Any) -> Any:
     return np.concatenate(parts)
 
 
-def _append(a: Any, item: Any) -> Any:
+def _append(a: Value, item: Value) -> Any:
     a = _array(a)
     return _concat(a, item if len(a) and len(shape_of(item)) == a.ndim else stack([item]))
 
 
-def _linspace(start: Any, stop: Any, n: Any) -> Any:
+def _linspace(start: Value, stop: Value, n: Value) -> Any:
     fractions = np.linspace(0, 1, _sizes(n)[0])
     return fresh(numeric(scalar(start)) * (1 - fractions) + numeric(scalar(stop)) * fractions)
 
 
-def _extreme(among: Any, between: Any) -> Callable[..., Any]:
-    def extreme(a: Any, *more: Any) -> Any:
+def _extreme(among: Elementwise, between: np.ufunc) -> Callable[..., Any]:
+    def extreme(a: Value, *more: Value) -> Any:
         return reduce(between, map(numeric, more), numeric(a)) if more else among(numeric(a))
 
     return extreme
 
 
-def _solve(matrix: Any, b: Any) -> Any:
+def _solve(matrix: Value, b: Value) -> Any:
     if shape_of(matrix) != (_len(b),) * 2:
         raise Trap(f"`solve` needs ℝ[n,n] and ℝ[n], not {described(matrix)} and {described(b)}.")
-    return np.linalg.solve(matrix, b)
+    return np.linalg.solve(_array(matrix), _array(b))
 
 
-def _fourier(name: str, a: Any, n: Any = None, axis: Any = -1) -> Any:
+def _fourier(name: str, a: Value, n: Value = None, axis: Value = -1) -> Any:
     return _transformed(name, a, None if n is None else _sizes(n)[0], whole(axis))
 
 
-def _transformed(name: str, a: Any, *options: Any) -> Any:
+def _transformed(name: str, a: Value, *options: int | None) -> Any:
     if name.startswith("r") and is_complex(a):
         raise Trap(f"`{name}` takes real values. Use `{name[1:]}`.")
     return np.positive(getattr(np.fft, name)(_array(a), *options))
 
 
-def _frequencies(function: Any, n: Any, spacing: Any = 1.0) -> Any:
+def _frequencies(function: Callable[[int], np.ndarray], n: Value, spacing: Value = 1.0) -> Any:
     return fresh(function(*_sizes(n)) / numeric(scalar(spacing)))
 
 
-def _grad(f: Any, x: Any) -> NoReturn:
+def _grad(f: Value, x: Value) -> NoReturn:
     raise Trap("`grad` cannot be passed as a value. Write a function that calls it.")
 
 
-def _routine(name: str, function: Callable[..., Any], reach: Reach | None = None) -> Procedure:
+def _routine(name: str, function: Callable[..., Value], reach: Reach | None = None) -> Procedure:
     parameters = inspect.signature(function).parameters.values()
     fixed = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
     least = sum(p.default is p.empty for p in fixed)
@@ -209,7 +216,7 @@ BUILTINS = {name: _routine(name, function) for name, function in _PURE.items()} 
 # What lowering calls, and programs cannot. A distribution is also given the generator.
 HIDDEN = {
     "extent": _routine("extent", _extent),
-    "copy": _routine("copy", lambda a: a.__copy__() if shape_of(a) else a),
+    "copy": _routine("copy", copied),
     "renewed": _routine("renewed", watch_copy),
     "total": _routine("total", lambda a: np.sum(a, axis=0)),
     **{

@@ -1,29 +1,42 @@
 """`train` and `evaluate`: gradient descent on the real fields of an instance."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...trace.array import Traced
 from ..errors import Place, Trap
 from . import derivatives, watching
-from .values import Group, Instance, Reach, call, described, numeric, plain, shape_of
+from .values import (
+    Array,
+    Group,
+    Instance,
+    Reach,
+    Value,
+    call,
+    copied,
+    described,
+    is_array,
+    numeric,
+    plain,
+)
 
 
-def checked(model: Any, inputs: Any, targets: Any) -> Reach:
-    """What the loss of this model can reach."""
+def checked(model: Value, inputs: Value, targets: Value) -> tuple[Instance, Array, Array]:
     if type(model) is not Instance or "λ" not in model.kind.methods:
         raise Trap(f"An instance with `λ` is needed, and this is {described(model)}.")
-    counts = {shape_of(x)[:1] for x in (inputs, targets)}
-    if len(counts) > 1 or counts & {(), (0,)}:
+    if not (is_array(inputs) and is_array(targets)) or not 0 < len(inputs) == len(targets):
         raise Trap(f"Each input needs a target: {described(inputs)} and {described(targets)}.")
+    return model, inputs, targets
+
+
+def loss_reach(model: Instance) -> Reach:
     methods = model.kind.methods
     return methods["λ"].reach | methods.get("loss", methods["λ"]).reach | Reach(loops=True)
 
 
-def loss(model: Instance, inputs: Any, targets: Any) -> Any:
+def loss(model: Instance, inputs: Array, targets: Array) -> Any:
     """The sum over the samples of the method `loss`, or else of the squared error."""
     method, total = model.kind.methods.get("loss"), 0.0
     for k in range(len(inputs)):
@@ -39,7 +52,7 @@ def loss(model: Instance, inputs: Any, targets: Any) -> Any:
     return total
 
 
-def descent(place: Place, model: Instance, inputs: Any, targets: Any, rate: Any) -> Any:
+def descent(place: Place, model: Instance, inputs: Array, targets: Array, rate: Value) -> Any:
     """The loss, then the real fields after one step."""
     fields = Group(watching.watch_copy(model.fields[name]) for name in model.learnable)
     moved = Instance(model.kind, model.fields | dict(zip(model.learnable, fields, strict=True)))
@@ -49,15 +62,12 @@ def descent(place: Place, model: Instance, inputs: Any, targets: Any, rate: Any)
 
 
 def train(
-    step: Callable[..., Any], model: Instance, epochs: int, compact: Callable[[], None]
+    step: Callable[[Instance], Group], model: Instance, epochs: int, compact: Callable[[], None]
 ) -> Instance:
     """A trained copy. Progress goes to standard error."""
     if not model.learnable:
         raise Trap(f"`train` changes fields of type ℝ, and a {model.kind.name} has none.")
-    fields = {
-        k: x.__copy__() if type(x) in (Traced, np.ndarray) else x for k, x in model.fields.items()
-    }
-    model = Instance(model.kind, fields)
+    model = Instance(model.kind, {k: copied(x) for k, x in model.fields.items()})
     for epoch in range(epochs):
         value, *moved = step(model)
         model.fields.update(zip(model.learnable, moved, strict=True))
@@ -67,9 +77,9 @@ def train(
     return model
 
 
-def update(owner: Instance, rate: Any, *given: Any) -> dict[str, Any]:
+def update(owner: Instance, rate: Value, *given: Value) -> dict[str, Any]:
     """The fields after a step of descent, for the method `update` that every class has."""
-    slopes = given[0] if type(given[0]) is Group else given
+    slopes: Sequence[Any] = given[0] if type(given[0]) is Group else given
     if len(slopes) != len(owner.learnable):
         raise Trap("`update` takes a rate, and a gradient for each of `.learnable_params`.")
     return {k: owner.fields[k] - rate * g for k, g in zip(owner.learnable, slopes, strict=True)}

@@ -6,8 +6,9 @@ every array is `Traced`, even a constant one, so that traced numbers can be stor
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeAlias, TypeGuard
+from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from ...trace.array import Traced, lift
 from ...trace.tape import active
 from ..errors import Trap
 from ..syntax import Type
+
+T = TypeVar("T")
 
 MAX_ELEMENTS = 50_000_000  # Of one array.
 MAX_RANK = 16
@@ -27,7 +30,7 @@ NUMBERS = REALS | {complex, np.complex128}
 
 @dataclass(frozen=True)
 class Reach:
-    """What running some code may involve, in all that it calls."""
+    """An effect summary: what running some code may involve, in all that it calls."""
 
     names: tuple[str, ...] = ()  # The globals that it reads.
     effects: bool = False  # It prints, plots, draws random numbers or renews a field.
@@ -67,7 +70,7 @@ class Procedure:
 class Group(list[Any]):
     """Several values: those that a method returns, or an instance's parameters."""
 
-    def __add__(self, other: Any) -> NoReturn:
+    def __add__(self, other: object) -> NoReturn:
         raise Trap("Arithmetic does not apply to several values at once. Index one of them.")
 
     __mul__ = __rmul__ = __radd__ = __add__
@@ -80,7 +83,7 @@ class Bound(Group):
 
 @dataclass(eq=False)
 class ClassInfo:
-    """A class of the program."""
+    """A class that the program defines."""
 
     name: str
     fields: dict[str, Type]
@@ -98,8 +101,10 @@ class Instance:
 
 
 Array: TypeAlias = np.ndarray | Traced
-Numeric: TypeAlias = int | float | complex | Array
+Real: TypeAlias = int | float | Array
+Numeric: TypeAlias = Real | complex
 Value: TypeAlias = Numeric | Procedure | Group | Instance | None
+Globals: TypeAlias = dict[str, Any]  # Of compiled code: the program's values, and our functions.
 Key: TypeAlias = int | slice | tuple[int | slice, ...]
 
 
@@ -107,7 +112,7 @@ def sizes(shape: tuple[int, ...]) -> str:
     return f"[{','.join(map(str, shape))}]"
 
 
-def described(value: Any) -> str:
+def described(value: Value) -> str:
     if value is None:
         return "nothing, since a function ended without `return`"
     if isinstance(value, Procedure | Bound):
@@ -118,21 +123,30 @@ def described(value: Any) -> str:
     return ("ℂ" if is_complex(value) else "ℝ") + (sizes(shape) if shape else "")
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> TypeGuard[Numeric]:
     return type(value) in NUMBERS or type(value) in (np.ndarray, Traced)
 
 
-def is_complex(value: Any) -> bool:
+def is_complex(value: Value | range) -> bool:
     if type(value) is Traced:
         return value.kind == "c"
     return value.dtype.kind == "c" if type(value) is np.ndarray else isinstance(value, complex)
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
+def shape_of(value: object) -> tuple[int, ...]:
     return getattr(value, "shape", ())
 
 
-def numeric(value: Any) -> Any:
+def is_array(value: Value) -> TypeGuard[Array]:
+    return bool(getattr(value, "shape", ()))
+
+
+def copied(value: T) -> T:
+    """A number as it is, or an array that shares no memory with this one."""
+    return copy(value) if type(value) in (Traced, np.ndarray) else value
+
+
+def numeric(value: Value) -> Any:
     """A number or an array, with an integer as a float."""
     if not is_numeric(value):
         if isinstance(value, Procedure | Bound):
@@ -143,7 +157,7 @@ def numeric(value: Any) -> Any:
     return float(value) if type(value) is int else value
 
 
-def fresh(value: Any) -> Any:
+def fresh(value: Value) -> Any:
     """A new value, in the form that the program holds."""
     if type(value) is not np.ndarray:
         return value
@@ -152,7 +166,7 @@ def fresh(value: Any) -> Any:
     return value if active() is None else lift(value)
 
 
-def plain(value: Any) -> Any:
+def plain(value: Value) -> Any:
     """The present numbers of a value."""
     if type(value) is not Traced:
         return value
@@ -167,39 +181,39 @@ def allowed(*sizes: int) -> None:
         raise Trap(f"This array would have {about} elements, and the limit is {MAX_ELEMENTS:,}.")
 
 
-def scalar(value: Any) -> Any:
+def scalar(value: Value) -> Any:
     """A real scalar, which may come as an array of one element."""
     if not is_numeric(value) or is_complex(value) or math.prod(shape_of(value)) != 1:
         hint = " Outside a loop over it, `i` is the imaginary unit." * isinstance(value, complex)
         raise Trap(f"A real scalar is needed here, and this is {described(value)}.{hint}")
-    return value.reshape(-1)[0] if shape_of(value) else value
+    return value.reshape(-1)[0] if is_array(value) else value
 
 
-def whole(value: Any) -> int:
+def whole(value: Value) -> int:
     """An index or a count, truncated towards zero."""
     if type(value) is int:
         return value
     try:
-        return int(value if type(value) in REALS else scalar(value))
+        return int(value if isinstance(value, float) else scalar(value))
     except (ValueError, OverflowError):
         raise Trap(f"An index or a count must be finite, and this is {plain(value)}.") from None
 
 
-def bound(value: Any) -> int:
+def bound(value: Value) -> int:
     """The start or the end of a slice."""
     if (integer := whole(value)) != value:
         raise Trap(f"A slice's bound must be a whole number, and this is {plain(value)}.")
     return integer
 
 
-def span(start: Any, stop: Any) -> range:
+def span(start: Value, stop: Value) -> range:
     start, stop = whole(start), whole(stop)
     if max(abs(start), abs(stop)) > 2**53:
         raise Trap("This range goes beyond 2⁵³, and could never be finished.")
     return range(start, stop)
 
 
-def stack(items: Sequence[Any]) -> Any:
+def stack(items: Sequence[Value]) -> Any:
     if NUMBERS.issuperset(kinds := set(map(type, items))):
         return fresh(np.array(items, float if kinds <= REALS else complex))
     shape = shape_of(items[0])
@@ -213,7 +227,7 @@ def stack(items: Sequence[Any]) -> Any:
     return lift(items) if Traced in kinds else fresh(np.array(items))
 
 
-def build(counts: range, element: Callable[[int], Any]) -> Any:
+def build(counts: range, element: Callable[[int], Value]) -> Any:
     """A for-expression."""
     allowed(len(counts))
     if not counts:
@@ -221,10 +235,6 @@ def build(counts: range, element: Callable[[int], Any]) -> Any:
     first = element(counts[0])
     allowed(len(counts), *shape_of(first))
     return stack([first, *[element(k) for k in counts[1:]]])
-
-
-def is_array(value: Value) -> TypeGuard[Array]:
-    return bool(shape_of(value))
 
 
 def check_key(array: Value, key: Key) -> None:
@@ -267,14 +277,14 @@ def _bits(count: int) -> None:
         raise Trap(f"This integer would have more than {MAX_BITS:,} bits. Write 2.0 for 2, say.")
 
 
-def squared(a: Any, b: Any) -> Any:
-    """a * b, where a loop could double the digits of an integer on each pass."""
+def squared(a: Numeric, b: Numeric) -> Any:
+    """a * b, where a loop could double the digits of an integer on each iteration."""
     if type(a) is int and type(b) is int:
         _bits(a.bit_length() + b.bit_length())
     return a * b
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Numeric, exponent: Numeric) -> Any:
     if type(base) is Traced or type(exponent) is Traced:
         return numeric(base) ** numeric(exponent)
     if type(base) is int and type(exponent) is int:
@@ -290,36 +300,37 @@ def power(base: Any, exponent: Any) -> Any:
     return math.nan if type(result) is complex and {type(base), type(exponent)} <= REALS else result
 
 
-def product(a: Any, b: Any) -> Any:
+def product(a: Value, b: Value) -> Any:
     """a @ b."""
-    left, right = shape_of(numeric(a)), shape_of(numeric(b))
+    x, y = numeric(a), numeric(b)
+    left, right = shape_of(x), shape_of(y)
     if not left or not right or left[-1] != right[-2:][0]:
         raise Trap(f"The inner sizes must agree, in {described(a)} @ {described(b)}.")
     allowed(*left[:-1], *right[1:][-1:])
-    return a @ b
+    return x @ y
 
 
-def unpack(value: Any, count: int) -> list[Any]:
-    if (len(value) if type(value) is Group or shape_of(value) else None) != count:
+def unpack(value: Value, count: int) -> list[Any]:
+    if not (type(value) is Group or is_array(value)) or len(value) != count:
         raise Trap(f"There are {count} names to assign, and this is {described(value)}.")
     return [value[k] for k in range(count)]
 
 
-def truncated(value: Any) -> Any:
+def truncated(value: Value) -> Any:
     """For a declaration of ℤ."""
-    if type(value) is int or not shape_of(value := numeric(value)):
+    if type(value) is int or not is_array(value := numeric(value)):
         return whole(value)
     if is_complex(value):
         raise Trap(f"ℤ needs real values, and this is {described(value)}.")
     return np.trunc(value) + 0.0
 
 
-def complexified(value: Any) -> Any:
+def complexified(value: Value) -> Any:
     """For a declaration of ℂ."""
     return value if is_complex(value) else numeric(value) + 0j
 
 
-def attribute(owner: Any, name: str) -> Any:
+def attribute(owner: Value, name: str) -> Any:
     if type(owner) is not Instance:
         raise Trap(f"Only an instance has `.{name}`, and this is {described(owner)}.")
     if name in owner.fields:
@@ -332,7 +343,7 @@ def attribute(owner: Any, name: str) -> Any:
     raise Trap(f"A {owner.kind.name} has no `{name}`. It has {known}.")
 
 
-def resolved(callee: Any, count: int | None) -> tuple[Procedure, list[Any]]:
+def resolved(callee: Value, count: int | None) -> tuple[Procedure, list[Any]]:
     """The routine that a call with so many arguments runs, and those that go before them."""
     if type(callee) is Instance:
         callee = attribute(callee, "λ")
@@ -348,6 +359,6 @@ def resolved(callee: Any, count: int | None) -> tuple[Procedure, list[Any]]:
     return routine, before
 
 
-def call(callee: Any, *arguments: Any) -> Any:
+def call(callee: Value, *arguments: Value) -> Any:
     routine, before = resolved(callee, len(arguments))
     return routine.run(*before, *arguments)

@@ -20,7 +20,7 @@ from ...graph.derivatives import dependents, independent
 from ...graph.graph import CONSTANT, ZERO, Graph, Indices, joined
 from ...trace.array import Traced, from_flat, lift
 from ...trace.tape import active
-from .values import is_numeric, numeric
+from .values import Value, is_numeric, numeric
 
 
 class _Times:
@@ -34,7 +34,7 @@ class _Times:
             self.times = np.pad(self.times, (0, missing + len(self.times)), constant_values=-1)
         return self.times[slots]
 
-    def note(self, slots: Indices, time: Any) -> None:
+    def note(self, slots: Indices, time: int | Indices) -> None:
         before = self[slots]
         self.times[slots] = np.where(before < 0, time, before)
 
@@ -59,7 +59,7 @@ def history(graph: Graph) -> History:
     return _HISTORIES.get(graph) or _HISTORIES.setdefault(graph, History())
 
 
-def any_watched(graph: Graph, values: Iterable[Any]) -> bool:
+def any_watched(graph: Graph, values: Iterable[Value]) -> bool:
     slots = joined(x.flat_slots for x in values if type(x) is Traced)
     return bool((history(graph).filled[slots] >= 0).any())
 
@@ -78,19 +78,19 @@ def watch_slots(graph: Graph, slots: Indices, step: bool = False) -> Indices:
     return slots
 
 
-def watch_copy(value: Any, replaced: Any = None) -> Any:
+def watch_copy(value: Value, replaced: Value = None) -> Any:
     """A copy that shares its slots with no other value. It may replace the value of a field."""
     if not is_numeric(value) or (tape := active()) is None:
         return value
     value = lift(numeric(value))
-    step = type(replaced) is Traced and replaced.tape is tape
-    step = step and bool((history(tape.graph).asked[replaced.flat_slots] >= 0).any())
+    old = replaced.flat_slots if type(replaced) is Traced and replaced.tape is tape else joined(())
+    step = bool((history(tape.graph).asked[old] >= 0).any())
     history(tape.graph).clock += step
     slots = watch_slots(tape.graph, value.flat_slots, step)
     return from_flat(tape, slots, value.shape, value.kind).__copy__()
 
 
-def watch(value: Any, given: bool = False) -> Any:
+def watch(value: Value, given: bool = False) -> Any:
     """The value for a watched variable. An array stays the same array.
 
     A parameter, which is `given`, stays the variable that the caller watches.

@@ -147,13 +147,14 @@ class Call(Composite[_Buffered]):
     def _tangent(self, pattern: Mask) -> Subgraph:
         graph = Graph()
         inputs, seeds = unknowns(graph, pattern.shape[1]), seeded(graph, pattern)
-        outputs = np.append(*forward(graph, 0, inputs, seeds, *self.function.inline(graph, inputs)))
+        (results,) = self.function.inline(graph, inputs)
+        outputs = np.append(*forward(graph, 0, inputs, seeds, results))
         return Subgraph(graph, np.append(inputs, seeds[pattern]), outputs, True)
 
     def _adjoint(self, pattern: Mask, wanted: Mask) -> Subgraph:
         graph = Graph()
         inputs, seeds = unknowns(graph, len(wanted)), seeded(graph, pattern)
-        pulled = reverse(graph, 0, inputs[wanted], seeds, *self.function.inline(graph, inputs))
+        pulled = reverse(graph, 0, inputs[wanted], seeds, self.function.inline(graph, inputs)[0])
         graph.blocks = [block for block in graph.blocks if block.size]  # The value has the checks.
         return Subgraph(graph, np.append(inputs, seeds[pattern]), pulled.ravel(), True)
 

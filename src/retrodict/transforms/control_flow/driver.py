@@ -9,7 +9,7 @@ from ...graph.graph import Floats, joined
 from ...graph.structure import Check, Node, Stale
 from ...kernels.compiler import compiled
 from ...kernels.interpreter import interpret
-from ...kernels.kernel import Kernel, aligned, callback, take_error, view
+from ...kernels.kernel import Kernel, address, aligned, callback, take_error
 from ...kernels.loops import native_loop
 from ...runtime import parallel
 from ...runtime.memory import check_memory
@@ -75,7 +75,7 @@ class LoopDriver:
             return
         room = max(CHECKPOINT_BYTES // (8 * state.carry_size or 1), _FEW_CHECKPOINTS)
         levels, state.bits = checkpoint_levels(state.length, room)
-        size = min(levels << state.bits, state.length if levels == 1 else np.inf) * state.carry_size
+        size = (state.length if levels == 1 else levels << state.bits) * state.carry_size
         check_memory(8 * size, "the checkpoints of this loop", "Carry less from step to step")
         inputs = 1 + state.carry_size + state.parameter_size + state.length * state.x_size
         state.hold(checkpoints=np.empty(size), saved_inputs=np.empty(inputs))
@@ -91,7 +91,10 @@ class LoopDriver:
                 for i in np.flatnonzero(state.arrays["holds"] == 0):
                     self._checks[i].fail()
         except Stale:
-            raise StaleStep(state.step, view(state.carry, state.carry_size).copy()) from None
+            buffers = state.arrays["carry"], state.arrays["next_carry"]  # They take turns.
+            raise StaleStep(
+                state.step, next(x for x in buffers if address(x) == state.carry).copy()
+            ) from None
         except Exception as error:
             if self._place:
                 name_step(error, self._place, state.step)

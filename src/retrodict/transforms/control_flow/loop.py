@@ -12,6 +12,11 @@ from .composite import IDLE, Composite, Mask, Workspace, borrowed
 from .driver import LoopDriver
 
 
+def _used(derivatives: Indices) -> Mask:
+    """Which entries are not structurally zero all along the first axis."""
+    return derivatives.max(axis=0) != ZERO
+
+
 class _Steps(Composite[LoopDriver]):
     """What a loop and its adjoint share."""
 
@@ -61,8 +66,8 @@ class Loop(_Steps):
         inputs, n, rows = block.operands[0], self.carried, len(tangents)
         carry, parameters, xs = self._parted(inputs[None])
         d_carry, d_parameters, d_xs = self._parted(tangents)
-        of_parameters, of_x = d_parameters != ZERO, d_xs.any(axis=0)
-        body, moved, of_y = self.body.tangent(d_carry.any(axis=0), of_parameters, of_x)
+        of_parameters, of_x = d_parameters != ZERO, _used(d_xs)
+        body, moved, of_y = self.body.tangent(_used(d_carry), of_parameters, of_x)
         loop = loop_of(body, self.length)
         table = np.hstack([xs[:, 0], d_xs[:, of_x]])
         given = carry, d_carry[:, moved], parameters, d_parameters[of_parameters], table
@@ -88,8 +93,8 @@ class Loop(_Steps):
             return pulled
         carry, parameters, xs = self._parted(wanted[None].astype(np.intp))
         sought = joined([carry[0], parameters[0], xs[:, 0].max(axis=0)]) > 0
-        of_y = self.by_step(cotangents[:, n:]).any(axis=0)
-        body, carried, of_x = self.body.adjoint(cotangents[:, :n].any(axis=0), of_y, sought)
+        of_y = _used(self.by_step(cotangents[:, n:]))
+        body, carried, of_x = self.body.adjoint(_used(cotangents[:, :n]), of_y, sought)
         if body not in self._adjoints:
             self._adjoints[body] = LoopAdjoint(body, self, carried, of_y, of_x)
         if (adjoint := self._adjoints[body]).size:
@@ -154,7 +159,7 @@ class LoopAdjoint(_Steps):
         c, positions = self._cotangents(block.operands[0]), self.result_positions()
         by = np.isin(np.arange(self._shape[1]), positions)
         # With the same structural zeros, all the rows share one pair of loops.
-        blank = (tangents == ZERO) & tangents.any(axis=0)
+        blank = (tangents == ZERO) & _used(tangents)
         pushed, gradients = [], np.full(self._shape, ZERO)
         for row in np.where(blank, graph.source(0.0, CONSTANT), tangents):
             start, seeds = len(graph.blocks), np.hstack([self._cotangents(row), c])

@@ -15,11 +15,11 @@ from ...trace.slots import DTYPES, unpack
 from ...trace.tape import Tape, Watch, active, as_plain, forgiving, recording
 from ..opaque import example_values, same
 from ..traces import is_inexact
-from ..trees import flatten
+from ..trees import Array, flatten
 from ..trials import failed_solve, held_warnings
 from .driver import name_step
-from .layout import Array, Form, Layout, arrays_of, pair
 from .loop import loop_of
+from .schema import Form, Schema, arrays_of, pair
 from .step import Remembers, StepFunction, StepRaises, flattened, in_step, trace_step, unflattened
 
 _UNROLLED = 2000  # In a solver's model, a loop of no more operations than this is written out.
@@ -95,12 +95,12 @@ class _Scan:
     def __init__(self, step: StepFunction, carry: object, xs: object, length: int | None) -> None:
         self.step, self.given = step, carry
         self.start, self.carry = arrays_of(carry, "the carry")
-        self.rows, layout = arrays_of(xs, "xs")
+        self.rows, schema = arrays_of(xs, "xs")
         self.length = _length(self.rows, length)
-        self.x = layout._replace(forms=tuple([Form(x.shape[1:], x.kind) for x in layout.forms]))
+        self.x = schema._replace(forms=tuple([Form(x.shape[1:], x.kind) for x in schema.forms]))
 
     def _finished(
-        self, carry: Layout, last: list[Any], y: Layout, ys: list[Any]
+        self, carry: Schema, last: list[Any], y: Schema, ys: list[Any]
     ) -> tuple[Any, Any]:
         """The results. A count or a flag that was Python's own is so again."""
         given = [leaf for leaf in flatten(self.given)[0] if leaf is not None]
@@ -118,7 +118,7 @@ class _Scan:
         columns = [lift(x).flat_slots.reshape(length, form.size) for x, form in parts]
         table = np.hstack(columns) if columns else np.empty((length, 0), np.intp)
 
-        def first(carry: Layout) -> list[Floats]:
+        def first(carry: Schema) -> list[Floats]:
             x = table[0] if length else np.full(table.shape[1], ZERO)
             return [example_values(graph, slots) for slots in (flattened(self.start, carry), x)]
 
@@ -156,7 +156,7 @@ class _Scan:
             carry, unflattened(tape, results, carry), y, unflattened(tape, ys, y, length)
         )
 
-    def _plain(self, numbers: Floats, carry: Layout, y: Layout) -> tuple[Any, Any]:
+    def _plain(self, numbers: Floats, carry: Schema, y: Schema) -> tuple[Any, Any]:
         last, ys = np.split(numbers, [carry.size])
         return self._finished(
             carry,
@@ -197,7 +197,9 @@ class _Scan:
             )
         if y is None:
             return self.given, None
-        last = [x.astype(DTYPES[form.kind])[()] for x, form in zip(state, carry.forms, strict=True)]
+        last: list[Any] = [
+            x.astype(DTYPES[form.kind])[()] for x, form in zip(state, carry.forms, strict=True)
+        ]
         return self._finished(
             carry, last, y, [np.stack(column) for column in zip(*rows, strict=True)]
         )
@@ -208,9 +210,9 @@ def _own(array: Array) -> Any:
     return array.__copy__() if type(array) is Traced else np.array(array)
 
 
-def _unpacked(numbers: Floats, layout: Layout, *rows: int) -> list[Any]:
+def _unpacked(numbers: Floats, schema: Schema, *rows: int) -> list[Any]:
     arrays, start = [], 0
-    for form in layout.forms:
+    for form in schema.forms:
         part = numbers[..., start : (start := start + form.size)]
         arrays.append(unpack(part.flatten(), (*rows, *form.shape), form.kind))
     return arrays

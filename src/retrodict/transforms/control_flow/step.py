@@ -29,9 +29,10 @@ from ...trace.side_effects import Change
 from ...trace.snapshot import Snapshot
 from ...trace.tape import Tape
 from ..cache import BoundedDict
+from ..trees import Array
 from .body import Body
-from .layout import Array, Layout, arrays_of, pair
 from .loop import Loop
+from .schema import Schema, arrays_of, pair
 
 StepFunction: TypeAlias = Callable[[Any, Any], object]
 Failures: TypeAlias = list[
@@ -54,8 +55,8 @@ class Remembers(TraceError):
 class TracedStep(NamedTuple):
     body: Body
     parameters: Indices  # Their slots.
-    carry: Layout
-    y: Layout
+    carry: Schema
+    y: Schema
     smooth: bool  # Whether it neither jumps nor raises.
 
 
@@ -78,48 +79,48 @@ def nested_model(tape: Tape) -> Iterator[None]:
         vars(tape).update(saved)
 
 
-def unflattened(tape: Tape, slots: Indices, layout: Layout, *rows: int) -> list[Array]:
-    """The leaves of a layout from a row of slots, or from each of so many rows."""
+def unflattened(tape: Tape, slots: Indices, schema: Schema, *rows: int) -> list[Array]:
+    """The leaves of a schema from a row of slots, or from each of so many rows."""
     arrays, start = [], 0
-    for form in layout.forms:
+    for form in schema.forms:
         part = slots[..., start : (start := start + form.size)]
         arrays.append(from_flat(tape, part.flatten(), (*rows, *form.shape), form.kind))
     return arrays
 
 
-def flattened(arrays: list[Array], layout: Layout) -> Indices:
-    """The slots of these leaves, of the kinds that the layout gives them."""
+def flattened(arrays: list[Array], schema: Schema) -> Indices:
+    """The slots of these leaves, of the kinds that the schema gives them."""
     parts = []
-    for array, form in zip(map(lift, arrays), layout.forms, strict=True):
+    for array, form in zip(map(lift, arrays), schema.forms, strict=True):
         parts.append(Traced(array.tape, array.slots_as(form.kind), form.kind).flat_slots)
     return joined(parts)
 
 
-class _Tracer:
-    """Calls the step on flat values, and learns the layouts of its results."""
+class _FlatStep:
+    """Calls the step on flat values, and learns the schemas of its results."""
 
-    y: Layout | None = None
+    y: Schema | None = None
 
-    def __init__(self, tape: Tape, step: StepFunction, carry: Layout, x: Layout) -> None:
+    def __init__(self, tape: Tape, step: StepFunction, carry: Schema, x: Schema) -> None:
         self.tape, self.step, self.carry, self.x = tape, step, carry, x
         self.outermost = tape.paths is None or in_step(tape)
 
     def __call__(self, carry: Traced, x: Traced) -> Traced:
         tape = self.tape
         given = [
-            layout.build(unflattened(tape, flat.slots, layout))
-            for flat, layout in ((carry, self.carry), (x, self.x))
+            schema.build(unflattened(tape, flat.slots, schema))
+            for flat, schema in ((carry, self.carry), (x, self.x))
         ]
         token = _STEP.set(tape.paths if self.outermost else None)
         try:
             new, y = pair(adapt(self.step)(*given))
         finally:
             _STEP.reset(token)
-        carried, layout = arrays_of(new, "the carry", self.carry)
+        carried, schema = arrays_of(new, "the carry", self.carry)
         kept, found = arrays_of(y, "y", self.y)
-        layouts = self.carry.promoted(layout, "the carry"), (self.y or found).promoted(found, "y")
-        promoted = layouts != (self.carry, self.y or found)
-        self.carry, self.y = layouts
+        schemas = self.carry.promoted(schema, "the carry"), (self.y or found).promoted(found, "y")
+        promoted = schemas != (self.carry, self.y or found)
+        self.carry, self.y = schemas
         if promoted:
             raise _Promoted
         return Traced(tape, joined([flattened(carried, self.carry), flattened(kept, self.y)]))
@@ -132,12 +133,12 @@ class _Promoted(BaseException):
 def trace_step(
     tape: Tape,
     step: StepFunction,
-    carry: Layout,
-    x: Layout,
-    first: Callable[[Layout], list[Floats]],
+    carry: Schema,
+    x: Schema,
+    first: Callable[[Schema], list[Floats]],
 ) -> TracedStep:
-    """`first` gives the flat carry and x of the first step, for a layout of the carry."""
-    graph, tracer, examples = tape.graph, _Tracer(tape, step, carry, x), first(carry)
+    """`first` gives the flat carry and x of the first step, for a schema of the carry."""
+    graph, flat_step, examples = tape.graph, _FlatStep(tape, step, carry, x), first(carry)
     # Code without source writes unseen. A first call may also just fill some library's cache.
     for last_try in (False, True):
         before = Snapshot(step)
@@ -145,12 +146,12 @@ def trace_step(
             start, inputs = len(graph.blocks), [graph.source(e, SYMBOLIC) for e in examples]
             try:
                 with nested_model(tape):
-                    outputs, effects = explored(tape, tracer, inputs, (step,))
-                    failures = _failures(tape, outputs, tracer)
-                    remembers = affected(tape, tracer, examples, effects)
+                    outputs, effects = explored(tape, flat_step, inputs, (step,))
+                    failures = _failures(tape, outputs, flat_step)
+                    remembers = affected(tape, flat_step, examples, effects)
                 break
             except _Promoted:
-                examples = first(tracer.carry)
+                examples = first(flat_step.carry)
         if not remembers and (before.unchanged() or not Snapshot(step).unchanged()):
             break
         if remembers or last_try:
@@ -165,15 +166,15 @@ def trace_step(
         )
     if tape.derivatives or tape.call is not None:
         outputs = tie_broken(graph, start, outputs)
-    n, holds = tracer.carry.size, [graph.apply(EQ, fails, ZERO) for fails, _ in failures]
+    n, holds = flat_step.carry.size, [graph.apply(EQ, fails, ZERO) for fails, _ in failures]
     results = outputs[:n], outputs[n:], np.array(holds, np.intp)
     function, parameters = extract(graph, inputs, results, start=start, level=SYMBOLIC)
-    body = body_of(function, [form.size for form in tracer.carry.forms], user_place(), failures)
-    assert tracer.y is not None
-    return TracedStep(body, parameters, tracer.carry, tracer.y, _is_smooth(body.function))
+    body = body_of(function, [form.size for form in flat_step.carry.forms], user_place(), failures)
+    assert flat_step.y is not None
+    return TracedStep(body, parameters, flat_step.carry, flat_step.y, _is_smooth(body.function))
 
 
-def _failures(tape: Tape, outputs: Indices, tracer: _Tracer) -> Failures:
+def _failures(tape: Tape, outputs: Indices, flat_step: _FlatStep) -> Failures:
     """The paths that raise, the errors of `math`, and integers that a float would round."""
     graph, failures = tape.graph, list(tape.failures)
     for result, reached, text in tape.faults:
@@ -181,9 +182,9 @@ def _failures(tape: Tape, outputs: Indices, tracer: _Tracer) -> Failures:
         failures.append(
             (times(graph, reached, graph.apply(EQ, graph.apply(EQ, zero, zero), ZERO)), text)
         )
-    assert tracer.y is not None
-    forms = tracer.carry.forms + tracer.y.forms
-    if tracer.outermost and any(form.kind == "i" for form in forms):
+    assert flat_step.y is not None
+    forms = flat_step.carry.forms + flat_step.y.forms
+    if flat_step.outermost and any(form.kind == "i" for form in forms):
         integers = outputs[np.repeat([x.kind == "i" for x in forms], [x.size for x in forms])]
         beyond = Traced(tape, LE(EXACT, ABS(Term(graph, integers))).slots, "b").any()
         failures.append((lift(beyond).slots, "an integer is beyond 2**53. Use floats."))

@@ -1,7 +1,7 @@
-"""Two paths through small code as one trace that selects between them.
+"""If-conversion: two paths through small code, merged into one recording with selects.
 
-A trace that holds such a subgraph stays valid when its branches flip, as a spiking neuron's do in
-each epoch. Nothing passes a select from the side not taken, not even NaN.
+A trace that holds such a recording stays valid when its branches flip, as a spiking neuron's do in
+each epoch. No value or derivative passes a select from the side not taken, not even NaN.
 """
 
 from copy import copy

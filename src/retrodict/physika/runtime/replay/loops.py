@@ -4,7 +4,7 @@ A *region* is a run of statements that the compiler has outlined from a loop. If
 loop, and each iteration leaves the next one inputs of the same shapes, it becomes the node's body.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
@@ -24,10 +24,12 @@ from ....transforms.control_flow.composite import unknowns
 from ....transforms.control_flow.driver import StaleStep
 from ....transforms.control_flow.loop import loop_of
 from ... import syntax as s
-from ..values import NUMBERS, Reach, numeric, shape_of
+from ..values import NUMBERS, Array, Globals, Reach, Value, is_array, numeric
 from .if_conversion import merged
 from .recording import Count, Inputs, Recording, Run, Template, memory, taking, tracing, write
 from .units import Unit
+
+Touched = tuple[Sequence[Array], Sequence[Array]]  # The arrays that a loop reads, and fills.
 
 _FEW_ITERATIONS = 6
 _LITTLE_WORK = 300  # Such a loop is unrolled, since a node has a fixed cost.
@@ -41,7 +43,7 @@ class _Closed:
 
     trace: Recording
     body: Body
-    state: Indices  # Positions among the trace's inputs; −1 for what a pass sets without reading.
+    state: Indices  # Positions among the trace's inputs; −1 for what is set and not read.
     parameters: Indices
     fed: Indices
     results: list[Template]
@@ -52,20 +54,20 @@ class _LoopInputs(NamedTuple):
     """What one run of a loop is given."""
 
     counts: range
-    arguments: list[Any]  # Of the first pass.
-    table: Indices  # For each pass, the slots of the arguments that are fed.
-    read: list[Any]  # The arrays that the table is taken from.
-    stored: list[Any]  # The arrays that the values kept will be stored in.
+    arguments: list[Any]  # Of the first iteration.
+    table: Indices  # For each iteration, the slots of the arguments that are fed.
+    read: Sequence[Array]  # The arrays that the table is taken from.
+    stored: Sequence[Array]  # The arrays that the values kept will be stored in.
 
 
 class RegionUnit(Unit):
     def __init__(
-        self, names: dict[str, Any], run: Run, reach: Reach, node: s.Region, counter: str
+        self, names: Globals, run: Run, reach: Reach, node: s.Region, counter: str
     ) -> None:
         super().__init__(names, run, reach)
         self.varying = [node.inputs.index(name) for name in node.varying]
         self.counter = node.inputs.index(counter) if counter in node.inputs else None
-        # For each output, the argument that it becomes in the next pass.
+        # For each output, the argument that it becomes in the next iteration.
         self.feeds = [node.inputs.index(n) if n in node.inputs else None for n in node.outputs]
         self.fed = [i for i, name in enumerate(node.inputs) if name.startswith(s.STREAM)]
         self.kept = [j for j, name in enumerate(node.outputs) if name.startswith(s.STREAM)]
@@ -73,23 +75,25 @@ class RegionUnit(Unit):
         self.loops: dict[Hashable, _Closed | None] = {}
         self.failures = 0
 
-    def _marked(self, arguments: Any) -> list[Any]:
+    def _marked(self, arguments: Iterable[Value]) -> list[Any]:
         marked = list(arguments)
         for i in self.varying:
-            if type(marked[i]) is int and abs(marked[i]) < _SMALL:
-                marked[i] = Count(marked[i])
+            if type(value := marked[i]) is int and abs(value) < _SMALL:
+                marked[i] = Count(value)
         return marked
 
-    def call(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Value) -> Any:
         if (tape := active()) is None or tape.paths is not None:
             return self.run(*arguments)
         return with_integers(self.call_in(tape, self._marked(arguments), False))
 
-    def repeat(self, counts: range, given: Callable[[int], Any], arrays: Callable[[], Any]) -> Any:
+    def repeat(
+        self, counts: range, given: Callable[[int], Sequence[Value]], arrays: Callable[[], Touched]
+    ) -> Any:
         """A whole loop of this region as one node, or None if it cannot be.
 
-        `given(k)` is the arguments, with those that are fed at pass k. The result is the last
-        outputs, and for each pass those that are kept.
+        `given(k)` is the arguments, with those that are fed at iteration k. The result is the last
+        outputs, and for each iteration those that are kept.
         """
         tape = active()
         if tape is None or tape.paths is not None or len(counts) < _FEW_ITERATIONS:
@@ -130,7 +134,7 @@ class RegionUnit(Unit):
         return None
 
     def _record_iteration(self, inputs: Inputs) -> Recording | None:
-        def run(*arguments: Any) -> tuple[Any, ...]:
+        def run(*arguments: Value) -> tuple[Any, ...]:
             return tuple([lift(x) if type(x) in NUMBERS else x for x in self.run(*arguments)])
 
         if inputs.reach.effects or inputs.reach.solves or inputs.reach.watches:
@@ -160,7 +164,7 @@ class RegionUnit(Unit):
         return self._closed(trace and merged(loop.trace, trace), inputs)
 
     def _closed(self, trace: Recording | None, inputs: Inputs) -> _Closed | None:
-        """The loop, if each pass leaves the next one inputs of the same form."""
+        """The loop, if each iteration leaves the next one inputs of the same form."""
         leaf_of = {key: leaf for where, key, leaf in inputs.cells if where is inputs.arguments}
         carried = [leaf_of.get(i) for i in (*self.feeds, self.counter) if i is not None]
         fed = [leaf_of[i] for i in self.fed]
@@ -259,8 +263,8 @@ class RegionUnit(Unit):
         return with_integers(results), zip(feed.counts, *columns, strict=True)
 
 
-def _origin(template: Template, feeding: dict[Any, Template]) -> Any:
-    """Which pass, from the last, made a result, and as what; None for an array from before."""
+def _origin(template: Template, feeding: dict[int | None, Template]) -> Any:
+    """Which iteration, from the last, made a result, and as what; None for an array from before."""
     for age in range(_FEW_ITERATIONS):
         if template[0] != "leaf":
             return age, template
@@ -268,11 +272,11 @@ def _origin(template: Template, feeding: dict[Any, Template]) -> Any:
     return None
 
 
-def overlap(some: Any, others: Any) -> bool:
-    pairs = product(filter(shape_of, some), filter(shape_of, others))
+def overlap(some: Iterable[Value], others: Iterable[Value]) -> bool:
+    pairs = product(filter(is_array, some), filter(is_array, others))
     return any(np.may_share_memory(memory(a), memory(b)) for a, b in pairs)
 
 
-def with_integers(results: Any) -> tuple[Any, ...]:
+def with_integers(results: Iterable[Value]) -> tuple[Any, ...]:
     """Outside a region, an integer is Python's, which has no limit."""
     return tuple([int(x) if type(x) is Traced and x.kind == "i" else x for x in results])

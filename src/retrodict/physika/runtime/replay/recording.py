@@ -1,4 +1,4 @@
-"""One run of some code as a function of all that it can read, and the replay of that run.
+"""A recording: one run of some code as a pure function of all that it can read, and its replay.
 
 The inputs are the arguments, the globals that the code reads, and the fields of instances. The
 outputs are its result and whatever it changed. Integers and shapes are part of the signature.
@@ -18,7 +18,7 @@ from ....trace.slots import PAIR, owner_of, same_view, unpack
 from ....trace.tape import Tape, using
 from ....transforms.control_flow.call import Subgraph
 from ..journal import attempt, journaled, noise, show
-from ..values import Group, Instance, Procedure, Reach, fresh, plain
+from ..values import Array, Globals, Group, Instance, Numeric, Procedure, Reach, Value, fresh, plain
 
 Template = tuple[Any, ...]  # How to build a value: a tag, and what goes with it.
 Take = Callable[[slice, tuple[int, ...], str], Any]
@@ -32,15 +32,15 @@ class Count(int):
     """An integer that is an input of a trace, and no part of its signature."""
 
 
-def memory(array: Any) -> np.ndarray:
+def memory(array: Array) -> np.ndarray:
     """What an array shares with its views."""
-    return array.slots if type(array) is Traced else array
+    return array.slots if isinstance(array, Traced) else array
 
 
 class Inputs:
     """What one call can read. `leaves` are its numbers and arrays, and `forms` their shapes."""
 
-    def __init__(self, names: dict[str, Any], reach: Reach, arguments: list[Any]) -> None:
+    def __init__(self, names: Globals, reach: Reach, arguments: list[Value]) -> None:
         self.arguments, self.reach = arguments, reach
         self.key: list[Hashable] = []
         self.leaves: list[Any] = []
@@ -58,7 +58,7 @@ class Inputs:
             done = len(read)
         self.overlapping = self._overlaps() if self.reach.stores and len(self.arrays) > 1 else {}
 
-    def _add(self, container: Any, key: Any, value: Any) -> None:
+    def _add(self, container: Any, key: str | int, value: Any) -> None:
         kind = type(value)
         if kind is float or kind is np.float64:
             form = _REAL
@@ -84,7 +84,7 @@ class Inputs:
         self.leaves.append(value)
         return self.forms.append(form)
 
-    def _again(self, value: Any, index: int) -> bool:
+    def _again(self, value: Value, index: int) -> bool:
         if id(value) in self._seen:
             self.key.append(("again", type(value) is Instance, self._seen[id(value)]))
             return True
@@ -243,7 +243,7 @@ class Recording:
                 self.faithful = False
         return "array", *self._output(value)
 
-    def build(self, template: Template, take: Take, inputs: Inputs, made: list[Any]) -> Any:
+    def build(self, template: Template, take: Take, inputs: Inputs, made: list[Value]) -> Any:
         match template:
             case "scalar", span, shape, kind:
                 return take(span, shape, kind)
@@ -273,7 +273,7 @@ class Recording:
             show(self.build(template, take, inputs, made))
         return result
 
-    def numbers(self, leaves: list[Any]) -> Floats:
+    def numbers(self, leaves: list[Numeric]) -> Floats:
         """The outputs for plain leaves. Raises Stale if they lead another way."""
         for buffer, leaf in zip(self._buffers, leaves, strict=True):
             buffer[...] = leaf
@@ -309,7 +309,7 @@ class Recording:
         return self.finish(tracing(tape, self.applied(graph, slots, verified)), inputs)
 
 
-def write(array: Any, contents: Any) -> None:
+def write(array: Array, contents: Numeric) -> None:
     (shadow(array) if type(contents) is Traced else array)[...] = contents
 
 

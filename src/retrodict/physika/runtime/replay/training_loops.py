@@ -1,11 +1,13 @@
-"""A pass of a training loop on `grad(y, x)`, replayed as one node of the program's trace.
+"""Training loops on `grad(y, x)`: each iteration is replayed as one node of the program's trace.
 
-The pass is traced with its inputs watched as they are outside. That gives the same derivatives if
-no input depends on a watched one, and no result on a variable that the pass itself has filled.
+The iteration is recorded with its inputs watched as they are outside. That gives the same
+derivatives if no input depends on a watched one, and no result on a variable that the iteration
+itself has assigned.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import CodeType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,24 +17,25 @@ from ....graph.graph import Graph, Indices, joined
 from ....graph.structure import Stale
 from ....trace.tape import Tape, active
 from ....transforms.cache import TraceCache
+from ....transforms.control_flow.composite import Mask
 from ... import syntax as s
 from ..journal import attempt
-from ..values import Reach
+from ..values import Globals, Reach, Value
 from ..watching import entangled, history, watch_slots
-from .loops import RegionUnit, overlap, with_integers
+from .loops import RegionUnit, Touched, overlap, with_integers
 from .recording import Inputs, Recording, Run, tracing
 from .units import MAX_SIGNATURES, Bounded, TooLong
 
 T = TypeVar("T")
 
 _FEW_ITERATIONS = 3
-_PATIENCE = 8  # Passes that may fail to be replayed, beyond a quarter of those that are.
+_PATIENCE = 8  # Iterations that may fail to be replayed, beyond a quarter of those that are.
 
 
 class _TrainingStep:
     """A trace, and which of its inputs it differentiates by and of its outputs are variables."""
 
-    def __init__(self, run: Run, inputs: Inputs, watched: Any, asked: Any) -> None:
+    def __init__(self, run: Run, inputs: Inputs, watched: Mask, asked: Mask) -> None:
         graph = Bounded()
         known, sources = history(graph), 2 + np.arange(len(watched))
         known.filled.note(sources[watched], 0)
@@ -62,7 +65,9 @@ class _TrainingStep:
         graph, known = tape.graph, history(tape.graph)
         with attempt(self.trace.draws):
             outputs = self.trace.applied(graph, slots)
-            if not np.isfinite(graph.value(outputs)).all():  # The pass reports a division by zero.
+            if not np.isfinite(
+                graph.value(outputs)
+            ).all():  # The iteration reports a division by zero.
                 raise Stale
         for step, positions, distinct, copies in self.variables:
             outputs[positions] = watch_slots(graph, outputs[distinct], step)[copies]
@@ -73,14 +78,18 @@ class _TrainingStep:
 
 
 class TrainingUnit(RegionUnit):
-    def __init__(self, names: dict[str, Any], run: Run, reach: Reach, node: s.Region) -> None:
+    def __init__(self, names: Globals, run: Run, reach: Reach, node: s.Region) -> None:
         super().__init__(names, run, reach, node, "")
         self.steps: TraceCache[_TrainingStep] = TraceCache(MAX_SIGNATURES)
 
     def attempt(
-        self, counts: range, k: int, given: Callable[[], Any], arrays: Callable[[], Any]
+        self,
+        counts: range,
+        k: int,
+        given: Callable[[], Sequence[Value]],
+        arrays: Callable[[], Touched],
     ) -> Any:
-        """The outputs of a pass; or None, and then nothing has been done."""
+        """The outputs of an iteration; or None, and then nothing has been done."""
         if len(counts) < _FEW_ITERATIONS or k == counts[-1]:
             return None
         tape = active()
@@ -88,7 +97,7 @@ class TrainingUnit(RegionUnit):
             return None
         try:
             arguments, (read, stored) = self._marked(given()), arrays()
-        except Exception:  # The pass itself reports any fault.
+        except Exception:  # The iteration itself reports any fault.
             return None
         inputs = Inputs(self.names, self.reach, arguments)
         if not inputs.reach.lasting and not overlap(stored, inputs.leaves):
@@ -136,10 +145,10 @@ class TrainingUnit(RegionUnit):
         return replay(found)
 
 
-def on_globals(names: dict[str, Any], code: Any, inputs: list[str], outputs: list[str]) -> Run:
+def on_globals(names: Globals, code: CodeType, inputs: list[str], outputs: list[str]) -> Run:
     """Top-level code as a function, which leaves the globals as they were."""
 
-    def run(*arguments: Any) -> tuple[Any, ...]:
+    def run(*arguments: Value) -> tuple[Any, ...]:
         before = dict(names)
         try:
             names.update(zip(inputs, arguments, strict=True))

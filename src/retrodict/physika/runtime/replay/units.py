@@ -15,7 +15,7 @@ from ....graph.structure import Stale
 from ....trace.tape import Tape, active
 from ....transforms.cache import TraceCache, Variants
 from ....transforms.control_flow.composite import HOT
-from ..values import Reach
+from ..values import Globals, Reach, Value
 from ..watching import any_watched
 from .if_conversion import merged
 from .recording import Inputs, Recording, Run, taking
@@ -36,6 +36,8 @@ class TooLong(BaseException):
 
 
 class Bounded(Graph):
+    """A graph that raises TooLong when it grows large."""
+
     def _allocate(self, size: int) -> int:
         if self.size + size > 4_000_000 or len(self.blocks) > 100_000:
             raise TooLong
@@ -43,9 +45,12 @@ class Bounded(Graph):
 
 
 class Unit:
-    """`run`, replayed where that gives the same. One that is `needy` can only run in a trace."""
+    """Code that is replayed where that gives the same result as calling `run`.
 
-    def __init__(self, names: dict[str, Any], run: Run, reach: Reach, needy: bool = False) -> None:
+    Code that differentiates or solves is `needy`: it can only run inside a trace.
+    """
+
+    def __init__(self, names: Globals, run: Run, reach: Reach, needy: bool = False) -> None:
         self.names, self.run, self.reach, self.needy = names, run, reach, needy
         self.cache: TraceCache[Recording] = TraceCache(MAX_SIGNATURES)
         self._hopeless: set[Variants[Recording]] = set()  # Signatures that could not be recorded.
@@ -54,12 +59,12 @@ class Unit:
         self.slots = 0
         self.recordings = self.replays = 0
 
-    def call(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Value) -> Any:
         tape = active()
         return self.call_in(tape, list(arguments), self.needy and tape is None)
 
-    def call_in(self, tape: Tape | None, arguments: list[Any], must: bool) -> Any:
-        """With `must`, the code is not run directly."""
+    def call_in(self, tape: Tape | None, arguments: list[Value], must: bool) -> Any:
+        """With `must`, the code is recorded unless a recording serves, and never run directly."""
         if tape is not None and tape.paths is not None:  # A solver is tracing its model.
             return self.run(*arguments)
         inputs = Inputs(self.names, self.reach, list(arguments))
@@ -164,5 +169,5 @@ def expect(epochs: int) -> None:
     HOT.set(epochs >= _MANY_EPOCHS)
 
 
-def _unmarked(value: Any) -> Any:
+def _unmarked(value: Value) -> Any:
     return int(value) if isinstance(value, int) else value

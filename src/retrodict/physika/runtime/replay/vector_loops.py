@@ -1,17 +1,18 @@
-"""Loops whose passes are independent, run once on vectors with a lane for each pass.
+"""Vectorized loops: independent iterations run at once, as NumPy's operations on a whole batch.
 
-This is what makes helpers such as a program's own `append` cheap. A plan gives up, having changed
-nothing, on anything unusual: the ordinary loop then runs, and reports any fault.
+This is what makes helpers such as a program's own `append` cheap. On anything unusual it
+deoptimises, having changed nothing: the ordinary loop then runs, and reports any fault.
 """
 
 import operator
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ....graph.graph import Indices
 from ....trace.array import Traced, concrete, lift
 from ....trace.tape import active
 from ... import syntax as s
@@ -19,10 +20,14 @@ from ..library import ELEMENTWISE
 from ..values import (
     NUMBERS,
     REALS,
+    Array,
     Group,
     Instance,
+    Numeric,
+    Value,
     build,
     fresh,
+    is_array,
     is_complex,
     numeric,
     power,
@@ -31,7 +36,9 @@ from ..values import (
 )
 from .recording import memory
 
-_FEW_PLAIN, _FEW_TRACED = 48, 4  # Fewer passes are quicker one by one.
+T = TypeVar("T")
+
+_FEW_PLAIN, _FEW_TRACED = 48, 4  # Fewer iterations are quicker one by one.
 _MOST_ITERATIONS = 10_000_000
 _EXACT = 2**53
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -43,13 +50,15 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass
 class Given(s.AST):
-    """A value that is the same on every pass, and is computed beforehand."""
+    """A value that is the same on every iteration, and is computed beforehand."""
 
     index: int
 
 
 @dataclass
 class Accumulate(s.AST):
+    """A reduction, `name += term` or `name -= term`."""
+
     name: str
     start: Given
     sign: int
@@ -57,7 +66,7 @@ class Accumulate(s.AST):
 
 
 class Deopt(Exception):
-    pass
+    """The loop cannot run on vectors after all."""
 
 
 class _Varying(NamedTuple):
@@ -66,10 +75,12 @@ class _Varying(NamedTuple):
 
 
 class _Batch(NamedTuple):
+    """Some iterations, and each variable's values in them."""
+
     size: int
     variables: dict[str, _Varying]
 
-    def picked(self, chosen: Any, size: int) -> "_Batch":
+    def picked(self, chosen: slice | Indices, size: int) -> "_Batch":
         """By a slice, or by indices."""
         variables = {}
         for name, (numbers, integer) in self.variables.items():
@@ -87,9 +98,14 @@ class VectorLoop:
     body: Any  # Statements, or the element of a for-expression.
     count: int  # Of the given values.
     results: list[str] = field(default_factory=list)  # The variables that a loop leaves.
-    cost: int = 1  # How many passes of a simple loop one pass is worth.
+    cost: int = 1  # How many iterations of a simple loop one iteration is worth.
 
-    def _attempt(self, counts: range, given: Any, run: Any) -> Any:
+    def _attempt(
+        self,
+        counts: range,
+        given: Callable[[], tuple[Value, ...]],
+        run: Callable[["_Evaluator", _Batch], T],
+    ) -> Any:
         tape = active()
         if len(counts) * self.cost < (_FEW_PLAIN if tape is None else _FEW_TRACED):
             return None
@@ -104,7 +120,9 @@ class VectorLoop:
         except Exception:
             return None
 
-    def array(self, counts: range, given: Any, element: Callable[[int], Any]) -> Any:
+    def array(
+        self, counts: range, given: Callable[[], tuple[Value, ...]], element: Callable[[int], Value]
+    ) -> Any:
         """The value of a for-expression."""
         made = self._attempt(counts, given, self._array)
         return build(counts, element) if made is None else fresh(made)
@@ -112,7 +130,7 @@ class VectorLoop:
     def _array(self, run: "_Evaluator", batch: _Batch) -> Any:
         return run.stacked(self.body, batch)
 
-    def loop(self, counts: range, given: Any) -> Any:
+    def loop(self, counts: range, given: Callable[[], tuple[Value, ...]]) -> Any:
         """Run a loop and give its `results`, or do nothing and give None."""
         return self._attempt(counts, given, self._loop)
 
@@ -131,11 +149,11 @@ def _last(value: _Varying) -> Any:
     return int(number) if value.integer and type(number) is np.float64 else number
 
 
-def _vector(numbers: Any) -> Any:
+def _vector(numbers: Numeric | range) -> Any:
     return np.arange(float(numbers.start), numbers.stop) if type(numbers) is range else numbers
 
 
-def _spread(numbers: Any, size: int) -> Any:
+def _spread(numbers: Numeric | range, size: int) -> Any:
     """A new vector."""
     if type(numbers) is Traced:
         return Traced(numbers.tape, np.full(size, numbers.slots), numbers.kind.replace("i", "f"))
@@ -143,7 +161,7 @@ def _spread(numbers: Any, size: int) -> Any:
 
 
 class _Evaluator:
-    def __init__(self, given: tuple[Any, ...], read: tuple[Any, ...]) -> None:
+    def __init__(self, given: tuple[Any, ...], read: tuple[Value, ...]) -> None:
         self.given, self.read = given, read
         self.stores: list[tuple[int, Any, Any]] = []
         self.sums: dict[str, Any] = {}
@@ -182,7 +200,7 @@ class _Evaluator:
             raise Deopt
         return _Varying(terms.reshape(batch.size, -1).sum(axis=1))
 
-    def key(self, array: Any, node: s.Index, batch: _Batch) -> tuple[Any, ...]:
+    def key(self, array: Array, node: s.Index, batch: _Batch) -> tuple[Any, ...]:
         """Subscripts that are in range."""
         parts = [self.value(subscript, batch).numbers for subscript in node.subscripts]
         sliced = sum([type(part) is not int for part in parts]) == 1
@@ -197,7 +215,7 @@ class _Evaluator:
             key.append(np.asarray(part, np.intp) if shape_of(part) else int(part))
         return tuple(key)
 
-    def stacked(self, node: Any, batch: _Batch) -> Any:
+    def stacked(self, node: s.AST, batch: _Batch) -> Any:
         """A new array, with the batch along its first axis."""
         if type(node) is not s.Comprehension:
             return _spread(self.value(node, batch).numbers, batch.size)
@@ -256,7 +274,7 @@ class _Evaluator:
             return start + lift(terms).sum() if node.sign > 0 else start - lift(terms).sum()
         return np.add.accumulate(np.append(start, node.sign * terms))[-1]  # In the loop's order.
 
-    def store(self, target: Any, numbers: Any, batch: _Batch) -> None:
+    def store(self, target: Any, numbers: Numeric | range, batch: _Batch) -> None:
         array = self.given[target.array.index]
         if is_complex(numbers) > is_complex(array) or (type(numbers) is Traced) > (
             type(array) is Traced
@@ -265,10 +283,10 @@ class _Evaluator:
         self.stores.append((target.array.index, self.key(array, target, batch), numbers))
 
     def commit(self) -> None:
-        """Make the stores, unless the order of the passes could matter."""
+        """Make the stores, unless the order of the iterations could matter."""
         if any(isinstance(other, Instance | Group) for other in self.read):
             raise Deopt
-        arrays = [memory(other) for other in self.read if shape_of(other)]
+        arrays = [memory(other) for other in self.read if is_array(other)]
         for index in {index for index, _, _ in self.stores}:
             array = memory(self.given[index])
             if sum([np.may_share_memory(array, other) for other in arrays]) > 1:

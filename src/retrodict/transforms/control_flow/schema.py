@@ -1,19 +1,18 @@
-"""The layout of a scan's carry, x or y: its tree, and the shape and kind of each leaf.
+"""The schema of a scan's carry, x or y: its tree, and the shape and kind of each leaf.
 
-It is what JAX calls a pytree of abstract values. Every step must keep the same layout.
+It is what JAX calls a pytree of abstract values. Every step must keep the same schema.
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import DataError, user_place
 from ...trace.array import Traced, has_traced, lift, map_traced
 from ...trace.tape import active
-from ..trees import TreeDef, flatten
+from ..trees import Array, TreeDef, flatten
 
-Array: TypeAlias = np.ndarray | Traced
 KINDS = "bifc"  # NumPy's kinds of number. Each holds the values of those before it.
 
 
@@ -27,7 +26,7 @@ class Form(NamedTuple):
         return math.prod(self.shape) * (1 + (self.kind == "c"))
 
 
-class Layout(NamedTuple):
+class Schema(NamedTuple):
     tree: TreeDef
     absent: tuple[int, ...]  # The positions of the leaves that are None.
     forms: tuple[Form, ...]  # Of the others.
@@ -48,8 +47,8 @@ class Layout(NamedTuple):
             texts.insert(position, "None")
         return _spelled(self.tree, texts)
 
-    def promoted(self, other: "Layout", what: str) -> "Layout":
-        """The layout that holds the values of both, which may differ only in their kinds."""
+    def promoted(self, other: "Schema", what: str) -> "Schema":
+        """The schema that holds the values of both, which may differ only in their kinds."""
         if other == self:
             return self
         if other[:2] != self[:2] or [x[0] for x in other.forms] != [x[0] for x in self.forms]:
@@ -86,15 +85,15 @@ def _reordered(tree: object, like: TreeDef) -> object:
     return like._replace(children=(TreeDef(),) * len(children)).build(children)
 
 
-def arrays_of(tree: object, what: str, like: Layout | None = None) -> tuple[list[Array], Layout]:
-    """The leaves that are not None, as traced or plain arrays, and their layout."""
+def arrays_of(tree: object, what: str, like: Schema | None = None) -> tuple[list[Array], Schema]:
+    """The leaves that are not None, as traced or plain arrays, and their schema."""
     leaves, structure = flatten(tree)
     if like is not None and structure != like.tree:
         leaves, structure = flatten(_reordered(tree, like.tree))
     arrays = [_array(leaf, what) for leaf in leaves if leaf is not None]
     kinds = [x.kind if type(x) is Traced else x.dtype.kind.replace("u", "i") for x in arrays]
     absent = tuple([i for i, leaf in enumerate(leaves) if leaf is None])
-    return arrays, Layout(structure, absent, tuple(map(Form, [x.shape for x in arrays], kinds)))
+    return arrays, Schema(structure, absent, tuple(map(Form, [x.shape for x in arrays], kinds)))
 
 
 def _array(leaf: object, what: str) -> Array:
