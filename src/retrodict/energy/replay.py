@@ -11,19 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..errors import GradientWarning, TraceError, warn
-from ..graph.graph import ZERO, Block, Floats, Graph, Indices
-from ..graph.structure import Node
+from ..errors import GradientWarning, warn
+from ..graph.graph import Floats, Indices
 from ..kernels.cuda.runtime import fetch, namespace, put, using
 from ..runtime.parallel import serial_blas
-from ..trace.array import Traced
-from ..trace.tape import current
-from .assembly import Layout, is_slots
+from ..transforms.solver_node import Seeds, SolverNode
+from .assembly import Layout
 from .fields import Field, operand
 from .objective import Balance, Mask
-from .relaxation import Relaxed
 from .stepping import BEFORE, NOW, PREVIOUS, RunStats, Schedule, Trajectory
-from .terms import Reading
+from .terms import Reading, results_of
 
 if TYPE_CHECKING:
     from .energy import Energy
@@ -63,110 +60,55 @@ def march(
     balance = Balance(replace(reading.assembly, gpu=gpu), fields[NOW].width, held.ravel(), labels)
     numbers = frozenset(reading.numbers[changing] for changing in timed)
     node = _March(Schedule(balance, frames, numbers, max_iterations, projected), Layout(operands))
-    results: Any
-    if any(map(is_slots, operands)):
-        tape = current()
-        results = Traced(tape, node(tape.graph, node.layout.slots(operands)))
-        tape.graph.settle()  # A failure is raised here, where the caller can catch it.
-    else:
-        results = node.value(np.empty(0))
-    rows = results.reshape(frames, node.width)
+    rows = results_of(node, node.layout, operands).reshape(frames, node.width)
     return Marched(rows[:, : held.size], rows[:, held.size :], node.stats)
 
 
-class _March(Node):
+class _March(SolverNode[Trajectory]):
     """From the arrays and the goals, to each frame's positions and reactions."""
 
     adjoint_cost = 0.99  # It costs what one tangent does, and watches its own growth.
+    first_order_only = (
+        "a simulation has first derivatives only. Take differences of the gradient instead."
+    )
 
     def __init__(self, schedule: Schedule, layout: Layout) -> None:
         self.schedule, self.layout, self.stats = schedule, layout, RunStats()
         held, self.gpu = schedule.balance.held, schedule.balance.energy.gpu
-        self.width = len(held) + int(np.count_nonzero(held))
-        self.size, self.goals = schedule.frames * self.width, len(layout.known) - 1
-        self._latest: tuple[Floats, Trajectory] | None = None
+        self.frames, self.width = schedule.frames, len(held) + int(np.count_nonzero(held))
+        self.size, self.goals = self.frames * self.width, len(layout.known) - 1
 
-    def _run(self, inputs: Floats) -> Trajectory:
-        self._latest = None
+    def solve(self, inputs: Floats) -> tuple[Floats, Trajectory]:
         vars(self.stats).update(vars(RunStats()))
-        *arrays, goals = (put(a, self.gpu is not None) for a in self.layout.operands(inputs))
-        run = Trajectory(self.schedule, arrays, goals, self.stats)
-        self._latest = inputs, run
-        return run
-
-    def trajectory(self, inputs: Floats) -> Trajectory:
-        """The run with these inputs, which is almost always the one just done."""
-        latest = self._latest
-        if latest is not None and latest[0].tobytes() == inputs.tobytes():
-            return latest[1]
-        return self._run(inputs)
-
-    def value(self, *operands: Any) -> Floats:
         with using(self.gpu):
-            run = self._run(operands[0])
-            return np.hstack([fetch(run.x[2:]), fetch(run.reactions)]).ravel()
+            *arrays, goals = (put(a, self.gpu is not None) for a in self.layout.operands(inputs))
+            run = Trajectory(self.schedule, arrays, goals, self.stats)
+            return np.hstack([fetch(run.x[2:]), fetch(run.reactions)]).ravel(), run
 
-    def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        pushed, live = np.full((len(tangents), self.size), ZERO), tangents.any(axis=1)
-        if live.any():
-            node = _Tangents(self, tangents[live])
-            pushed[live] = node(graph, block.operands[0], tangents[live]).reshape(-1, self.size)
-        return pushed
+    def forward(self, inputs: Floats, tangents: Seeds) -> Floats:
+        varied = self.layout.wanted(np.isin(np.arange(len(inputs)), tangents.columns))
+        with self.tape(inputs) as run, using(self.gpu), serial_blas(), np.errstate(all="ignore"):
+            return fetch(self._forwards(run, put(tangents.dense(), self.gpu is not None), varied))
 
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
-        pulled, live = np.full((len(cotangents), self.layout.size), ZERO), cotangents.any(axis=1)
-        if live.any():
-            read = np.flatnonzero(cotangents.any(axis=0))
-            seeds = cotangents[np.ix_(live, read)]
-            node = _Adjoints(self, len(seeds), read, self.layout.wanted(wanted))
-            pulled[live] = node(graph, block.operands[0], seeds).reshape(len(seeds), -1)
-        return pulled
+    def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: Mask) -> Floats:
+        with self.tape(inputs) as run, using(self.gpu), serial_blas(), np.errstate(all="ignore"):
+            seeds, arrays = put(cotangents.values, self.gpu is not None), self.layout.wanted(wanted)
+            return fetch(self._backwards(run, seeds, cotangents.columns, arrays))
 
-
-class _Replay(Node):
-    """From a run's inputs and rows of seeds, to as many rows of derivatives."""
-
-    def __init__(self, march: _March, rows: int) -> None:
-        self.march, self.rows, self.layout = march, rows, march.layout
-        self.frames = march.schedule.frames
-
-    def value(self, *operands: Any) -> Floats:
-        inputs, seeds = np.split(operands[0], [self.layout.size])
-        with using(gpu := self.march.gpu), serial_blas(), np.errstate(all="ignore"):
-            run, seeds = self.march.trajectory(inputs), put(seeds, gpu is not None)
-            return fetch(self._replay(run, run.directions(), seeds.reshape(self.rows, -1))).ravel()
-
-    def _replay(self, run: Trajectory, directions: Relaxed, seeds: Floats) -> Floats:
-        raise NotImplementedError
-
-    def push(self, *arguments: Any) -> Indices:
-        raise TraceError(
-            "a simulation has first derivatives only. Take differences of the gradient instead."
-        )
-
-    pull = push  # type: ignore[assignment]
-
-
-class _Tangents(_Replay):
-    def __init__(self, march: _March, tangents: Indices) -> None:
-        super().__init__(march, len(tangents))
-        self.size = self.rows * march.size
-        varied = self.layout.wanted(tangents.any(axis=0))
-        self.parameters = [i for i in varied if BEFORE < i < march.goals]
-
-    def _replay(self, run: Trajectory, directions: Relaxed, seeds: Floats) -> Floats:
+    def _forwards(self, run: Trajectory, seeds: Floats, varied: Sequence[int]) -> Floats:
+        directions, parameters = run.directions(), [i for i in varied if BEFORE < i < self.goals]
         xp = namespace(seeds)
         held, count = run.balance.held, len(run.balance.held)
-        pushed = run.balance.residual.pushed([NOW, PREVIOUS, BEFORE, *self.parameters])
-        results = xp.zeros((self.rows, self.frames, self.march.width))
+        pushed = run.balance.residual.pushed([NOW, PREVIOUS, BEFORE, *parameters])
+        results = xp.zeros((len(seeds), self.frames, self.width))
         given, zero = [self.layout.parts(row) for row in seeds], xp.zeros(count)
         earlier = [[parts.get(PREVIOUS, zero), parts.get(BEFORE, zero)] for parts in given]
         for frame in range(1, self.frames + 1):
             arrays = run.restore(frame)
             solve = run.solver(directions, frame, arrays)
             for row, parts, last in zip(results[:, frame - 1], given, earlier, strict=True):
-                dx, others = row[:count], [run.part(i, parts[i], frame) for i in self.parameters]
-                if (goals := parts.get(self.march.goals)) is not None:
+                dx, others = row[:count], [run.part(i, parts[i], frame) for i in parameters]
+                if (goals := parts.get(self.goals)) is not None:
                     dx[held] = goals.reshape(self.frames, -1)[frame - 1]
                 dx -= solve(pushed([*arrays, dx, *last, *others])[0], False)
                 run.stats.forward_solves += 1
@@ -175,27 +117,22 @@ class _Tangents(_Replay):
                 last[:] = dx, last[0]
         return results
 
-
-class _Adjoints(_Replay):
-    """Its seeds are the cotangents of the results that are `read`."""
-
-    def __init__(self, march: _March, rows: int, read: Indices, wanted: Sequence[int]) -> None:
-        super().__init__(march, rows)
-        self.size, self.read = rows * self.layout.size, read
-        self.parameters = [i for i in wanted if BEFORE < i < march.goals]
-        self.through_held = [NOW] * (march.goals in wanted)
-
-    def _replay(self, run: Trajectory, directions: Relaxed, seeds: Floats) -> Floats:
+    def _backwards(
+        self, run: Trajectory, seeds: Floats, read: Indices, sought: Sequence[int]
+    ) -> Floats:
+        """The seeds are the cotangents of the results that are `read`."""
+        directions, parameters = run.directions(), [i for i in sought if BEFORE < i < self.goals]
+        through_held = [NOW] * (self.goals in sought)
         xp = namespace(seeds)
-        held, count, width = run.balance.held, len(run.balance.held), self.march.width
-        wanted = [PREVIOUS, BEFORE, *self.parameters, *self.through_held]
+        held, count, width = run.balance.held, len(run.balance.held), self.width
+        wanted = [PREVIOUS, BEFORE, *parameters, *through_held]
         pulled, of_reactions = (run.balance.residual.pulled(w) for w in (wanted, [NOW]))
-        results = xp.zeros((self.rows, self.layout.size))
-        pending = xp.zeros((self.rows, 2, count))  # Λ of this frame, and of the one before.
-        growth = _Growth(self.rows)
-        entries = xp.asarray(self.read % width)
-        bounds = np.searchsorted(self.read, width * np.arange(self.frames + 1))
-        for frame in range(self.read[-1] // width + 1, 0, -1):
+        results = xp.zeros((len(seeds), self.layout.size))
+        pending = xp.zeros((len(seeds), 2, count))  # Λ of this frame, and of the one before.
+        growth = _Growth(len(seeds))
+        entries = xp.asarray(read % width)
+        bounds = np.searchsorted(read, width * np.arange(self.frames + 1))
+        for frame in range(read[-1] // width + 1, 0, -1):
             arrays, span = run.restore(frame), slice(*bounds[frame - 1 : frame + 1])
             solve = run.solver(directions, frame, arrays)
             for i, (result, later) in enumerate(zip(results, pending, strict=True)):
@@ -208,11 +145,11 @@ class _Adjoints(_Replay):
                 run.stats.adjoint_solves += 1
                 back = dict(zip(wanted, pulled([*arrays, weights]), strict=True))
                 parts = self.layout.parts(result)
-                for array in self.parameters:
+                for array in parameters:
                     run.part(array, parts[array], frame)[:] += back[array]
-                if self.through_held:
+                if through_held:
                     moved = (later[0] + seed[:count] + back[NOW])[held]
-                    parts[self.march.goals].reshape(self.frames, -1)[frame - 1] = moved
+                    parts[self.goals].reshape(self.frames, -1)[frame - 1] = moved
                 growth.record(i, frame, direct, back[BEFORE])
                 later[0] = later[1] + back[PREVIOUS]
                 later[1] = back[BEFORE]

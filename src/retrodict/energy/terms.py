@@ -8,11 +8,12 @@ import numpy as np
 
 from ..errors import DataError, MeshError
 from ..graph.graph import CONSTANT, Floats
+from ..graph.structure import Node
 from ..trace.adapt import adapt
 from ..trace.array import Traced, lift
 from ..trace.model import trace_model
 from ..trace.tape import Tape, active, current, recording, refuse
-from .assembly import Assembly, Guided, Operand, Piece, is_slots
+from .assembly import Assembly, Guided, Layout, Operand, Piece, is_slots
 from .elements import Access
 from .fields import Field, Found, Gathered
 from .finding import Source
@@ -195,6 +196,16 @@ def _checked(term: Term, result: Any, shape: tuple[int, ...]) -> Traced:
         f"{term.name} returns {found} for one element",
         f"Return {wanted}. A plain array is given whole to each element; rd.Field(array), by rows",
     )
+
+
+def results_of(node: Node, layout: Layout, operands: Sequence[Operand]) -> Any:
+    """The results of a solver's node, traced if any of its operands is."""
+    if not layout.size:
+        return node.value(np.empty(0))
+    tape = current()
+    slots = node(tape.graph, layout.slots(operands))
+    tape.graph.settle()  # A failure is raised here, where the caller can catch it.
+    return Traced(tape, slots)
 
 
 def evaluate(assembly: Assembly, operands: Sequence[Operand]) -> Any:
