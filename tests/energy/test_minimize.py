@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from energy_problems import beam, block, path, pull, spring
+from support import differences
 
 import retrodict as rd
 from retrodict.energy import factors
@@ -73,9 +74,43 @@ def test_an_old_pullback_still_belongs_to_its_own_solve():
     assert [back(np.eye(5)[3])[0] for back in pullbacks] == pytest.approx([1.75, 0.875])
 
 
-def test_second_derivatives_raise():
-    with pytest.raises(rd.TraceError, match="first derivatives only"):
-        rd.hessian(lambda force: hanging(np.ones(3), force, 0.0)[3] ** 2)(1.0)
+@pytest.mark.parametrize("inner", MODES)
+@pytest.mark.parametrize("outer", MODES)
+def test_second_derivatives_have_their_closed_form(inner, outer):
+    def energy(solve):
+        return lambda theta: np.sum(solve(theta[:3], theta[3], theta[4]) ** 3)
+
+    theta = np.array([1.0, 2, 4, 0.5, -1])
+    ours = rd.jacobian(rd.grad(energy(hanging), mode=inner), mode=outer)(theta)
+    np.testing.assert_allclose(ours, rd.hessian(energy(hanging_exactly))(theta), atol=1e-10)
+
+
+def test_the_beams_second_derivatives_need_no_further_factorisation():
+    kept = []
+
+    def tip(scales):
+        moved, stats = sag(*THETA * scales)
+        kept.append(stats)
+        return moved[63, 2]
+
+    hessian = rd.hessian(tip)(np.ones(3))
+    assert kept[0].factorisations == sag(*THETA)[1].factorisations
+    np.testing.assert_allclose(hessian, differences(rd.grad(tip), np.ones(3), 1e-4), rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_row_without_stiffness_has_a_derivative_only_while_it_has_no_load(mode):
+    def total(stiffness, force):
+        position = rd.Field([[0.0], [1.0], [5.0]])
+        springs = rd.Energy(spring, position[path(1)], stiffness, 1.0)
+        loads = rd.Energy(pull, position, rd.Field(np.array([[0], [1], [force]])))
+        return (springs + loads).minimize(position, fixed=[0]).sum()
+
+    assert rd.grad(total, 0, mode)(2.0, 0.0) == pytest.approx(-1 / 4)
+    with pytest.raises(rd.SolveError, match="puts a force on a row"):
+        rd.grad(total, 1, mode)(2.0, 0.0)
+    with pytest.raises(rd.SolveError, match="puts a force on a row"):
+        rd.jacobian(rd.grad(lambda f: total(2.0, f**2), mode=mode), mode="forward")(0.0)
 
 
 def test_rest_shape_and_moduli_pass_a_taylor_test():

@@ -146,7 +146,7 @@ class Assembly:
         """The slots of all results, in a row."""
         if not self.pieces:
             return np.full(sum(self.results), ZERO)
-        node = _Assemble(self, operands)
+        node = AssemblyNode(self, operands)
         return node(graph, node.layout.slots(operands))
 
     def push(self, graph: Graph, operands: Sequence[Operand], tangents: dict[int, Indices]) -> Any:
@@ -206,7 +206,7 @@ class Layout:
         return flat
 
 
-class _Assemble(Node):
+class AssemblyNode(Node):
     def __init__(self, assembly: Assembly, operands: Sequence[Operand]) -> None:
         self.assembly, self.layout = assembly, Layout(operands)
         self.size = sum(assembly.results)

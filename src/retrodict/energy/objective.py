@@ -86,6 +86,12 @@ class Balance:
         moved.sparsity = Sparsity(pattern, moved.pinned, self.width)
         return moved
 
+    def may_load_idle(self) -> bool:
+        """Whether any term reaches an entry that has no stiffness."""
+        idle, pieces = self.idle.reshape(-1, self.width), self.residual.pieces
+        reached = (p.source or idle[a.rows(p.count)].any() for p in pieces for a in p.outputs)
+        return bool(idle.any()) and any(reached)
+
     def modes(self, x: Floats) -> Floats:
         return rigid_modes(x.reshape(-1, self.width)) * ~self.pinned[:, None]
 
