@@ -10,7 +10,7 @@ import numpy as np
 
 import retrodict as rd
 from retrodict.demos import bunny
-from retrodict.energy.matrices import Jacobian
+from retrodict.energy.assembly.matrices import Jacobian
 from retrodict.energy.terms import Reading
 from retrodict.kernels.cuda.runtime import check_device, cupy, fetch, put
 

@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from . import physika
     from .energy.energy import Energy
     from .energy.fields import Connectivity, Field
-    from .energy.linear import linear_solve
     from .errors import (
         DataError,
         DeviceError,
@@ -28,9 +27,10 @@ if TYPE_CHECKING:
     from .integrate.odeint import odeint
     from .interop.jax import to_jax
     from .interop.torch import to_torch
+    from .linalg.solve import linear_solve
     from .solids.contact.settings import Contact, Plane
     from .solids.equilibrium import equilibrium
-    from .solids.mesh import Mesh
+    from .solids.mesh.mesh import Mesh
     from .solids.simulation import simulate
     from .solids.solid import Solid
     from .transforms.check import check_grad
@@ -83,7 +83,7 @@ __all__ = [
 _HOMES = {
     "energy.energy": ("Energy",),
     "energy.fields": ("Connectivity", "Field"),
-    "energy.linear": ("linear_solve",),
+    "linalg.solve": ("linear_solve",),
     "errors": (
         "DataError",
         "DeviceError",
@@ -106,7 +106,7 @@ _HOMES = {
     "interop.torch": ("to_torch",),
     "solids.contact.settings": ("Contact", "Plane"),
     "solids.equilibrium": ("equilibrium",),
-    "solids.mesh": ("Mesh",),
+    "solids.mesh.mesh": ("Mesh",),
     "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
     "transforms.check": ("check_grad",),

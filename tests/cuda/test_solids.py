@@ -7,9 +7,9 @@ from support import close
 
 import retrodict as rd
 from retrodict.kernels.cuda.runtime import fetch, put
-from retrodict.solids.contact.cuda import surface
+from retrodict.solids.checks import present
+from retrodict.solids.contact.cuda import bvh as surface
 from retrodict.solids.contact.native.state import APART
-from retrodict.solids.values import present
 
 
 def on_both(function, *primals, **options):

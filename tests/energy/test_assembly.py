@@ -9,7 +9,7 @@ from scipy import special
 from support import runs_of
 
 import retrodict as rd
-from retrodict.energy import formulas
+from retrodict.energy.assembly import element_functions as formulas
 
 
 def test_a_spring_has_its_closed_form():

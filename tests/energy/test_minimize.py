@@ -10,10 +10,10 @@ from energy_problems import beam, block, path, pull, spring
 from support import differences
 
 import retrodict as rd
-from retrodict.energy import factors
 from retrodict.energy.energy import Forces
-from retrodict.energy.implicit import stationary
-from retrodict.energy.objective import Objective
+from retrodict.energy.newton.potential import Objective
+from retrodict.energy.statics import stationary
+from retrodict.linalg import factoriser as factors
 
 MODES = ("forward", "adjoint")
 THETA = np.array([1e6, 1000, 0.3])

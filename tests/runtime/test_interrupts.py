@@ -13,9 +13,9 @@ from scipy import sparse
 from support import close
 
 import retrodict as rd
-from retrodict.energy import band
-from retrodict.energy.factors import Factoriser
+from retrodict.linalg import banded as band
 from retrodict.linalg import superlu
+from retrodict.linalg.factoriser import Factoriser
 
 LINE = sparse.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(30, 30))
 B = np.cos(np.arange(30))

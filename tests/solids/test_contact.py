@@ -9,9 +9,9 @@ from scenes import DOWN, FLOOR, box, collision_mesh, columns, intersecting_frame
 from support import both_modes, close, differences
 
 import retrodict as rd
-from retrodict.energy.objective import Balance, Objective
+from retrodict.energy.newton.potential import Balance, Objective
 from retrodict.energy.terms import Reading
-from retrodict.solids.contact.surface import Surface
+from retrodict.solids.contact.bvh import Surface
 
 DISTANCE, KAPPA, MU, DT, SLIP = 0.012, 3e7, 0.4, 0.02, 0.005
 seeded = settings(max_examples=12, deadline=None, derandomize=True)

@@ -6,7 +6,7 @@ from scipy.spatial import Delaunay
 from support import both_modes, close
 
 import retrodict as rd
-from retrodict.solids.geometry import labels
+from retrodict.solids.mesh.topology import labels
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
-from .directions import Stats
-from .elements import PROJECTIONS
+from .assembly.element_loop import PROJECTIONS
+from .assembly.matrices import Jacobian
 from .fields import Connectivity, Field, operand, real_array
-from .held import held_entries
-from .matrices import Jacobian
+from .newton.directions import Stats
+from .newton.dirichlet import held_entries
 from .terms import Reading, Term
 
 
@@ -113,7 +113,7 @@ class Energy:
             field: What to vary. It is not changed.
             fixed: What stays at its present value: indices of rows, or a mask of rows or entries.
         """
-        from .implicit import stationary
+        from .statics import stationary
 
         held = held_entries(fixed, field._shape) if isinstance(field, Field) else None
         found = stationary(self, field, held=held)

@@ -11,9 +11,9 @@ from ..graph.graph import CONSTANT, ONE
 from ..graph.structure import GUARD, Node
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
-from .assembly import Operand
-from .elements import Table
-from .finding import Finder
+from .assembly.connectivity import Finder
+from .assembly.element_loop import Table
+from .assembly.vectors import Operand
 
 
 class _Holds(Node):

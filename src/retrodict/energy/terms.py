@@ -13,11 +13,11 @@ from ..trace.adapt import adapt
 from ..trace.array import Traced, lift
 from ..trace.model import trace_model
 from ..trace.tape import Tape, active, current, recording, refuse
-from .assembly import Assembly, Guided, Layout, Operand, Piece, is_slots
-from .elements import Access
+from .assembly.connectivity import Source
+from .assembly.element_functions import interned
+from .assembly.element_loop import Access
+from .assembly.vectors import Assembly, Guided, Layout, Operand, Piece, is_slots
 from .fields import Field, Found, Gathered
-from .finding import Source
-from .formulas import interned
 
 
 class Guide(NamedTuple):

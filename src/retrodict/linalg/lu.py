@@ -19,9 +19,9 @@ from ..kernels.kernel import Kernel, aligned, callback
 from ..kernels.loops import native_loop
 from ..runtime.memory import check_memory
 from ..runtime.parallel import checkpoint
-from .analysis import Analysis
 from .native import state as f
 from .superlu import factorised
+from .symbolic import Analysis
 
 _CURE = "Use a coarser grid, or couple fewer unknowns to each other"
 

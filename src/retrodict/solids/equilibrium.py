@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..energy.fields import Field
-from ..energy.implicit import stationary
+from ..energy.statics import stationary
 from ..errors import DataError, SolveError, warn
+from .checks import present, some
 from .contact.settings import Contact, Plane
-from .geometry import signed_volumes
-from .materials import linear, neo_hookean
-from .mesh import Mesh
+from .materials.hyperelastic import linear, neo_hookean
+from .mesh.mesh import Mesh
+from .mesh.topology import signed_volumes
+from .output.state import State
+from .rigid_modes import check_supports
 from .scene import Scene
 from .solid import DoubtfulModel, Solid
-from .state import State
-from .supports import check_supports
 from .terms import loads
-from .values import present, some
 
 
 def equilibrium(

@@ -11,12 +11,12 @@ from ..energy.fields import Field
 from ..errors import DataError, SolveError
 from ..graph.graph import Indices
 from ..kernels.cuda.runtime import check_device
+from .checks import vector
 from .contact.energies import Member, Positions, contact_energy, listed
 from .contact.settings import Contact
-from .materials import MATERIALS
+from .materials.hyperelastic import MATERIALS
 from .solid import Solid
 from .terms import Placed, elastic_energy
-from .values import vector
 
 
 class Scene:

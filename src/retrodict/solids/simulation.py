@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from ..energy.dynamics import march
 from ..energy.energy import Energy
 from ..energy.fields import Connectivity, Field
-from ..energy.replay import march
 from ..errors import DataError, SolveError
 from ..runtime.memory import check_memory
+from .checks import count, positive, present, some
 from .contact.settings import Contact, Plane
-from .mesh import Mesh
-from .run import Run
+from .mesh.mesh import Mesh
+from .output.run import Run
 from .scene import Scene
 from .solid import Solid
 from .terms import Placed, applied, inertia, load_values
-from .values import count, positive, present, some
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..energy.held import held_entries
+from ..energy.newton.dirichlet import held_entries
 from ..errors import DataError, MeshError, warn
 from ..trace.adapt import adapt
-from .geometry import locate
-from .materials import MATERIALS, Material
-from .mesh import Mesh
-from .values import frozen, indices, numbers, present, some, vectors
+from .checks import frozen, indices, numbers, present, some, vectors
+from .materials.hyperelastic import MATERIALS, Material
+from .mesh.mesh import Mesh
+from .mesh.topology import locate
 
 _LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
 

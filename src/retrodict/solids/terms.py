@@ -12,8 +12,8 @@ from ..energy.terms import Term
 from ..graph.graph import Indices
 from ..trace.adapt import adapt
 from ..trace.array import has_traced
-from .geometry import det, edges, inverse
-from .materials import Material, lame
+from .materials.hyperelastic import Material, lame
+from .mesh.topology import det, edges, inverse
 from .solid import Solid
 
 

@@ -13,15 +13,15 @@ from ...energy.terms import Guide, Term
 from ...errors import DataError, MeshError, warn
 from ...graph.graph import Indices
 from ...trace.array import has_traced
-from ..mesh import Mesh
+from ..checks import present, some
+from ..mesh.mesh import Mesh
 from ..solid import DoubtfulModel
-from ..values import present, some
 from . import barrier, friction
+from .bvh import Surface
+from .detection import Proximity
+from .intersections import Part
 from .native.state import APART
-from .proximity import Proximity
 from .settings import Contact, Plane
-from .start import Part
-from .surface import Surface
 
 _WATER = 1000.0
 

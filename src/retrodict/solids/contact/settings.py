@@ -8,8 +8,8 @@ import numpy as np
 from ...energy.energy import Energy
 from ...energy.fields import Field
 from ...errors import DataError
-from ..mesh import Mesh
-from ..values import positive, vector
+from ..checks import positive, vector
+from ..mesh.mesh import Mesh
 
 
 class Plane:

@@ -1,0 +1,106 @@
+"""Gather, compute, scatter, with an element in each thread. Sums are atomic, in no fixed order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ....graph.function import Function
+from ....graph.graph import joined
+from ....kernels.cuda.runtime import Launch, cupy, kernel, text_beside
+from ....kernels.cuda.source import c_function
+from ..element_functions import KEPT
+
+if TYPE_CHECKING:
+    from ..element_loop import Access, Target
+
+_SHARED, _OWN = -1, 0  # In place of a number of rows that a table names.
+
+
+class _Stream(NamedTuple):
+    width: int
+    rows: int
+    first: int = 0  # Of the function's results.
+
+
+def run_on_gpu(
+    function: Function,
+    count: int,
+    inputs: Sequence["Access"],
+    arrays: Sequence[Any],
+    targets: Sequence["Target"],
+    weight: float,
+    project: str | None,
+) -> None:
+    """As `run_elements`. The blocks of a matrix are its rows here, and their places its table."""
+    arguments: list[Any] = []
+
+    def stream(values: Any, width: int, rows: Any, shared: bool, first: int = 0) -> _Stream:
+        arguments.extend([values] if rows is None else [values, rows])
+        return _Stream(width, _SHARED if shared else _OWN if rows is None else rows.shape[1], first)
+
+    reads = [stream(arrays[a.array], a.width, a.indices(True), a.shared) for a in inputs]
+    writes = [
+        stream(t.values, t.width * t.blocks.height, t.blocks.places, False)
+        if t.blocks
+        else stream(t.values, t.width, t.rows, t.shared, t.first)
+        for t in targets
+    ]
+    launch = _launcher(cupy(), function, tuple(reads), tuple(writes), project)
+    launch(count, float(weight), *arguments)
+
+
+@lru_cache(KEPT)
+def _launcher(
+    library: Any,
+    function: Function,
+    reads: tuple[_Stream, ...],
+    writes: tuple[_Stream, ...],
+    project: str | None,
+) -> Launch:
+    results = joined(function.outputs)
+    arguments, lines = ["Long count", "double weight"], []
+
+    def place(name: str, const: str, stream: _Stream) -> tuple[int, str]:
+        """How many numbers an element has in an array, and where its k-th is."""
+        width, rows, _ = stream
+        arguments.append(f"{const}double* __restrict__ {name}")
+        if rows <= 0:
+            return width, f"{name}[{'k' if rows == _SHARED else f'e * {width} + k'}]"
+        arguments.append(f"const int* __restrict__ {name}_rows")
+        row = f"(Long){name}_rows[e * {rows} + k / {width}]"
+        return rows * width, f"{name}[{row} * {width} + k % {width}]"
+
+    def each(size: int, statement: str) -> None:
+        lines.append(f"#pragma unroll\nfor (int k = 0; k < {size}; k++) {statement};")
+
+    for i, stream in enumerate(reads):
+        size, entry = place(f"a{i}", "const ", stream)
+        if stream.rows == _SHARED:
+            lines.append(f"const double* x{i} = a{i};")
+        else:
+            lines.append(f"double x{i}[{size}];")
+            each(size, f"x{i}[k] = {entry}")
+    lines.append(f"double y[{len(results)}];")
+    lines.append(f"element({''.join(f'x{i}, ' for i in range(len(reads)))}y);")
+    if project:
+        shape = math.isqrt(len(results)), math.isqrt(writes[0].width)
+        lines.append(f"project<{shape[0]}, {shape[1]}>(y, {str(project == 'clamp').lower()});")
+    for i, stream in enumerate(writes):
+        size, entry = place(f"b{i}", "", stream)
+        term = f"weight * y[{stream.first} + k]"
+        if stream.rows == _SHARED:
+            each(size, f"add_up(&{entry}, live ? {term} : 0.0)")
+        else:
+            each(size, f"if (live) atomicAdd(&{entry}, {term})")
+    text = [
+        text_beside(__file__, "projection.cu") if project else "",
+        c_function("element", replace(function, outputs=(results,))),
+        f"KERNEL elements({', '.join(arguments)}) {{",
+        "const bool live = item() < count;",
+        "const Long e = live ? item() : 0;",
+        *lines,
+        "}\n",
+    ]
+    return kernel("\n".join(text), "elements")

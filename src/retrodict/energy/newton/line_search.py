@@ -1,0 +1,71 @@
+"""Line searches on the energy. No test in them has units."""
+
+import numpy as np
+
+from ...graph.graph import Floats
+from .potential import Objective
+
+_ARMIJO = 1e-4
+_MAX_TRIALS = 40
+
+
+class Line:
+    """The energy along x + t·step, for t up to `bound`. A `slope` is that at t = 0."""
+
+    def __init__(self, objective: Objective, x: Floats, step: Floats) -> None:
+        self.objective, self.x, self.step = objective, x, step
+        self.bound = objective.step_bound(x, step)
+        self._start = objective.energy(x)
+        self._changes: dict[float, float] = {}
+        self._latest = 0.0, x
+
+    def at(self, t: float) -> Floats:
+        """The same array each time, under which its energy and its elements are known."""
+        if self._latest[0] != t:
+            self._latest = t, self.x + t * self.step
+        return self._latest[1]
+
+    def change(self, t: float) -> float:
+        """From t = 0. It is infinite where the energy is not defined."""
+        if t not in self._changes:
+            self._changes[t] = self._change_to(self.at(t))
+        return self._changes[t]
+
+    def _change_to(self, x: Floats) -> float:
+        change = self.objective.energy(x) - self._start + self.objective.work(self.x, x)
+        return change if np.isfinite(change) else np.inf
+
+    def is_bettered_by(self, x: Floats, slope: float) -> bool:
+        """Whether another point is as low as the full step should have been."""
+        return self._change_to(x) <= _ARMIJO * slope
+
+    def _slope(self, t: float) -> float:
+        return float(self.objective.gradient(self.at(t)) @ self.step)
+
+    def accepts(self, t: float, slope: float) -> bool:
+        """Armijo's test. Rounding may hide a fall, so slopes of a falling parabola pass too."""
+        if (change := self.change(t)) <= _ARMIJO * t * slope or change == np.inf:
+            return change < np.inf
+        mean = (slope + self._slope(t)) / 2
+        return mean <= 0.1 * slope and abs(self._slope(t / 2) - mean) <= 0.05 * abs(slope)
+
+    def backtrack(self, slope: float) -> float:
+        """A fraction of the step that lowers the energy enough, or 0."""
+        t = self.bound
+        for _ in range(_MAX_TRIALS if slope < 0 else 0):
+            if self.accepts(t, slope):
+                return t
+            vertex = -slope * t / (2 * (self.change(t) - slope * t))  # Of the parabola that fits.
+            t *= min(max(0.25, vertex), 0.5)
+        return 0.0
+
+    def descend(self) -> float:
+        """Along negative curvature, where no length is natural: the best power of 2, or 0."""
+        best, lowest, t = 0.0, 0.0, self.bound
+        while t > 1e-6 * self.bound:
+            if self.change(t) < lowest and self._slope(t / 2) < 0:
+                best, lowest = t, self.change(t)
+            elif best:
+                break
+            t /= 2
+        return best

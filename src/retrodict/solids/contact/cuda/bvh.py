@@ -1,0 +1,85 @@
+"""A `Surface` whose searches take and give arrays on a GPU."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ....graph.function import Function, define
+from ....kernels.cuda.runtime import Launch, cupy, fetch, kernel, put, text_beside
+from ....kernels.cuda.source import c_function
+from ....trace.adapt import as_users_code
+from ....trace.array import Traced, lift
+from ....trace.model import trace_model
+from ....trace.tape import recording, suspended
+from ..bvh import Surface
+from ..native import distances
+from ..native.state import APART, PAIR
+
+_MOST_VISITS = 20_000  # Of one leaf, to nodes that are no smaller.
+
+
+def _closest(edges: int) -> Function:
+    """The CPU's own function, traced through all its branches."""
+
+    def body(x: Traced) -> Traced:
+        gap, dimension, order = as_users_code(distances.closest)(tuple(map(tuple, x)), edges)
+        return lift([*gap, dimension, *order])
+
+    with suspended(), recording() as tape:
+        model = trace_model(tape, body, [np.eye(4, 3)])
+        constants = tape.graph.value(model.parameters)
+    return define(
+        lambda graph, x: np.split(
+            model.function.inline(graph, x, graph.constants(constants))[0], [3, 4]
+        ),
+        12,
+    )
+
+
+@cache
+def _kernels(library: Any) -> dict[str, Launch]:
+    numbers = {
+        "PAIR": PAIR,
+        "APART": APART,
+        "KEPT": distances.KEPT,
+        "MAX_ADVANCES": distances.MAX_ADVANCES,
+    }
+    parts = [f"#define {name} ({value})\n" for name, value in numbers.items()]
+    parts += [c_function(f"closest_{edges}", _closest(edges)) for edges in (0, 1)]
+    text = "".join(parts) + text_beside(__file__, "collisions.cu")
+    return {n: kernel(text, n) for n in ("fit_leaves", "fit_level", "gather", "classify", "bound")}
+
+
+class RemoteSurface(Surface):
+    """With the tree of a surface on the host. The order of the pairs that it finds is not fixed."""
+
+    def __init__(self, surface: Surface) -> None:
+        vars(self).update(vars(surface))
+        self._tree = {name: put(array) for name, array in surface._tree.items()}
+        self._kernels = _kernels(cupy())
+
+    def _gather(
+        self, task: int, x: Any, step: Any, reach: float, visits: int, capacity: int
+    ) -> tuple[Any, int] | None:
+        xp, leaves, launch = cupy(), self._leaves, self._kernels
+        boxes, counts = xp.empty(12 * leaves), xp.zeros(2, np.uint64)
+        results = xp.empty((capacity, PAIR), np.int32)
+        launch["fit_leaves"](leaves, self._tree["triangles"], x, step, reach, boxes)
+        for level in range(1, leaves.bit_length()):
+            launch["fit_level"](leaves >> level, boxes)
+        tree = *self._tree.values(), boxes
+        visits = min(visits, _MOST_VISITS)
+        launch["gather"](leaves, *tree, x, step, reach, visits, results, capacity, counts)
+        count, exhausted = fetch(counts).tolist()
+        return None if exhausted else (results, count)
+
+    def classified(self, x: Any, candidates: Any, reach: float) -> Any:
+        results = np.empty_like(candidates)
+        self._kernels["classify"](len(candidates), candidates, x, reach, results)
+        return results[results[:, 4] >= 0]
+
+    def bound(self, x: Any, step: Any, candidates: Any, reach: float, limit: float) -> float:
+        bits = cupy().full(1, np.float64(limit).view(np.int64), np.int64)
+        self._kernels["bound"](len(candidates), candidates, x, step, reach, limit, bits)
+        return float(fetch(bits).view(float)[0])

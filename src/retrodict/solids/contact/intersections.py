@@ -1,0 +1,97 @@
+"""Refuse a start in which things touch, cross or lie inside one another."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ...errors import DataError
+from ...graph.graph import Floats, Indices
+from ..checks import some
+from .bvh import Surface
+
+_TOUCHING = 1e-12  # Of the largest coordinate: a gap that is rounding.
+_CURE = "Contact needs a gap at the start: move them apart, by at least the contact `distance`."
+
+
+class Part(NamedTuple):
+    """A body or an obstacle."""
+
+    name: str
+    rows: Indices  # For each of its vertices, the row among the positions of all.
+    triangles: Indices  # Of rows.
+    solid: bool  # Whether it fills what its triangles enclose.
+    scenery: bool  # Whether nothing moves it. Two such parts pass through each other.
+
+
+def check_start(
+    parts: Sequence[Part], surface: Surface | None, x: Floats, exposed: Indices, heights: Floats
+) -> None:
+    """`heights` are those of the `exposed` vertices above each plane."""
+    rounding = _TOUCHING * np.abs(x).max()
+    for plane, column in enumerate(heights.T):
+        if len(below := exposed[column <= rounding]):
+            where = "behind" if column.min() < -rounding else "on"
+            which = "the plane" if heights.shape[1] == 1 else f"plane {plane}"
+            raise DataError(
+                f"At the start, {_named(parts, below)} {'lie' if len(below) > 1 else 'lies'} "
+                f"{where} {which}; the least height is {column.min():.3g}. {_CURE} The normal "
+                "points to the side that is free."
+            )
+    if surface is None:
+        return
+    candidates = surface.near(x, rounding)
+    if len(surface.classified(x, candidates, rounding)):
+        pair = next(p for p in candidates if len(surface.classified(x, p[None], rounding)))
+        first, second = np.split(pair[:4], [1 + pair[4]])
+        kinds = ("the edge between ",) * 2 if pair[4] else ("", "the triangle of ")
+        raise DataError(
+            f"At the start, {kinds[0]}{_named(parts, first)} touches "
+            f"{kinds[1]}{_named(parts, second)}. {_CURE}"
+        )
+    if len(found := surface.crossings(x)):
+        raise DataError(
+            f"The start intersects in {len(found)} places: the edge between "
+            f"{_named(parts, found[0, :2])} passes through the triangle of "
+            f"{_named(parts, found[0, 2:])}. {_CURE}"
+        )
+    _check_enclosures(parts, surface, x)
+
+
+def _part_of(parts: Sequence[Part], row: int) -> Part:
+    return next(part for part in parts if row in part.rows)
+
+
+def _named(parts: Sequence[Part], rows: Any) -> str:
+    """Those that are in the same part as the first, by their numbers within it."""
+    part = _part_of(parts, rows[0])
+    own = np.flatnonzero(np.isin(part.rows, rows))
+    return f"{some('vertex', own)} of {part.name}"
+
+
+def _check_enclosures(parts: Sequence[Part], surface: Surface, x: Floats) -> None:
+    """No surfaces cross, so one vertex of each sheet tells where all of it lies."""
+    corners = surface.triangles
+    links = np.ones(2 * len(corners)), (corners[:, :2].ravel(), corners[:, 1:].ravel())
+    sheets = connected_components(coo_array(links, (len(x), len(x))), directed=False)[1]
+    probes = surface.vertices[np.unique(sheets[surface.vertices], return_index=True)[1]]
+    for part in (part for part in parts if part.solid):
+        shell = x[part.triangles]
+        boxed = (x[probes] > shell.min(axis=(0, 1))) & (x[probes] < shell.max(axis=(0, 1)))
+        for vertex in probes[boxed.all(axis=1)]:
+            other = _part_of(parts, vertex)
+            if other is part or (other.scenery and part.scenery):
+                continue
+            if abs(_winding_number(shell - x[vertex])) > 0.5:
+                raise DataError(
+                    f"At the start, {_named(parts, [vertex])} lies inside {part.name}. {_CURE}"
+                )
+
+
+def _winding_number(triangles: Floats) -> float:
+    """About the origin, by the triangles' solid angles (Van Oosterom & Strackee 1983)."""
+    a, b, c = (triangles / np.linalg.norm(triangles, axis=2, keepdims=True)).swapaxes(0, 1)
+    volumes, cosines = np.sum(a * np.cross(b, c), axis=1), np.sum(a * b + b * c + c * a, axis=1)
+    return float(np.arctan2(volumes, 1 + cosines).sum() / (2 * np.pi))

@@ -1,0 +1,5 @@
+"""Constitutive laws: what happens at one material point, whatever the element.
+
+A material is an energy of the deformation gradient F, from which stress and stiffness are
+generated. Read `hyperelastic.py` first.
+"""
