@@ -10,8 +10,8 @@ import numpy as np
 
 import retrodict as rd
 from retrodict.demos import bunny
-from retrodict.energy.assembly.matrices import Jacobian
-from retrodict.energy.terms import Reading
+from retrodict.energy.assembly.matrices import AssembledJacobian
+from retrodict.energy.terms import TracedEnergy
 from retrodict.kernels.cuda.runtime import check_device, cupy, fetch, put
 
 from ..report import Listing, Row, Table, duration
@@ -38,8 +38,8 @@ def our_hessian(cells: tuple[int, int, int]) -> tuple[float, np.ndarray]:
     x, tets, G, volumes, v = elements(cells)
     position = rd.Field(x)
     energy = rd.Energy(neo_hookean, position[rd.Connectivity(tets)], rd.Field(G), rd.Field(volumes))
-    reading = Reading(energy.terms, position)
-    jacobian = Jacobian(reading.assembly.gradient(0), 0, (3, 3), square=True)
+    reading = TracedEnergy(energy.terms, position)
+    jacobian = AssembledJacobian(reading.assembly.gradient(0), 0, (3, 3), square=True)
     jacobian, arrays = jacobian.on_gpu(jacobian.pattern.on_gpu()), [*map(put, reading.operands)]
 
     def assemble():

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from .interop.jax import to_jax
     from .interop.torch import to_torch
     from .linalg.solve import linear_solve
-    from .solids.contact.settings import Contact, Plane
+    from .solids.contact.energies import Contact
+    from .solids.contact.obstacles import Plane
     from .solids.equilibrium import equilibrium
     from .solids.mesh.mesh import Mesh
     from .solids.simulation import simulate
@@ -104,7 +105,8 @@ _HOMES = {
     "integrate.odeint": ("odeint",),
     "interop.jax": ("to_jax",),
     "interop.torch": ("to_torch",),
-    "solids.contact.settings": ("Contact", "Plane"),
+    "solids.contact.energies": ("Contact",),
+    "solids.contact.obstacles": ("Plane",),
     "solids.equilibrium": ("equilibrium",),
     "solids.mesh.mesh": ("Mesh",),
     "solids.simulation": ("simulate",),

@@ -8,7 +8,7 @@ from support import close
 import retrodict as rd
 from retrodict.kernels.cuda.runtime import fetch, put
 from retrodict.solids.checks import present
-from retrodict.solids.contact.cuda import bvh as surface
+from retrodict.solids.contact.cuda import bvh
 from retrodict.solids.contact.native.state import APART
 
 
@@ -92,9 +92,9 @@ def test_the_broad_phase_finds_the_cpus_pairs_beside_a_huge_triangle(cupy, monke
     ramp = [[-3, -1.003, -2], [3, 0.997, -2], [0, -0.003, 4]]  # Its box holds the whole body.
     x = np.vstack([mesh.points @ np.array([[1, 1 / 3, 0], [0, 1, 0], [0, 0, 1]]), ramp])
     triangles = np.vstack([mesh.triangles, count + np.arange(3)])
-    host = surface.Surface(x, triangles, np.full(len(triangles), APART))
-    monkeypatch.setattr(surface, "_MOST_VISITS", len(triangles) // 2)
-    remote, step = surface.RemoteSurface(host), np.zeros_like(x)
+    host = bvh.BVH(x, triangles, np.full(len(triangles), APART))
+    monkeypatch.setattr(bvh, "_MOST_VISITS", len(triangles) // 2)
+    remote, step = bvh.DeviceBVH(host), np.zeros_like(x)
     step[:count, 1] = -0.01 - x[:count, 0] / 10
 
     expected, found = host.near(x, 0.01), remote.near(put(x), 0.01)

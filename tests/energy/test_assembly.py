@@ -9,7 +9,7 @@ from scipy import special
 from support import runs_of
 
 import retrodict as rd
-from retrodict.energy.assembly import element_functions as formulas
+from retrodict.energy.assembly import element_functions
 
 
 def test_a_spring_has_its_closed_form():
@@ -126,14 +126,14 @@ def test_new_values_and_indices_are_read_and_nothing_is_compiled():
     x[:] = 0  # The field has a copy.
     assert energy.value() == pytest.approx(0.25 + 2.25)
     energy.hessian(position).data[:] = np.nan
-    compiled = formulas.compiled.cache_info().misses
+    compiled = element_functions.compiled.cache_info().misses
     edges.indices, position.value = [[2, 1]], 2 * position.value
     assert energy.value() == pytest.approx(3.5**2)
     assert energy.hessian(position).count_nonzero() == 8
     edges.indices = []
     assert (energy.value(), energy.hessian(position).count_nonzero()) == (0, 0)
     assert energy.gradient(position).shape == (3, 2)
-    assert formulas.compiled.cache_info().misses == compiled
+    assert element_functions.compiled.cache_info().misses == compiled
 
 
 def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):

@@ -1,8 +1,6 @@
 """Newton's method and its implicit derivatives."""
 
-import _thread
-import threading
-import time
+import signal
 
 import numpy as np
 import pytest
@@ -10,10 +8,11 @@ from energy_problems import beam, block, path, pull, spring
 from support import differences
 
 import retrodict as rd
-from retrodict.energy.energy import Forces
-from retrodict.energy.newton.potential import Objective
-from retrodict.energy.statics import stationary
-from retrodict.linalg import factoriser as factors
+from retrodict.energy.assembly import element_loop
+from retrodict.energy.newton.potential import Potential
+from retrodict.energy.statics import solve_equilibrium
+from retrodict.energy.terms import EnergyTerm
+from retrodict.linalg import factoriser
 
 MODES = ("forward", "adjoint")
 THETA = np.array([1e6, 1000, 0.3])
@@ -172,8 +171,10 @@ def test_heavy_loads_converge(factor):
 
 def test_a_saddle_is_left_for_the_buckled_shape():
     position = rd.Field([[-0.8, 0], [0, 0], [0.8, 0]])
-    found = stationary(
-        rd.Energy(spring, position[path(2)], 1.0, 1.0), position, held=np.array([[1], [0], [1]]) > 0
+    found = solve_equilibrium(
+        rd.Energy(spring, position[path(2)], 1.0, 1.0).terms,
+        position,
+        fixed=np.array([[1], [0], [1]]) > 0,
     )
     assert found.stable
     np.testing.assert_allclose(np.abs(found.x[1]), [0, 0.6], atol=1e-10)
@@ -189,7 +190,7 @@ def test_prescribed_values_are_reached_in_steps_and_differentiated_exactly():
         c, s = np.cos(angle * x / 0.6), np.sin(angle * x / 0.6)
         turned = np.column_stack([1.2 * x, c * y - s * z + 0.05, s * y + c * z + 0.05])
         held = np.isclose(np.abs(x - 0.3), 0.3)[:, None]
-        found = stationary(elastic, position, held=held, prescribed=turned)
+        found = solve_equilibrium(elastic.terms, position, fixed=held, prescribed=turned)
         kept.append(found.stats)
         return found.reactions[-4:, 0].sum()
 
@@ -203,14 +204,18 @@ def test_forces_without_an_energy_have_exact_derivatives(mode):
     def swirl(spin):
         position = rd.Field(np.zeros((1, 2)))
         anchor = rd.Energy(lambda x: x @ x / 2, position)
-        forces = Forces(lambda x: np.array([1 - spin * x[1], spin * x[0]]), position)
-        return stationary(anchor, position, loads=forces).x[0]
+        forces = EnergyTerm(
+            lambda x: np.array([1 - spin * x[1], spin * x[0]]), (position,), conservative=False
+        )
+        return solve_equilibrium(anchor.terms, position, loads=[forces]).x[0]
 
     def exactly(spin):
         return np.array([1, spin]) / (1 + spin**2)
 
     np.testing.assert_allclose(swirl(0.7), exactly(0.7), rtol=1e-12)
     np.testing.assert_allclose(rd.jacobian(swirl, mode=mode)(0.7), rd.jacobian(exactly)(0.7))
+    second = rd.jacobian(rd.jacobian(swirl, mode=mode), mode=mode)(0.7)
+    np.testing.assert_allclose(second, rd.hessian(exactly)(0.7))
 
 
 @pytest.mark.parametrize("spring_constant", [3.0, 0.5])
@@ -218,8 +223,8 @@ def test_follower_forces_are_judged_by_their_eigenvalues(spring_constant):
     """K = [[1, 10], [0, k − 1]] has an indefinite symmetric part, and is stable if k > 1."""
     position = rd.Field(np.zeros((30, 2)))
     anchor = rd.Energy(lambda x: (x[0] ** 2 + spring_constant * x[1] ** 2) / 2, position)
-    forces = Forces(lambda x: np.array([-10 * x[1], 1 + x[1]]), position)
-    found = stationary(anchor, position, loads=forces)
+    forces = EnergyTerm(lambda x: np.array([-10 * x[1], 1 + x[1]]), (position,), conservative=False)
+    found = solve_equilibrium(anchor.terms, position, loads=[forces])
     np.testing.assert_allclose(found.x[7], np.array([-10, 1]) / (spring_constant - 1))
     assert found.stable == (spring_constant > 1)
 
@@ -233,8 +238,8 @@ def test_multigrid_agrees_with_cholesky(monkeypatch):
         return moved[-1, 2]
 
     direct = rd.value_and_grad(tip)(np.full(1536, 1e6))
-    monkeypatch.setattr(factors, "_MULTIGRID_WORK", 0)
-    monkeypatch.setattr(factors, "_analysis", factors.Analysis)
+    monkeypatch.setattr(factoriser, "_MULTIGRID_WORK", 0)
+    monkeypatch.setattr(factoriser, "_ordering", factoriser.BandOrdering)
     iterative = rd.value_and_grad(tip)(np.full(1536, 1e6))
     assert [stats.solver for stats in kept] == ["cholesky", "pcg"]
     assert kept[1].cg_iterations < 150
@@ -243,7 +248,7 @@ def test_multigrid_agrees_with_cholesky(monkeypatch):
 
 
 def test_no_step_passes_its_bound(monkeypatch):
-    monkeypatch.setattr(Objective, "step_bound", lambda _, x, step: 1 / max(1, np.abs(step).max()))
+    monkeypatch.setattr(Potential, "step_bound", lambda _, x, step: 1 / max(1, np.abs(step).max()))
     position = rd.Field([0.0])
     energy = rd.Energy(lambda x: (x - 10) ** 2, position)
     assert energy.minimize(position) == pytest.approx([10])
@@ -288,7 +293,7 @@ def test_failures_name_their_cause():
         springs.minimize(position)
 
 
-def test_ctrl_c_stops_a_long_loop_over_elements():
+def test_ctrl_c_stops_a_long_loop_over_elements(monkeypatch):
     def slow(x):
         for _ in range(200):
             x = np.sin(x)
@@ -298,10 +303,21 @@ def test_ctrl_c_stops_a_long_loop_over_elements():
     energy = rd.Energy(slow, position)
     expected = energy.value()
     position.value = np.ones(10_000_000)  # About twenty seconds of work.
-    timer, start = threading.Timer(0.3, _thread.interrupt_main), time.perf_counter()
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        energy.value()
-    assert time.perf_counter() - start < 4
+    workers, load = [], element_loop._ElementWorker.load
+
+    def interrupted(worker, *arguments):
+        """Ctrl-C comes during the first thread's first call of native code."""
+        load(worker, *arguments)
+        if not workers:
+            call = worker.call
+            worker.call = lambda: (call(), signal.raise_signal(signal.SIGINT))
+        workers.append(worker)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(element_loop._ElementWorker, "load", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            energy.value()
+    assert 0 < workers[0].job.last < 100_000
+    assert all(worker.count == 0 for worker in workers)  # Which ends the other threads.
     position.value = [1.0]
     assert energy.value() == expected

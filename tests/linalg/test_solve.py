@@ -6,7 +6,7 @@ from energy_problems import block
 from scipy import sparse
 
 import retrodict as rd
-from retrodict.linalg import factoriser as factors
+from retrodict.linalg import factoriser
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +32,16 @@ def test_definite_systems_in_any_units(clamped, method, scale):
     assert_solves(scale * clamped, method)
 
 
-def test_the_analysis_is_kept_and_finds_a_band(clamped):
+def test_the_ordering_is_kept_and_finds_a_band(clamped):
     shuffled = np.random.default_rng(0).permutation(clamped.shape[0])
     matrix = clamped[shuffled][:, shuffled]
     assert_solves(matrix, "cholesky")
-    analyses = factors._analysis.cache_info().misses
+    analyses = factoriser._ordering.cache_info().misses
     assert_solves(2 * matrix, "cholesky")
-    assert factors._analysis.cache_info().misses == analyses
-    assert factors.Factoriser(matrix.indptr, matrix.indices, 1).analysis.depth < len(shuffled) / 3
+    assert factoriser._ordering.cache_info().misses == analyses
+    assert (
+        factoriser.Factoriser(matrix.indptr, matrix.indices, 1).ordering.depth < len(shuffled) / 3
+    )
 
 
 def test_a_long_band_is_factorised_from_both_ends(monkeypatch):
@@ -51,11 +53,11 @@ def test_a_long_band_is_factorised_from_both_ends(monkeypatch):
         results.append(rd.linear_solve(matrix, b, "cholesky"))
     assert results[0].tobytes() == results[1].tobytes()
     blocks = matrix.tobsr((3, 3))
-    factoriser = factors.Factoriser(blocks.indptr, blocks.indices, 3)
-    assert len(factoriser.analysis.parts) == 3
-    assert np.abs(matrix @ factoriser(blocks)(b) - b).max() < 1e-8
+    cholesky = factoriser.Factoriser(blocks.indptr, blocks.indices, 3)
+    assert len(cholesky.ordering.parts) == 3
+    assert np.abs(matrix @ cholesky(blocks)(b) - b).max() < 1e-8
     # Each half is still definite, because the middle holds it. The whole bends more easily.
-    assert factoriser((matrix - 0.1 * sparse.eye_array(len(b))).tobsr((3, 3))) is None
+    assert cholesky((matrix - 0.1 * sparse.eye_array(len(b))).tobsr((3, 3))) is None
 
 
 def test_cholesky_without_a_narrow_band():

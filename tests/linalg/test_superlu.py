@@ -1,6 +1,7 @@
 """Substitution with SuperLU's factors against LAPACK's dense solver."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -22,3 +23,16 @@ def test_solutions_and_pivots_of_matrices_that_need_exchanges(size, seed):
 
 def test_a_singular_matrix_has_no_factors():
     assert factorised(sparse.csc_matrix([[1.0, 2.0], [2.0, 4.0]])) is None
+
+
+def test_zero_pivots_among_huge_entries_are_not_taken_for_a_lack_of_memory():
+    assert factorised(sparse.csc_matrix(1e40 * (np.eye(3, k=1) + np.eye(3, k=-1)))) is None
+
+
+def test_a_failed_allocation_is_not_taken_for_a_singular_matrix(monkeypatch):
+    def failing(*arguments, **options):
+        raise RuntimeError  # As SciPy does when SuperLU aborts.
+
+    monkeypatch.setattr("retrodict.linalg.superlu.splu", failing)
+    with pytest.raises(MemoryError, match="SuperLU"):
+        factorised(sparse.csc_matrix(np.eye(2)))

@@ -13,8 +13,7 @@ from scipy import sparse
 from support import close
 
 import retrodict as rd
-from retrodict.linalg import banded as band
-from retrodict.linalg import superlu
+from retrodict.linalg import banded, superlu
 from retrodict.linalg.factoriser import Factoriser
 
 LINE = sparse.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(30, 30))
@@ -51,8 +50,8 @@ def test_ctrl_c_does_not_wait_for_superlu(monkeypatch):
 
 
 def test_an_abandoned_factorisation_cannot_spoil_a_later_one(monkeypatch):
-    monkeypatch.setattr(band, "_LONG", 0)
-    matrix, release = LINE.tobsr((1, 1)), stall(monkeypatch, band._Half, "factorise")
+    monkeypatch.setattr(banded, "_LONG", 0)
+    matrix, release = LINE.tobsr((1, 1)), stall(monkeypatch, banded._BandFactor, "factorise")
     factoriser = Factoriser(matrix.indptr, matrix.indices, 1, "cholesky")
     with pytest.raises(KeyboardInterrupt):
         factoriser(3 * matrix)

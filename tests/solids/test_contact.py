@@ -9,9 +9,9 @@ from scenes import DOWN, FLOOR, box, collision_mesh, columns, intersecting_frame
 from support import both_modes, close, differences
 
 import retrodict as rd
-from retrodict.energy.newton.potential import Balance, Objective
-from retrodict.energy.terms import Reading
-from retrodict.solids.contact.bvh import Surface
+from retrodict.energy.newton.potential import Balance, Potential
+from retrodict.energy.terms import TracedEnergy
+from retrodict.solids.contact.bvh import BVH
 
 DISTANCE, KAPPA, MU, DT, SLIP = 0.012, 3e7, 0.4, 0.02, 0.005
 seeded = settings(max_examples=12, deadline=None, derandomize=True)
@@ -101,7 +101,7 @@ def test_pairs_follow_the_fields_under_jit_and_derivatives():
 @pytest.mark.parametrize("edges", [0, 1])
 def test_the_step_bound_of_a_pair_is_the_toolkits(edges):
     rng, cut = np.random.default_rng(edges), 0
-    surface = Surface(np.eye(3), np.array([[0, 1, 2]]), np.array([-1]))
+    surface = BVH(np.eye(3), np.array([[0, 1, 2]]), np.array([-1]))
     ccd = ipctk.AdditiveCCD()
     theirs = ccd.edge_edge_ccd if edges else ccd.point_triangle_ccd
     for x, step in rng.normal(size=(400, 2, 4, 3)):
@@ -120,8 +120,8 @@ def test_no_step_passes_through_anything(seed, length):
     rng = np.random.default_rng(seed)
     mesh, x = facing(rng, 0.7)
     position = rd.Field(x)
-    reading = Reading(rd.Contact(1e-4).energy(mesh, position).terms, position)
-    objective = Objective(Balance(reading.assembly, 3, np.zeros(x.size, bool)))
+    reading = TracedEnergy(rd.Contact(1e-4).energy(mesh, position).terms, position)
+    objective = Potential(Balance(reading.assembly, 3, np.zeros(x.size, bool)))
     objective.pose(reading.operands)
     step = length * (0.05 * rng.normal(size=x.shape) - (x[:, 1:2] > 0.104) * np.array([0, 1, 0]))
     theirs = collision_mesh(mesh)

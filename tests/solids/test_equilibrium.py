@@ -4,7 +4,7 @@ import meshio
 import numpy as np
 import pytest
 from scipy.optimize import brentq
-from support import both_modes, close, runs_of
+from support import both_modes, close, differences, runs_of
 
 import retrodict as rd
 
@@ -342,3 +342,18 @@ def test_plot(tmp_path):
     assert (tmp_path / "two.png").stat().st_size > 10_000
     with pytest.raises(rd.DataError, match="each of the 32 vertices"):
         state.plot(tmp_path / "two.png", color=[1, 2])
+
+
+@both_modes
+def test_second_derivatives_through_contact_pressure_and_shape(mode):
+    cube, floor = rd.Mesh.box(0.1, 1), rd.Plane((0, -5e-4, 0), (0, 1, 0))
+    sideways = np.tile([True, False, True], (8, 1)) & (cube.points[:, 1:2] > 0)
+
+    def loss(p):
+        mesh = cube.with_points(cube.points * np.array([p[0], 1, 1]))
+        body = rd.Solid(mesh, 1e4 * p[1], 0.3, 1000, fixed=sideways, pressure={"xmax": 300 * p[2]})
+        state = rd.equilibrium(body, gravity=(0, -9.8, 0), obstacles=[floor])
+        return 100 * state.x[:, 1].sum() + np.sum(state.reactions**2)
+
+    hessian = rd.jacobian(rd.grad(loss, mode=mode), mode="forward")(np.ones(3))
+    close(hessian, differences(rd.grad(loss), np.ones(3), 1e-4), 1e-5)

@@ -246,6 +246,7 @@ def test_unusable_cells(cells, message):
         ({"a.inp": "Not a mesh\n"}, "no tetrahedra"),
         ({"a.stl": "solid\n"}, "fill a surface"),
         ({"a.msh": GMSH22.replace(" 1 5 7 8\n", " 1 5 7 99\n")}, "node 99, which is out of range"),
+        ({"a.msh": GMSH41.replace(" 11 15 17 18\n", " 11 15 17 99\n")}, "node 99, which is out of"),
         ({"a.msh": GMSH22.replace("\n26\n", "\n25\n")}, "announces 25 lines, but has 26"),
         ({"a.inp": FLAT_DECK.replace("5, 7, 8\n", "5, 7, 99\n")}, "node 99, which is out of"),
         ({"a.inp": FLAT_DECK + "*NSET, NSET=tip\n99\n"}, "node 99, which is out of range"),

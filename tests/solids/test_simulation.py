@@ -229,7 +229,7 @@ def test_gauss_seidel_and_cholesky_agree(monkeypatch):
 
     relaxed, stats = gradient()
     assert (stats.solver, stats.factorisations) == ("pcg", 0)
-    monkeypatch.setattr("retrodict.energy.newton.inexact._PATIENCE", 2)
+    monkeypatch.setattr("retrodict.linalg.gauss_seidel._PATIENCE", 2)
     direct, stats = gradient()
     assert stats.factorisations > 4
     close(relaxed, direct, 1e-6, 1e-9)

@@ -1,1 +1,6 @@
-"""Energies on meshes: fields, assembly, linear solvers, and Newton with its derivatives."""
+"""Energies on meshes: sums over elements, with their sparse derivatives and their minima.
+
+Read `energy.py` (`rd.Energy`) first. `terms.py` traces each term on its `fields.py` into an
+`assembly/`, which `newton/` minimises. `statics.py` makes one such solve a differentiable node of
+the graph, and `dynamics.py` a whole run of time steps.
+"""

@@ -1,13 +1,14 @@
-"""A run of implicit steps as one node of a graph, differentiated by replaying its frames.
+"""A run of implicit time steps as one node of the graph, with its discrete adjoint.
 
-Frame k solves g(xₖ, xₖ₋₁, xₖ₋₂, θ) = 0 on its free entries, and g on the held ones is their
+Frame k solves g(xₖ, xₖ₋₁, xₖ₋₂, θ) = 0 on its free entries, and g on the fixed ones is their
 reaction. With H = ∂g/∂xₖ, the adjoint goes backwards: it solves Hᵀz = Λₖ, and subtracts zᵀ∂g from
-Λₖ₋₁, Λₖ₋₂ and the cotangent of θ. Tangents go forwards through the same equations.
+Λₖ₋₁, Λₖ₋₂ and the cotangent of θ. Tangents go forwards through the same equations. The tape holds
+only each frame's positions and dynamic connectivities, and H is assembled again from those.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,36 +17,33 @@ from ..graph.graph import Floats, Indices
 from ..kernels.cuda.runtime import fetch, namespace, put, using
 from ..runtime.parallel import serial_blas
 from ..transforms.solver_node import Seeds, SolverNode
-from .assembly.vectors import Layout
+from .assembly.vectors import Mask, OperandLayout
 from .fields import Field, operand
-from .newton.potential import Balance, Mask
+from .newton.potential import Balance
 from .newton.time_stepping import BEFORE, NOW, PREVIOUS, RunStats, Schedule, Trajectory
-from .terms import Reading, results_of
-
-if TYPE_CHECKING:
-    from .energy import Energy
+from .terms import EnergyTerm, TracedEnergy, results_of
 
 EXPLODED = 1e5  # An adjoint that has grown this much more than free flight would make it.
 
 
-class Marched(NamedTuple):
-    x: Any  # For each frame after the start, flat.
-    reactions: Any  # Likewise, for the held entries only.
+class Motion(NamedTuple):
+    x: Floats  # For each frame after the start, flat.
+    reactions: Floats  # Likewise, for the fixed entries only.
     stats: RunStats
 
 
-def march(
-    energy: "Energy",
+def solve_motion(
+    terms: Sequence[EnergyTerm],
     fields: Sequence[Field],
-    held: Mask,
-    goals: Any,
-    timed: Mapping[Field, Any],
+    fixed: Mask,
+    goals: Floats,
+    timed: Mapping[Field, Floats],
     labels: Indices,
     max_iterations: int,
     projected: bool,
     gpu: int | None,
-) -> Marched:
-    """Minimise `energy` once for each row of `goals`, which are the values of the held entries.
+) -> Motion:
+    """Minimise the terms' sum once for each row of `goals`, the values of the fixed entries.
 
     Args:
         fields: The unknown, and its values one and two frames earlier, as they are at first.
@@ -53,29 +51,28 @@ def march(
         labels: What messages call the unknown's rows.
         gpu: The number of the one to run on. Frames stay there until the last is done.
     """
-    reading, frames = Reading(energy.terms, *fields, guided=True), len(goals)
-    operands = [*reading.operands, operand(goals)]
+    traced, frames = TracedEnergy(terms, *fields, primal_dual=True), len(goals)
+    operands = [*traced.operands, operand(goals)]
     for changing, values in timed.items():
-        operands[reading.numbers[changing]] = operand(values)
-    balance = Balance(replace(reading.assembly, gpu=gpu), fields[NOW].width, held.ravel(), labels)
-    numbers = frozenset(reading.numbers[changing] for changing in timed)
-    node = _March(Schedule(balance, frames, numbers, max_iterations, projected), Layout(operands))
+        operands[traced.numbers[changing]] = operand(values)
+    balance = Balance(replace(traced.assembly, gpu=gpu), fields[NOW].width, fixed.ravel(), labels)
+    numbers = frozenset(traced.numbers[changing] for changing in timed)
+    schedule = Schedule(balance, frames, numbers, max_iterations, projected)
+    node = _MotionNode(schedule, OperandLayout(operands))
     rows = results_of(node, node.layout, operands).reshape(frames, node.width)
-    return Marched(rows[:, : held.size], rows[:, held.size :], node.stats)
+    return Motion(rows[:, : fixed.size], rows[:, fixed.size :], node.stats)
 
 
-class _March(SolverNode[Trajectory]):
+class _MotionNode(SolverNode[Trajectory]):
     """From the arrays and the goals, to each frame's positions and reactions."""
 
     adjoint_cost = 0.99  # It costs what one tangent does, and watches its own growth.
-    first_order_only = (
-        "a simulation has first derivatives only. Take differences of the gradient instead."
-    )
+    first_order_only = "a simulation has first derivatives only. Take differences of the gradient."
 
-    def __init__(self, schedule: Schedule, layout: Layout) -> None:
+    def __init__(self, schedule: Schedule, layout: OperandLayout) -> None:
         self.schedule, self.layout, self.stats = schedule, layout, RunStats()
-        held, self.gpu = schedule.balance.held, schedule.balance.energy.gpu
-        self.frames, self.width = schedule.frames, len(held) + int(np.count_nonzero(held))
+        fixed, self.gpu = schedule.balance.fixed, schedule.balance.energy.gpu
+        self.frames, self.width = schedule.frames, len(fixed) + int(np.count_nonzero(fixed))
         self.size, self.goals = self.frames * self.width, len(layout.known) - 1
 
     def solve(self, inputs: Floats) -> tuple[Floats, Trajectory]:
@@ -96,9 +93,10 @@ class _March(SolverNode[Trajectory]):
             return fetch(self._backwards(run, seeds, cotangents.columns, arrays))
 
     def _forwards(self, run: Trajectory, seeds: Floats, varied: Sequence[int]) -> Floats:
+        """The seeds are the tangents of all inputs, but only the `varied` arrays have any."""
         directions, parameters = run.directions(), [i for i in varied if BEFORE < i < self.goals]
         xp = namespace(seeds)
-        held, count = run.balance.held, len(run.balance.held)
+        fixed, count = run.balance.fixed, len(run.balance.fixed)
         pushed = run.balance.residual.pushed([NOW, PREVIOUS, BEFORE, *parameters])
         results = xp.zeros((len(seeds), self.frames, self.width))
         given, zero = [self.layout.parts(row) for row in seeds], xp.zeros(count)
@@ -109,27 +107,27 @@ class _March(SolverNode[Trajectory]):
             for row, parts, last in zip(results[:, frame - 1], given, earlier, strict=True):
                 dx, others = row[:count], [run.part(i, parts[i], frame) for i in parameters]
                 if (goals := parts.get(self.goals)) is not None:
-                    dx[held] = goals.reshape(self.frames, -1)[frame - 1]
+                    dx[fixed] = goals.reshape(self.frames, -1)[frame - 1]
                 dx -= solve(pushed([*arrays, dx, *last, *others])[0], False)
                 run.stats.forward_solves += 1
                 if len(row) > count:
-                    row[count:] = pushed([*arrays, dx, *last, *others])[0][held]
+                    row[count:] = pushed([*arrays, dx, *last, *others])[0][fixed]
                 last[:] = dx, last[0]
         return results
 
     def _backwards(
-        self, run: Trajectory, seeds: Floats, read: Indices, sought: Sequence[int]
+        self, run: Trajectory, seeds: Floats, read: Indices, sought: list[int]
     ) -> Floats:
         """The seeds are the cotangents of the results that are `read`."""
         directions, parameters = run.directions(), [i for i in sought if BEFORE < i < self.goals]
-        through_held = [NOW] * (self.goals in sought)
+        through_fixed = [NOW] * (self.goals in sought)
         xp = namespace(seeds)
-        held, count, width = run.balance.held, len(run.balance.held), self.width
-        wanted = [PREVIOUS, BEFORE, *parameters, *through_held]
+        fixed, count, width = run.balance.fixed, len(run.balance.fixed), self.width
+        wanted = [PREVIOUS, BEFORE, *parameters, *through_fixed]
         pulled, of_reactions = (run.balance.residual.pulled(w) for w in (wanted, [NOW]))
         results = xp.zeros((len(seeds), self.layout.size))
         pending = xp.zeros((len(seeds), 2, count))  # Λ of this frame, and of the one before.
-        growth = _Growth(len(seeds))
+        growth = _AdjointGrowth(len(seeds))
         entries = xp.asarray(read % width)
         bounds = np.searchsorted(read, width * np.arange(self.frames + 1))
         for frame in range(read[-1] // width + 1, 0, -1):
@@ -138,7 +136,7 @@ class _March(SolverNode[Trajectory]):
             for i, (result, later) in enumerate(zip(results, pending, strict=True)):
                 seed, weights = xp.zeros(width), xp.zeros(count)
                 seed[entries[span]] = seeds[i, span]
-                direct, weights[held] = seed[:count], seed[count:]
+                direct, weights[fixed] = seed[:count], seed[count:]
                 if weights.any():
                     direct = direct + of_reactions([*arrays, weights])[0]
                 weights -= solve(later[0] + direct, True)
@@ -147,8 +145,8 @@ class _March(SolverNode[Trajectory]):
                 parts = self.layout.parts(result)
                 for array in parameters:
                     run.part(array, parts[array], frame)[:] += back[array]
-                if through_held:
-                    moved = (later[0] + seed[:count] + back[NOW])[held]
+                if through_fixed:
+                    moved = (later[0] + seed[:count] + back[NOW])[fixed]
                     parts[self.goals].reshape(self.frames, -1)[frame - 1] = moved
                 growth.record(i, frame, direct, back[BEFORE])
                 later[0] = later[1] + back[PREVIOUS]
@@ -161,8 +159,10 @@ class _March(SolverNode[Trajectory]):
         return results
 
 
-class _Growth:
-    """In free flight, a cotangent adds itself once more to the adjoint in each earlier frame.
+class _AdjointGrowth:
+    """A monitor for an exploding adjoint, which compares it with that of bodies in free flight.
+
+    There a cotangent adds itself once more to the adjoint in each earlier frame.
 
     What is measured is the part that inertia carries back. Stiff terms may make the rest large for
     one frame, after which the solve removes it.

@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ..errors import DataError
+from ..linalg.solve import real_array
 from .assembly.element_loop import PROJECTIONS
-from .assembly.matrices import Jacobian
-from .fields import Connectivity, Field, operand, real_array
+from .assembly.matrices import AssembledJacobian
+from .fields import Connectivity, Field, operand
 from .newton.directions import Stats
-from .newton.dirichlet import held_entries
-from .terms import Reading, Term
+from .newton.dirichlet import fixed_entries
+from .statics import solve_equilibrium
+from .terms import EnergyTerm, TracedEnergy
 
 
 class Energy:
@@ -26,30 +29,29 @@ class Energy:
     """
 
     stats: Stats | None = None  # The work of the latest `minimize`, and of its derivatives.
-    _conservative = True
 
     def __init__(
-        self, function: Callable[..., Any], *arguments: Any, project: str | None = None
+        self, function: Callable[..., ArrayLike], *arguments: object, project: str | None = None
     ) -> None:
         if not callable(function):
             raise DataError(f"an energy starts with the function of one element, not {function!r}.")
         if not isinstance(project, str | None) or project not in PROJECTIONS:
             raise DataError(f'project={project!r} is unknown. Choose None, "abs" or "clamp".')
-        term = Term(function, arguments, project, self._conservative)
+        term = EnergyTerm(function, arguments, project)
         if not term.fields or any(isinstance(argument, Connectivity) for argument in arguments):
             raise DataError(
                 f"the energy {term.name} needs fields among its arguments, and no bare "
                 "connectivity. Pass rd.Field(array), or field[connectivity]."
             )
-        self.terms: tuple[Term, ...] = (term,)
+        self.terms: tuple[EnergyTerm, ...] = (term,)
 
     @staticmethod
-    def _of(terms: Sequence[Term]) -> "Energy":
+    def _of(terms: Sequence[EnergyTerm]) -> "Energy":
         total = object.__new__(Energy)
         total.terms = tuple(terms)
         return total
 
-    def __add__(self, other: Any) -> "Energy":
+    def __add__(self, other: "Energy | int") -> "Energy":
         if isinstance(other, int) and other == 0:  # As `sum` starts.
             return self
         if not isinstance(other, Energy):
@@ -63,33 +65,30 @@ class Energy:
 
     def value(self) -> Any:
         """The energy, at the fields' present values."""
-        for term in self.terms:
-            if not term.conservative:
-                raise DataError(f"{term.name} gives forces, which have no energy. Use .gradient.")
-        reading = Reading(self.terms)
-        return reading.evaluate(reading.assembly, ())
+        traced = TracedEnergy(self.terms)
+        return traced.evaluate(traced.assembly, ())
 
     def gradient(self, field: Field) -> Any:
         """The derivative by a field, shaped like its value."""
-        reading = Reading(self.terms, field)
-        return reading.evaluate(reading.assembly.gradient(0), field._shape)
+        traced = TracedEnergy(self.terms, field)
+        return traced.evaluate(traced.assembly.gradient(0), field._shape)
 
-    def hessian(self, field: Field, projected: bool = False) -> Any:
+    def hessian(self, field: Field, projected: bool = False) -> sparse.csr_array:
         """The second derivative by a field, as a SciPy CSR array over its flattened value.
 
         If `projected`, each term's elements are projected as that term asked.
         """
         return self._matrix("hessian", field, field, projected)
 
-    def mixed(self, field: Field, other: Field) -> Any:
+    def mixed(self, field: Field, other: Field) -> sparse.csr_array:
         """The derivative of `gradient(field)` by `other`, as a SciPy CSR array."""
         return self._matrix("mixed", field, other, False)
 
-    def _matrix(self, what: str, field: Field, other: Field, projected: bool) -> Any:
-        reading = Reading(self.terms, field, other)
-        gradient, block = reading.assembly.gradient(0), (field.width, other.width)
-        jacobian = Jacobian(gradient, reading.numbers[other], block, square=field is other)
-        return jacobian.by_rows(reading.plain(what), projected)
+    def _matrix(self, what: str, field: Field, other: Field, projected: bool) -> sparse.csr_array:
+        traced = TracedEnergy(self.terms, field, other)
+        gradient, block = traced.assembly.gradient(0), (field.width, other.width)
+        jacobian = AssembledJacobian(gradient, traced.numbers[other], block, square=field is other)
+        return jacobian.by_rows(traced.plain(what), projected)
 
     def product(self, field: Field, vector: ArrayLike, other: Field | None = None) -> Any:
         """`hessian(field) @ vector`, or `mixed(field, other) @ vector`, without the matrix.
@@ -97,14 +96,14 @@ class Energy:
         The result is shaped like `field.value`, and is differentiable.
         """
         other = field if other is None else other
-        reading = Reading(self.terms, field, other)
+        traced = TracedEnergy(self.terms, field, other)
         direction = operand(real_array(vector, "a product"))
-        if len(direction) != len(reading.operands[reading.numbers[other]]):
+        if len(direction) != len(traced.operands[traced.numbers[other]]):
             raise DataError(
                 f"the vector has {len(direction)} entries. Give one for each of {other}'s."
             )
-        product = reading.assembly.gradient(0).pushed([reading.numbers[other]])
-        return reading.evaluate(product, field._shape, direction)
+        product = traced.assembly.gradient(0).pushed([traced.numbers[other]])
+        return traced.evaluate(product, field._shape, direction)
 
     def minimize(self, field: Field, fixed: ArrayLike | Set[int] | None = None) -> Any:
         """The value of a field at the local minimum that is reached from its present one.
@@ -113,19 +112,7 @@ class Energy:
             field: What to vary. It is not changed.
             fixed: What stays at its present value: indices of rows, or a mask of rows or entries.
         """
-        from .statics import stationary
-
-        held = held_entries(fixed, field._shape) if isinstance(field, Field) else None
-        found = stationary(self, field, held=held)
+        mask = fixed_entries(fixed, field._shape) if isinstance(field, Field) else None
+        found = solve_equilibrium(self.terms, field, fixed=mask)
         self.stats = found.stats
         return found.x
-
-
-class Forces(Energy):
-    """A term without an energy, such as a pressure that follows an open surface.
-
-    `function` returns the forces on its first argument, which is a field, in that argument's shape.
-    They count against the gradient, and their Jacobian need not be symmetric.
-    """
-
-    _conservative = False

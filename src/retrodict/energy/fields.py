@@ -1,4 +1,4 @@
-"""Fields of values, and the connectivity that says which rows each element reads."""
+"""`rd.Field` and `rd.Connectivity`: values on a mesh, and the rows that each element reads."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -7,29 +7,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError
-from ..graph.graph import CONSTANT, ONE
+from ..graph.graph import CONSTANT, ONE, Floats
 from ..graph.structure import GUARD, Node
+from ..linalg.solve import real_array
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
-from .assembly.connectivity import Finder
-from .assembly.element_loop import Table
+from .assembly.connectivity import Finder, IndexTable
 from .assembly.vectors import Operand
 
 
-class _Holds(Node):
-    """Whether something outside the graph is true now."""
+class _Condition(Node):
+    """A condition outside the graph, as a node, so that a guard can test it on each replay."""
 
     size = 1
 
     def __init__(self, condition: Callable[[], bool]) -> None:
         self.condition = condition
 
-    def value(self, *operands: Any) -> float:
+    def value(self, *operands: Floats) -> float:
         return float(self.condition())
 
 
 class _Settable:
-    """Something that a replay of `rd.jit` must not take for frozen."""
+    """An object whose contents can be set. Reading them adds a guard, for `rd.jit`'s replays."""
 
     _seen: Hashable = None
     _born: object
@@ -51,7 +51,7 @@ class _Settable:
         if (state := self._state()) != self._seen:  # Readings of the same contents share a copy.
             self._seen = state
         seen = self._seen
-        unchanged = _Holds(lambda: self._state() == seen)
+        unchanged = _Condition(lambda: self._state() == seen)
         tape.graph.append(GUARD, (unchanged(tape.graph, ONE),), 0)
 
 
@@ -93,7 +93,7 @@ class Connectivity(_Settable):
                 f"element {element} of a connectivity has the index {rows[element, corner]}, "
                 "which is out of range. Number the rows from 0."
             )
-        self._table, self._shape = Table(rows), array.shape[1:]
+        self._table, self._shape = IndexTable(rows), array.shape[1:]
         self._mark_set()
 
     def __len__(self) -> int:
@@ -102,7 +102,7 @@ class Connectivity(_Settable):
     def __repr__(self) -> str:
         return f"Connectivity(shape={(len(self._table.indices), *self._shape)})"
 
-    def read(self) -> Table:
+    def read(self) -> IndexTable:
         """The indices of this moment."""
         self._guard()
         return self._table
@@ -145,6 +145,7 @@ class Field(_Settable):
         self._mark_set()
 
     def _present(self) -> Any:
+        """Without a guard. A value left over from a finished trace becomes a plain one."""
         if isinstance(self._value, Traced) and not self._value.tape.open:
             self._value = np.array(self._value.peek(), float)
         return self._value
@@ -185,7 +186,7 @@ class Field(_Settable):
         return operand(self.value)
 
 
-class Found(Connectivity):
+class DynamicConnectivity(Connectivity):
     """A connectivity that a finder chooses from the values of `fields`, whenever it is read."""
 
     def __init__(
@@ -215,19 +216,9 @@ class Gathered(NamedTuple):
     connectivity: Connectivity
 
 
-def real_array(value: Any, what: str) -> Any:
-    """A plain or traced array of floats."""
-    try:
-        if value is not None and not np.iscomplexobj(value):
-            return asarray(value)
-    except (TypeError, ValueError):
-        pass
-    raise DataError(f"{what} needs an array of real numbers, not {value!r:.60}.")
-
-
-def operand(value: Any) -> Operand:
+def operand(value: ArrayLike) -> Operand:
     """A flat copy of an array: its slots if it is traced, and otherwise its numbers."""
-    value = asarray(value)
-    if not isinstance(value, Traced):
-        return value.flatten()
-    return value.array.flatten() if value.level > CONSTANT else np.array(value.peek()).flatten()
+    array = asarray(value)
+    if not isinstance(array, Traced):
+        return array.flatten()
+    return array.array.flatten() if array.level > CONSTANT else np.array(array.peek()).flatten()

@@ -1,13 +1,13 @@
 """An equilibrium as an implicit node of the graph: R(x, θ) = 0 on the free entries of x.
 
-R is the gradient of the energy, and its Jacobian is the stiffness matrix. Held entries are among
+R is the gradient of the energy, and its Jacobian is the stiffness matrix. Fixed entries are among
 the parameters θ. The direct method takes one linear solve for each parameter, and the adjoint one
 for each output. Both use the factorisation that Newton's method ended with.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,87 +18,80 @@ from ..graph.structure import Node
 from ..kernels.cuda.runtime import fetch, put, using
 from ..trace.array import Traced
 from ..transforms.implicit import ImplicitNode
-from .assembly.vectors import AssemblyNode, Layout, Operand, is_slots
+from .assembly.vectors import AssemblyNode, Mask, Operand, OperandLayout, is_slots
 from .fields import Field, operand
 from .newton.directions import Directions, Stats
-from .newton.potential import Balance, Mask, Objective
-from .newton.solver import Newton
-from .terms import Reading, evaluate, results_of
-
-if TYPE_CHECKING:
-    from .energy import Energy
+from .newton.potential import Balance, Potential
+from .newton.solver import DampedNewton
+from .terms import EnergyTerm, TracedEnergy, evaluate, results_of
 
 
 @dataclass
-class Stationary:
+class Equilibrium:
     """An equilibrium. Under a transform, all but `stats` are traced."""
 
-    x: Any
-    reactions: Any  # The forces with which the supports hold their entries, and zero elsewhere.
-    stable: Any  # Whether every small motion is resisted.
+    x: Floats
+    reactions: Floats  # The forces with which the supports hold their entries, and zero elsewhere.
+    stable: np.bool_  # Whether every small motion is resisted.
     stats: Stats
 
 
-def stationary(
-    internal: "Energy",
+def solve_equilibrium(
+    internal: Sequence[EnergyTerm],
     field: Field,
     *,
-    loads: "Energy | None" = None,
-    held: Mask | None = None,
-    prescribed: Any = None,
+    loads: Sequence[EnergyTerm] = (),
+    fixed: Mask | None = None,
+    prescribed: Floats | None = None,
     gpu: int | None = None,
-) -> Stationary:
+) -> Equilibrium:
     """The equilibrium of `internal + loads` that is reached from the field's present value.
 
     Args:
         loads: The terms that load stepping scales.
-        held: A mask shaped like the field's value.
-        prescribed: Shaped alike: where the held entries end. By default they stay.
+        fixed: The Dirichlet conditions, as a mask shaped like the field's value.
+        prescribed: Shaped alike: where the fixed entries end. By default they stay.
         gpu: The number of the one to solve on.
     """
-    marked = [replace(term, load=True) for term in (loads.terms if loads else ())]
-    reading = Reading([*internal.terms, *marked], field, guided=True)
-    start, shape = reading.operands[0], field._shape
-    mask = np.zeros(len(start), bool) if held is None else np.broadcast_to(held, shape).flatten()
+    marked = [replace(term, load=True) for term in loads]
+    traced = TracedEnergy([*internal, *marked], field, primal_dual=True)
+    start, shape = traced.operands[0], field._shape
+    mask = np.zeros(len(start), bool) if fixed is None else np.broadcast_to(fixed, shape).flatten()
     goal = start if prescribed is None else operand(prescribed)
     if len(goal) != len(start):
         raise DataError(f"{len(goal)} values are prescribed. Give one for each of {field}'s.")
-    operands = [*reading.operands, goal]
-    balance = Balance(replace(reading.assembly, gpu=gpu), field.width, mask)
-    node = _Equilibrium(balance, Layout(operands))
+    operands = [*traced.operands, goal]
+    balance = Balance(replace(traced.assembly, gpu=gpu), field.width, mask)
+    node = _EquilibriumNode(balance, OperandLayout(operands))
     results = results_of(node, node.layout, operands)
     x: Any
     stable: Any
     if isinstance(results, Traced):
         graph, inputs = results.tape.graph, node.layout.slots(operands)
         slots = node.completed(graph, results.slots[:-1], inputs)
-        if balance.may_load_idle():
-            check = _Unresisted(balance, arrays := [slots, *reading.operands[1:]])
+        if balance.may_load_orphans():
+            check = _Unresisted(balance, arrays := [slots, *traced.operands[1:]])
             motion = check(graph, check.layout.slots(arrays))
-            slots = plus(graph, slots, motion * balance.idle)
+            slots = plus(graph, slots, motion * balance.orphan)
         x, stable = results.like(slots), Traced(results.tape, int(results.slots[-1]), "b")
     else:
         x, stable = np.where(mask, goal, start), np.bool_(results[-1])
-        x[~balance.pinned] = results[:-1]
-    forces = evaluate(node.balance.residual, [operand(x), *reading.operands[1:]])
-    if isinstance(forces, Traced):
-        reactions = forces.like(np.where(mask, forces.slots, ZERO))
-    else:
-        reactions = np.where(mask, forces, 0.0)
-    return Stationary(x.reshape(shape), reactions.reshape(shape), stable, node.stats)
+        x[~balance.constrained] = results[:-1]
+    reactions = np.where(mask, evaluate(balance.residual, [operand(x), *traced.operands[1:]]), 0.0)
+    return Equilibrium(x.reshape(shape), reactions.reshape(shape), stable, node.stats)
 
 
-class _Equilibrium(ImplicitNode[Newton]):
-    """From the start, the other arrays and the held entries' goal, to the free entries of x.
+class _EquilibriumNode(ImplicitNode[DampedNewton]):
+    """From the start, the other arrays and the prescribed values, to the free entries of x.
 
     Its one status is whether that equilibrium is stable.
     """
 
     statuses, has_linear_solver = 1, True
 
-    def __init__(self, balance: Balance, layout: Layout) -> None:
+    def __init__(self, balance: Balance, layout: OperandLayout) -> None:
         self.balance, self.layout, self.stats = balance, layout, Stats()
-        self.free, self.gpu = np.flatnonzero(~balance.pinned), balance.energy.gpu
+        self.free, self.gpu = np.flatnonzero(~balance.constrained), balance.energy.gpu
         self.size = len(self.free) + 1
 
     def completed(self, graph: Graph, free: Indices, inputs: Indices) -> Indices:
@@ -106,7 +99,7 @@ class _Equilibrium(ImplicitNode[Newton]):
         start, *_, goal = self.layout.operands(inputs)
         x = np.empty(len(start), np.intp)
         x[self.free] = free
-        for mask, array in ((self.balance.idle, start), (self.balance.held, goal)):
+        for mask, array in ((self.balance.orphan, start), (self.balance.fixed, goal)):
             x[mask] = array[mask] if is_slots(array) else graph.constants(array[mask])
         return x
 
@@ -114,20 +107,20 @@ class _Equilibrium(ImplicitNode[Newton]):
         arrays = [self.completed(graph, x, inputs), *self.layout.operands(inputs)[1:-1]]
         return self.balance.residual.on(graph, arrays)[self.free]
 
-    def solve(self, inputs: Floats) -> tuple[Floats, Newton]:
+    def solve(self, inputs: Floats) -> tuple[Floats, DampedNewton]:
         vars(self.stats).update(vars(Stats()))
         with using(self.gpu):
             *arrays, goal = (put(a, self.gpu is not None) for a in self.layout.operands(inputs))
-            objective = Objective(self.balance.working())
-            objective.pose(arrays)
-            objective.check()
-            newton = Newton(Directions(objective, self.stats), goal)
+            potential = Potential(self.balance.working())
+            potential.pose(arrays)
+            potential.check()
+            newton = DampedNewton(Directions(potential, self.stats), goal)
             return np.append(fetch(newton.x)[self.free], newton.stable), newton
 
-    def solve_linear(self, tape: Newton, b: Floats, transposed: bool) -> Floats:
+    def solve_linear(self, tape: DampedNewton, b: Floats, transposed: bool) -> Floats:
         self.stats.adjoint_solves += transposed
         self.stats.forward_solves += not transposed
-        whole = np.zeros(len(self.balance.held))
+        whole = np.zeros(len(self.balance.fixed))
         whole[self.free] = b
         try:
             with using(self.gpu):
@@ -135,7 +128,7 @@ class _Equilibrium(ImplicitNode[Newton]):
         except SolveError as error:
             advice = (
                 "Contact without friction stops no sliding: hold those axes with a mask."
-                if self.balance.sources
+                if self.balance.detections
                 else "If an energy uses eigenvalues, such as principal stretches, write it in "
                 "invariants: eigenvalues have no derivatives where two are equal."
             )
@@ -150,13 +143,13 @@ class _Unresisted(AssemblyNode):
 
     def __init__(self, balance: Balance, operands: Sequence[Operand]) -> None:
         super().__init__(balance.residual, operands)
-        self.idle = balance.idle
+        self.orphan = balance.orphan
 
     def value(self, *operands: Floats) -> Floats:
         return np.zeros(self.size)
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return _required_zero(graph, super().push(graph, block, tangents) * self.idle)
+        return _required_zero(graph, super().push(graph, block, tangents) * self.orphan)
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
         return _required_zero(graph, super().pull(graph, block, cotangents, wanted) * wanted)

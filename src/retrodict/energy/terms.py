@@ -1,49 +1,59 @@
-"""Read the terms of an energy at one moment: trace each element's function, and copy its arrays."""
+"""The terms of an energy, and their tracing into an assembly.
+
+Each call of a method of `rd.Energy` traces every term's function for one element, and copies the
+fields' values of that moment.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError
-from ..graph.graph import CONSTANT, Floats
+from ..graph.graph import CONSTANT, Floats, Indices
 from ..graph.structure import Node
 from ..trace.adapt import adapt
 from ..trace.array import Traced, lift
 from ..trace.model import trace_model
 from ..trace.tape import Tape, active, current, recording, refuse
-from .assembly.connectivity import Source
+from .assembly.connectivity import Detection, RowAccess
 from .assembly.element_functions import interned
-from .assembly.element_loop import Access
-from .assembly.vectors import Assembly, Guided, Layout, Operand, Piece, is_slots
-from .fields import Field, Found, Gathered
+from .assembly.vectors import Assembly, AssemblyTerm, Operand, OperandLayout, TracedDual, is_slots
+from .fields import DynamicConnectivity, Field, Gathered
 
 
-class Guide(NamedTuple):
-    """For a term with a sharp bend, a model that Newton's method follows better than its Hessian.
+class PrimalDual(NamedTuple):
+    """A primal-dual Newton model, for a term that bends so sharply that its Hessian misleads.
 
-    Each element keeps some `dual` numbers. `model` is an energy whose Hessian stands in for the
+    Each element keeps `dual` variables. `model` is an energy whose Hessian stands in for the
     term's, and `update` gives the next duals from the end of Newton's step. Both read the last
     iterate of `moving` as `anchor`. At a solution, the two Hessians must agree.
     """
 
-    model: "Term"
-    update: "Term"
+    model: "EnergyTerm"
+    update: "EnergyTerm"
     moving: Field
     anchor: Field
     dual: Field
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+class EnergyTerm:
+    """A function of one element, with its arguments. `AssemblyTerm` describes the options.
+
+    A term that is not `conservative` is a follower force, such as a pressure on an open surface,
+    which has no energy. Its function gives the forces on its first argument, in that one's shape.
+    """
+
+    function: Callable[..., ArrayLike]
+    arguments: tuple[object, ...]
     project: str | None = None
     conservative: bool = True
     load: bool = False
-    guide: Guide | None = None
-    labels: Any = None  # What messages call its elements, if they are not in the user's order.
+    primal_dual: PrimalDual | None = None
+    labels: Indices | None = None  # What messages call its elements, if reordered.
 
     @property
     def name(self) -> str:
@@ -59,23 +69,26 @@ class Term:
         }
 
     @property
-    def found(self) -> Found | None:
-        """One of its connectivities, if those follow the values of fields."""
+    def dynamic(self) -> DynamicConnectivity | None:
+        """One of its connectivities, if those are dynamic."""
         gathered = (a.connectivity for a in self.arguments if isinstance(a, Gathered))
-        return next((each for each in gathered if isinstance(each, Found)), None)
+        return next((each for each in gathered if isinstance(each, DynamicConnectivity)), None)
 
 
-class Reading:
+class TracedEnergy:
     """The terms as an assembly, and its arrays. Those of `fields` come first, in order.
 
-    If `guided`, the pieces have their guides for a solve for the first field.
+    If `primal_dual`, terms come with their primal-dual models for a solve for the first field.
     """
 
-    def __init__(self, terms: Sequence[Term], *fields: Field, guided: bool = False) -> None:
+    def __init__(
+        self, terms: Sequence[EnergyTerm], *fields: Field, primal_dual: bool = False
+    ) -> None:
         used = [field for term in terms for field in term.fields.values()]
-        used += [field for term in terms if term.found for field in term.found.fields]
-        guides = {t: t.guide for t in terms if guided and t.guide and t.guide.moving is fields[0]}
-        used += [field for guide in guides.values() for field in (guide.anchor, guide.dual)]
+        used += [field for term in terms if term.dynamic for field in term.dynamic.fields]
+        every = {term: term.primal_dual for term in terms if primal_dual and term.primal_dual}
+        models = {term: model for term, model in every.items() if model.moving is fields[0]}
+        used += [field for model in models.values() for field in (model.anchor, model.dual)]
         for field in fields:
             if not any(field is other for other in used):
                 raise DataError(
@@ -86,12 +99,12 @@ class Reading:
         self.operands: list[Operand] = [field.read() for field in self.numbers]
         self._nested = active() is not None
         with recording() as tape:
-            pieces = [
-                replace(piece, guide=self._guided(tape, guides[term])) if term in guides else piece
-                for term in terms
-                if (piece := self._piece(tape, term))
+            assembled = [
+                replace(each, primal_dual=self._dual(tape, models[t])) if t in models else each
+                for t in terms
+                if (each := self._traced(tape, t))
             ]
-        self.assembly = Assembly(tuple(pieces), tuple(map(len, self.operands)), (1,))
+        self.assembly = Assembly(tuple(assembled), tuple(map(len, self.operands)), (1,))
 
     def evaluate(self, assembly: Assembly, shape: tuple[int, ...], *more: Operand) -> Any:
         """The one result of an assembly, traced if any of its arrays is."""
@@ -110,17 +123,23 @@ class Reading:
         tape.replayable = False
         return [tape.graph.value(x) if is_slots(x) else x for x in self.operands]
 
-    def _guided(self, tape: Tape, guide: Guide) -> Guided:
-        model = self._piece(tape, guide.model)
-        update = self._piece(tape, guide.update, guide.dual.row_shape)
+    def _dual(self, tape: Tape, given: PrimalDual) -> TracedDual:
+        model = self._traced(tape, given.model)
+        update = self._traced(tape, given.update, given.dual.row_shape)
         assert model is not None
         assert update is not None
-        update = replace(update, outputs=(Access(0, guide.dual.width),))
-        return Guided(model, update, self.numbers[guide.anchor], self.numbers[guide.dual])
+        update = replace(update, outputs=(RowAccess(0, given.dual.width),))
+        return TracedDual(model, update, self.numbers[given.anchor], self.numbers[given.dual])
 
-    def _piece(self, tape: Tape, term: Term, shape: tuple[int, ...] = ()) -> Piece | None:
-        if found := term.found:
-            found.check(f"the energy {term.name}")
+    def _traced(
+        self, tape: Tape, term: EnergyTerm, shape: tuple[int, ...] = ()
+    ) -> AssemblyTerm | None:
+        """Trace a term, or give None if it has no elements.
+
+        Whatever else its function reads joins the operands, as arrays that all elements share.
+        """
+        if dynamic := term.dynamic:
+            dynamic.check(f"the energy {term.name}")
         inputs, count = self._accesses(term)
         if count == 0:
             return None
@@ -139,24 +158,23 @@ class Reading:
         for group, known in ((~varies, True), (varies, False)):
             if len(slots := model.parameters[group]):
                 symbols.append(parameters[group])
-                accesses.append(Access(len(self.operands), len(slots), shared=True))
+                accesses.append(RowAccess(len(self.operands), len(slots), shared=True))
                 self.operands.append(tape.graph.value(slots) if known else slots)
         function = interned(replace(model.function, inputs=tuple(symbols)))
-        output = Access(0, 1, shared=True)
-        source = None
-        if found:
-            source = Source(found.finder, tuple(self.numbers[field] for field in found.fields))
-        how = term.project, term.conservative, term.load, source, None, term.labels
-        return Piece(term.name, function, count, tuple(accesses), (output,), *how)
+        output, detection = RowAccess(0, 1, shared=True), None
+        if dynamic:
+            detection = Detection(dynamic.finder, tuple(self.numbers[f] for f in dynamic.fields))
+        how = term.project, term.conservative, term.load, detection, None, term.labels
+        return AssemblyTerm(term.name, function, count, tuple(accesses), (output,), *how)
 
-    def _accesses(self, term: Term) -> tuple[dict[int, Access], int]:
+    def _accesses(self, term: EnergyTerm) -> tuple[dict[int, RowAccess], int]:
         """How each field among the arguments is read, and the number of elements."""
         accesses, counts = {}, {}
         for i, field in term.fields.items():
-            table, found = None, ""
+            table, dynamic = None, ""
             if isinstance(argument := term.arguments[i], Gathered):
-                if isinstance(argument.connectivity, Found):
-                    found = argument.connectivity.name
+                if isinstance(argument.connectivity, DynamicConnectivity):
+                    dynamic = argument.connectivity.name
                 table, rows = argument.connectivity.read(), field._shape[0]
                 counts[i] = len(table.indices)
                 if table.rows > rows:
@@ -168,16 +186,16 @@ class Reading:
                     )
             elif not field.shared:
                 counts[i] = field._shape[0]
-            accesses[i] = Access(self.numbers[field], field.width, table, field.shared, found)
+            accesses[i] = RowAccess(self.numbers[field], field.width, table, field.shared, dynamic)
         if len(set(counts.values())) > 1:
-            found = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
+            each = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
             raise DataError(
                 f"the arguments of the energy {term.name} differ in their number of elements: "
-                f"{found}. Index a field of vertices by a connectivity, as in field[elements]."
+                f"{each}. Index a field of vertices by a connectivity, as in field[elements]."
             )
         return accesses, next(iter(counts.values()), 1)
 
-    def _example(self, tape: Tape, term: Term, i: int, access: Access) -> Floats:
+    def _example(self, tape: Tape, term: EnergyTerm, i: int, access: RowAccess) -> Floats:
         """The first element's argument."""
         shape, argument = term.fields[i].row_shape, term.arguments[i]
         if isinstance(argument, Gathered):
@@ -186,19 +204,19 @@ class Reading:
         return (tape.graph.value(rows) if is_slots(rows) else rows).reshape(shape)
 
 
-def _checked(term: Term, result: Any, shape: tuple[int, ...]) -> Traced:
+def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...]) -> Traced:
     traced = None if result is None else lift(result)
     if traced is not None and traced.kind != "c" and traced.shape in (shape, shape or (1,)):
         return Traced(traced.tape, traced.array.reshape(shape))
-    found = "None" if traced is None else f"{traced.dtype} of shape {traced.shape}"
+    given = "None" if traced is None else f"{traced.dtype} of shape {traced.shape}"
     wanted = f"an array of shape {shape}" if shape else "one real number"
     raise refuse(
-        f"{term.name} returns {found} for one element",
+        f"{term.name} returns {given} for one element",
         f"Return {wanted}. A plain array is given whole to each element; rd.Field(array), by rows",
     )
 
 
-def results_of(node: Node, layout: Layout, operands: Sequence[Operand]) -> Any:
+def results_of(node: Node, layout: OperandLayout, operands: Sequence[Operand]) -> Any:
     """The results of a solver's node, traced if any of its operands is."""
     if not layout.size:
         return node.value(np.empty(0))

@@ -1,1 +1,9 @@
-"""Sparse LU factorisation for native loops."""
+"""Sparse linear algebra: direct factorisations, Krylov methods and their preconditioners.
+
+Read `solve.py` (`rd.linear_solve`) first, then `factoriser.py`, which chooses the method for a
+symmetric positive definite matrix, and `system.py`, which falls back on LU.
+
+    Cholesky     banded.py
+    LU           lu.py and symbolic.py (multifrontal, for native loops); superlu.py (with pivoting)
+    Iterative    krylov.py, preconditioned by multigrid.py or gauss_seidel.py; cuda/ on a GPU
+"""

@@ -1,45 +1,50 @@
-"""Cholesky's method on a band, from both ends at once.
+"""Banded Cholesky factorisation, in reverse Cuthill-McKee order and from both ends at once.
 
 A run of unknowns S in the middle, as long as the band is deep, separates the rest into A and B.
-LAPACK factorises (A, S) and the reverse of (S, B) side by side. The last corner L of each factor
+LAPACK factorises (A, S) and the reverse of (S, B) on two threads. The last corner L of each factor
 has LLᵀ = K_SS − (what that half eliminates), so the Schur complement is L₁L₁ᵀ + L₂L₂ᵀ − K_SS.
 """
 
 import ctypes
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cython_blas, cython_lapack, lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ..energy.assembly.element_loop import Table
 from ..graph.graph import Floats, Indices
 from ..kernels.kernel import address
 from ..kernels.machine import exported
 from ..runtime.interrupts import aside
 from ..runtime.parallel import together
 
-SINGULAR = 1e-13  # A pivot this small, beside its diagonal entry, is rounding.
+SINGULAR = 1e-13  # A pivot this small, relative to its diagonal entry, is rounding error.
 _WORTH_SPLITTING = 1_000_000  # Numbers in the band.
 _LONG = 10**9  # Operations that take long enough for Ctrl-C to matter.
 
 
-class _Part(NamedTuple):
-    """Some unknowns in order, their entries on or below the diagonal, and where those go."""
+class _Subdomain(NamedTuple):
+    """Some unknowns in order, their entries in the lower triangle, and their places in a band."""
 
     order: Indices
     entries: Indices
     places: Indices
 
 
-class Analysis:
-    """An order of a symmetric pattern's blocks that keeps them in a narrow band."""
+class BandOrdering:
+    """An order of a symmetric pattern's blocks that keeps them in a narrow band.
 
-    def __init__(self, starts: Table, neighbours: Table, block: int) -> None:
-        self._starts, self._columns, self._block = starts.indices, neighbours.indices, block
+    The pattern comes as the bytes of its 32-bit BSR indices, so that it can be the key of a cache.
+    `depth` is the number of diagonals in the band's lower half.
+    """
+
+    def __init__(self, indptr: bytes, indices: bytes, block: int) -> None:
+        self._starts, self._columns = (np.frombuffer(x, np.int32) for x in (indptr, indices))
+        self._block = block
         count = len(self._starts) - 1
         links = np.ones(len(self._columns), bool), self._columns, self._starts
         orders = np.arange(count), reverse_cuthill_mckee(sparse.csr_array(links, (count, count)))
@@ -54,17 +59,17 @@ class Analysis:
         rank[order] = np.arange(len(order))
         return rank.repeat(np.diff(self._starts)), rank[self._columns]
 
-    def _part(self, order: Indices) -> _Part:
+    def _part(self, order: Indices) -> _Subdomain:
         rows, columns = self._ranks(order)
         kept, within = np.flatnonzero((rows >= columns) & (columns >= 0)), np.arange(self._block)
         i = self._block * rows[kept, None, None] + within[:, None]
         j = self._block * columns[kept, None, None] + within
         entries = self._block * (self._block * kept[:, None, None] + within[:, None]) + within
         unknowns = (self._block * order[:, None] + within).ravel()
-        return _Part(unknowns, entries[i >= j], (j * self.depth + i - j)[i >= j])
+        return _Subdomain(unknowns, entries[i >= j], (j * self.depth + i - j)[i >= j])
 
     @cached_property
-    def parts(self) -> list[_Part]:
+    def parts(self) -> list[_Subdomain]:
         """The whole; or two halves that both end in the separator, and then the separator."""
         order, reach = self._order, self._reach
         if self.size * self.depth < _WORTH_SPLITTING or not 0 < 6 * reach < len(order):
@@ -74,13 +79,14 @@ class Analysis:
         return [self._part(half) for half in halves]
 
 
-class Band:
+class BandedCholesky:
     """Memory for the factors of matrices that have one pattern, and the latest of them."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._halves = [_Half(part, analysis.depth) for part in analysis.parts[:2]]
-        self._middle = _Half(analysis.parts[2], analysis.depth) if analysis.parts[2:] else None
-        self._run = aside if analysis.size * analysis.depth**2 > _LONG else together
+    def __init__(self, ordering: BandOrdering) -> None:
+        factors = [_BandFactor(part, ordering.depth) for part in ordering.parts]
+        self._halves = factors[:2]
+        self._middle = factors[2] if factors[2:] else None
+        self._run = aside if ordering.size * ordering.depth**2 > _LONG else together
 
     def factorise(self, entries: Floats) -> bool:
         """Whether the matrix with these entries, block by block, is positive definite."""
@@ -99,23 +105,23 @@ class Band:
     def solve(self, b: Floats) -> Floats:
         x, halves = np.empty(len(b)), self._halves
         ys = [b[half.part.order] for half in halves]
-        together([partial(half.sweep, y, b"N") for half, y in zip(halves, ys, strict=True)])
+        together([partial(half.substitute, y, b"N") for half, y in zip(halves, ys, strict=True)])
         if self._middle is not None:
             ends = [(c, y[-len(c) :]) for c, y in zip(self._corners, ys, strict=True)]
             reduced = sum(corner @ end for corner, end in ends) - b[self._separator]
             middle = lapack.dpotrs(self._schur, reduced, lower=1)[0]
             for corner, end in ends:
                 end[:] = middle @ corner
-        together([partial(half.sweep, y, b"T") for half, y in zip(halves, ys, strict=True)])
+        together([partial(half.substitute, y, b"T") for half, y in zip(halves, ys, strict=True)])
         for half, y in zip(halves, ys, strict=True):
             x[half.part.order] = y
         return x
 
 
-class _Half:
+class _BandFactor:
     """A lower triangle in LAPACK's band storage: entry (i, j) is `band[j, i - j]`."""
 
-    def __init__(self, part: _Part, depth: int) -> None:
+    def __init__(self, part: _Subdomain, depth: int) -> None:
         self.part, self.definite = part, False
         self.band = np.empty((len(part.order), depth))
         self._shape = len(part.order), depth - 1, self.band, depth
@@ -130,8 +136,8 @@ class _Half:
         _fortran(cython_lapack, "dpbtrf", b"L", *self._shape, failed)
         self.definite = not failed[0] and bool((self.band[:, 0] ** 2 > SINGULAR * diagonal).all())
 
-    def sweep(self, y: Floats, transposed: bytes) -> None:
-        """Solve with the factor, in place."""
+    def substitute(self, y: Floats, transposed: bytes) -> None:
+        """Forward or backward substitution with the factor, in place."""
         _fortran(cython_blas, "dtbsv", b"L", transposed, b"N", *self._shape, y, 1)
 
     def corner(self, size: int, rows: Indices | None = None) -> Floats:
@@ -145,13 +151,13 @@ class _Half:
         return dense[own.argsort()[rows.argsort().argsort()]]
 
 
-def _fortran(module: Any, name: str, *arguments: bytes | int | np.ndarray) -> None:
+def _fortran(module: ModuleType, name: str, *arguments: bytes | int | np.ndarray) -> None:
     """Call a routine without the GIL, which SciPy's Python wrappers would hold."""
     kept = [np.array([a], np.intc) if isinstance(a, int) else a for a in arguments]
     _routine(module, name, len(kept))(*[a if isinstance(a, bytes) else address(a) for a in kept])
 
 
 @cache
-def _routine(module: Any, name: str, count: int) -> Callable[..., None]:
+def _routine(module: ModuleType, name: str, count: int) -> Callable[..., None]:
     _, location = exported(module.__pyx_capi__[name])
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(location)

@@ -1,4 +1,4 @@
-"""LU factors of sparse matrices that share one pattern, as a kernel.
+"""Multifrontal LU with static pivoting, as a kernel, for sparse matrices that share one pattern.
 
 The pivots are fixed beforehand, so the native loops need no search and allocate nothing. Each
 factorisation is tested, and one that has lost accuracy is done again by SuperLU, with pivoting.
@@ -7,7 +7,6 @@ factorisation is tested, and one that has lost accuracy is done again by SuperLU
 import ctypes
 import weakref
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix
@@ -20,15 +19,15 @@ from ..kernels.loops import native_loop
 from ..runtime.memory import check_memory
 from ..runtime.parallel import checkpoint
 from .native import state as f
-from .superlu import factorised
-from .symbolic import Analysis
+from .superlu import SuperLUFactors, factorised
+from .symbolic import SymbolicFactors
 
 _CURE = "Use a coarser grid, or couple fewer unknowns to each other"
 
 
 @lru_cache(maxsize=8)
-def _analysis(rows: bytes, columns: bytes, size: int) -> Analysis:
-    return Analysis(np.frombuffer(rows, np.intp), np.frombuffer(columns, np.intp), size)
+def _analysis(rows: bytes, columns: bytes, size: int) -> SymbolicFactors:
+    return SymbolicFactors(np.frombuffer(rows, np.intp), np.frombuffer(columns, np.intp), size)
 
 
 class Pattern:
@@ -40,11 +39,12 @@ class Pattern:
         self.partners = self.matching(np.ones(len(rows)))
         self.analysis = self.analysed(self.partners)
 
-    def analysed(self, partners: Indices) -> Analysis:
+    def analysed(self, partners: Indices) -> SymbolicFactors:
+        """With each row moved to its partner, so that the pivots are on the diagonal."""
         return _analysis(partners[self.rows].tobytes(), self.columns.tobytes(), self.size)
 
     def matching(self, values: Floats) -> Indices:
-        """For each row the column of its pivot, such that no pivot is needlessly small."""
+        """A bipartite matching: each row's pivot column, such that no pivot is needlessly small."""
         n, partners = self.anchored, np.arange(self.size)
         free = (self.rows >= n) & (self.columns >= n)
         rows, columns, sizes = self.rows[free] - n, self.columns[free] - n, np.abs(values[free])
@@ -64,6 +64,7 @@ class Pattern:
 class LU:
     """A `kernel` of (what is asked, vector), for one thread at a time.
 
+    What can be asked is listed in `native/state.py`. Vectors have `given` entries; by default, all.
     Solutions are NaN if the matrix is singular. `what` names it if it does not fit in memory.
     """
 
@@ -71,8 +72,8 @@ class LU:
         self.pattern, self.what = pattern, what
         self.pivotings = 0  # How often SuperLU has been needed.
         self._fresh = pattern.anchored < pattern.size
-        self._pivoted: Any = None
-        self.state: Any = f.Factors()
+        self._pivoted: tuple[SuperLUFactors, Floats] | None = None  # With its rows' scales.
+        self.state = f.FrontalFactors()
         self.state.size, self.state.entries = pattern.size, len(pattern.rows)
         self.state.given = pattern.size if given is None else given
         self._values = np.full(max(len(pattern.rows), 1), np.nan)
@@ -96,10 +97,11 @@ class LU:
         loop = native_loop("linalg.native.fronts", "solve_each", "the sparse solver's caller")
         return Kernel(loop.address, kernel, state=state)
 
-    def _arrange(self, partners: Indices, analysis: Analysis) -> None:
+    def _arrange(self, partners: Indices, analysis: SymbolicFactors) -> None:
+        """Allocate all that the native loops need for this order of pivots."""
         check_memory(analysis.bytes, self.what, _CURE)
         n, self.state.count = analysis.size, len(analysis.pivots)
-        arrays = analysis.tables | {
+        arrays: dict[str, np.ndarray] = {
             "row_order": analysis.order[partners].astype(np.int32),
             "pending": np.zeros(self.state.count, np.int64),
             "sizes": np.array([ord("N"), ord("T"), 0, 0, 0, 0], np.int32),
@@ -113,9 +115,10 @@ class LU:
             "trial": 1 + np.arange(n) ** 2 * 0.618034 % 1,
             "work": np.zeros(3 * n),
         }
-        self.state.hold(**arrays)
+        self.state.hold(**analysis.tables, **arrays)
 
     def _assist(self, asked: Floats, vector: Floats) -> None:
+        """The native loops call this when their own factors have failed, and for Ctrl-C."""
         if asked[0] == f.NOTHING:
             checkpoint()
         elif asked[0] == f.FACTORISE:
@@ -133,6 +136,7 @@ class LU:
             vector[:] = solved[: len(vector)]
 
     def _pivot(self) -> None:
+        """Try once with pivots that suit the values, and otherwise factorise with SuperLU."""
         pattern, values, self._pivoted = self.pattern, self._values, None
         if not np.isfinite(values).all():
             return

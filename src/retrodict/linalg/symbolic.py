@@ -1,4 +1,8 @@
-"""From a matrix's pattern, an order of pivots that keeps its factors sparse, and their fronts."""
+"""Symbolic factorisation: a fill-reducing order, the elimination tree, and its supernodes.
+
+Each supernode is a *front* of the multifrontal method (Liu, SIAM Review 34, 1992). A front takes
+in a child if that costs few explicit zeros, which is known as relaxed amalgamation.
+"""
 
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +19,7 @@ from .native import state as f
 _FEW_ZEROS, _SHARE_OF_ZEROS = 16, 0.08
 
 
-def _minimum_degree(linked: Any) -> Indices:
+def _minimum_degree(linked: csr_array) -> Indices:
     """Unknowns in SuperLU's minimum-degree order. Those linked to very many come last."""
     degrees = np.diff(linked.indptr)
     hubs = degrees > max(10 * np.sqrt(len(degrees)), 50)
@@ -40,7 +44,7 @@ class _Front:
         self.rest: Any = None  # Its other rows: a set while the front may grow, and then a list.
 
 
-def _roots(later: Any) -> list[_Front]:
+def _roots(later: csr_array) -> list[_Front]:
     """The tree of fronts, given the later unknowns that each is linked to.
 
     A pivot touches its own links and all that its children in the elimination tree touch.
@@ -74,7 +78,7 @@ def _roots(later: Any) -> list[_Front]:
     return roots
 
 
-class Analysis:
+class SymbolicFactors:
     """The fronts of a square matrix with these entries, whose pivots are its diagonal."""
 
     def __init__(self, rows: Indices, columns: Indices, size: int) -> None:
@@ -114,7 +118,7 @@ class Analysis:
 
     @cached_property
     def tables(self) -> dict[str, np.ndarray]:
-        """The fields of `Factors` that depend on the pattern alone."""
+        """The fields of `FrontalFactors` that depend on the pattern alone."""
         n, k, count = self.size, self.pivots, len(self.pivots)
         heights = k + self.others
         owner = np.arange(count).repeat(heights)

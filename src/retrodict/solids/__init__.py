@@ -1,1 +1,9 @@
-"""Elastic bodies on tetrahedral meshes: files, materials, loads and static equilibrium."""
+"""Solid mechanics by finite elements: elastic bodies at rest and in motion, with contact.
+
+Read `solid.py` (`rd.Solid`) first, then `equilibrium.py` and `simulation.py`. Both gather their
+bodies in a `scene.py`, and hand `energy/` a list of `terms.py`: formulas from `elements/`,
+`materials/` and `contact/`, on the connectivity of a `mesh/`. Results are in `output/`.
+
+Formulas are NumPy code that runs on plain and on traced values alike. They are annotated for the
+plain ones, as `Floats` and `float`.
+"""

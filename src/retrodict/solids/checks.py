@@ -1,21 +1,26 @@
-"""Users' numbers and indices, traced or plain, checked and copied."""
+"""Validation of users' numbers and indices, traced or plain, and the words for its messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError, first_few
 from ..trace.array import Traced, asarray, concrete, map_traced
 
 
-def present(value: Any) -> np.ndarray:
+class DoubtfulModel(UserWarning, RuntimeWarning):
+    """A result that may be unphysical. Optimisers hold it back at the points that they reject."""
+
+
+def present(value: ArrayLike) -> np.ndarray:
     """The numbers that a value holds now, cut off from derivatives and replays."""
     return np.asarray(map_traced(Traced.peek, value), float)
 
 
-def numbers(value: Any, name: str, error: type[Exception] = DataError) -> Any:
+def numbers(value: ArrayLike | None, name: str, error: type[Exception] = DataError) -> Any:
     """A copy of `value` as floats, traced if it is."""
     try:
         if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "c"):
@@ -25,7 +30,7 @@ def numbers(value: Any, name: str, error: type[Exception] = DataError) -> Any:
         raise error(f"`{name}` must be an array of real numbers, not {value!r:.60}.") from None
 
 
-def positive(value: Any, name: str, or_zero: bool = False) -> Any:
+def positive(value: ArrayLike, name: str, or_zero: bool = False) -> Any:
     """One finite number, traced if it is."""
     number = numbers(value, name)
     if number.shape or not (number >= 0 if or_zero else number > 0) or not number < np.inf:
@@ -34,14 +39,14 @@ def positive(value: Any, name: str, or_zero: bool = False) -> Any:
     return number[()]
 
 
-def count(value: Any, name: str) -> int:
+def count(value: object, name: str) -> int:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else 0.0
     if number < 1 or not number.is_integer():
         raise DataError(f"`{name}` must be a whole number from 1 up, not {value!r:.60}.")
     return int(number)
 
 
-def vector(value: Any, name: str) -> Any:
+def vector(value: ArrayLike, name: str) -> Any:
     """Three finite numbers."""
     array = numbers(value, name)
     if array.shape != (3,) or not np.all(np.isfinite(array)):
@@ -51,7 +56,7 @@ def vector(value: Any, name: str) -> Any:
     return array
 
 
-def vectors(value: Any, name: str, count: int) -> Any:
+def vectors(value: ArrayLike, name: str, count: int) -> Any:
     """Finite numbers, broadcast to a vector for each of `count` vertices."""
     array = numbers(value, name)
     try:
@@ -67,7 +72,9 @@ def vectors(value: Any, name: str, count: int) -> Any:
     return array
 
 
-def indices(value: Any, name: str, kind: str, count: int, width: int | None = None) -> np.ndarray:
+def indices(
+    value: ArrayLike, name: str, kind: str, count: int, width: int | None = None
+) -> np.ndarray:
     """A read-only array of indices of `count` things of this kind, in rows if there is a width."""
     shape = "a list of integers" if width is None else f"integers shaped (m, {width})"
     try:
@@ -101,7 +108,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
 _PLURALS = {"vertex": "vertices", "tetrahedron": "tetrahedra"}
 
 
-def some(noun: str, items: Any) -> str:
+def some(noun: str, items: Sized) -> str:
     """A noun and the first few of its indices, as in "vertices 3, 4 and 9"."""
     return f"{noun if len(items) == 1 else _PLURALS.get(noun, noun + 's')} {first_few(items)}"
 

@@ -1,29 +1,30 @@
-"""The shape in which elastic bodies come to rest."""
+"""`rd.equilibrium`: the statics of elastic bodies."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..energy.fields import Field
-from ..energy.statics import stationary
+from ..energy.statics import solve_equilibrium
 from ..errors import DataError, SolveError, warn
-from .checks import present, some
-from .contact.settings import Contact, Plane
+from .checks import DoubtfulModel, present, some
+from .contact.energies import Contact
+from .contact.obstacles import Plane
+from .elements.tetrahedron import signed_volumes
 from .materials.hyperelastic import linear, neo_hookean
 from .mesh.mesh import Mesh
-from .mesh.topology import signed_volumes
 from .output.state import State
 from .rigid_modes import check_supports
 from .scene import Scene
-from .solid import DoubtfulModel, Solid
-from .terms import loads
+from .solid import Solid
+from .terms import static_loads
 
 
 def equilibrium(
     bodies: Solid | Sequence[Solid],
     *,
-    gravity: Any = (0, 0, 0),
+    gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
     device: str = "cpu",
@@ -59,15 +60,13 @@ def equilibrium(
         raise DataError("An equilibrium has no friction. Set friction=0, or use rd.simulate.")
 
     position = Field(scene.start)
-    external = [
-        t for each in scene.placed for t in loads(each, position, scene.rest, scene.gravity)
-    ]
+    external = [static_loads(each, position, scene.rest, scene.gravity) for each in scene.placed]
     try:
-        found = stationary(
-            scene.internal_energy(position),
+        found = solve_equilibrium(
+            scene.internal_terms(position),
             position,
-            loads=sum(external[1:], external[0]) if external else None,
-            held=scene.held,
+            loads=[term for each in external for term in each],
+            fixed=scene.fixed,
             prescribed=scene.stacked([body.prescribed for body in scene.bodies]),
             gpu=scene.gpu,
         )

@@ -1,22 +1,23 @@
-"""The motion of elastic bodies, by implicit Euler steps."""
+"""`rd.simulate`: the dynamics of elastic bodies, by implicit Euler steps."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..energy.dynamics import march
-from ..energy.energy import Energy
-from ..energy.fields import Connectivity, Field
+from ..energy.dynamics import solve_motion
+from ..energy.fields import Field
 from ..errors import DataError, SolveError
+from ..graph.graph import Floats
 from ..runtime.memory import check_memory
 from .checks import count, positive, present, some
-from .contact.settings import Contact, Plane
+from .contact.energies import Contact
+from .contact.obstacles import Plane
 from .mesh.mesh import Mesh
 from .output.run import Run
 from .scene import Scene
 from .solid import Solid
-from .terms import Placed, applied, inertia, load_values
+from .terms import PlacedBody, applied_loads, inertia_term, load_values
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
 
@@ -24,9 +25,9 @@ _COPIES = 4  # Of the positions of all frames, while a run is made.
 def simulate(
     bodies: Solid | Sequence[Solid],
     *,
-    dt: Any,
+    dt: float,
     frames: int,
-    gravity: Any = (0, 0, 0),
+    gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
     gradient: str = "exact",
@@ -67,29 +68,25 @@ def simulate(
 
     velocity = scene.stacked([body.velocity for body in scene.bodies])
     fields = Field(present(scene.start)), Field(scene.start), Field(scene.start - dt * velocity)
-    energy, held, goals = scene.internal_energy(fields[0], fields[1], dt), scene.held.copy(), []
-    timed: dict[Field, Any] = {}
+    terms, fixed, goals = scene.internal_terms(fields[0], fields[1], dt), scene.fixed.copy(), []
+    timed: dict[Field, Floats] = {}
     for placed in scene.placed:
         body = placed.body
         moments = body.moments(k * dt for k in range(1, frames + 1)) if body.is_timed else [body]
         loads = _load_fields(moments, timed if body.is_timed else None)
-        energy = sum(
-            applied(placed._replace(body=moments[0]), fields[0], scene.rest, loads), energy
-        )
-        energy += _inertia(placed, fields, scene.gravity, dt)
-        held[np.delete(placed.rows, body.used)] = True  # What has no mass stays.
-        goal = _goals(placed, moments, held)
+        terms += applied_loads(placed._replace(body=moments[0]), fields[0], scene.rest, loads)
+        terms.append(inertia_term(placed, fields, scene.gravity, dt))
+        fixed[np.delete(placed.rows, body.used)] = True  # What has no mass stays.
+        goal = _goals(placed, moments, fixed)
         goals.append(np.broadcast_to(goal, (frames, goal.shape[1])))
     try:
-        marched = march(
-            energy, fields, held, np.concatenate(goals, axis=1), timed, *options, scene.gpu
-        )
+        motion = solve_motion(terms, fields, fixed, np.hstack(goals), timed, *options, scene.gpu)
     except SolveError as error:
         raise scene.explained(error) from None
-    return Run(scene, dt, held, marched)
+    return Run(scene, dt, fixed, motion)
 
 
-def _load_fields(moments: Sequence[Solid], timed: dict[Field, Any] | None) -> list[Field]:
+def _load_fields(moments: Sequence[Solid], timed: dict[Field, Floats] | None) -> list[Field]:
     """A field for each of a body's loads. `timed` gets their values at all moments."""
     fields = []
     for values in zip(*map(load_values, moments), strict=True):
@@ -100,10 +97,10 @@ def _load_fields(moments: Sequence[Solid], timed: dict[Field, Any] | None) -> li
     return fields
 
 
-def _goals(placed: Placed, moments: Sequence[Solid], held: np.ndarray) -> Any:
-    """For each moment, where a body's held entries are, in the order of the fields' rows."""
+def _goals(placed: PlacedBody, moments: Sequence[Solid], fixed: np.ndarray) -> Floats:
+    """For each moment, where a body's fixed entries are, in the order of the fields' rows."""
     by_row = placed.rows.argsort()
-    vertex, axis = np.nonzero(held[placed.rows[by_row]])
+    vertex, axis = np.nonzero(fixed[placed.rows[by_row]])
     entries, body = (by_row[vertex], axis), placed.body
     goals = np.stack([moment.prescribed[entries] for moment in moments])
     return np.where(body.fixed[entries], goals, body.position[entries])
@@ -120,13 +117,3 @@ def _check_body(body: Solid, name: str) -> None:
         light = np.flatnonzero(present(body.density) <= 0)
         place = f" in {some('tetrahedron', light)}" if body.density.ndim else ""
         raise DataError(f"The `density` of {name} is 0{place}. A motion needs a positive one.")
-
-
-def _inertia(placed: Placed, fields: Sequence[Field], gravity: Any, dt: Any) -> Energy:
-    """Each vertex has a quarter of the mass of each of its tetrahedra."""
-    body = placed.body
-    quarters = np.repeat(body.density * body.mesh.volumes / 4, 4)
-    mass = Field(np.bincount(body.mesh.tets.ravel(), quarters)[body.used])
-    vertices = Connectivity(placed.rows[body.used])
-    shared = Field(gravity, shared=True), Field(dt, shared=True)
-    return Energy(inertia, *[field[vertices] for field in fields], mass, *shared)

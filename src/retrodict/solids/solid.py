@@ -1,25 +1,27 @@
-"""An elastic body: its mesh, material, supports and loads."""
+"""`rd.Solid`: an elastic body, with its mesh, material, boundary conditions and loads."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Set
 from inspect import signature
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..energy.newton.dirichlet import held_entries
+from ..energy.newton.dirichlet import fixed_entries
 from ..errors import DataError, MeshError, warn
 from ..trace.adapt import adapt
-from .checks import frozen, indices, numbers, present, some, vectors
+from .checks import DoubtfulModel, frozen, indices, numbers, present, some, vectors
 from .materials.hyperelastic import MATERIALS, Material
 from .mesh.mesh import Mesh
 from .mesh.topology import locate
 
+T = TypeVar("T")
+OfTime = Callable[[float], ArrayLike]
+Pressures = Mapping[str, ArrayLike | OfTime]  # By the name of a face set.
+Fixed = ArrayLike | Set[int | str]
+
 _LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
-
-
-class DoubtfulModel(UserWarning, RuntimeWarning):
-    """A result that may be unphysical. Optimisers hold it back at the points that they reject."""
 
 
 class Solid:
@@ -55,17 +57,17 @@ class Solid:
     def __init__(
         self,
         mesh: Mesh,
-        young: Any,
-        poisson: Any,
-        density: Any,
+        young: ArrayLike,
+        poisson: ArrayLike,
+        density: ArrayLike,
         material: str | Material = "stable-neo-hookean",
         *,
-        fixed: Any = None,
-        displacement: Any = None,
-        forces: Any = None,
-        pressure: Any = None,
-        position: Any = None,
-        velocity: Any = (0, 0, 0),
+        fixed: Fixed | None = None,
+        displacement: ArrayLike | OfTime | None = None,
+        forces: ArrayLike | OfTime | None = None,
+        pressure: Pressures | Callable[[float], Pressures] | None = None,
+        position: ArrayLike | None = None,
+        velocity: ArrayLike = (0, 0, 0),
     ) -> None:
         if not isinstance(mesh, Mesh):
             raise DataError(
@@ -89,7 +91,7 @@ class Solid:
                 DoubtfulModel,
             )
 
-        self.fixed = _held(fixed, mesh)
+        self.fixed = _fixed_coordinates(fixed, mesh)
         self.displacement = _optional(displacement, "displacement", count)
         if displacement is not None and not self.fixed.any():
             raise DataError("`displacement` moves only what is `fixed`, and nothing is fixed.")
@@ -106,7 +108,7 @@ class Solid:
         self.velocity = vectors(velocity, "velocity", count)
         self._complete = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._complete:
             raise AttributeError(
                 f"A solid cannot be changed, so `{name}` cannot be set. Make another rd.Solid."
@@ -128,7 +130,7 @@ class Solid:
         given = self.displacement, self.forces, self.pressure
         return any(map(callable, given)) or any(callable(p) for _, p in self.pressure.values())
 
-    def moments(self, times: Iterable[Any]) -> list["Solid"]:
+    def moments(self, times: Iterable[float]) -> list["Solid"]:
         """With the loads and the displacement of each time. All press on the same face sets."""
         moments = [self._at(t) for t in times]
         faces = {name: rows for each in moments for name, (rows, _) in each.pressure.items()}
@@ -137,7 +139,7 @@ class Solid:
             vars(moment)["pressure"] = unloaded | moment.pressure
         return moments
 
-    def _at(self, t: Any) -> "Solid":
+    def _at(self, t: float) -> "Solid":
         moment, count = copy.copy(self), len(self.position)
         try:
             for name in ("displacement", "forces"):
@@ -162,11 +164,11 @@ class Solid:
 
     def __repr__(self) -> str:
         name = getattr(self.material, "__name__", "user's material")
-        held = np.count_nonzero(self.fixed.any(axis=1))
-        return f"<Solid of {len(self.mesh.tets)} tetrahedra, {name}, {held} vertices fixed>"
+        count = np.count_nonzero(self.fixed.any(axis=1))
+        return f"<Solid of {len(self.mesh.tets)} tetrahedra, {name}, {count} vertices fixed>"
 
 
-def _of_time(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _of_time(function: Callable[[float], T], name: str) -> Callable[[float], T]:
     try:
         signature(function).bind(0.0)
     except TypeError:
@@ -176,14 +178,14 @@ def _of_time(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return function
 
 
-def _optional(value: Any, name: str, count: int) -> Any:
+def _optional(value: ArrayLike | OfTime | None, name: str, count: int) -> Any:
     if callable(value):
         return _of_time(value, name)
     return None if value is None else vectors(value, name, count)
 
 
 def _constant(
-    value: Any, name: str, count: int, lower: float, upper: float, closed: bool = False
+    value: ArrayLike, name: str, count: int, lower: float, upper: float, closed: bool = False
 ) -> Any:
     """One number or `count` of them, between the bounds. If `closed`, the lower one is allowed."""
     array = numbers(value, name)
@@ -204,7 +206,7 @@ def _constant(
     return frozen(array) if isinstance(array, np.ndarray) else array
 
 
-def _material(material: str | Material) -> Callable[..., Any]:
+def _material(material: str | Material) -> Material:
     if callable(material):
         return material
     name = str(material).lower().replace("_", "-").replace(" ", "-")
@@ -216,19 +218,19 @@ def _material(material: str | Material) -> Callable[..., Any]:
     return MATERIALS[name]
 
 
-def _held(fixed: Any, mesh: Mesh) -> np.ndarray:
-    """Which coordinates are held, shaped (n, 3)."""
+def _fixed_coordinates(fixed: Fixed | None, mesh: Mesh) -> np.ndarray:
+    """Which coordinates are fixed, shaped (n, 3)."""
     count = len(mesh.points)
     names = [fixed] if isinstance(fixed, str) else fixed
     if isinstance(names, list | tuple | Set) and any(isinstance(name, str) for name in names):
-        held = np.zeros((count, 3), bool)
+        mask = np.zeros((count, 3), bool)
         for name in names:
-            held[indices(mesh.groups[str(name)], f"Group {name!r}", "vertex", count)] = True
-        return held
-    return held_entries(fixed, (count, 3), lambda rows, n: indices(rows, "`fixed`", "vertex", n))
+            mask[indices(mesh.groups[str(name)], f"Group {name!r}", "vertex", count)] = True
+        return mask
+    return fixed_entries(fixed, (count, 3), lambda rows, n: indices(rows, "`fixed`", "vertex", n))
 
 
-def _pressures(pressure: Any, mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
+def _pressures(pressure: Pressures | None, mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
     """For each loaded face set, its outward triangles and their pressure."""
     if pressure is None:
         return {}
@@ -240,7 +242,7 @@ def _pressures(pressure: Any, mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
     loaded = {}
     for name, value in pressure.items():
         triangles = indices(mesh.faces[name], f"face set {name!r}", "vertex", len(mesh.points), 3)
-        rows = locate(triangles, mesh.joints.surface)
+        rows = locate(triangles, mesh.topology.surface)
         if len(inner := np.flatnonzero(rows < 0)):
             raise MeshError(
                 f"Face set {name!r} leaves the body's surface at its {some('triangle', inner)}, "
@@ -249,11 +251,11 @@ def _pressures(pressure: Any, mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
         checked = (
             _of_time(value, "pressure") if callable(value) else _pressure(value, name, len(rows))
         )
-        loaded[name] = mesh.joints.surface[rows], checked
+        loaded[name] = mesh.topology.surface[rows], checked
     return loaded
 
 
-def _pressure(value: Any, name: str, triangles: int) -> Any:
+def _pressure(value: ArrayLike, name: str, triangles: int) -> Any:
     value = numbers(value, f"pressure[{name!r}]")
     if value.shape not in ((), (triangles,)) or not np.all(np.isfinite(value)):
         raise DataError(

@@ -1,31 +1,110 @@
-"""Elements that are found from the values of fields, as the pairs in contact are."""
+"""Connectivity: which rows of an array each element gathers from, or scatters its results to.
 
-from collections.abc import Mapping, Sequence
+A connectivity is fixed, as a mesh's is, or *dynamic*: found anew from the arrays' values, as the
+pairs in contact are.
+"""
+
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from ...graph.graph import Floats
-from .element_loop import Table
+import numpy as np
 
-Tables = Mapping[str, Table]
+from ...graph.graph import Floats
+from ...kernels.cuda.runtime import is_remote, namespace, put
+from ...linalg.pattern import Rows
+
+
+class IndexTable:
+    """Row numbers for each element, which never change. Tables with equal contents are equal."""
+
+    def __init__(self, indices: np.ndarray) -> None:
+        self.indices: Rows = namespace(indices).array(indices, np.int32, order="C")
+        if not is_remote(indices):
+            self.indices.flags.writeable = False
+
+    @cached_property
+    def rows(self) -> int:
+        """How many rows an array needs, to be indexed by this table."""
+        return int(self.indices.max(initial=-1)) + 1
+
+    @cached_property
+    def remote(self) -> Rows:
+        """The indices, on the GPU."""
+        return put(self.indices)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return self.indices.shape, hashlib.sha256(self.indices.data).digest()
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, IndexTable) and self._key == other._key
+
+
+class RowAccess(NamedTuple):
+    """Which rows of an array an element has: those in `table`, its own, or the `shared` one."""
+
+    array: int  # Its number among an assembly's arrays, or among its results.
+    width: int  # Of a row.
+    table: IndexTable | None = None
+    shared: bool = False
+    dynamic: str = ""  # The name under which a `Finder` will give the table.
+
+    def indices(self, remote: bool) -> Rows | None:
+        if self.table is None:
+            return None
+        return self.table.remote if remote else self.table.indices
+
+    def rows(self, count: int) -> Rows:
+        if self.table is not None:
+            return self.table.indices
+        return (np.zeros if self.shared else np.arange)(count, dtype=np.int32)[:, None]
+
+
+class BlockPlaces(NamedTuple):
+    """Where the blocks of element matrices go in a sparse one. `RowStream` has the fields."""
+
+    height: int
+    starts: Rows
+    places: Rows
+    by_rows: bool
+
+
+class ScatterTarget(NamedTuple):
+    """Where results are added. Without `rows`, each element has its own, or all share one."""
+
+    values: Floats
+    width: int
+    rows: Rows | None
+    first: int = 0  # Of the function's results.
+    shared: bool = False
+    blocks: BlockPlaces | None = None
+
+
+IndexTables = Mapping[str, IndexTable]
 
 
 class Finder(Protocol):
-    """Chooses elements from some arrays, the first of which moves."""
+    """Finds a dynamic connectivity from the values of some arrays, the first of which moves."""
 
-    def tables(self, arrays: Sequence[Floats]) -> Tables:
+    def tables(self, arrays: Sequence[Floats]) -> IndexTables:
         """The rows of each element, by the name of the connectivity."""
 
-    def restore(self, arrays: Sequence[Floats], tables: Tables) -> None:
-        """Take these for what a search at these values would find."""
+    def restore(self, arrays: Sequence[Floats], tables: IndexTables) -> None:
+        """Take these tables, saved earlier, for what a search at these values would find."""
 
     def step_bound(self, arrays: Sequence[Floats], step: Floats) -> float:
-        """The fraction of a step, up to 1, that the first array may take."""
+        """The fraction of a step, up to 1, that the first array can take without a collision."""
 
     def check(self, arrays: Sequence[Floats]) -> None:
         """Raise unless a solve may start from these values."""
 
 
-class Source(NamedTuple):
+class Detection(NamedTuple):
     """A finder, and which of an assembly's arrays it reads."""
 
     finder: Finder

@@ -1,4 +1,8 @@
-"""The function of one element: its derivatives, and its machine code. Each is made once."""
+"""Element functions: generated derivatives (JVP, VJP and Jacobian), and their machine code.
+
+Each is cached under the function that it comes from, so a new trace of the same formula costs no
+differentiation and no compilation.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -21,7 +25,7 @@ from .native.state import BATCH
 
 Positions = tuple[int, ...]  # Of some of a function's inputs.
 
-KEPT = 512
+KEPT = 512  # Entries in each cache.
 _SCALAR = 100  # The cost of a library call or an interpreted step, in operations on one lane.
 _MAX_UNROLLED = 30_000  # Operations. Beyond this LLVM takes more than ten seconds.
 
@@ -48,7 +52,7 @@ def _split(slots: Indices, like: list[Indices]) -> list[Indices]:
 
 @lru_cache(KEPT)
 def pushed(function: Function, positions: Positions) -> Function:
-    """From the inputs and the tangents of those at `positions`, to the outputs' tangents."""
+    """The JVP: from the inputs and the tangents of those at `positions`, to the outputs'."""
     count = len(function.inputs)
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
@@ -62,7 +66,7 @@ def pushed(function: Function, positions: Positions) -> Function:
 
 @lru_cache(KEPT)
 def pulled(function: Function, positions: Positions, seeded: bool = False) -> Function:
-    """From the inputs and the outputs' cotangents, to the cotangents of those at `positions`.
+    """The VJP: from the inputs and the outputs' cotangents, to those at `positions`.
 
     If `seeded`, the one output's cotangent is 1, and the result is its gradient.
     """
@@ -113,10 +117,11 @@ def jacobian(
 
 
 def by_blocks(matrix: Indices, height: int, width: int) -> Indices:
+    """The entries of a matrix, block by block, as BSR stores them."""
     return matrix.reshape(len(matrix) // height, height, -1, width).swapaxes(1, 2).ravel()
 
 
-class Compiled(NamedTuple):
+class ElementKernel(NamedTuple):
     """A kernel from (inputs that differ between elements, shared inputs) to all outputs."""
 
     make: Callable[[], Kernel]  # Gives a kernel for one thread.
@@ -128,7 +133,7 @@ class Compiled(NamedTuple):
 
 
 @lru_cache(KEPT)
-def compiled(function: Function, shared: tuple[bool, ...]) -> Compiled:
+def compiled(function: Function, shared: tuple[bool, ...]) -> ElementKernel:
     used = np.zeros(len(function.values), bool)
     for slots in (*function.outputs, *[s for block in function.blocks for s in block.operands]):
         used[slots] = True
@@ -138,13 +143,12 @@ def compiled(function: Function, shared: tuple[bool, ...]) -> Compiled:
     packed = replace(function, inputs=(given, common), outputs=(joined(function.outputs),))
     calls_python = any(isinstance(block.op, Node | Check) for block in function.blocks)
     if calls_python or function.work > _MAX_UNROLLED:
-        return Compiled(
-            lambda: interpret(packed), 1, 1, read, calls_python, _SCALAR * function.work
-        )
+        work = _SCALAR * function.work
+        return ElementKernel(lambda: interpret(packed), 1, 1, read, calls_python, work)
     kernel = across_lanes(packed, [_wide(1), Port(2), _wide(3)], simd_width())
     calls = sum(b.size for b in function.blocks if b.op.elementwise and not b.op.llvm)
     work = function.work + _SCALAR * calls
-    return Compiled(lambda: kernel, simd_width(), BATCH, read, False, work)
+    return ElementKernel(lambda: kernel, simd_width(), BATCH, read, False, work)
 
 
 def _wide(argument: int) -> Port:
@@ -153,7 +157,7 @@ def _wide(argument: int) -> Port:
 
 @cache
 def rotation(order: int) -> Kernel:
-    """Rotates two columns a and b in place until a·b = 0, and counts the lanes that it turned.
+    """A Jacobi rotation of the columns a and b that makes a·b = 0. It counts the lanes it turns.
 
     A lane that is orthogonal already is left exactly as it is, so no element affects another.
     """

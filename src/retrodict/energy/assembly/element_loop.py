@@ -1,27 +1,30 @@
-"""Run the function of one element on all elements, and add its results into arrays."""
+"""The loop over elements: gather each one's rows, call its compiled function, and scatter-add.
+
+This is the Python side, which shares the elements among threads. `native/element_loop.py` is the
+loop itself.
+"""
 
 import ctypes
-import hashlib
 import math
-from collections.abc import Hashable, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...graph.function import Function
 from ...graph.graph import Floats
-from ...kernels.cuda.runtime import is_remote, namespace, put
+from ...kernels.cuda.runtime import is_remote
 from ...kernels.kernel import Kernel, address, aligned
 from ...kernels.loops import native_loop
 from ...kernels.machine import simd_width
+from ...linalg.pattern import Rows
 from ...runtime.parallel import thread_count, together
-from . import element_functions as formulas
+from . import element_functions as functions
+from .connectivity import RowAccess, ScatterTarget
 from .cuda.element_loop import run_on_gpu
-from .native.state import ABSOLUTE, BATCH, CLAMPED, EXACT, Job, Stream
+from .native.state import ABSOLUTE, BATCH, CLAMPED, EXACT, ElementJob, RowStream
 
-Rows = NDArray[np.int32]
+LOOPS = "energy.assembly.native.element_loop"
 PROJECTIONS = {None: EXACT, "abs": ABSOLUTE, "clamp": CLAMPED}
 
 _RUN = 8  # A result that all elements add to is first summed over runs of 2⁸ of them.
@@ -29,97 +32,19 @@ _WORK_FOR_A_THREAD = 2_000_000  # Operations: about 0.2 ms, several times the co
 _WORK_FOR_A_CALL = 200_000_000  # Python then runs again, and sees Ctrl-C.
 
 
-class Table:
-    """Row numbers for each element, which never change. Tables with equal contents are equal."""
-
-    def __init__(self, indices: Any) -> None:
-        self.indices: Rows = namespace(indices).array(indices, np.int32, order="C")
-        if not is_remote(indices):
-            self.indices.flags.writeable = False
-
-    @cached_property
-    def rows(self) -> int:
-        """How many an array needs."""
-        return int(self.indices.max(initial=-1)) + 1
-
-    @cached_property
-    def remote(self) -> Rows:
-        """The indices, on the GPU."""
-        return put(self.indices)
-
-    @cached_property
-    def _key(self) -> Hashable:
-        return self.indices.shape, hashlib.sha256(self.indices.data).digest()
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Table) and self._key == other._key
-
-
-class Access(NamedTuple):
-    """Which rows of an array an element has: those in a table, its own, or the only one."""
-
-    array: int
-    width: int
-    table: Table | None = None
-    shared: bool = False
-    found: str = ""  # The name of a table that is yet to be found. See `finding.py`.
-
-    def indices(self, remote: bool) -> Rows | None:
-        if self.table is None:
-            return None
-        return self.table.remote if remote else self.table.indices
-
-    def rows(self, count: int) -> Rows:
-        if self.table is not None:
-            return self.table.indices
-        return (np.zeros if self.shared else np.arange)(count, dtype=np.int32)[:, None]
-
-
-class Blocks(NamedTuple):
-    """The layout of a sparse matrix. See `Stream`."""
-
-    height: int
-    starts: Rows
-    places: Rows
-    by_rows: bool
-
-
-class Target(NamedTuple):
-    """Where results are added. Without `rows`, each element has its own, or all share one."""
-
-    values: Floats
-    width: int
-    rows: Rows | None
-    first: int = 0  # Of the function's results.
-    shared: bool = False
-    blocks: Blocks | None = None
-
-    def describe(self, stream: Any, part: int, parts: int) -> None:
-        """For one of `parts` threads."""
-        _describe(stream, self.values, self.width, self.rows)
-        stream.first, stream.shift, stream.columns = self.first, _RUN * self.shared, 0
-        count = len(self.values) // self.width
-        if (blocks := self.blocks) is not None:
-            count = len(blocks.starts) - 1
-            stream.columns = blocks.places.shape[1] // stream.arity
-            stream.height, stream.by_rows = blocks.height, blocks.by_rows
-            stream.starts, stream.places = address(blocks.starts), address(blocks.places)
-        stream.low, stream.high = count * part // parts, count * (part + 1) // parts
-
-
 def run_elements(
     function: Function,
     count: int,
-    inputs: Sequence[Access],
+    inputs: Sequence[RowAccess],
     arrays: Sequence[Floats],
-    targets: Sequence[Target],
+    targets: Sequence[ScatterTarget],
     weight: float = 1.0,
     project: str | None = None,
 ) -> None:
-    """With `project`, the results are a symmetric matrix, which is projected first."""
+    """Add `weight` times the results of `count` elements to the targets.
+
+    With `project`, an element's results are its Hessian, which is made semi-definite first.
+    """
     if is_remote(targets[0].values):
         run_on_gpu(function, count, inputs, arrays, targets, weight, project)
         return
@@ -129,12 +54,12 @@ def run_elements(
     ]
     shape = function, tuple([a.shared for a in inputs]), len(runs), runs[0].width, project
     idle = _idle(*shape)
-    workers: list[_Worker] = []
+    workers: list[_ElementWorker] = []
     while not workers or len(workers) < workers[0].parts(count):
         try:
             workers.append(idle.pop())
         except IndexError:
-            workers.append(_Worker(*shape))
+            workers.append(_ElementWorker(*shape))
     try:
         for part, worker in enumerate(workers):  # Here, so that threads do not compete for the GIL.
             worker.load(inputs, arrays, runs, count, weight, part, len(workers))
@@ -150,13 +75,13 @@ def run_elements(
             target.values[:] += np.add.reduce(sums.values.reshape(-1, target.width))
 
 
-@lru_cache(formulas.KEPT)
-def _idle(*shape: Any) -> list["_Worker"]:
+@lru_cache(functions.KEPT)
+def _idle(*shape: object) -> list["_ElementWorker"]:
     """Workers that are not in use. Making one takes longer than a few hundred elements do."""
     return []
 
 
-class _Worker:
+class _ElementWorker:
     """One thread's memory for a function. It holds all that native code points to."""
 
     def __init__(
@@ -167,14 +92,14 @@ class _Worker:
         width: int,
         project: str | None,
     ) -> None:
-        self.code = code = formulas.compiled(function, shared)
+        self.code = code = functions.compiled(function, shared)
         self.count = 0
-        self.borrowed: Any = None
+        self.borrowed: object = None  # The arrays of the present call.
         given = sum(len(function.inputs[i]) for i in code.read)
         results = sum(map(len, function.outputs))
         order = math.isqrt(results) if project else 0
         self.work = code.work + 20 * order**3 + 8 * (given + results)
-        streams: list[Any] = [Stream() for _ in range(len(code.read) + writes)]
+        streams = [RowStream() for _ in range(len(code.read) + writes)]
         self.reads, self.writes = streams[: len(code.read)], streams[len(code.read) :]
         sizes = {i: len(slots) for i, slots in enumerate(function.inputs) if shared[i]}
         common = np.zeros(sum(sizes.values()) + 1)
@@ -189,19 +114,17 @@ class _Worker:
             "results": aligned(results * BATCH),
         }
         if order:
-            entries = formulas.by_blocks(np.arange(order**2).reshape(order, order), width, width)
+            entries = functions.by_blocks(np.arange(order**2).reshape(order, order), width, width)
             memory["entries"] = entries.argsort() * code.batch
             memory["work"] = aligned((2 + order**2) * BATCH + order**2)
         kernel = code.make()
-        self.job = job = Job(**{name: address(array) for name, array in memory.items()})
+        self.job = job = ElementJob(**{name: address(array) for name, array in memory.items()})
         job.reads, job.writes = len(self.reads), writes
         job.kernel, job.lanes, job.batch = kernel.handle, code.lanes, code.batch
         job.projection, job.order = PROJECTIONS[project], order
         if order:
-            job.rotation, job.rotation_lanes = formulas.rotation(order).handle, simd_width()
-        loop = native_loop(
-            "energy.assembly.native.element_loop", "elements", "the loop over elements"
-        )
+            job.rotation, job.rotation_lanes = functions.rotation(order).handle, simd_width()
+        loop = native_loop(LOOPS, "elements", "the loop over elements")
         self.call = Kernel(loop.address, memory, kernel, state=job).bind()
 
     def parts(self, count: int) -> int:
@@ -211,14 +134,15 @@ class _Worker:
 
     def load(
         self,
-        inputs: Sequence[Access],
+        inputs: Sequence[RowAccess],
         arrays: Sequence[Floats],
-        targets: Sequence[Target],
+        targets: Sequence[ScatterTarget],
         count: int,
         weight: float,
         part: int,
         parts: int,
     ) -> None:
+        """Point the native loop to these arrays, as thread number `part` of `parts`."""
         self.borrowed = inputs, tuple(arrays), targets
         for i, stream in zip(self.code.read, self.reads, strict=True):
             array, width, table, *_ = inputs[i]
@@ -227,7 +151,7 @@ class _Worker:
         for i, values in self.shared:
             values[:] = arrays[inputs[i].array]
         for target, stream in zip(targets, self.writes, strict=True):
-            target.describe(stream, part, parts)
+            _describe_target(stream, target, part, parts)
         self.count, self.job.last, self.job.weight = count, 0, weight
 
     def run(self) -> None:
@@ -238,11 +162,22 @@ class _Worker:
             self.call()
 
 
-def _describe(stream: Any, values: Floats, width: int, rows: Rows | None) -> None:
+def _describe_target(stream: RowStream, target: ScatterTarget, part: int, parts: int) -> None:
+    """Also gives the thread its range of rows, to which no other thread adds."""
+    _describe(stream, target.values, target.width, target.rows)
+    stream.first, stream.shift, stream.columns = target.first, _RUN * target.shared, 0
+    count = len(target.values) // target.width
+    if (blocks := target.blocks) is not None:
+        count = len(blocks.starts) - 1
+        stream.columns = blocks.places.shape[1] // stream.arity
+        stream.height, stream.by_rows = blocks.height, blocks.by_rows
+        stream.point(starts=address(blocks.starts), places=address(blocks.places))
+    stream.low, stream.high = count * part // parts, count * (part + 1) // parts
+
+
+def _describe(stream: RowStream, values: Floats, width: int, rows: Rows | None) -> None:
     assert values.dtype == float
     assert values.flags.c_contiguous
-    stream.values, stream.width = address(values), width
-    if rows is None:
-        stream.indexed, stream.arity = 0, 1
-    else:
-        stream.indices, stream.indexed, stream.arity = address(rows), 1, rows.shape[1]
+    stream.point(values=address(values), indices=0 if rows is None else address(rows))
+    stream.width = width
+    stream.indexed, stream.arity = (0, 1) if rows is None else (1, rows.shape[1])

@@ -1,26 +1,30 @@
-"""The linear algebra of Newton's method: steps, negative curvature, and the count of work.
+"""Search directions for Newton's method: the Newton step, and directions of negative curvature.
 
-The exact Hessian is tried first. If it is not definite, conjugate gradients run on it, with the
-projected or shifted Hessian as their preconditioner, until they meet negative curvature
+The exact Hessian is tried first. If it is not definite, truncated conjugate gradients run on it,
+with the projected or shifted Hessian as their preconditioner, until they meet negative curvature
 (Nocedal & Wright 2006, §7.1).
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
 from ...graph.graph import Floats
 from ...kernels.cuda.runtime import is_remote, put
+from ...linalg import krylov
 from ...linalg.cuda.blocks import JacobiFactoriser
-from ...linalg.factoriser import Factoriser, Inverse, irregular, pivoted
-from ...linalg.krylov import MAX_ITERATIONS, Iterated, conjugate_gradients, minimal_residual
-from ..assembly.sparsity import Pattern
-from .potential import Objective, Stiffness
+from ...linalg.factoriser import Factoriser
+from ...linalg.krylov import MAX_ITERATIONS, Inverse, KrylovResult
+from ...linalg.system import pivoted_lu, probe_vector
+from ..assembly.sparsity import BlockSparse, ElementPattern
+from .dirichlet import Stiffness
+from .potential import Potential
 
-_SHIFTS = 10.0 ** np.arange(-6, 7, 2)  # Beside the mean diagonal entry.
-_SLOW_MODES = 16
+_SHIFTS = 10.0 ** np.arange(-6, 7, 2)  # Of the diagonal, relative to its mean.
+_SLOW_MODES = 16  # Eigenvalues that are examined, of a matrix that is not symmetric.
 _TRUNCATED = 100  # Iterations on a Hessian that is not definite.
 
 
@@ -38,27 +42,29 @@ class Stats:
     adjoint_solves: int = 0  # One for each output.
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
+    """The solution of one iteration's linear system, and what the solve has shown."""
+
     newton: Floats
     error: float  # The relative tolerance that it was solved to.
     definite: bool = True  # As far as is known, the Hessian is.
     downhill: Floats | None = None  # A direction of negative curvature.
-    blind: bool = False  # It need not lead downhill.
+    blind: bool = False  # Whether it is taken with no line search, as it need not lead downhill.
 
 
-class Stuck(Exception):
+class NoConvergence(Exception):
     """No equilibrium was reached under this load."""
 
 
 class Directions:
-    """Holds the latest factorisation, as `inverse`."""
+    """The linear solves of Newton's method. `inverse` is the latest factorisation or multigrid."""
 
-    def __init__(self, objective: Objective, stats: Stats) -> None:
-        self.objective, self.balance, self.stats = objective, objective.balance, stats
+    def __init__(self, potential: Potential, stats: Stats) -> None:
+        self.potential, self.balance, self.stats = potential, potential.balance, stats
         self.inverse: Inverse | None = None
-        self._latest: tuple[Pattern, Factoriser] | None = None
-        self._method, self._remote = "auto", is_remote(self.balance.held)
-        self._factorised: Any = None  # The exact Hessian that `inverse` belongs to, if any.
+        self._latest: tuple[ElementPattern, Factoriser] | None = None
+        self._method, self._remote = "auto", is_remote(self.balance.fixed)
+        self._factorised: BlockSparse | None = None  # The exact Hessian, if `inverse` is its.
         self._shift = 0
 
     @property
@@ -66,7 +72,7 @@ class Directions:
         """For the pattern of the latest Hessian."""
         if self._remote:
             return JacobiFactoriser()
-        pattern = self.objective.sparsity.pattern
+        pattern = self.potential.sparsity.pattern
         if self._latest is None or self._latest[0] is not pattern:
             shape = pattern.starts, pattern.neighbours, self.balance.width
             self._latest = pattern, Factoriser(*shape, self._method)
@@ -74,8 +80,10 @@ class Directions:
 
     def step(
         self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool, blind: bool
-    ) -> Step:
-        """`rtol` is for iterative solves. If x is `near` the last one, its factors may serve.
+    ) -> NewtonStep:
+        """Solve K step = b, to `rtol` if by iteration.
+
+        If x is `near` the last one, the last factorisation is tried first, as a preconditioner.
 
         Follower forces may have an equilibrium that no descent leads to. If `blind`, they get
         Newton's own step, even where the symmetric part of their Jacobian is not definite.
@@ -83,69 +91,68 @@ class Directions:
         if near and stiffness.is_symmetric and self._factorised is not None:
             found = self._iterate(stiffness, b, rtol, self._factoriser.patience)
             if found.converged:
-                return Step(found.x, rtol)
+                return NewtonStep(found.x, rtol)
         if (inverse := self._factorise_exact(x, stiffness.symmetric)) is not None:
             if self._factoriser.exact and stiffness.is_symmetric:
-                return Step(inverse(b), 0.0)
+                return NewtonStep(inverse(b), 0.0)
             found = self._iterate(stiffness, b, rtol)
             if found.converged:
-                return Step(found.x, rtol)
+                return NewtonStep(found.x, rtol)
             if found.iterations == MAX_ITERATIONS and not (self._factoriser.exact or self._remote):
                 # Multigrid does not suit.
                 self._method, self._latest, self._factorised = "cholesky", None, None
                 return self.step(x, stiffness, b, rtol, False, blind)
-        blind &= not self._remote
-        if blind and not stiffness.is_symmetric and (lu := pivoted(stiffness.matrix)) is not None:
+        blind &= not (self._remote or stiffness.is_symmetric)
+        if blind and (lu := pivoted_lu(stiffness.matrix)) is not None:
             self.stats.factorisations += 1
             self.inverse = self._factorised = None
-            return Step(lu.solve(b), 0.0, False, blind=True)
+            return NewtonStep(lu.solve(b), 0.0, False, blind=True)
         self._factorise_modified(x, stiffness, b)
         found = self._iterate(stiffness.symmetrised(), b, rtol, _TRUNCATED)
-        newton = found.x if found.x.any() or found.downhill is None else found.downhill
-        return Step(newton, rtol if found.converged else 1.0, False, found.downhill)
+        downhill = found.negative_curvature
+        newton = found.x if found.x.any() or downhill is None else downhill
+        return NewtonStep(newton, rtol if found.converged else 1.0, False, downhill)
 
-    def stability(self, x: Floats, stiffness: Stiffness, step: Step) -> tuple[bool, Floats | None]:
+    def stability(
+        self, x: Floats, stiffness: Stiffness, step: NewtonStep
+    ) -> tuple[bool, Floats | None]:
         """Whether every small motion is resisted, and else perhaps a direction that is not."""
         matrix = stiffness.symmetric
         if not stiffness.is_symmetric and not step.definite:
-            return _resists_slow_modes(
-                stiffness.matrix.on_host() if self._remote else stiffness.matrix
-            ), None
+            whole = stiffness.matrix
+            return _resists_slow_modes(whole.on_host() if self._remote else whole), None
         if step.definite and self._factoriser.exact:
             if self._factorise_exact(x, matrix) is not None:
                 return True, None
             self._factorise_modified(x, stiffness, np.zeros(len(x)))
         # With a share in every mode, conjugate gradients cannot converge past a negative one.
         diagonal = np.abs(matrix.diagonal())
-        probe = np.where(
-            self.balance.pinned,
-            0,
-            (float(diagonal.max()) or 1.0) * put(irregular(len(x)), self._remote),
-        )
+        probe = self.balance.on_free(put(probe_vector(len(x)), self._remote))
+        probe *= float(diagonal.max()) or 1.0
         found = self._iterate(stiffness.symmetrised(), probe, 1e-2 / np.sqrt(len(x)))
-        v = found.downhill
+        v = found.negative_curvature
         bends = v is not None and v @ (matrix @ v) < -1e-12 * (v**2 @ diagonal)
         return found.converged and not self._factoriser.exact, v if bends else None
 
     def _iterate(
         self, stiffness: Stiffness, b: Floats, rtol: float, limit: int = MAX_ITERATIONS
-    ) -> Iterated:
+    ) -> KrylovResult:
         assert self.inverse is not None
         if stiffness.is_symmetric:
-            found = conjugate_gradients(stiffness.matrix, b, self.inverse, rtol, limit)
+            found = krylov.conjugate_gradients(stiffness.matrix, b, self.inverse, rtol, limit)
         else:
-            found = minimal_residual(stiffness.matrix, b, self.inverse, rtol**2)
+            found = krylov.nonsymmetric_solve(stiffness.matrix, b, self.inverse, rtol**2)
         self.stats.cg_iterations += found.iterations
         return found
 
-    def _factorise(self, x: Floats, matrix: Any) -> Inverse | None:
+    def _factorise(self, x: Floats, matrix: BlockSparse) -> Inverse | None:
         self.inverse = self._factorised = None  # Frees their memory first.
         self.inverse = self._factoriser(matrix, lambda: self.balance.modes(x))
         self.stats.solver = self._factoriser.name
         self.stats.factorisations += 1
         return self.inverse
 
-    def _factorise_exact(self, x: Floats, matrix: Any) -> Inverse | None:
+    def _factorise_exact(self, x: Floats, matrix: BlockSparse) -> Inverse | None:
         same = self._factorised is not None and all(
             np.array_equal(getattr(self._factorised, part), getattr(matrix, part))
             for part in ("data", "indices")
@@ -156,10 +163,10 @@ class Directions:
 
     def _projected(self, x: Floats) -> Stiffness:
         self.stats.evaluations += 1
-        return self.objective.constrained(self.objective.hessian(x, projected=True, guided=True))
+        return self.potential.stiffness(self.potential.hessian(x, projected=True, primal_dual=True))
 
     def _factorise_modified(self, x: Floats, stiffness: Stiffness, b: Floats) -> None:
-        """Of a definite matrix near the Hessian: projected if terms ask, and shifted if need be."""
+        """Factorise a modified Hessian: projected if terms ask, and shifted until definite."""
         balance, places = self.balance, stiffness.sparsity.diagonal
         if balance.jacobian.projects:
             matrix = self._projected(x).symmetric
@@ -168,8 +175,8 @@ class Directions:
         else:
             matrix = stiffness.symmetric.copy()
         entries = matrix.data.reshape(-1)
-        diagonal = entries[places]
-        scale = np.abs(diagonal[~balance.pinned]).mean() or np.abs(b).max() / balance.extent(x) or 1
+        diagonal, free = entries[places], ~balance.constrained
+        scale = np.abs(diagonal[free]).mean() or np.abs(b).max() / balance.extent(x) or 1
         if not self._factoriser.exact:  # Multigrid cannot tell, so make the diagonal dominant.
             diagonal = np.maximum(diagonal, abs(matrix) @ np.ones_like(x) - np.abs(diagonal))
         for shift in range(max(self._shift - 1, 0), len(_SHIFTS)):
@@ -177,19 +184,19 @@ class Directions:
             if self._factorise(x, matrix) is not None:
                 self._shift = shift
                 return
-        raise Stuck("no shift makes the Hessian definite")
+        raise NoConvergence("no shift makes the Hessian definite")
 
 
-def _resists_slow_modes(matrix: Any) -> bool:
+def _resists_slow_modes(matrix: sparse.bsr_array) -> bool:
     """Whether the eigenvalues nearest zero, where buckling shows, have positive real parts."""
     size = matrix.shape[0]
     if size < 3 * _SLOW_MODES:
         return bool((np.linalg.eigvals(matrix.toarray()).real > 0).all())
-    if (factors := pivoted(matrix)) is None:
+    if (factors := pivoted_lu(matrix)) is None:
         return False
     inverse = LinearOperator(matrix.shape, factors.solve, dtype=float)
     try:
-        reciprocals = eigs(inverse, _SLOW_MODES, v0=irregular(size), return_eigenvectors=False)
+        reciprocals = eigs(inverse, _SLOW_MODES, v0=probe_vector(size), return_eigenvectors=False)
     except ArpackError:
         return False
     return bool((reciprocals.real > 0).all())

@@ -1,38 +1,41 @@
-"""Line searches on the energy. No test in them has units."""
+"""Backtracking line search on the energy, with Armijo's condition. No test in it has units.
+
+It starts from the longest step that collision detection allows.
+"""
 
 import numpy as np
 
 from ...graph.graph import Floats
-from .potential import Objective
+from .potential import Potential
 
 _ARMIJO = 1e-4
 _MAX_TRIALS = 40
 
 
-class Line:
+class LineSearch:
     """The energy along x + t·step, for t up to `bound`. A `slope` is that at t = 0."""
 
-    def __init__(self, objective: Objective, x: Floats, step: Floats) -> None:
-        self.objective, self.x, self.step = objective, x, step
-        self.bound = objective.step_bound(x, step)
-        self._start = objective.energy(x)
+    def __init__(self, potential: Potential, x: Floats, step: Floats) -> None:
+        self.potential, self.x, self.step = potential, x, step
+        self.bound = potential.step_bound(x, step)
+        self._start = potential.energy(x)
         self._changes: dict[float, float] = {}
         self._latest = 0.0, x
 
     def at(self, t: float) -> Floats:
-        """The same array each time, under which its energy and its elements are known."""
+        """The point at t. It is the same array each time, so that caches recognise it."""
         if self._latest[0] != t:
             self._latest = t, self.x + t * self.step
         return self._latest[1]
 
     def change(self, t: float) -> float:
-        """From t = 0. It is infinite where the energy is not defined."""
+        """The change of energy from t = 0, which is infinite where the energy is undefined."""
         if t not in self._changes:
             self._changes[t] = self._change_to(self.at(t))
         return self._changes[t]
 
     def _change_to(self, x: Floats) -> float:
-        change = self.objective.energy(x) - self._start + self.objective.work(self.x, x)
+        change = self.potential.energy(x) - self._start + self.potential.work(self.x, x)
         return change if np.isfinite(change) else np.inf
 
     def is_bettered_by(self, x: Floats, slope: float) -> bool:
@@ -40,10 +43,14 @@ class Line:
         return self._change_to(x) <= _ARMIJO * slope
 
     def _slope(self, t: float) -> float:
-        return float(self.objective.gradient(self.at(t)) @ self.step)
+        return float(self.potential.gradient(self.at(t)) @ self.step)
 
     def accepts(self, t: float, slope: float) -> bool:
-        """Armijo's test. Rounding may hide a fall, so slopes of a falling parabola pass too."""
+        """Armijo's condition of sufficient decrease.
+
+        Near a minimum, rounding hides the change of energy. So slopes pass too, if they are those
+        of a parabola that falls.
+        """
         if (change := self.change(t)) <= _ARMIJO * t * slope or change == np.inf:
             return change < np.inf
         mean = (slope + self._slope(t)) / 2

@@ -1,99 +1,88 @@
-"""What Newton's method asks of an energy: value, gradient and Hessian along a path of loads."""
+"""The total potential energy, as Newton's method sees it: value, gradient and Hessian.
+
+`Balance` is the structure of a problem, which is analysed once. `Potential` adds the
+numbers of one solve, and the load factor.
+"""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import SolveError, first_few
-from ...graph.graph import Floats
+from ...graph.graph import Floats, Indices
 from ...kernels.cuda.runtime import fetch, namespace, put
-from ...linalg.factoriser import rigid_modes
-from ...linalg.solve import is_symmetric
-from ..assembly.element_loop import Access
-from ..assembly.matrices import Jacobian
-from ..assembly.sparsity import Pattern
-from ..assembly.vectors import Assembly
-from .components import Mask, Parts
+from ...linalg.multigrid import rigid_body_modes
+from ..assembly.connectivity import RowAccess
+from ..assembly.matrices import AssembledJacobian
+from ..assembly.sparsity import BlockSparse
+from ..assembly.vectors import Assembly, Mask
+from .components import Components
+from .dirichlet import DirichletPattern, Stiffness
 
-_parts = lru_cache(8)(Parts)
-
-
-class Stiffness(NamedTuple):
-    """A Jacobian in which pinned entries are cut off from the rest, and its symmetric part."""
-
-    matrix: Any
-    symmetric: Any
-    sparsity: "Sparsity"
-
-    @property
-    def is_symmetric(self) -> bool:
-        return self.matrix is self.symmetric
-
-    def symmetrised(self) -> "Stiffness":
-        return self._replace(matrix=self.symmetric)
-
-
-class Sparsity:
-    """A pattern, with the entries that lie on its diagonal and those that pinning cuts."""
-
-    def __init__(self, pattern: Pattern, pinned: Mask, width: int) -> None:
-        self.pattern, by_row = pattern, pinned.reshape(-1, width)
-        near: Any = by_row.any(axis=1)
-        within = namespace(pinned).arange(width**2)
-        blocks = np.flatnonzero(near[pattern.rows] | near[pattern.neighbours])
-        cut = by_row[pattern.rows[blocks], :, None] | by_row[pattern.neighbours[blocks], None, :]
-        self.cut = (blocks[:, None] * width**2 + within)[cut.reshape(-1, width**2)]
-        self.diagonal = (pattern.diagonal[:, None] * width**2 + within[:: width + 1]).ravel()
+_components = lru_cache(8)(Components)
 
 
 class Balance:
-    """The structure of a problem: its first array is the unknown, in rows of `width` numbers."""
+    """The equations of equilibrium of an assembled energy, without their numbers.
 
-    def __init__(self, terms: Assembly, width: int, held: Mask, labels: Any = None) -> None:
-        self.width, self.held = width, held
-        self.labels = np.arange(len(held) // width) if labels is None else labels  # Of rows.
-        self.energy = _only(terms, conservative=True)
-        self.residual = terms.gradient(0)
-        self.forces = _only(self.residual, conservative=False)
-        self.jacobian = Jacobian(self.residual, 0, (width, width), square=True)
+    The first of its arrays is the unknown, in rows of `width` numbers. An entry is `fixed` if a
+    Dirichlet condition prescribes it, and an `orphan` if no element gives it any stiffness, so that
+    it stays where it starts. Both kinds are `constrained`, and the others are free.
+    """
+
+    def __init__(
+        self, total: Assembly, width: int, fixed: Mask, labels: Indices | None = None
+    ) -> None:
+        self.width, self.fixed = width, fixed
+        self.labels = np.arange(len(fixed) // width) if labels is None else labels  # Of rows.
+        self.energy = _only(total, conservative=True)
+        self.residual = total.gradient(0)
+        self.forces = _only(self.residual, conservative=False)  # Those that have no energy.
+        self.jacobian = AssembledJacobian(self.residual, 0, (width, width), square=True)
         pattern = self.jacobian.pattern
-        self.parts, self._coupled = _parts(pattern, width), pattern.coupled
-        self.idle = ~pattern.coupled.repeat(width) & ~held  # No term gives these any stiffness.
-        self.pinned = held | self.idle
-        self.sparsity = Sparsity(pattern, self.pinned, width)
-        self.sources = terms.sources
-        found = tuple(piece for piece in self.residual.pieces if piece.source)
-        self.contact = replace(self.residual, pieces=found)
-        self.guides = [piece.guide for piece in terms.pieces if piece.guide]
-        self.guided = self.jacobian  # For Newton's steps.
-        if self.guides:
-            models = tuple(piece.guide.model if piece.guide else piece for piece in terms.pieces)
-            gradient = replace(terms, pieces=models).gradient(0)
-            self.guided = Jacobian(gradient, 0, (width, width), square=True)
+        self.components, self._coupled = _components(pattern, width), pattern.coupled
+        self.orphan = ~pattern.coupled.repeat(width) & ~fixed
+        self.constrained = fixed | self.orphan
+        self.sparsity = DirichletPattern(pattern, self.constrained, width)
+        self.detections = total.detections
+        dynamic = tuple(term for term in self.residual.terms if term.detection)
+        self.contact = replace(self.residual, terms=dynamic)
+        self.primal_duals = [term.primal_dual for term in total.terms if term.primal_dual]
+        self.step_jacobian = self.jacobian  # For Newton's steps, with any primal-dual models in it.
+        if self.primal_duals:
+            models = tuple(t.primal_dual.model if t.primal_dual else t for t in total.terms)
+            gradient = replace(total, terms=models).gradient(0)
+            self.step_jacobian = AssembledJacobian(gradient, 0, (width, width), square=True)
 
     def working(self) -> "Balance":
         """Where it is to be solved: itself, or a copy with its arrays on the current GPU."""
         if self.energy.gpu is None:
             return self
         moved, pattern = copy.copy(self), self.jacobian.pattern.on_gpu()
-        moved.held, moved.idle, moved.pinned = map(put, (self.held, self.idle, self.pinned))
-        moved.jacobian, moved.guided = self.jacobian.on_gpu(pattern), self.guided.on_gpu(pattern)
-        moved.parts = Parts(self.jacobian.pattern, self.width, remote=True)
-        moved.sparsity = Sparsity(pattern, moved.pinned, self.width)
+        moved.fixed, moved.orphan = put(self.fixed), put(self.orphan)
+        moved.constrained = moved.fixed | moved.orphan
+        moved.jacobian = self.jacobian.on_gpu(pattern)
+        moved.step_jacobian = self.step_jacobian.on_gpu(pattern)
+        moved.components = Components(self.jacobian.pattern, self.width, remote=True)
+        moved.sparsity = DirichletPattern(pattern, moved.constrained, self.width)
         return moved
 
-    def may_load_idle(self) -> bool:
+    def may_load_orphans(self) -> bool:
         """Whether any term reaches an entry that has no stiffness."""
-        idle, pieces = self.idle.reshape(-1, self.width), self.residual.pieces
-        reached = (p.source or idle[a.rows(p.count)].any() for p in pieces for a in p.outputs)
-        return bool(idle.any()) and any(reached)
+        orphan, terms = self.orphan.reshape(-1, self.width), self.residual.terms
+        reached = (t.detection or orphan[a.rows(t.count)].any() for t in terms for a in t.outputs)
+        return bool(orphan.any()) and any(reached)
+
+    def on_free(self, vector: Floats) -> Floats:
+        """With its constrained entries zeroed."""
+        return np.where(self.constrained, 0.0, vector)
 
     def modes(self, x: Floats) -> Floats:
-        return rigid_modes(x.reshape(-1, self.width)) * ~self.pinned[:, None]
+        """The near-nullspace, for multigrid."""
+        return rigid_body_modes(x.reshape(-1, self.width)) * ~self.constrained[:, None]
 
     def extent(self, x: Floats) -> float:
         """A length that is natural to the unknown."""
@@ -102,21 +91,22 @@ class Balance:
 
 
 def _only(assembly: Assembly, conservative: bool) -> Assembly:
-    pieces = tuple(piece for piece in assembly.pieces if piece.conservative == conservative)
-    return replace(assembly, pieces=pieces)
+    terms = tuple(term for term in assembly.terms if term.conservative == conservative)
+    return replace(assembly, terms=terms)
 
 
-class Objective:
-    """A problem with its numbers, under the fraction `load` of its loads.
+class Potential:
+    """The equations with their numbers, under the load factor `load`, which rises from 0 to 1.
 
-    If no term is marked as a load, the imbalance at the start is the load.
+    If no term is marked as a load, the residual at the start stands for the load: the part of it
+    that is not applied yet is subtracted, which makes Newton's homotopy.
     """
 
     scale = 0.0  # A distance to measure errors by, where the unknown travels less far.
 
     def __init__(self, balance: Balance) -> None:
         self.balance, self.sparsity = balance, balance.sparsity
-        self.load, self._relief = 1.0, namespace(balance.held).zeros(len(balance.held))
+        self.load, self._initial_residual = 1.0, namespace(balance.fixed).zeros(len(balance.fixed))
 
     def pose(self, arrays: Sequence[Floats]) -> None:
         """Take these numbers, the first of which is the start."""
@@ -125,30 +115,30 @@ class Objective:
         self._duals: dict[int, Floats] = {}
 
     def check(self) -> None:
-        """Raise unless a solve can begin at the start, and note the imbalance there."""
+        """Raise unless a solve can begin at the start, and note the residual there."""
         balance, arrays = self.balance, self.arrays(self.start)
-        for source in balance.sources:
-            source.finder.check(source.given(arrays))
+        for detection in balance.detections:
+            detection.finder.check(detection.given(arrays))
         if not np.isfinite(self.energy(self.start)):
             self._name_infinite_elements()
-        imbalance = balance.residual(arrays)[0]
-        if len(loose := fetch(np.flatnonzero(balance.idle & (imbalance != 0)))):
+        residual = balance.residual(arrays)[0]
+        if len(loose := fetch(np.flatnonzero(balance.orphan & (residual != 0)))):
             raise SolveError(
                 f"row {loose[0] // balance.width} is under a force, and nothing resists it: it is "
                 "in no element that has stiffness. Hold it fixed, or take the load off it."
             )
-        if not any(piece.load for piece in balance.residual.pieces):
-            self._relief = imbalance
+        if not any(term.load for term in balance.residual.terms):
+            self._initial_residual = residual
 
     def _name_infinite_elements(self) -> None:
         arrays, balance = self.arrays(self.start), self.balance
-        for piece in (piece.at(arrays) for piece in balance.energy.pieces):
-            each = namespace(self.start).zeros(piece.count)
-            replace(piece, outputs=(Access(0, 1),)).add_to([each], arrays)
+        for term in (term.at(arrays) for term in balance.energy.terms):
+            each = namespace(self.start).zeros(term.count)
+            replace(term, outputs=(RowAccess(0, 1),)).add_to([each], arrays)
             if len(bad := np.flatnonzero(~np.isfinite(fetch(each)))):
-                bad = bad if piece.labels is None else np.sort(piece.labels[bad])
+                bad = bad if term.labels is None else np.sort(term.labels[bad])
                 raise SolveError(
-                    f"the energy {piece.name} is not finite at the start, in {len(bad)} elements: "
+                    f"the energy {term.name} is not finite at the start, in {len(bad)} elements: "
                     f"{first_few(bad)}. Start from a shape in which none is inverted or collapsed, "
                     "and check their parameters."
                 )
@@ -162,72 +152,63 @@ class Objective:
                 return value
         value = float(self.balance.energy(self.arrays(x), self.load)[0][0])
         if self.load != 1:
-            value -= (1 - self.load) * float(self._relief @ (x - self.start))
+            value -= (1 - self.load) * float(self._initial_residual @ (x - self.start))
         self._energies = [(x, self.load, value), *self._energies[:3]]
         return value
 
     def gradient(self, x: Floats) -> Floats:
-        """With the forces that have no energy."""
+        """The residual, which also has the forces that have no energy."""
         gradient = self.balance.residual(self.arrays(x), self.load)[0]
-        return gradient if self.load == 1 else gradient - (1 - self.load) * self._relief
+        return gradient if self.load == 1 else gradient - (1 - self.load) * self._initial_residual
 
     def work(self, x: Floats, end: Floats) -> float:
-        """Against forces that have no energy, by Simpson's rule, which is exact for pressure."""
+        """The work against follower forces, by Simpson's rule, which is exact for pressure."""
         forces = self.balance.forces
-        if not forces.pieces:
+        if not forces.terms:
             return 0.0
         step = end - x
         a, b, c = (forces(self.arrays(x + t * step), self.load)[0] @ step for t in (0, 0.5, 1))
         return float(a + 4 * b + c) / 6
 
     def foresee(self, x: Floats, step: Floats) -> None:
-        """Set the guides' duals to what Newton's step from x predicts."""
-        arrays = [x + step, *self._guiding(x)[1:]]
-        for guide in self.balance.guides:
-            self._duals[guide.dual] = duals = np.zeros_like(arrays[guide.dual])
-            guide.update.at(arrays).add_to([duals], arrays)
+        """Set the dual variables to what Newton's step from x predicts."""
+        arrays = [x + step, *self._with_duals(x)[1:]]
+        for primal_dual in self.balance.primal_duals:
+            self._duals[primal_dual.dual] = duals = np.zeros_like(arrays[primal_dual.dual])
+            primal_dual.update.at(arrays).add_to([duals], arrays)
 
-    def _guiding(self, x: Floats) -> list[Floats]:
+    def _with_duals(self, x: Floats) -> list[Floats]:
+        """The arrays, with x as each primal-dual model's anchor, and with its dual variables."""
         arrays = self.arrays(x)
-        for _, update, anchor, dual in self.balance.guides:
+        for _, update, anchor, dual in self.balance.primal_duals:
             if dual not in self._duals:
                 size = update.at(arrays).count * update.outputs[0].width
                 self._duals[dual] = namespace(x).zeros(size)
             arrays[anchor], arrays[dual] = x, self._duals[dual]
         return arrays
 
-    def hessian(self, x: Floats, projected: bool = False, guided: bool = False) -> Any:
-        """In the pattern that `sparsity` then describes."""
+    def hessian(self, x: Floats, projected: bool = False, primal_dual: bool = False) -> BlockSparse:
+        """Without Dirichlet conditions, in the pattern that `sparsity` then describes."""
         balance = self.balance
-        jacobian = balance.guided if guided else balance.jacobian
-        arrays = self._guiding(x) if guided else self.arrays(x)
+        jacobian = balance.step_jacobian if primal_dual else balance.jacobian
+        arrays = self._with_duals(x) if primal_dual else self.arrays(x)
         placed = jacobian.place(arrays, self.sparsity.pattern)
         if placed.pattern is not self.sparsity.pattern:
-            self.sparsity = Sparsity(placed.pattern, balance.pinned, balance.width)
+            self.sparsity = DirichletPattern(placed.pattern, balance.constrained, balance.width)
         return jacobian(arrays, placed, projected, self.load)
 
     def projection(self, x: Floats) -> Floats:
-        """What projecting the found elements adds to the entries of the latest stiffness, at x."""
-        entries = self.balance.guided.projection(self._guiding(x), self.sparsity.pattern)
+        """What projecting the dynamic terms adds to the entries of the latest stiffness, at x."""
+        entries = self.balance.step_jacobian.projection(self._with_duals(x), self.sparsity.pattern)
         entries[self.sparsity.cut] = 0
         return entries
 
-    def constrained(self, hessian: Any) -> Stiffness:
-        """Overwrites the Hessian, which is the latest."""
-        entries, sparsity = hessian.data.reshape(-1), self.sparsity
-        entries[sparsity.cut] = 0
-        if len(sparsity.cut):
-            pinned = sparsity.diagonal[self.balance.pinned]
-            entries[pinned] = float(np.abs(entries[sparsity.diagonal]).mean()) or 1.0
-        if not self.balance.jacobian.symmetric:
-            mirrored = hessian.data[sparsity.pattern.mirror].swapaxes(1, 2)
-            if not is_symmetric(entries, hessian.data - mirrored):
-                halved = sparsity.pattern.matrix((hessian.data + mirrored) / 2)
-                return Stiffness(hessian, halved, sparsity)
-        return Stiffness(hessian, hessian, sparsity)
+    def stiffness(self, hessian: BlockSparse) -> Stiffness:
+        """The latest Hessian under the Dirichlet conditions. It is overwritten."""
+        return self.sparsity.impose(hessian, self.balance.jacobian.symmetric)
 
     def step_bound(self, x: Floats, step: Floats) -> float:
         """The largest fraction of a step, up to 1, over which nothing collides."""
         arrays = self.arrays(x)
-        moving = [source for source in self.balance.sources if source.arrays[0] == 0]
-        return min((s.finder.step_bound(s.given(arrays), step) for s in moving), default=1.0)
+        moving = [detection for detection in self.balance.detections if detection.arrays[0] == 0]
+        return min((d.finder.step_bound(d.given(arrays), step) for d in moving), default=1.0)

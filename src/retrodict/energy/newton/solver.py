@@ -1,4 +1,4 @@
-"""Newton's method with a line search on the energy, under loads that grow in steps if they must.
+"""Newton's method with a line search on the energy, and with adaptive load stepping.
 
 A full step that bends a slender body also stretches it, and so raises the energy, though the next
 step undoes the stretch. Such a step is therefore taken on trust, and taken back unless the energy
@@ -12,12 +12,12 @@ import numpy as np
 from ...errors import SolveError
 from ...graph.graph import Floats
 from ...kernels.cuda.runtime import fetch
-from ...linalg.solve import System
+from ...linalg.system import LinearSystem
 from ...runtime.parallel import serial_blas
-from .convergence import STALL, TOLERANCE, Progress
-from .directions import Directions, Step, Stuck
-from .line_search import Line
-from .potential import Stiffness
+from .convergence import STALL, TOLERANCE, ConvergenceTest
+from .directions import Directions, NewtonStep, NoConvergence
+from .dirichlet import Stiffness
+from .line_search import LineSearch
 
 _MAX_ITERATIONS = 200  # For one load.
 _BUDGET = 500  # Iterations on loads that failed.
@@ -25,46 +25,46 @@ _MAX_BLIND = 12  # Steps for one load that no line search checks.
 _MIN_INCREMENT = 2.0**-8
 _ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
 _TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
-_WAIT = 2  # Steps, after a collision has stopped what is held.
+_WAIT = 2  # Steps for the free entries, after a collision has stopped the fixed ones.
 _UNDEFINED = "the prescribed values make the energy infinite or undefined"
 
 
 class _Trusted(NamedTuple):
-    """A full step that did not lower the energy enough."""
+    """The watchdog's record of a full step that did not lower the energy enough."""
 
-    line: Line
+    line: LineSearch
     slope: float
     iteration: int
 
 
-class Newton:
+class DampedNewton:
     """One solve. Afterwards it has `x` and `stable`, and solves with the Hessian there."""
 
     def __init__(self, directions: Directions, goal: Floats) -> None:
-        """Held entries go from the start to `goal`."""
-        self._directions, objective = directions, directions.objective
-        self.objective, self.balance, self.stats = objective, objective.balance, directions.stats
-        self.x, self.stable = objective.start, True
-        self._system: System | None = None
+        """Fixed entries go from the start to their values in `goal`."""
+        self._directions, potential = directions, directions.potential
+        self.potential, self.balance, self.stats = potential, potential.balance, directions.stats
+        self.x, self.stable = potential.start, True
+        self._system: LinearSystem | None = None
         self._trusted: _Trusted | None = None
         self._trusting, self._blind = False, 0
-        if self.balance.pinned.all():
-            self.x = np.where(self.balance.held, goal, self.x)
-            if not np.isfinite(objective.energy(self.x)):
+        if self.balance.constrained.all():
+            self.x = np.where(self.balance.fixed, goal, self.x)
+            if not np.isfinite(potential.energy(self.x)):
                 raise SolveError(f"{_UNDEFINED}. Check that they invert or collapse no element.")
             return
         with serial_blas(), np.errstate(all="ignore"):
-            self._reach(goal)
+            self._step_loads(goal)
 
     def solve(self, b: Floats, transposed: bool) -> Floats:
-        """With the exact Hessian at `x`, on the last factorisation. Pinned entries are zero."""
-        b = np.where(self.balance.pinned, 0.0, b)
+        """Solve with the exact Hessian at `x`, for the free entries, on the last factorisation."""
+        b = self.balance.on_free(b)
         if not b.any():
             return b
         if self._system is None:
-            stiffness = self.objective.constrained(self.objective.hessian(self.x))
+            exact = self.potential.stiffness(self.potential.hessian(self.x))
             inverse = self._directions.inverse if self.stable else None
-            self._system = System(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
+            self._system = LinearSystem(exact.matrix, inverse, exact.is_symmetric, TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
                 "the Hessian is singular at this equilibrium, so it has no derivative: some part "
@@ -72,24 +72,23 @@ class Newton:
             )
         return x
 
-    def _reach(self, goal: Floats) -> None:
-        """In steps of load."""
-        start, reached, increment, wasted = self.objective.start, 0.0, 1.0, 0
+    def _step_loads(self, goal: Floats) -> None:
+        """Load stepping. The increment halves after a failure, and doubles after a success."""
+        start, reached, increment, wasted = self.potential.start, 0.0, 1.0, 0
         while reached < 1:
-            self.objective.load = load = min(reached + increment, 1.0)
-            self._trusted, self._trusting = None, not self.balance.sources
+            self.potential.load = load = min(reached + increment, 1.0)
+            self._trusted, self._trusting = None, not self.balance.detections
             # Where small increments fail too, the path of equilibria ends, and only descent helps.
             self._blind, before = _MAX_BLIND * (load - reached > 1 / 64), self.stats.iterations
+            prescribed = goal if load == 1 else start + load * (goal - start)
             try:
-                self.x = self._converge(
-                    self.x, goal if load == 1 else start + load * (goal - start)
-                )
-            except Stuck as stuck:
+                self.x = self._converge(self.x, prescribed)
+            except NoConvergence as cause:
                 wasted += self.stats.iterations - before
                 increment = (load - reached) / 2
                 if increment < _MIN_INCREMENT or wasted > _BUDGET:
                     raise SolveError(
-                        f"no equilibrium was found beyond {reached:.1%} of the load: {stuck}. "
+                        f"no equilibrium was found beyond {reached:.1%} of the load: {cause}. "
                         "Check that enough is held to stop rigid motion (the Hessian is singular "
                         "otherwise), that the energy has a minimum, and the size of the loads."
                     ) from None
@@ -98,88 +97,88 @@ class Newton:
                 reached, increment = load, 2 * increment
 
     def _converge(self, x: Floats, goal: Floats, limit: int = _MAX_ITERATIONS) -> Floats:
-        objective, progress = self.objective, Progress(self.objective)
+        """Newton's iteration under one load, from x to an equilibrium."""
+        potential, test = self.potential, ConvergenceTest(self.potential)
         negligible, motionless, blocked = None, 0, 0
         for _ in range(limit):
             self._latest = x
-            gap = np.where(self.balance.held & (not blocked), goal - x, 0.0)
+            gap = np.where(self.balance.fixed & (not blocked), goal - x, 0.0)
             b, stiffness = self._linearised(x, gap)
-            step = self._directions.step(
-                x, stiffness, b, progress.rtol, progress.near, self._blind > 0
-            )
-            objective.foresee(x, step.newton + gap)
+            step = self._directions.step(x, stiffness, b, test.rtol, test.near, self._blind > 0)
+            potential.foresee(x, step.newton + gap)
             if negligible is None:
-                negligible = progress.negligible(x, b, stiffness)
+                negligible = test.negligible(x, b, stiffness)
             if gap.any():
-                x, blocked = self._move_held(x, step.newton + gap, goal)
+                x, blocked = self._move_fixed(x, step.newton + gap, goal)
                 continue
-            if blocked:  # What a held part has run into gives way, before that part goes on.
-                x, blocked = self._advance(x, step, b, progress.small), blocked - 1
+            if blocked:  # Let what a fixed part has run into give way, before that part goes on.
+                x, blocked = self._advance(x, step, b, test.small), blocked - 1
                 continue
-            done = progress.converged(x, b, stiffness, step)
+            done = test.converged(x, b, stiffness, step)
             # A body that nothing holds falls so far that its load is lost in rounding.
             done &= step.definite or bool((np.abs(b) <= negligible).all())
             end = x
-            if done and (step.definite or progress.settled):
-                free = objective.step_bound(x, step.newton) == 1
+            if done and (step.definite or test.settled):
+                free = potential.step_bound(x, step.newton) == 1
                 end = x + step.newton if free else x
-                done = free and bool(np.isfinite(objective.energy(end)))
-                if done and self.balance.sources:
-                    done = progress.has_settled_contact(end, stiffness)
-            if self._has_betrayed(x, step, done):
-                x, progress = self._take_back(), Progress(objective)
+                done = free and bool(np.isfinite(potential.energy(end)))
+                if done and self.balance.detections:
+                    done = test.has_settled_contact(end, stiffness)
+            if self._watchdog_fails(x, step, done):
+                x, test = self._take_back(), ConvergenceTest(potential)
             elif not done:
-                x = self._advance(x, step, b, progress.small)
+                x = self._advance(x, step, b, test.small)
                 motionless = (motionless + 1) * bool(np.array_equal(x, end))
                 if motionless > STALL:  # Until then, it may yet prove to be rounding.
-                    raise Stuck("no step lowers the energy")
+                    raise NoConvergence("no step lowers the energy")
             else:
                 self.stable, downhill = self._directions.stability(x, stiffness, step)
                 lower = self._follow(end, downhill) if stiffness.is_symmetric else None
                 if lower is None:
                     return end
-                x, progress = lower, Progress(objective)
+                x, test = lower, ConvergenceTest(potential)
         self._latest = x
-        raise Stuck(f"Newton's method did not converge in {limit} iterations")
+        raise NoConvergence(f"Newton's method did not converge in {limit} iterations")
 
     def _linearised(self, x: Floats, gap: Floats) -> tuple[Floats, Stiffness]:
-        """The equations of a step in which held entries move by `gap`."""
+        """The equations of a step in which fixed entries move by `gap`."""
         self.stats.iterations += 1
         self.stats.evaluations += 1
-        gradient, hessian = self.objective.gradient(x), self.objective.hessian(x, guided=True)
-        b = np.where(self.balance.pinned, 0.0, -gradient - (hessian @ gap if gap.any() else 0))
-        stiffness = self.objective.constrained(hessian)
+        gradient, hessian = self.potential.gradient(x), self.potential.hessian(x, primal_dual=True)
+        b = self.balance.on_free(-gradient - (hessian @ gap if gap.any() else 0))
+        stiffness = self.potential.stiffness(hessian)
         if np.isfinite(b.sum() + hessian.data.sum()):
             return b, stiffness
         row = fetch(np.isfinite(b + hessian @ np.ones_like(b))).argmin() // self.balance.width
         cause = f"the derivatives of the energy are not finite at row {self.balance.labels[row]}"
-        if x is self.objective.start:
+        if x is self.potential.start:
             raise SolveError(
                 f"{cause}, at the start. A root or a norm has no slope at zero: start elsewhere, "
                 "or smooth it, as in np.sqrt(x + 1e-12)."
             )
-        raise Stuck(cause)
+        raise NoConvergence(cause)
 
-    def _move_held(self, x: Floats, step: Floats, goal: Floats) -> tuple[Floats, int]:
-        """The rest follows the held entries to first order, so that no element between inverts.
+    def _move_fixed(self, x: Floats, step: Floats, goal: Floats) -> tuple[Floats, int]:
+        """A tangent predictor: the free entries follow the fixed ones, so that no element inverts.
 
         If a collision cuts the move short, the second result is how many steps to wait.
         """
-        t = self.objective.step_bound(x, step)
-        x = x + t * step if t < 1 else np.where(self.balance.held, goal, x + step)
-        if not np.isfinite(self.objective.energy(x)):
-            raise Stuck(_UNDEFINED)
+        t = self.potential.step_bound(x, step)
+        x = x + t * step if t < 1 else np.where(self.balance.fixed, goal, x + step)
+        if not np.isfinite(self.potential.energy(x)):
+            raise NoConvergence(_UNDEFINED)
         return x, _WAIT * (t < 1)
 
-    def _advance(self, x: Floats, step: Step, b: Floats, small: bool) -> Floats:
-        line, slope = Line(self.objective, x, step.newton), -float(b @ step.newton)
-        start = self.objective.start
+    def _advance(self, x: Floats, step: NewtonStep, b: Floats, small: bool) -> Floats:
+        """The next iterate: by a full step, blind or on trust, or else by the line search."""
+        line, slope = LineSearch(self.potential, x, step.newton), -float(b @ step.newton)
+        start = self.potential.start
         if not step.definite and np.abs(x - start).max() > _ESCAPE * np.ptp(start) > 0:
-            raise Stuck("the energy falls without end")
+            raise NoConvergence("the energy falls without end")
         if step.blind:
             self._blind -= 1
             if self._blind == 0 or line.change(line.bound) == np.inf:
-                raise Stuck("Newton's method did not converge under the follower forces")
+                raise NoConvergence("Newton's method did not converge under the follower forces")
             return line.at(line.bound)
         may_trust = self._trusting and self._trusted is None and step.definite and line.bound == 1
         if may_trust and not small and line.change(1.0) < np.inf and not line.accepts(1.0, slope):
@@ -189,8 +188,8 @@ class Newton:
         lower = self._follow(line.at(t), step.downhill)
         return line.at(t) if lower is None else lower
 
-    def _has_betrayed(self, x: Floats, step: Step, done: bool) -> bool:
-        """Whether a step taken on trust must be taken back. Forgets one that has been made good."""
+    def _watchdog_fails(self, x: Floats, step: NewtonStep, done: bool) -> bool:
+        """Whether a step taken on trust must be taken back. One that has paid off is forgotten."""
         if self._trusted is None:
             return False
         line, slope, iteration = self._trusted
@@ -208,7 +207,7 @@ class Newton:
         """A lower point along a direction of negative curvature, if there is one."""
         if downhill is None:
             return None
-        sign = -1 if self.objective.gradient(x) @ downhill > 0 else 1
+        sign = -1 if self.potential.gradient(x) @ downhill > 0 else 1
         step = sign * self.balance.extent(x) / np.abs(downhill).max() * downhill
-        line = Line(self.objective, x, step)
+        line = LineSearch(self.potential, x, step)
         return line.at(t) if (t := line.descend()) else None

@@ -1,4 +1,8 @@
-"""Implicit time steps: each frame minimises an energy that reads the two frames before it."""
+"""Implicit time stepping by optimisation: each frame minimises an incremental potential.
+
+That energy reads the two frames before it. With the inertia term of `solids/`, this is the implicit
+(backward) Euler method.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +12,12 @@ import numpy as np
 from ...errors import GradientWarning, SolveError, warn
 from ...graph.graph import Floats
 from ...kernels.cuda.runtime import namespace
-from ..assembly.connectivity import Tables
-from .directions import Stats, Stuck
-from .inexact import Relaxed
-from .line_search import Line
-from .potential import Balance, Objective
-from .solver import Newton
+from ..assembly.connectivity import IndexTables
+from .directions import NoConvergence, Stats
+from .inexact import InexactNewton
+from .line_search import LineSearch
+from .potential import Balance, Potential
+from .solver import DampedNewton
 
 NOW, PREVIOUS, BEFORE = range(3)  # The first three arrays of the energy.
 
@@ -22,9 +26,9 @@ NOW, PREVIOUS, BEFORE = range(3)  # The first three arrays of the energy.
 class RunStats(Stats):
     """The work of all frames together."""
 
-    unconverged: list[int] = field(default_factory=list)  # The frames that are.
+    unconverged: list[int] = field(default_factory=list)  # The numbers of such frames.
     most_iterations: int = 0  # In one frame.
-    growth: float = 0.0  # Of the adjoint, beside that of bodies in free flight.
+    growth: float = 0.0  # Of the adjoint, relative to that of bodies in free flight.
 
 
 @dataclass(frozen=True)
@@ -38,39 +42,39 @@ class Schedule:
     projected: bool  # Whether derivatives solve with the projected Hessian.
 
 
-class _Frame(Newton):
+class _TimeStep(DampedNewton):
     """One frame, under its whole load. `failure` says why it did not converge, if it did not."""
 
     failure = ""
 
-    def __init__(self, directions: Relaxed, goal: Floats, guess: Floats, limit: int) -> None:
+    def __init__(self, directions: InexactNewton, goal: Floats, guess: Floats, limit: int) -> None:
         self._guess, self._limit = guess, limit
         super().__init__(directions, goal)
 
-    def _reach(self, goal: Floats) -> None:
+    def _step_loads(self, goal: Floats) -> None:
         try:
             self.x = self._converge(self._start(goal), goal, self._limit)
-        except Stuck as stuck:
-            self.x, self.failure = self._latest, str(stuck)
-            if (self.x != goal)[self.balance.held].any():
+        except NoConvergence as cause:
+            self.x, self.failure = self._latest, str(cause)
+            if (self.x != goal)[self.balance.fixed].any():
                 raise SolveError(
-                    f"what is held could not be moved to its place: {stuck}. Check that it crushes "
+                    f"what is held could not be moved to its place: {cause}. Check that it crushes "
                     "nothing against an obstacle, and enters none itself; or take shorter steps."
                 ) from None
 
     def _start(self, goal: Floats) -> Floats:
-        """Part of the way to the guess, if that is lower."""
+        """The guess, or as near to it as collisions allow, if the energy is lower there."""
         x = self.x
-        line = Line(self.objective, x, np.where(self.balance.pinned, 0.0, self._guess - x))
+        line = LineSearch(self.potential, x, self.balance.on_free(self._guess - x))
         return line.at(line.bound) if line.change(line.bound) < 0 else x
 
 
 class Trajectory:
-    """Runs the frames, and keeps the positions and the found elements of each.
+    """Runs the frames, and keeps the positions and the dynamic connectivities of each.
 
     Args:
         arrays: Those of the energy, with the two frames that precede the first.
-        goals: For each frame, the values of the held entries.
+        goals: For each frame, the values of the fixed entries.
     """
 
     def __init__(
@@ -81,7 +85,7 @@ class Trajectory:
         self.x = xp.empty((frames + 2, len(arrays[NOW])))  # Frame k is row k + 1.
         self.x[0], self.x[1] = arrays[BEFORE], arrays[PREVIOUS]
         self.reactions = xp.empty((frames, len(goals) // frames))
-        self._found: list[list[Tables]] = []
+        self._tables: list[list[IndexTables]] = []
         self._run(goals.reshape(self.reactions.shape))
 
     def part(self, array: int, values: Floats, frame: int) -> Floats:
@@ -94,38 +98,39 @@ class Trajectory:
         others = (self.part(i, a, frame) for i, a in enumerate(self._arrays) if i > BEFORE)
         return [x, self.x[frame], self.x[frame - 1], *others]
 
-    def directions(self) -> Relaxed:
+    def directions(self) -> InexactNewton:
         """The linear algebra for one pass over the frames."""
         arrays = self._at(1, self.x[1])
+        # Only inertia reads the frame before last, with the same diagonal as it has in the Hessian.
         (inertia,) = self.balance.residual.pushed([BEFORE])([*arrays, np.ones_like(arrays[NOW])])
-        return Relaxed(Objective(self.balance), self.stats, inertia)
+        return InexactNewton(Potential(self.balance), self.stats, inertia)
 
     def _guess(self, frame: int) -> Floats:
-        """With the last acceleration, which is exact in free flight and at rest."""
+        """A predictor with the last acceleration, which is exact in free flight and at rest."""
         x1, x2 = self.x[frame], self.x[frame - 1]
         return 2 * x1 - x2 if frame == 1 else 3 * (x1 - x2) + self.x[frame - 2]
 
     def _run(self, goals: Floats) -> None:
-        balance, stats, held = self.balance, self.stats, self.balance.held
-        directions, failure = self.directions(), ""
-        objective = directions.objective
-        objective.scale = balance.extent(self.x[1])
+        balance, stats, fixed = self.balance, self.stats, self.balance.fixed
+        directions, limit, failure = self.directions(), self.schedule.max_iterations, ""
+        potential = directions.potential
+        potential.scale = balance.extent(self.x[1])
         for frame, values in enumerate(goals, 1):
             previous, counted = self.x[frame], stats.iterations
             goal = previous.copy()
-            goal[held] = values
-            objective.pose(self._at(frame, previous))
+            goal[fixed] = values
+            potential.pose(self._at(frame, previous))
             if frame == 1:
-                objective.check()
+                potential.check()
             try:
-                solved = _Frame(directions, goal, self._guess(frame), self.schedule.max_iterations)
+                solved = _TimeStep(directions, goal, self._guess(frame), limit)
             except SolveError as error:
                 raise SolveError(f"In frame {frame}, {error}") from None
             self.x[frame + 1] = solved.x
-            arrays = objective.arrays(solved.x)
-            self._found.append([s.finder.tables(s.given(arrays)) for s in balance.sources])
+            arrays = potential.arrays(solved.x)
+            self._tables.append([d.finder.tables(d.given(arrays)) for d in balance.detections])
             if len(values):
-                self.reactions[frame - 1] = objective.gradient(solved.x)[held]
+                self.reactions[frame - 1] = potential.gradient(solved.x)[fixed]
             stats.most_iterations = max(stats.most_iterations, stats.iterations - counted)
             if solved.failure:
                 stats.unconverged.append(frame)
@@ -142,20 +147,20 @@ class Trajectory:
     def restore(self, frame: int) -> list[Floats]:
         """The arrays at the end of a frame. Its elements then need not be found again."""
         arrays = self._at(frame, self.x[frame + 1])
-        for source, tables in zip(self.balance.sources, self._found[frame - 1], strict=True):
-            source.finder.restore(source.given(arrays), tables)
+        for detection, tables in zip(self.balance.detections, self._tables[frame - 1], strict=True):
+            detection.finder.restore(detection.given(arrays), tables)
         return arrays
 
     def solver(
-        self, directions: Relaxed, frame: int, arrays: Sequence[Floats]
+        self, directions: InexactNewton, frame: int, arrays: Sequence[Floats]
     ) -> Callable[[Floats, bool], Floats]:
         """Solves with a restored frame's Hessian, or its transpose, for the free entries."""
-        directions.objective.pose(arrays)
-        pinned = self.balance.pinned
-        inverse = None if pinned.all() else directions.solver(arrays[NOW], self.schedule.projected)
+        directions.potential.pose(arrays)
+        free = not self.balance.constrained.all()
+        inverse = directions.solver(arrays[NOW], self.schedule.projected) if free else None
 
         def solve(b: Floats, transposed: bool) -> Floats:
-            b = np.where(pinned, 0.0, b)
+            b = self.balance.on_free(b)
             if inverse is None or not b.any() or not np.isfinite(b).all():
                 return b
             if (x := inverse(b, transposed)) is None:

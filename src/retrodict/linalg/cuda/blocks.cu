@@ -1,4 +1,4 @@
-// Sparse matrices of 3 by 3 blocks, and conjugate gradients on them.
+// Sparse matrices of 3 by 3 blocks, and conjugate gradients with block Jacobi on them.
 
 #define MATRIX const int* starts, const int* neighbours, const double* blocks
 
@@ -75,9 +75,9 @@ KERNEL advance(Long rows, Long k, double flat, double* sums, const double* inver
     add_up(sums + 2 * k + 2, i < rows ? precondition_row(i, inverses, r, z) : 0.0);
 }
 
-// The largest magnitude in each part. As integers, the bits of magnitudes are in the same order.
-KERNEL largest(Long size, const double* values, const int* part, Long* bits) {
+// The largest magnitude in each segment. As integers, the bits of magnitudes are in the same order.
+KERNEL largest(Long size, const double* values, const int* segment, Long* bits) {
     if (item() >= size) return;
     const Long own = __double_as_longlong(values[item()]) & 0x7fffffffffffffffLL;
-    if (own > bits[part[item()]]) atomicMax(bits + part[item()], own);
+    if (own > bits[segment[item()]]) atomicMax(bits + segment[item()], own);
 }

@@ -1,1 +1,1 @@
-"""Native loops of the factorisation, and the structure that they share with Python."""
+"""Native loops of the LU factorisation and of Gauss-Seidel. `state.py` has their structures."""

@@ -1,13 +1,14 @@
 """Multifrontal LU in a fixed order of pivots (Duff & Reid 1983; Liu, SIAM Review 34, 1992)."""
 
 import math
-from typing import Any
 
+from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, copy, doubles, fill, integers, invoke, loop, reader
 from . import state as f
+from .state import FrontalFactors
 from .vectors import dot, subtract
 
-factors_at = reader(f.Factors)
+factors_at = reader(FrontalFactors)
 
 _PANEL = 12
 _SMALL = 600  # Products of fewer terms than this are not worth a call of BLAS.
@@ -16,7 +17,7 @@ _BACKWARD_ERROR = 1e-11
 _EPSILON = 2.0**-52
 
 
-def serve(arguments: Any) -> int:
+def serve(arguments: Integers) -> int:
     """(what is asked, vector). Factors that fail their test are left to the assistant."""
     lu, asked, vector = factors_at(arguments[0]), doubles(arguments[1]), doubles(arguments[2])
     if asked[0] == f.FACTORISE:
@@ -41,7 +42,7 @@ def serve(arguments: Any) -> int:
     return 0
 
 
-def solve_each(arguments: Any) -> int:
+def solve_each(arguments: Integers) -> int:
     """(entries, right-hand sides) to solutions.
 
     The state has a `serve` kernel, the number of sides, and what to ask for each of the two steps.
@@ -67,7 +68,7 @@ def _padded(rows: int) -> int:
 
 
 @loop
-def _factorise(lu: Any) -> bool:
+def _factorise(lu: FrontalFactors) -> bool:
     """False if a pivot is lost to rounding, or Python has raised."""
     front, top, depth, first = lu.front, 0, 0, 0
     for index in range(lu.count):
@@ -110,7 +111,9 @@ def _factorise(lu: Any) -> bool:
 
 
 @loop
-def _eliminate(lu: Any, upper: Any, lower: Any, reciprocals: Any, k: int, m: int) -> bool:
+def _eliminate(
+    lu: FrontalFactors, upper: Doubles, lower: Doubles, reciprocals: Doubles, k: int, m: int
+) -> bool:
     """Factorise the pivots' rows and columns. `reciprocals` comes with each pivot's least size."""
     width = _padded(m)
     for start in range(0, k, _PANEL):
@@ -135,7 +138,16 @@ def _eliminate(lu: Any, upper: Any, lower: Any, reciprocals: Any, k: int, m: int
 
 
 @loop
-def _update(lu: Any, target: Any, a: Any, b: Any, count: int, start: int, end: int, m: int) -> None:
+def _update(
+    lu: FrontalFactors,
+    target: Doubles,
+    a: Doubles,
+    b: Doubles,
+    count: int,
+    start: int,
+    end: int,
+    m: int,
+) -> None:
     """target[i − start, j] −= Σₚ a[p, i] b[p, j], for i from start to end, and j from start."""
     width = _padded(m)
     if count * (end - start) * (m - start) < _SMALL:
@@ -159,7 +171,7 @@ def _update(lu: Any, target: Any, a: Any, b: Any, count: int, start: int, end: i
 
 
 @loop
-def _substitute(lu: Any, x: Any, transposed: bool) -> None:
+def _substitute(lu: FrontalFactors, x: Doubles, transposed: bool) -> None:
     """Overwrite x, which is in the new order, with the solution."""
     local, first = lu.front, 0
     for index in range(lu.count):
@@ -193,7 +205,7 @@ def _substitute(lu: Any, x: Any, transposed: bool) -> None:
 
 
 @loop
-def _is_accurate(lu: Any) -> bool:
+def _is_accurate(lu: FrontalFactors) -> bool:
     """Whether a trial solution has a small backward error in each row (Oettli & Prager 1964)."""
     n, x = lu.size, lu.work
     residual, scale = at(x, n), at(x, 2 * n)

@@ -1,17 +1,16 @@
-"""Symmetric Gauss-Seidel sweeps over 3 × 3 blocks. `relaxation.py` has the mathematics."""
-
-from typing import Any
+"""Symmetric Gauss-Seidel sweeps over 3 × 3 blocks. `../gauss_seidel.py` has the mathematics."""
 
 import numpy as np
 
-from ...energy.assembly.native.state import ENTER, MULTIPLY, PREPARE, Sweeps
+from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, copy, loop, reader
+from .state import ENTER, MULTIPLY, PREPARE, GaussSeidelSweeps
 
-sweeps_at = reader(Sweeps)
+sweeps_at = reader(GaussSeidelSweeps)
 Triple = tuple[float, float, float]
 
 
-def sweeps(arguments: Any) -> int:
+def sweeps(arguments: Integers) -> int:
     job = sweeps_at(arguments[0])
     vector, work, size = job.vector, job.work, 3 * job.rows
     if job.task == PREPARE:
@@ -41,12 +40,14 @@ def sweeps(arguments: Any) -> int:
 
 
 @loop
-def _lower(c: Any, x: float, y: float, z: float) -> Triple:
+def _lower(c: Doubles, x: float, y: float, z: float) -> Triple:
+    """A lower triangle, stored by rows, times a vector."""
     return c[0] * x, c[1] * x + c[2] * y, c[3] * x + c[4] * y + c[5] * z
 
 
 @loop
-def _take_roots(job: Any) -> int:
+def _take_roots(job: GaussSeidelSweeps) -> int:
+    """Invert the Cholesky factor C of each diagonal block. Zero if one is not definite."""
     for i in range(job.rows):
         a, c = at(job.blocks, 9 * job.diagonal[i]), at(job.roots, 6 * i)
         c[0] = 1 / np.sqrt(a[0])
@@ -62,7 +63,8 @@ def _take_roots(job: Any) -> int:
 
 
 @loop
-def _scale(job: Any) -> None:
+def _scale(job: GaussSeidelSweeps) -> None:
+    """Uᵢⱼ = Cᵢ⁻¹ Aᵢⱼ Cⱼ⁻ᵀ, for the blocks above the diagonal."""
     count = 0
     for i in range(job.rows):
         job.firsts[i], left = count, at(job.roots, 6 * i)
@@ -81,7 +83,7 @@ def _scale(job: Any) -> None:
 
 
 @loop
-def _backward(job: Any, vector: Any) -> None:
+def _backward(job: GaussSeidelSweeps, vector: Doubles) -> None:
     """(I + U)⁻¹, in place."""
     firsts, columns, upper = job.firsts, job.columns, job.upper
     for i in range(job.rows - 1, -1, -1):
@@ -96,7 +98,7 @@ def _backward(job: Any, vector: Any) -> None:
 
 
 @loop
-def _forward(job: Any, vector: Any) -> None:
+def _forward(job: GaussSeidelSweeps, vector: Doubles) -> None:
     """(I + Uᵀ)⁻¹, in place."""
     firsts, columns, upper = job.firsts, job.columns, job.upper
     for i in range(job.rows):

@@ -1,7 +1,8 @@
-"""A sparse factorisation, as native loops and Python both see it.
+"""The structures that Python shares with the native loops of linear algebra.
 
-A front has some pivots and then the other rows that they touch. For each pivot, the factors hold
-its row of U and its column of L over all rows of the front, padded to whole vectors.
+A front of the multifrontal LU has some pivots and then the other rows that they touch. For each
+pivot, the factors hold its row of U and its column of L over all rows of the front, padded to whole
+vectors.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ PIVOTS, ROWS, CHILDREN, FIRST_ROW, FIRST_ENTRY, FIRST_FACTOR, FACTS = range(7)
 
 
 @structure
-class Factors(Structure):
+class FrontalFactors(Structure):
     function: int
     assistant: int  # A kernel of (what is asked, vector) that pivots, in Python.
     dgemm: int
@@ -53,7 +54,7 @@ class Factors(Structure):
 
 
 @structure
-class Triangle(Structure):
+class TriangularMatrix(Structure):
     """A triangular matrix, by columns."""
 
     function: int
@@ -63,3 +64,30 @@ class Triangle(Structure):
     rows: ShortIntegers
     values: Doubles
     diagonal: Doubles
+
+
+# What Gauss-Seidel is asked: to scale the matrix; to take a right-hand side into the preconditioned
+# system; to multiply by that system's matrix; or to take a solution back out of it.
+PREPARE, ENTER, MULTIPLY, LEAVE = range(4)
+
+
+@structure
+class GaussSeidelSweeps(Structure):
+    """A symmetric matrix of 3 × 3 blocks, and the memory for Gauss-Seidel sweeps over it."""
+
+    function: int
+    task: int
+    rows: int
+    starts: ShortIntegers
+    neighbours: ShortIntegers
+    diagonal: Integers
+    blocks: Doubles
+
+    roots: Doubles  # For each row, the lower triangle of C⁻¹, where C Cᵀ is its diagonal block.
+    upper: Doubles  # The scaled blocks above the diagonal, row by row.
+    firsts: ShortIntegers
+    columns: ShortIntegers
+    definite: int  # Whether the diagonal blocks are.
+
+    vector: Doubles  # Replaced by the result.
+    work: Doubles

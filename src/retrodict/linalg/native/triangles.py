@@ -3,15 +3,14 @@
 A column's entries, the diagonal's among them, may be in any order.
 """
 
-from typing import Any
-
+from ...kernels.kernel import Integers
 from ...kernels.native.tools import doubles, integers, reader
-from .state import Triangle
+from .state import TriangularMatrix
 
-triangle_at = reader(Triangle)
+triangle_at = reader(TriangularMatrix)
 
 
-def substitute(arguments: Any) -> int:
+def substitute(arguments: Integers) -> int:
     t, transposed, x = triangle_at(arguments[0]), integers(arguments[1])[0], doubles(arguments[2])
     starts, rows, values = t.starts, t.rows, t.values
     for k in range(t.size):

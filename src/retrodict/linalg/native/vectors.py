@@ -1,32 +1,37 @@
-"""Loops over rows that are padded to whole vectors. They are short, so they have no remainder."""
+"""The BLAS operations axpy and dot, as SIMD loops over rows that are padded to whole vectors.
+
+The rows of a front are short, so a remainder loop or a call of BLAS would take most of the time.
+"""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.types import Type
 from numba.extending import intrinsic
 
 from .state import VECTOR
 
 _VECTOR = ir.VectorType(ir.DoubleType(), VECTOR)
+Values = tuple[ir.Value, ...]
 _FUSED = ("contract",)
 
 
-def _at(builder: Any, pointer: Any, index: Any) -> Any:
+def _at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
     return builder.bitcast(builder.gep(pointer, [index]), _VECTOR.as_pointer())
 
 
-def _vectors(builder: Any, start: Any, end: Any) -> Any:
+def _vectors(builder: ir.IRBuilder, start: ir.Value, end: ir.Value) -> Any:
     first = builder.and_(start, start.type(-VECTOR))
     return cgutils.for_range_slice(builder, first, end, start.type(VECTOR))
 
 
 @intrinsic
-def subtract(context: Any, target: Any, factor: Any, source: Any, start: Any, end: Any) -> Any:
+def subtract(context: Any, target: Type, factor: Type, source: Type, start: Type, end: Type) -> Any:
     """target −= factor · source, on the vectors that hold the entries from start to end."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Values) -> Any:
         target, factor, source, start, end = arguments
         factors = _VECTOR(ir.Undefined)
         for lane in range(VECTOR):
@@ -42,10 +47,10 @@ def subtract(context: Any, target: Any, factor: Any, source: Any, start: Any, en
 
 
 @intrinsic
-def dot(context: Any, a: Any, b: Any, start: Any, end: Any) -> Any:
+def dot(context: Any, a: Type, b: Type, start: Type, end: Type) -> Any:
     """a · b, on the vectors that hold the entries from start to end."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Values) -> Any:
         a, b, start, end = arguments
         total = cgutils.alloca_once(builder, _VECTOR)
         builder.store(_VECTOR(None), total)

@@ -1,22 +1,26 @@
-"""Triangles in a tree of boxes, and the questions that the native loops answer about them."""
+"""A bounding volume hierarchy (BVH) of axis-aligned boxes over triangles, and its queries.
 
-from typing import Any
+`near`, `swept` and `crossings` are the broad phase, and `classified` and `bound` the narrow one. A
+pair is a vertex and a triangle, or two edges; `native/state.py` gives its layout.
+"""
 
 import numpy as np
 
-from ...energy.assembly.element_loop import Rows
 from ...errors import DataError
 from ...graph.graph import Floats, Indices
-from ...kernels.kernel import Kernel, address
+from ...kernels.kernel import Kernel
 from ...kernels.loops import native_loop
+from ...linalg.pattern import Rows
 from ..mesh.topology import labels
-from .native.state import APART, BOUND, CLASSIFY, CROSS, GATHER, PAIR, Scene
+from .native.state import APART, BOUND, CLASSIFY, CROSS, GATHER, PAIR, CollisionQuery
+
+Arrays = dict[str, np.ndarray]  # By the names of the query's fields.
 
 MAX_PAIRS = 20_000_000
 _VISITS = 1000  # For each triangle, in the search along a step. A still surface needs about 30.
 
 
-class Surface:
+class BVH:
     """Triangles on some of the points. Those of one group, unless it is `APART`, never touch.
 
     The tree is built once, on the points as they are given, and refitted for each search.
@@ -26,6 +30,7 @@ class Surface:
         self.triangles, self.vertices = triangles, np.unique(triangles)
         sides = triangles[:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)
         self.edge = float(np.median(np.linalg.norm(np.subtract(*points[sides.T]), axis=1)))
+        # Each vertex and edge is tested through one triangle only, which owns it.
         owned = np.hstack([_first(triangles.ravel()), _first(labels(sides))]) @ 2 ** np.arange(6)
 
         self._leaves = leaves = 1 << (len(triangles) - 1).bit_length()
@@ -36,23 +41,21 @@ class Surface:
             "owned": np.zeros(leaves, np.int32),
             "groups": np.empty(2 * leaves, np.int32),
         }
-        self._tree["triangles"][places], self._tree["owned"][places] = (
-            triangles[order],
-            owned[order],
-        )
+        self._tree["triangles"][places] = triangles[order]
+        self._tree["owned"][places] = owned[order]
         level = groups[order][np.searchsorted(places, np.arange(leaves), side="right") - 1]
         while len(level):
             self._tree["groups"][len(level) : 2 * len(level)] = level
             level = np.where(level[:-1:2] == level[1::2], level[1::2], APART)
 
-    def _run(self, task: int, arrays: dict[str, Any], **numbers: float) -> Any:
-        memory = self._tree | arrays
+    def _run(self, task: int, arrays: Arrays, **numbers: float) -> CollisionQuery:
+        memory = {**self._tree, **arrays}
         assert all(array.flags.c_contiguous for array in memory.values())
-        numbers |= {name: address(array) for name, array in memory.items()}
-        scene = Scene(**numbers | {"task": task, "leaves": self._leaves})
+        query = CollisionQuery(task=task, leaves=self._leaves, **numbers)
+        query.hold(**memory)
         loop = native_loop("solids.contact.native.bvh", "collide", "collision detection")
-        Kernel(loop.address, memory, state=scene)()
-        return scene
+        Kernel(loop.address, state=query)()
+        return query
 
     def _gather(
         self, task: int, x: Floats, step: Floats, reach: float, visits: int, capacity: int
@@ -60,10 +63,10 @@ class Surface:
         """As many results as fit, and the number of all. None if the visits run out."""
         results = np.empty((capacity, PAIR), np.int32)
         stack = np.empty(8 * self._leaves.bit_length() + 4, np.int32)
-        memory = {"x": x, "step": step, "boxes": np.empty(12 * self._leaves), "stack": stack}
-        arrays = {**memory, "results": results}
-        scene = self._run(task, arrays, reach=reach, capacity=capacity, visits=visits)
-        return (results, scene.count) if scene.visits > 0 else None
+        memory: Arrays = {"x": x, "step": step, "stack": stack, "results": results}
+        memory["boxes"] = np.empty(12 * self._leaves)
+        query = self._run(task, memory, reach=reach, capacity=capacity, visits=visits)
+        return (results, query.count) if query.visits > 0 else None
 
     def _search(self, task: int, x: Floats, step: Floats, reach: float, visits: int) -> Rows | None:
         capacity = min(16 * self._leaves, MAX_PAIRS)
@@ -77,9 +80,8 @@ class Surface:
         return None
 
     def _still(self, task: int, x: Floats, reach: float) -> Rows:
-        if (
-            found := self._search(task, x, np.zeros_like(x), reach, MAX_PAIRS + 100 * self._leaves)
-        ) is None:
+        found = self._search(task, x, np.zeros_like(x), reach, MAX_PAIRS + 100 * self._leaves)
+        if found is None:
             raise DataError(
                 f"More than {MAX_PAIRS:,} pairs are close enough to touch. The contact `distance` "
                 f"should be well below the length of an edge, which is about {self.edge:.3g}."
@@ -102,13 +104,13 @@ class Surface:
         """Those within `reach`, each in the order and with the kind that `barrier.gap` takes."""
         count = len(candidates)
         results = np.empty((count, PAIR), np.int32)
-        memory = {"x": x, "candidates": candidates, "results": results}
-        scene = self._run(CLASSIFY, memory, reach=reach, capacity=count, candidate_count=count)
-        return results[: scene.count]
+        memory: Arrays = {"x": x, "candidates": candidates, "results": results}
+        query = self._run(CLASSIFY, memory, reach=reach, capacity=count, candidate_count=count)
+        return results[: query.count]
 
     def bound(self, x: Floats, step: Floats, candidates: Rows, reach: float, limit: float) -> float:
-        """The fraction of a step, up to `limit`, over which none of the candidates meet."""
-        memory = {"x": x, "step": step, "candidates": candidates}
+        """CCD: the fraction of a step, up to `limit`, over which none of the candidates meet."""
+        memory: Arrays = {"x": x, "step": step, "candidates": candidates}
         count = len(candidates)
         return self._run(BOUND, memory, reach=reach, bound=limit, candidate_count=count).bound
 
@@ -121,7 +123,7 @@ def _first(keys: Indices) -> np.ndarray:
 
 
 def _halved(centres: Floats, places: Indices, leaves: int) -> Indices:
-    """An order in which each node's triangles are split across their longest side."""
+    """The leaves' order: each node's triangles are split at the median of their longest axis."""
     order = np.arange(len(centres))
     for shift in range(leaves.bit_length() - 1, 0, -1):
         _, starts, nodes = np.unique(places >> shift, return_index=True, return_inverse=True)

@@ -1,23 +1,27 @@
-"""Which pairs are in contact, and how far a step may go. A `Finder` for the energy layer."""
+"""Collision detection for Newton's method: which pairs are in contact, and how far a step may go.
+
+Candidate pairs come from the BVH with a margin, and are reused until some vertex has strayed beyond
+it, as the neighbour lists of molecular dynamics are (Verlet lists).
+"""
 
 from collections.abc import Sequence
 from operator import is_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...energy.assembly.connectivity import Tables
-from ...energy.assembly.element_loop import Rows, Table
+from ...energy.assembly.connectivity import IndexTable, IndexTables
 from ...graph.graph import Floats, Indices
 from ...kernels.cuda.runtime import fetch, is_remote, put
-from .bvh import Surface
-from .intersections import Part, check_start
+from ...linalg.pattern import Rows
+from .bvh import BVH
+from .intersections import CollisionMesh, check_start
 
 _MARGIN = 0.15  # Of an edge: how far vertices may stray before candidates are gathered again.
 _KEPT = 0.1  # The share of its distance from a plane that a vertex keeps over a step.
 
 
-class _Values(NamedTuple):
+class _Geometry(NamedTuple):
     """A finder's arrays. `x` has the obstacles' vertices after the bodies'."""
 
     x: Floats
@@ -30,22 +34,22 @@ class _Values(NamedTuple):
         return self.x.take(vertices, axis=0) @ self.normals.T - self.offsets
 
 
-def _values(arrays: Sequence[Floats]) -> _Values:
+def _geometry(arrays: Sequence[Floats]) -> _Geometry:
     x, obstacles, planes = arrays[0].reshape(-1, 3), *(a.reshape(-1, 4)[1:] for a in arrays[1:3])
     x = np.concatenate([x, obstacles[:, :3]]) if len(obstacles) else x
-    return _Values(x, planes[:, :3], planes[:, 3], float(arrays[3][0]))
+    return _Geometry(x, planes[:, :3], planes[:, 3], float(arrays[3][0]))
 
 
-class _Known(NamedTuple):
-    """Nobody changes an array that they have passed, but its memory may be used again."""
+class _RecentPairs(NamedTuple):
+    """A recent result. Its arrays are matched by identity first, and then by their copies."""
 
     arrays: Sequence[Floats]
     copies: Sequence[Floats]
-    tables: Tables
+    tables: IndexTables
 
 
 class _Candidates(NamedTuple):
-    """All pairs that come near on a straight path (Verlet's lists, for a moving start)."""
+    """All pairs that come near on the straight path from x along `step`."""
 
     x: Floats
     step: Floats  # Without its mean.
@@ -58,63 +62,65 @@ class _Candidates(NamedTuple):
         stray -= np.einsum("ij->j", stray) / len(stray)
         if length := float(np.vdot(self.step, self.step)):
             stray -= min(max(float(np.vdot(stray, self.step) / length), 0.0), 1.0) * self.step
-        return (
-            distance == self.distance
-            and float(np.einsum("ij,ij->i", stray, stray).max()) <= margin**2
-        )
+        farthest = float(np.einsum("ij,ij->i", stray, stray).max())
+        return distance == self.distance and farthest <= margin**2
 
 
-class Proximity:
-    """Reads the positions, the obstacles' rows, the planes' rows and the contact distance.
+class CollisionDetector:
+    """The `Finder` of contact.
+
+    Its arrays are the positions, the obstacles' rows, the planes' rows and the contact distance.
 
     Args:
         parts: The bodies, and then the obstacles that are meshes.
-        surface: Their triangles, or None if no two can touch.
+        bvh: Over their triangles, or None if no two can touch.
         exposed: The vertices that planes can touch.
     """
 
-    def __init__(self, parts: Sequence[Part], surface: Surface | None, exposed: Indices) -> None:
-        self._parts, self._host = parts, (surface, exposed)
-        self._surface, self._exposed = surface, exposed  # Where the last arrays were.
+    def __init__(self, parts: Sequence[CollisionMesh], bvh: BVH | None, exposed: Indices) -> None:
+        self._parts, self._host = parts, (bvh, exposed)
+        self._bvh, self._exposed = bvh, exposed  # Where the last arrays were.
         self._candidates: _Candidates | None = None
-        self._known: list[_Known] = []  # The latest first.
+        self._known: list[_RecentPairs] = []  # The latest first.
 
     def _follow(self, x: Floats) -> None:
-        """To the GPU, if the arrays are there."""
+        """Move to the GPU, if the arrays are there."""
         if is_remote(x) and not is_remote(self._exposed):
-            from .cuda.bvh import RemoteSurface
+            from .cuda.bvh import DeviceBVH
 
-            self._surface = self._surface and RemoteSurface(self._surface)
+            self._bvh = self._bvh and DeviceBVH(self._bvh)
             self._exposed = put(self._exposed)
 
     def check(self, arrays: Sequence[Floats]) -> None:
-        """This happens once, on the host."""
-        (surface, exposed), values = self._host, _values([fetch(array) for array in arrays])
-        check_start(self._parts, surface, values.x, exposed, values.heights(exposed))
+        """Refuse a start that intersects. This happens once, on the host."""
+        (bvh, exposed), values = self._host, _geometry([fetch(array) for array in arrays])
+        check_start(self._parts, bvh, values.x, exposed, values.heights(exposed))
 
-    def tables(self, arrays: Sequence[Floats]) -> Tables:
+    def tables(self, arrays: Sequence[Floats]) -> IndexTables:
         for known in self._known:
             if all(map(is_, known.arrays, arrays)):
                 self._known = [known, *[other for other in self._known if other is not known]]
                 return known.tables
         self._follow(arrays[0])
         same = (k.tables for k in self._known if all(map(np.array_equal, k.copies, arrays)))
-        tables = next(same, None) or self._find(_values(arrays), len(arrays[0]) // 3)
+        tables = next(same, None) or self._find(_geometry(arrays), len(arrays[0]) // 3)
         self.restore(arrays, tables)
         return tables
 
-    def restore(self, arrays: Sequence[Floats], tables: Tables) -> None:
-        self._known = [_Known(arrays, [array.copy() for array in arrays], tables), *self._known[:3]]
+    def restore(self, arrays: Sequence[Floats], tables: IndexTables) -> None:
+        copies = [array.copy() for array in arrays]
+        self._known = [_RecentPairs(arrays, copies, tables), *self._known[:3]]
 
-    def _find(self, values: _Values, own: int) -> Tables:
+    def _find(self, values: _Geometry, own: int) -> IndexTables:
         vertex, plane = np.nonzero(values.heights(self._exposed) < values.distance)
-        found: dict[str, Any] = {"vertex": self._exposed[vertex, None], "plane": plane[:, None] + 1}
-        if (surface := self._surface) is not None:
-            x, known, margin = values.x, self._candidates, _MARGIN * surface.edge
+        found: dict[str, np.ndarray] = {"vertex": self._exposed[vertex, None]}
+        found["plane"] = plane[:, None] + 1
+        if (bvh := self._bvh) is not None:
+            x, known, margin = values.x, self._candidates, _MARGIN * bvh.edge
             if known is None or not known.cover(x, values.distance, margin):
-                pairs = surface.near(x, values.distance + 2 * margin)
+                pairs = bvh.near(x, values.distance + 2 * margin)
                 self._candidates = known = _Candidates(x.copy(), 0 * x, values.distance, pairs)
-            pairs = surface.classified(x, known.pairs, values.distance)
+            pairs = bvh.classified(x, known.pairs, values.distance)
             corners, found["kind"] = pairs[:, :4], pairs[:, 4:]
             # In an obstacle's place stands one of the pair's own vertices, with no weight.
             found["corners"] = np.where(corners < own, corners, corners.min(axis=1, keepdims=True))
@@ -122,30 +128,28 @@ class Proximity:
         for *_, tables in self._known[:2]:  # What is built on the same tables need not be again.
             if all(np.array_equal(tables[name].indices, rows) for name, rows in found.items()):
                 return tables
-        return {name: Table(rows) for name, rows in found.items()}
+        return {name: IndexTable(rows) for name, rows in found.items()}
 
     def step_bound(self, arrays: Sequence[Floats], step: Floats) -> float:
         self._follow(step)
-        values, step = _values(arrays), step.reshape(-1, 3)
+        values, step = _geometry(arrays), step.reshape(-1, 3)
         if not np.isfinite(step).all():
             return 0.0
-        heights, falls = (
-            values.heights(self._exposed),
-            -step.take(self._exposed, axis=0) @ values.normals.T,
-        )
+        heights = values.heights(self._exposed)
+        falls = -step.take(self._exposed, axis=0) @ values.normals.T
         room = heights - _KEPT * np.minimum(heights, 9 * values.distance)
         bound = float((room / np.maximum(falls, room)).min()) if room.size else 1.0
-        if (surface := self._surface) is None:
+        if (bvh := self._bvh) is None:
             return bound
-        x, distance, margin = values.x, values.distance, _MARGIN * surface.edge
+        x, distance, margin = values.x, values.distance, _MARGIN * bvh.edge
         step = np.concatenate([step, np.zeros_like(x[len(step) :])])
         known = self._candidates
         if not (known and all(known.cover(end, distance, margin) for end in (x, x + bound * step))):
             relative = step - step.mean(axis=0)
-            while (pairs := surface.swept(x, bound * relative, distance + 2 * margin)) is None:
+            while (pairs := bvh.swept(x, bound * relative, distance + 2 * margin)) is None:
                 if bound * np.abs(relative).max() < margin / 4:
-                    pairs = surface.near(x, distance + 3 * margin)
+                    pairs = bvh.near(x, distance + 3 * margin)
                     break
                 bound /= 4
             self._candidates = known = _Candidates(x.copy(), bound * relative, distance, pairs)
-        return surface.bound(x, step, known.pairs, distance, bound)
+        return bvh.bound(x, step, known.pairs, distance, bound)

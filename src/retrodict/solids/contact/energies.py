@@ -1,38 +1,38 @@
-"""The contact of some meshes, as energies on pairs that follow their positions."""
+"""`rd.Contact`: the constants of contact, and its energies on pairs that follow the positions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...energy.energy import Energy
-from ...energy.fields import Field, Found, Gathered
-from ...energy.terms import Guide, Term
+from ...energy.fields import DynamicConnectivity, Field, Gathered
+from ...energy.terms import EnergyTerm, PrimalDual
 from ...errors import DataError, MeshError, warn
-from ...graph.graph import Indices
+from ...graph.graph import Floats, Indices
 from ...trace.array import has_traced
-from ..checks import present, some
+from ..checks import DoubtfulModel, positive, present, some
 from ..mesh.mesh import Mesh
-from ..solid import DoubtfulModel
-from . import barrier, friction
-from .bvh import Surface
-from .detection import Proximity
-from .intersections import Part
+from . import friction
+from .barrier import KINDS, pair_barrier, plane_barrier
+from .bvh import BVH
+from .detection import CollisionDetector
+from .intersections import CollisionMesh
 from .native.state import APART
-from .settings import Contact, Plane
+from .obstacles import Plane, listed
 
-_WATER = 1000.0
+_WATER = 1000.0  # Its density.
 
 
-class Member(NamedTuple):
+class ContactBody(NamedTuple):
     """A mesh that takes part in contact."""
 
     name: str
     mesh: Mesh
     rows: Indices  # For each of its vertices, the row in the fields of positions.
-    scenery: bool = False  # Whether nothing moves it.
+    static: bool = False  # Whether nothing moves it.
 
 
 class Positions(NamedTuple):
@@ -43,78 +43,111 @@ class Positions(NamedTuple):
     rest: Field
 
 
-def listed(obstacles: Any) -> tuple[Plane | Mesh, ...]:
-    """Checked, from one obstacle or several."""
-    given = tuple(obstacles) if isinstance(obstacles, list | tuple) else (obstacles,)
-    for obstacle in given:
-        if not isinstance(obstacle, Plane | Mesh):
-            raise DataError(
-                f"An obstacle is an rd.Plane or an rd.Mesh, not {obstacle!r:.60}. One that moves "
-                "is an rd.Solid that is wholly fixed, and belongs among the bodies."
-            )
-    return given
+class Contact:
+    """How surfaces meet. Each number may be a differentiated one.
+
+    Args:
+        distance: The gap d̂ below which surfaces repel each other. They never touch.
+        stiffness: κ of the barrier −κ (d² − d̂²)² ln(d²/d̂²) on each pair at the distance d. By
+            default κd̂² is the stiffness of a typical vertex, which suits most problems.
+        friction: Coulomb's coefficient.
+        slip_speed: Below this speed, friction is smoothed: a body that should stick creeps.
+        self_contact: Whether a body can touch itself.
+    """
+
+    def __init__(
+        self,
+        distance: float = 1e-3,
+        stiffness: float | None = None,
+        friction: float = 0.0,
+        slip_speed: float = 1e-3,
+        self_contact: bool = True,
+    ) -> None:
+        self.distance = positive(distance, "distance")
+        self.stiffness = None if stiffness is None else positive(stiffness, "stiffness")
+        self.friction = positive(friction, "friction", or_zero=True)
+        self.slip_speed = positive(slip_speed, "slip_speed")
+        if not isinstance(self_contact, bool | np.bool_ | int):
+            raise DataError(f"`self_contact` must be True or False, not {self_contact!r:.60}.")
+        self.self_contact = bool(self_contact)
+
+    def __repr__(self) -> str:
+        return f"Contact({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+
+    def energy(
+        self,
+        mesh: Mesh,
+        position: Field,
+        previous: Field | None = None,
+        dt: float = 0.01,
+        obstacles: Sequence[Plane | Mesh] = (),
+    ) -> Energy:
+        """Barrier and friction times dt², to add to ½ Σ m |x − x̃|² + dt² Σ V Ψ.
+
+        Its pairs follow the fields' values, and `minimize` takes no step that passes through
+        anything. For statics, leave out `previous` and give dt=1. No material is known here, so the
+        default stiffness is that of the inertia of water in the mesh's cells.
+
+        Args:
+            mesh: The shape at rest, whose `triangles` touch.
+            position: The positions of its vertices.
+            previous: Their positions a step earlier, which friction reads.
+            dt: The time step.
+            obstacles: Planes, and meshes that stay where they are.
+        """
+        dt = positive(dt, "dt")
+        if not isinstance(mesh, Mesh):
+            raise DataError(f"A contact energy needs an rd.Mesh, not {mesh!r:.60}.")
+        earlier = position if previous is None else previous
+        for name, field in (("position", position), ("previous", earlier)):
+            if not isinstance(field, Field) or field.shared or field._shape != mesh.points.shape:
+                raise DataError(
+                    f"`{name}` must be an rd.Field shaped {mesh.points.shape}, like the mesh's "
+                    f"points, not {field!r:.60}."
+                )
+        if previous is None and np.any(self.friction > 0):
+            raise DataError("Friction needs `previous`, the positions a step earlier.")
+        if (stiffness := self.stiffness) is None:
+            sides = mesh.points[mesh.triangles[:, 0]] - mesh.points[mesh.triangles[:, 1]]
+            stiffness = _WATER * np.mean(sides**2 * 3) ** 1.5 / (dt * self.distance) ** 2
+        members = [ContactBody("the mesh", mesh, np.arange(len(mesh.points)))]
+        positions = Positions(position, previous, Field(mesh.points))
+        kappa = dt**2 * stiffness
+        return Energy._of(contact_terms(self, members, listed(obstacles), positions, kappa, dt))
 
 
-def mesh_energy(
-    contact: Contact, mesh: Mesh, position: Field, previous: Field | None, dt: Any, obstacles: Any
-) -> Energy:
-    """See `Contact.energy`."""
-    if not isinstance(mesh, Mesh):
-        raise DataError(f"A contact energy needs an rd.Mesh, not {mesh!r:.60}.")
-    for name, field in (
-        ("position", position),
-        ("previous", position if previous is None else previous),
-    ):
-        if not isinstance(field, Field) or field.shared or field._shape != mesh.points.shape:
-            raise DataError(
-                f"`{name}` must be an rd.Field shaped {mesh.points.shape}, like the mesh's points, "
-                f"not {field!r:.60}."
-            )
-    if previous is None and np.any(contact.friction > 0):
-        raise DataError("Friction needs `previous`, the positions a step earlier.")
-    if (stiffness := contact.stiffness) is None:
-        sides = mesh.points[mesh.triangles[:, 0]] - mesh.points[mesh.triangles[:, 1]]
-        stiffness = _WATER * np.mean(sides**2 * 3) ** 1.5 / (dt * contact.distance) ** 2
-    members, positions = (
-        [Member("the mesh", mesh, np.arange(len(mesh.points)))],
-        Positions(position, previous, Field(mesh.points)),
-    )
-    return contact_energy(contact, members, listed(obstacles), positions, dt**2 * stiffness, dt)
-
-
-def contact_energy(
+def contact_terms(
     contact: Contact,
-    members: Sequence[Member],
+    members: Sequence[ContactBody],
     obstacles: Sequence[Plane | Mesh],
     positions: Positions,
-    kappa: Any,
-    dt: Any,
-) -> Energy:
-    """With friction if there are previous positions."""
+    stiffness: float,
+    dt: float,
+) -> list[EnergyTerm]:
+    """The barrier terms and, if there are previous positions, the friction terms."""
     x, x1, X = positions
-    still, first = [], x._shape[0]
+    still, first = [], x._shape[0]  # The vertices of obstacles are numbered after the bodies'.
     for number, mesh in enumerate(obstacles):
         if isinstance(mesh, Mesh):
-            still.append(
-                Member(f"obstacle {number}", mesh, first + np.arange(len(mesh.points)), True)
-            )
+            own = first + np.arange(len(mesh.points))
+            still.append(ContactBody(f"obstacle {number}", mesh, own, static=True))
             first += len(mesh.points)
     planes = [np.append(o.normal, o.normal @ o.point) for o in obstacles if isinstance(o, Plane)]
     rows = [np.pad(each.mesh.points, ((0, 0), (0, 1))) for each in still]
     # Row 0 stands for no obstacle and for no plane.
     obstacle = Field(np.concatenate([[[0, 0, 0, 1.0]], *rows]))
     plane = Field(np.stack([np.array([0, 1.0, 0, 0]), *planes]))
-    distance, kappa = Field(contact.distance, shared=True), Field(kappa, shared=True)
-    kinds = Field(barrier.KINDS)
+    distance, kappa = Field(contact.distance, shared=True), Field(stiffness, shared=True)
+    kinds = Field(KINDS)
     points = np.concatenate([present(x.value), present(obstacle.value)[1:, :3]])
-    parts, surface, exposed = _surfaces([*members, *still], points, contact.self_contact)
+    parts, bvh, exposed = _collision_meshes([*members, *still], points, contact.self_contact)
     for part in parts:
-        if contact.self_contact and not part.scenery:
+        if contact.self_contact and not part.static:
             _warn_if_fine(part, present(X.value), float(present(contact.distance)))
-    finder = Proximity(parts, surface, exposed)
+    finder = CollisionDetector(parts, bvh, exposed)
 
-    def found(at: Field, name: str, shape: tuple[int, ...] = ()) -> Found:
-        return Found(finder, (at, obstacle, plane, distance), name, shape)
+    def found(at: Field, name: str, shape: tuple[int, ...] = ()) -> DynamicConnectivity:
+        return DynamicConnectivity(finder, (at, obstacle, plane, distance), name, shape)
 
     def on_planes(at: Field, *fields: Field) -> list[Gathered]:
         return [*[field[found(at, "vertex")] for field in fields], plane[found(at, "plane")]]
@@ -124,63 +157,64 @@ def contact_energy(
         return [*corners, obstacle[found(at, "obstacle", (4,))], kinds[found(at, "kind")]]
 
     terms = []
-    if planes or surface is None:
-        terms.append(Term(barrier.plane_barrier, (*on_planes(x, x), distance, kappa), "clamp"))
-    if surface is not None:
-        terms.append(Term(barrier.pair_barrier, (*in_pairs(x, x, X), distance, kappa), "clamp"))
+    if planes or bvh is None:
+        terms.append(EnergyTerm(plane_barrier, (*on_planes(x, x), distance, kappa), "clamp"))
+    if bvh is not None:
+        terms.append(EnergyTerm(pair_barrier, (*in_pairs(x, x, X), distance, kappa), "clamp"))
     if x1 is not None and (has_traced(contact.friction) or contact.friction > 0):
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip
         if planes:
             terms.append(_friction(friction.on_plane, *on_planes(x1, x, x1), *constants))
-        if surface is not None:
+        if bvh is not None:
             terms.append(_friction(friction.in_pair, *in_pairs(x1, x, x1, X), *constants))
-    return Energy._of(terms)
+    return terms
 
 
-def _friction(where: Callable[..., friction.Rubbing], x: Gathered, *lagged: Any) -> Term:
+def _friction(where: friction.Where, x: Gathered, *lagged: Field | Gathered) -> EnergyTerm:
     """It is convex in x, and so needs no projection."""
     anchor, dual = Field(np.zeros(x.field._shape)), Field(np.zeros((1, 3)))
 
-    def term(function: Callable[..., Any], *arguments: Any) -> Term:
-        return Term(update_wrapper(partial(function, where), function, ["__name__"], []), arguments)
+    def term(function: Callable[..., Floats | float], *arguments: Field | Gathered) -> EnergyTerm:
+        named = update_wrapper(partial(function, where), function, ["__name__"], [])
+        return EnergyTerm(named, arguments)
 
-    guiding = x, anchor[x.connectivity], dual, *lagged
-    model, update = term(friction.model, *guiding), term(friction.update, *guiding)
-    guide = Guide(model, update, x.field, anchor, dual)
-    return replace(term(friction.friction, x, *lagged), guide=guide)
+    inputs = x, anchor[x.connectivity], dual, *lagged
+    model, update = term(friction.model, *inputs), term(friction.update, *inputs)
+    primal_dual = PrimalDual(model, update, x.field, anchor, dual)
+    return replace(term(friction.friction, x, *lagged), primal_dual=primal_dual)
 
 
-def _surfaces(
-    members: Sequence[Member], points: np.ndarray, self_contact: bool
-) -> tuple[list[Part], Surface | None, np.ndarray]:
+def _collision_meshes(
+    members: Sequence[ContactBody], points: np.ndarray, self_contact: bool
+) -> tuple[list[CollisionMesh], BVH | None, np.ndarray]:
     """The parts, their triangles if any two can touch, and the vertices that planes can touch."""
     parts, groups = [], []
-    for number, (name, mesh, rows, scenery) in enumerate(members, 1):
+    for number, (name, mesh, rows, static) in enumerate(members, 1):
         solid = bool(len(mesh.tets))
-        triangles = mesh.joints.surface if solid else mesh.triangles
+        triangles = mesh.topology.surface if solid else mesh.triangles
         _check_triangles(name, present(mesh.points)[triangles])
-        parts.append(Part(name, rows, rows[triangles], solid, scenery))
-        groups.append(0 if scenery else APART if self_contact else number)
-    moving = [part.triangles.ravel() for part in parts if not part.scenery]
+        parts.append(CollisionMesh(name, rows, rows[triangles], solid, static))
+        groups.append(0 if static else APART if self_contact else number)
+    moving = [part.triangles.ravel() for part in parts if not part.static]
     exposed = np.unique(np.concatenate([np.empty(0, int), *moving]))
     if APART not in groups and len(set(groups)) == 1:
         return parts, None, exposed
     triangles = np.concatenate([part.triangles for part in parts])
     each = np.repeat(groups, [len(part.triangles) for part in parts])
-    return parts, Surface(points, triangles, each), exposed
+    return parts, BVH(points, triangles, each), exposed
 
 
-def _warn_if_fine(part: Part, rest: np.ndarray, distance: float) -> None:
+def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> None:
     """If a body at rest repels itself, along its surface or through its own thickness."""
-    surface = Surface(rest, part.triangles, np.full(len(part.triangles), APART))
-    size = f"edges of {part.name}, which are about {surface.edge:.3g} long"
-    if distance <= surface.edge / 2:
-        pairs = surface.near(rest, distance)
+    bvh = BVH(rest, part.triangles, np.full(len(part.triangles), APART))
+    size = f"edges of {part.name}, which are about {bvh.edge:.3g} long"
+    if distance <= bvh.edge / 2:
+        pairs = bvh.near(rest, distance)
         pairs = pairs[pairs[:, 4] == 0, :4]
         p, a, b, c = rest[pairs.T]
         behind = np.unique(pairs[np.sum((p - a) * np.cross(b - a, c - a), axis=1) < 0, 0])
-        if not part.solid or len(behind) < len(surface.vertices) / 4:
+        if not part.solid or len(behind) < len(bvh.vertices) / 4:
             return
         size = f"thickness of {part.name}"
     warn(

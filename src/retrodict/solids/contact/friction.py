@@ -5,77 +5,96 @@ measured in δ, the slip in one step at the slip speed, so its energy is μ N δ
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...graph.graph import Floats
 from ...transforms.derivatives import grad
 from .barrier import barrier, crossing, gap, placed, spans
 
 
-class Rubbing(NamedTuple):
-    strength: Any  # μ N δ.
-    slip: Callable[[Any], Any]  # u, from the element's positions.
+class LaggedFriction(NamedTuple):
+    """What friction takes from the step before."""
+
+    strength: Floats  # μ N δ.
+    slip: Callable[[Floats], Floats]  # u, from the element's positions.
 
 
-def _rubbing(d: Any, moved: Any, distance: Any, kappa: Any, mu: Any, delta: Any) -> Rubbing:
-    """Across the gap d, which has `moved(x)` since."""
+Where = Callable[..., LaggedFriction]  # `on_plane` or `in_pair`.
+
+
+def _lagged(
+    d: Floats,
+    moved: Callable[[Floats], Floats],
+    distance: float,
+    kappa: float,
+    mu: float,
+    delta: float,
+) -> LaggedFriction:
+    """For the gap d of the step before. `moved(x)` is the relative motion across it since then."""
     s = d @ d
     N = -2 * kappa * np.sqrt(s) * grad(barrier)(s, distance)
-    return Rubbing(mu * N * delta, lambda x: (moved(x) - (moved(x) @ d) / s * d) / delta)
+    return LaggedFriction(mu * N * delta, lambda x: (moved(x) - (moved(x) @ d) / s * d) / delta)
 
 
-def on_plane(x1: Any, plane: Any, *constants: Any) -> Rubbing:
-    return _rubbing((x1 @ plane[:3] - plane[3]) * plane[:3], lambda x: x - x1, *constants)
+def on_plane(x1: Floats, plane: Floats, *constants: float) -> LaggedFriction:
+    return _lagged((x1 @ plane[:3] - plane[3]) * plane[:3], lambda x: x - x1, *constants)
 
 
-def in_pair(x1: Any, X: Any, obstacle: Any, kind: Any, *constants: Any) -> Rubbing:
+def in_pair(
+    x1: Floats, X: Floats, obstacle: Floats, kind: Floats, *constants: float
+) -> LaggedFriction:
     """Edges that are almost parallel have no friction."""
     d, alpha, beta = gap(placed(x1, obstacle), kind)
 
-    def moved(x: Any) -> Any:
+    def moved(x: Floats) -> Floats:
         r, v, u = spans((x - x1) * obstacle[:, 3:], kind[0])
         return r - alpha * v - beta * u
 
-    strength, slip = _rubbing(d, moved, *constants)
+    strength, slip = _lagged(d, moved, *constants)
     parallel = crossing(placed(x1, obstacle), placed(X, obstacle), kind[0]) < 1
-    return Rubbing(np.where(parallel, 0, strength), slip)
+    return LaggedFriction(np.where(parallel, 0, strength), slip)
 
 
-def _length(u: Any) -> Any:
+def _length(u: Floats) -> Floats:
     """|u|, with no slope at zero, where it has no derivative."""
     return np.where(u @ u > 1e-40, np.sqrt(u @ u), 0)
 
 
-def friction(where: Callable[..., Rubbing], x: Any, *lagged: Any) -> Any:
+def friction(where: Where, x: Floats, *lagged: Floats) -> Floats:
     """f₀ = 1/3 + y² − y³/3 for y = |u| below 1, and y beyond."""
     strength, slip = where(*lagged)
     u = slip(x)
     return strength * np.where(u @ u < 1, 1 / 3 + (u @ u) * (1 - _length(u) / 3), _length(u))
 
 
+# A primal-dual Newton method.
 # Sliding friction has no stiffness along the slip, so Newton's steps overshoot the point where a
 # pair would stick, again and again. Write the force as w = u/ψ(u), and linearise ψw = u in both u
 # and w (Chan, Golub & Mulet 1999). That changes the path to a solution, and not the solution.
 
 
-def _psi(u: Any) -> Any:
+def _psi(u: Floats) -> Floats:
     """y/f₀′(y)."""
     return np.where(u @ u < 1, 1 / (2 - _length(u)), _length(u))
 
 
-def _change(u: Any, du: Any, w: Any) -> Any:
+def _change(u: Floats, du: Floats, w: Floats) -> Floats:
+    """dw, from the linearised ψw = u."""
     return (du - w * (grad(_psi)(u) @ du)) / _psi(u)
 
 
-def model(where: Callable[..., Rubbing], x: Any, anchor: Any, w: Any, *lagged: Any) -> Any:
+def model(where: Where, x: Floats, anchor: Floats, w: Floats, *lagged: Floats) -> Floats:
+    """The quadratic about `anchor` whose Hessian stands in for friction's."""
     strength, slip = where(*lagged)
     u = slip(anchor)
     du = slip(x) - u
     return strength / 2 * du @ _change(u, du, w)
 
 
-def update(where: Callable[..., Rubbing], x: Any, anchor: Any, w: Any, *lagged: Any) -> Any:
+def update(where: Where, x: Floats, anchor: Floats, w: Floats, *lagged: Floats) -> Floats:
+    """The dual variable w after a step from `anchor` to x, kept within the unit ball."""
     slip = where(*lagged).slip
     u = slip(anchor)
     w = u / _psi(u) + _change(u, slip(x) - u, w)

@@ -1,7 +1,7 @@
-"""Refuse a start in which things touch, cross or lie inside one another."""
+"""Intersection tests for the start, which IPC needs to be free of touching and overlap."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,24 +10,24 @@ from scipy.sparse.csgraph import connected_components
 from ...errors import DataError
 from ...graph.graph import Floats, Indices
 from ..checks import some
-from .bvh import Surface
+from .bvh import BVH
 
 _TOUCHING = 1e-12  # Of the largest coordinate: a gap that is rounding.
 _CURE = "Contact needs a gap at the start: move them apart, by at least the contact `distance`."
 
 
-class Part(NamedTuple):
+class CollisionMesh(NamedTuple):
     """A body or an obstacle."""
 
     name: str
     rows: Indices  # For each of its vertices, the row among the positions of all.
     triangles: Indices  # Of rows.
     solid: bool  # Whether it fills what its triangles enclose.
-    scenery: bool  # Whether nothing moves it. Two such parts pass through each other.
+    static: bool  # Whether nothing moves it. Two such parts pass through each other.
 
 
 def check_start(
-    parts: Sequence[Part], surface: Surface | None, x: Floats, exposed: Indices, heights: Floats
+    parts: Sequence[CollisionMesh], bvh: BVH | None, x: Floats, exposed: Indices, heights: Floats
 ) -> None:
     """`heights` are those of the `exposed` vertices above each plane."""
     rounding = _TOUCHING * np.abs(x).max()
@@ -40,53 +40,53 @@ def check_start(
                 f"{where} {which}; the least height is {column.min():.3g}. {_CURE} The normal "
                 "points to the side that is free."
             )
-    if surface is None:
+    if bvh is None:
         return
-    candidates = surface.near(x, rounding)
-    if len(surface.classified(x, candidates, rounding)):
-        pair = next(p for p in candidates if len(surface.classified(x, p[None], rounding)))
+    candidates = bvh.near(x, rounding)
+    if len(bvh.classified(x, candidates, rounding)):
+        pair = next(p for p in candidates if len(bvh.classified(x, p[None], rounding)))
         first, second = np.split(pair[:4], [1 + pair[4]])
         kinds = ("the edge between ",) * 2 if pair[4] else ("", "the triangle of ")
         raise DataError(
             f"At the start, {kinds[0]}{_named(parts, first)} touches "
             f"{kinds[1]}{_named(parts, second)}. {_CURE}"
         )
-    if len(found := surface.crossings(x)):
+    if len(found := bvh.crossings(x)):
         raise DataError(
             f"The start intersects in {len(found)} places: the edge between "
             f"{_named(parts, found[0, :2])} passes through the triangle of "
             f"{_named(parts, found[0, 2:])}. {_CURE}"
         )
-    _check_enclosures(parts, surface, x)
+    _check_enclosures(parts, bvh, x)
 
 
-def _part_of(parts: Sequence[Part], row: int) -> Part:
+def _part_of(parts: Sequence[CollisionMesh], row: int) -> CollisionMesh:
     return next(part for part in parts if row in part.rows)
 
 
-def _named(parts: Sequence[Part], rows: Any) -> str:
+def _named(parts: Sequence[CollisionMesh], rows: np.ndarray) -> str:
     """Those that are in the same part as the first, by their numbers within it."""
     part = _part_of(parts, rows[0])
     own = np.flatnonzero(np.isin(part.rows, rows))
     return f"{some('vertex', own)} of {part.name}"
 
 
-def _check_enclosures(parts: Sequence[Part], surface: Surface, x: Floats) -> None:
+def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> None:
     """No surfaces cross, so one vertex of each sheet tells where all of it lies."""
-    corners = surface.triangles
+    corners = bvh.triangles
     links = np.ones(2 * len(corners)), (corners[:, :2].ravel(), corners[:, 1:].ravel())
     sheets = connected_components(coo_array(links, (len(x), len(x))), directed=False)[1]
-    probes = surface.vertices[np.unique(sheets[surface.vertices], return_index=True)[1]]
+    probes = bvh.vertices[np.unique(sheets[bvh.vertices], return_index=True)[1]]
     for part in (part for part in parts if part.solid):
         shell = x[part.triangles]
         boxed = (x[probes] > shell.min(axis=(0, 1))) & (x[probes] < shell.max(axis=(0, 1)))
         for vertex in probes[boxed.all(axis=1)]:
             other = _part_of(parts, vertex)
-            if other is part or (other.scenery and part.scenery):
+            if other is part or (other.static and part.static):
                 continue
             if abs(_winding_number(shell - x[vertex])) > 0.5:
                 raise DataError(
-                    f"At the start, {_named(parts, [vertex])} lies inside {part.name}. {_CURE}"
+                    f"At the start, {_named(parts, vertex[None])} lies inside {part.name}. {_CURE}"
                 )
 
 

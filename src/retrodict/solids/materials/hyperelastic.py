@@ -1,24 +1,24 @@
-"""Strain energies per unit of rest volume, as functions of F and the Lamé constants.
+"""Hyperelastic materials: strain energy densities Ψ(F, μ, λ), per unit of rest volume.
 
 Each is zero at rest, and gives Hooke's law with the same constants at small strain.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..mesh.topology import det
+from ...graph.graph import Floats
+from .tensors import det
 
-Material = Callable[[Any, Any, Any], Any]
+Material = Callable[[Floats, float, float], float]
 
 
-def lame(E: Any, nu: Any) -> tuple[Any, Any]:
+def lame(E: float, nu: float) -> tuple[float, float]:
     """μ and λ, from Young's modulus and Poisson's ratio."""
     return E / (2 * (1 + nu)), E * nu / ((1 + nu) * (1 - 2 * nu))
 
 
-def linear(F: Any, mu: Any, lam: Any) -> Any:
+def linear(F: Floats, mu: float, lam: float) -> float:
     """Hooke's law, for small strains and small rotations.
 
     Ψ = μ ε:ε + λ/2 (tr ε)²,  ε = (F + Fᵀ)/2 − I
@@ -27,7 +27,7 @@ def linear(F: Any, mu: Any, lam: Any) -> Any:
     return mu * np.sum(strain * strain) + lam / 2 * np.trace(strain) ** 2
 
 
-def neo_hookean(F: Any, mu: Any, lam: Any) -> Any:
+def neo_hookean(F: Floats, mu: float, lam: float) -> float:
     """The compressible Neo-Hookean solid (Bonet & Wood 2008, ch. 6).
 
     Ψ = μ/2 (I₁ − 3) − μ ln J + λ/2 (ln J)²
@@ -38,7 +38,7 @@ def neo_hookean(F: Any, mu: Any, lam: Any) -> Any:
     return mu / 2 * (I1 - 3) - mu * log_J + lam / 2 * log_J**2
 
 
-def stable_neo_hookean(F: Any, mu: Any, lam: Any) -> Any:
+def stable_neo_hookean(F: Floats, mu: float, lam: float) -> float:
     """Smith, de Goes & Kim (2018), which stays finite when an element inverts.
 
     Ψ = μ'/2 (I₁ − 3) − μ'/2 ln(I₁ + 1) + λ'/2 (J − α)² − Ψ(I),  α = 1 + 3μ'/(4λ')

@@ -1,4 +1,4 @@
-"""A tetrahedral mesh and its named sets."""
+"""`rd.Mesh`: a tetrahedral mesh and its named sets."""
 
 import copy
 import os
@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import MeshError
 from ...trace.array import asarray, concrete
 from ..checks import frozen, indices, numbers, present, some, unknown
-from .topology import Joints, join, locate, signed_volumes, winding
+from ..elements.tetrahedron import signed_volumes, winding
+from .topology import Topology, locate, match_faces
 
 # Kuhn's six tetrahedra round a cube's diagonal. Corner (dx, dy, dz) is number 4 dx + 2 dy + dz.
 _CUBE = [(0, 4, 6, 7), (0, 4, 7, 5), (0, 2, 7, 6), (0, 2, 3, 7), (0, 1, 5, 7), (0, 1, 7, 3)]
@@ -22,7 +24,7 @@ class UnknownName(MeshError, KeyError):
     __str__ = MeshError.__str__  # A KeyError would put its message in quotes.
 
 
-class Sets(dict[str, np.ndarray]):
+class NamedSets(dict[str, np.ndarray]):
     """Named sets of one kind. A name that is missing gets an error that lists the others."""
 
     def __init__(self, kind: str, sets: Mapping[str, np.ndarray]) -> None:
@@ -53,28 +55,28 @@ class Mesh:
 
     def __init__(
         self,
-        points: Any,
-        tets: Any = None,
-        triangles: Any = None,
+        points: ArrayLike,
+        tets: ArrayLike | None = None,
+        triangles: ArrayLike | None = None,
         *,
-        groups: Mapping[str, Any] | None = None,
-        faces: Mapping[str, Any] | None = None,
-        regions: Mapping[str, Any] | None = None,
+        groups: Mapping[str, ArrayLike] | None = None,
+        faces: Mapping[str, ArrayLike] | None = None,
+        regions: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self._points = _coordinates(points)
         count = len(self._points)
         given = indices(() if tets is None else tets, "`tets`", "vertex", count, 4)
         flipped = ~winding(present(self._points), given)
         self._tets = frozen(np.where(flipped[:, None], given[:, [0, 1, 3, 2]], given))
-        self.joints: Joints = join(self._tets, flipped)
+        self.topology: Topology = match_faces(self._tets, flipped)
         self.triangles = (
-            frozen(self.joints.surface)
+            frozen(self.topology.surface)
             if triangles is None
             else self._outward(triangles, "`triangles`")
         )
-        self.faces = Sets("face set", {})
-        self.regions = Sets("region", {})
-        self.groups = Sets("group", {})
+        self.faces = NamedSets("face set", {})
+        self.regions = NamedSets("region", {})
+        self.groups = NamedSets("group", {})
         for name, members in (regions or {}).items():
             self.regions[name] = indices(members, f"Region {name!r}", "tetrahedron", len(given))
             self.groups[name] = np.unique(given[self.regions[name]])
@@ -96,22 +98,22 @@ class Mesh:
         return read(path, cls)
 
     @classmethod
-    def box(cls, size: Any, cells: Any) -> "Mesh":
+    def box(cls, size: ArrayLike, cells: ArrayLike) -> "Mesh":
         """A box from the origin to `size`, cut into `cells` bricks of six tetrahedra each.
 
         Vertices and bricks are numbered with z varying fastest and x slowest. The six sides are
         face sets and groups: "xmin", "xmax", "ymin", "ymax", "zmin" and "zmax".
         """
-        size, counts = numbers(size, "size", MeshError), np.asarray(concrete(cells))
-        if size.shape not in ((), (3,)) or not np.all(np.isfinite(size) & (size > 0)):
-            raise MeshError(f"`size` must be three positive lengths, not {present(size)}.")
+        sides, counts = numbers(size, "size", MeshError), np.asarray(concrete(cells))
+        if sides.shape not in ((), (3,)) or not np.all(np.isfinite(sides) & (sides > 0)):
+            raise MeshError(f"`size` must be three positive lengths, not {present(sides)}.")
         if counts.shape not in ((), (3,)) or counts.dtype.kind not in "iu" or np.any(counts < 1):
             raise MeshError(f"`cells` must be three positive integers, not {cells!r}.")
         counts = np.broadcast_to(counts, 3).astype(np.intp)
         grid = np.indices(counts + 1).reshape(3, -1).T
         number = np.arange(len(grid)).reshape(counts + 1)
         tets = number[:-1, :-1, :-1].reshape(-1, 1, 1) + number[:2, :2, :2].ravel()[_CUBE]
-        mesh = cls(grid / counts * size, tets.reshape(-1, 4))
+        mesh = cls(grid / counts * sides, tets.reshape(-1, 4))
         for axis, letter in enumerate("xyz"):
             layers = grid[mesh.triangles, axis]
             for name, layer in ((f"{letter}min", 0), (f"{letter}max", counts[axis])):
@@ -125,8 +127,8 @@ class Mesh:
         return asarray(self._points)
 
     @points.setter
-    def points(self, points: Any) -> None:
-        points = _coordinates(points)
+    def points(self, given: ArrayLike) -> None:
+        points = _coordinates(given)
         if len(points) != len(self._points):
             raise MeshError(f"The mesh has {len(self._points)} points, not {len(points)}.")
         if len(inverted := np.flatnonzero(~winding(present(points), self._tets))):
@@ -146,19 +148,19 @@ class Mesh:
         """Each tetrahedron's volume at rest."""
         return np.abs(signed_volumes(self.points, self._tets))
 
-    def with_points(self, points: Any) -> "Mesh":
+    def with_points(self, points: ArrayLike) -> "Mesh":
         """The same tetrahedra and named sets on other points, which may be differentiated."""
         mesh = copy.copy(self)
         mesh.points = points
         mesh.groups, mesh.faces, mesh.regions = (
-            Sets(sets.kind, sets) for sets in (self.groups, self.faces, self.regions)
+            NamedSets(sets.kind, sets) for sets in (self.groups, self.faces, self.regions)
         )
         return mesh
 
-    def _outward(self, triangles: Any, name: str) -> np.ndarray:
+    def _outward(self, triangles: ArrayLike, name: str) -> np.ndarray:
         turned = indices(triangles, name, "vertex", len(self._points), 3).copy()
-        rows = locate(turned, self.joints.surface)
-        turned[rows >= 0] = self.joints.surface[rows[rows >= 0]]
+        rows = locate(turned, self.topology.surface)
+        turned[rows >= 0] = self.topology.surface[rows[rows >= 0]]
         return frozen(turned)
 
     def __repr__(self) -> str:
@@ -166,8 +168,8 @@ class Mesh:
         return f"<Mesh of {len(self._points)} vertices and {len(self._tets)} tetrahedra{names}>"
 
 
-def _coordinates(points: Any) -> Any:
-    points = numbers(points, "points", MeshError)
+def _coordinates(given: ArrayLike) -> Any:
+    points = numbers(given, "points", MeshError)
     if points.ndim != 2 or points.shape[1] != 3 or not len(points):
         raise MeshError(f"`points` must be shaped (n, 3), not {points.shape}.")
     if len(wrong := np.flatnonzero(~np.isfinite(present(points)).all(axis=1))):

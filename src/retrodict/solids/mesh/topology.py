@@ -1,73 +1,32 @@
-"""The shapes of tetrahedra, and how they join. Formulas take plain or traced values."""
+"""Mesh topology: which tetrahedra share a face, the boundary, and the connected components."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ...errors import MeshError
+from ...graph.graph import Indices
 from ..checks import some
-
-# The faces of a tetrahedron of positive volume, anticlockwise from outside.
-SIDES = np.array([[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]])
-
-_FLAT = 1e-12  # A volume below this fraction of the longest edge cubed is taken for none.
+from ..elements.tetrahedron import FACES
 
 
-def det(A: Any) -> Any:
-    """The determinant of a 3 × 3 matrix, as a polynomial, so smooth even where A is singular."""
-    return A[0] @ np.cross(A[1], A[2])
-
-
-def inverse(A: Any) -> Any:
-    """The inverse of a 3 × 3 matrix, by cofactors."""
-    cofactors = [np.cross(A[1], A[2]), np.cross(A[2], A[0]), np.cross(A[0], A[1])]
-    return np.stack(cofactors, axis=1) / det(A)
-
-
-def edges(x: Any) -> Any:
-    """The matrix whose columns run from the first of four corners to the others."""
-    return (x[1:] - x[0]).T
-
-
-def signed_volumes(points: Any, tets: np.ndarray) -> Any:
-    origin = points[tets[:, 0]]
-    a, b, c = (points[tets[:, corner]] - origin for corner in (1, 2, 3))
-    return np.sum(a * np.cross(b, c), axis=1) / 6
-
-
-def winding(points: np.ndarray, tets: np.ndarray) -> np.ndarray:
-    """Which tetrahedra have a positive volume. Raises if one has none."""
-    corners = points.T.take(tets.T, axis=1)  # By axis and corner, so that rows are contiguous.
-    spans = corners[:, 1:] - corners[:, :1]
-    volumes = np.sum(spans[0] * np.cross(spans[1], spans[2], axis=0), axis=0) / 6
-    length = np.abs(spans).max(axis=(0, 1))
-    rounding = np.finfo(float).eps * np.abs(corners[:, 0]).max(axis=0)
-    flat = np.flatnonzero(np.abs(volumes) <= (_FLAT * length + rounding) * length**2)
-    if len(flat):
-        raise MeshError(
-            f"There is no volume in {some('tetrahedron', flat)}: "
-            f"{some('vertex', tets[flat[0]])} lie in one plane. Remove what is flat, or remesh."
-        )
-    return volumes > 0
-
-
-class Joints(NamedTuple):
+class Topology(NamedTuple):
     """How the tetrahedra of a mesh meet."""
 
-    surface: np.ndarray  # The triangles that belong to one tetrahedron only, facing out.
-    owners: np.ndarray  # That tetrahedron, for each.
-    pieces: np.ndarray  # For each tetrahedron, a label shared by all that its faces lead to.
+    surface: Indices  # The triangles that belong to one tetrahedron only, facing out.
+    owners: Indices  # That tetrahedron, for each.
+    components: Indices  # For each tetrahedron, a label shared by all that its faces lead to.
 
 
-def join(tets: np.ndarray, flipped: np.ndarray) -> Joints:
+def match_faces(tets: np.ndarray, flipped: np.ndarray) -> Topology:
     """Match the faces of tetrahedra of positive volume, of which some were `flipped` to be so.
 
     Two neighbours run round their common face in opposite senses, unless they lie on the same side
     of it. That tells a tangle from a mesh that is merely wound inconsistently.
     """
-    sides = tets[:, SIDES].reshape(-1, 3)
+    sides = tets[:, FACES].reshape(-1, 3)
     keys = labels(sides)
     order = np.argsort(2 * keys + _sense(sides))
     keys = keys[order]
@@ -79,8 +38,8 @@ def join(tets: np.ndarray, flipped: np.ndarray) -> Joints:
     outer = np.ones(len(sides), bool)
     outer[first] = outer[second] = False
     neighbours = coo_array((np.ones(len(first), bool), (first // 4, second // 4)), (len(tets),) * 2)
-    pieces = connected_components(neighbours, directed=False)[1]
-    return Joints(sides[outer], np.flatnonzero(outer) // 4, pieces)
+    components = connected_components(neighbours, directed=False)[1]
+    return Topology(sides[outer], np.flatnonzero(outer) // 4, components)
 
 
 def _tangle(first: np.ndarray, second: np.ndarray, flipped: np.ndarray) -> MeshError:

@@ -1,9 +1,8 @@
-"""Files for ParaView."""
+"""Files for ParaView: a .vtu grid for each state, with its stresses, and a .pvd for a run."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ...energy.energy import Energy
 from ...energy.fields import Field
 from ...errors import DataError
+from ...graph.graph import Floats
 from ...runtime.files import replacing
 from ...trace.adapt import adapt
 from ...trace.tape import suspended
@@ -18,10 +18,10 @@ from ..checks import present
 from ..materials.hyperelastic import lame, linear
 from ..solid import Solid
 
+Where = str | os.PathLike[str]  # A path.
 
-def write_state(
-    path: str | os.PathLike[str], bodies: Sequence[Solid], x: Any, reactions: Any
-) -> None:
+
+def write_state(path: Where, bodies: Sequence[Solid], x: Floats, reactions: Floats) -> None:
     import meshio
 
     if Path(path).suffix.lower() != ".vtu":
@@ -54,7 +54,7 @@ def write_state(
 
 
 def write_run(
-    path: str | os.PathLike[str], bodies: Sequence[Solid], times: Any, x: Any, reactions: Any
+    path: Where, bodies: Sequence[Solid], times: Floats, x: Floats, reactions: Floats
 ) -> Path:
     """A folder of frames, and beside it the collection that lists them, which is written last."""
     path = Path(path).expanduser()
@@ -74,13 +74,11 @@ def write_run(
 def _cauchy_stress(body: Solid, x: np.ndarray, E: np.ndarray, nu: np.ndarray) -> np.ndarray:
     """σ = P Fᵀ / J in each tetrahedron, where P = ∂Ψ/∂F. The linear theory has σ = P."""
 
-    def psi(F: Any, E: Any, nu: Any) -> Any:
+    def psi(F: Floats, E: float, nu: float) -> float:
         return adapt(body.material)(F.reshape(3, 3), *lame(E, nu))
 
-    Ds, Dm = (
-        (corners[:, 1:] - corners[:, :1]).mT
-        for corners in (x[body.mesh.tets], present(body.mesh.points)[body.mesh.tets])
-    )
+    corners = np.stack([x[body.mesh.tets], present(body.mesh.points)[body.mesh.tets]])
+    Ds, Dm = (corners[:, :, 1:] - corners[:, :, :1]).mT
     F = Ds @ np.linalg.inv(Dm)
     with suspended():
         field = Field(F.reshape(-1, 9))

@@ -1,29 +1,29 @@
 """Pictures of deformed bodies among their obstacles: at rest, or in motion."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
+from numpy.typing import ArrayLike
 
 from ...errors import DataError
+from ...graph.graph import Floats
 from ...runtime.files import replacing, save_figure
 from ..checks import numbers, present
-from ..contact.settings import Plane
+from ..contact.obstacles import Plane
 from ..mesh.mesh import Mesh
 from ..mesh.topology import labels
 from ..solid import Solid
+from .paraview import Where
 
 _CREASE = np.cos(np.radians(60))
 _MOST_OUTLINED = 4000  # With more triangles than this, their edges would hide their colours.
 _MOST_IMAGES = 100  # In an animation.
 _MOVIES = {".gif": "GIF", ".webp": "WEBP", ".png": "PNG"}
-
-Where = str | os.PathLike[str]
 
 
 class Picture:
@@ -33,17 +33,17 @@ class Picture:
         self,
         bodies: Sequence[Solid],
         obstacles: Sequence[Plane | Mesh],
-        gravity: Any,
-        x: Any,
-        color: Any,
+        gravity: Floats,
+        x: Floats,
+        color: ArrayLike | None,
         label: str | None,
     ) -> None:
         self.x, self._obstacles, self._gravity = present(x), obstacles, present(gravity)
         self._rest = np.concatenate([present(body.mesh.points) for body in bodies])
         surfaces, owners, self._vertices, vertices, tets = [], [], [], 0, 0
         for body in bodies:
-            surfaces.append(body.mesh.joints.surface + vertices)
-            owners.append(body.mesh.joints.owners + tets)
+            surfaces.append(body.mesh.topology.surface + vertices)
+            owners.append(body.mesh.topology.owners + tets)
             self._vertices.append(body.used + vertices)
             vertices, tets = vertices + len(body.position), tets + len(body.mesh.tets)
         self._surface = surface = np.concatenate(surfaces)
@@ -60,7 +60,7 @@ class Picture:
         meshes = [present(o.points)[o.triangles] for o in obstacles if isinstance(o, Mesh)]
         self._scenery = np.concatenate([np.empty((0, 3, 3)), *meshes])
 
-    def state(self, path: Where | None, axes: Any) -> Figure:
+    def state(self, path: Where | None, axes: Axes3D | None) -> Figure:
         """The only frame, with the outline of the rest shape."""
         axes = self._stage(axes, path, np.stack([self._rest, self.x[0]]))
         if len(outline := _creases(self._rest, self._surface)):
@@ -68,7 +68,7 @@ class Picture:
             axes.add_collection3d(lines)
         return self._finished(axes, self._skin(axes, [0]), path)
 
-    def motion(self, path: Where | None, axes: Any, frames: Sequence[int]) -> Figure:
+    def motion(self, path: Where | None, axes: Axes3D | None, frames: Sequence[int]) -> Figure:
         """Some frames together, with the path of each body's centre."""
         axes = self._stage(axes, path, self.x)
         for vertices in self._vertices:
@@ -104,7 +104,7 @@ class Picture:
                 temporary, kind, save_all=True, append_images=images[1:], duration=40, loop=0
             )
 
-    def _stage(self, axes: Any, path: Where | None, x: np.ndarray) -> Any:
+    def _stage(self, axes: Axes3D | None, path: Where | None, x: Floats) -> Axes3D:
         """Axes that hold these frames, with the planes drawn in."""
         if axes is None:
             axes = _new_figure(path).add_subplot(projection="3d")
@@ -128,7 +128,7 @@ class Picture:
         axes.set_box_aspect(high - low, zoom=0.9)
         return axes
 
-    def _skin(self, axes: Any, frames: Sequence[int]) -> Poly3DCollection:
+    def _skin(self, axes: Axes3D, frames: Sequence[int]) -> Poly3DCollection:
         """Obstacles that are meshes belong to it, in grey, so that all are sorted by depth."""
         triangles = np.concatenate([*[self.x[k][self._surface] for k in frames], self._scenery])
         shades = [self._values[k][self._sources].mean(axis=1) for k in frames]
@@ -145,7 +145,7 @@ class Picture:
         axes.add_collection3d(skin, autolim=False)
         return skin
 
-    def _finished(self, axes: Any, skin: Poly3DCollection, path: Where | None) -> Figure:
+    def _finished(self, axes: Axes3D, skin: Poly3DCollection, path: Where | None) -> Figure:
         axes.figure.colorbar(skin, ax=axes, label=self._label, shrink=0.6, pad=0.08)
         if path is not None:
             save_figure(axes.figure, path)

@@ -1,21 +1,23 @@
 """The result of `simulate`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...energy.dynamics import Marched
-from ...energy.newton.potential import Mask
+from ...energy.assembly.vectors import Mask
+from ...energy.dynamics import Motion
 from ...errors import DataError
 from ...trace.array import asarray
 from ..checks import present
 from ..scene import Scene
+from .paraview import Where, write_run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from mpl_toolkits.mplot3d import Axes3D
 
     from .plot import Picture
 
@@ -26,12 +28,12 @@ class Run:
     A run that is kept after a derivative or `rd.jit` has returned gives plain arrays.
     """
 
-    def __init__(self, scene: Scene, dt: Any, held: Mask, marched: Marched) -> None:
+    def __init__(self, scene: Scene, dt: float, fixed: Mask, motion: Motion) -> None:
         self.bodies, self.obstacles, self.gravity = scene.bodies, scene.obstacles, scene.gravity
-        self.stats = marched.stats  # Solves for derivatives are counted when they happen.
-        x = np.concatenate([scene.start[None], marched.x.reshape(-1, *held.shape)])
-        self._x, self._dt, self._reactions = x[:, scene.rows], dt, marched.reactions.copy()
-        self._columns = np.where(held, held.cumsum().reshape(-1, 3), 0)[scene.rows]
+        self.stats = motion.stats  # Solves for derivatives are counted when they happen.
+        x = np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)])
+        self._x, self._dt, self._reactions = x[:, scene.rows], dt, motion.reactions.copy()
+        self._columns = np.where(fixed, fixed.cumsum().reshape(-1, 3), 0)[scene.rows]
 
     @property
     def t(self) -> Any:
@@ -54,19 +56,19 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run of {len(self._x) - 1} frames and {len(self._columns)} vertices, {self.stats}>"
 
-    def _picture(self, color: Any, label: str | None) -> "Picture":
+    def _picture(self, color: ArrayLike | None, label: str | None) -> "Picture":
         from .plot import Picture
 
         return Picture(self.bodies, self.obstacles, self.gravity, self.x, color, label)
 
     def plot(
         self,
-        path: str | os.PathLike[str] | None = None,
+        path: Where | None = None,
         *,
         frames: Sequence[int] | None = None,
-        color: Any = None,
+        color: ArrayLike | None = None,
         label: str | None = None,
-        axes: Any = None,
+        axes: "Axes3D | None" = None,
     ) -> "Figure":
         """Draw the surface in some frames, and the path of each body's centre.
 
@@ -84,16 +86,14 @@ class Run:
         return self._picture(color, label).motion(path, axes, list(chosen))
 
     def animate(
-        self, path: str | os.PathLike[str], *, color: Any = None, label: str | None = None
+        self, path: Where, *, color: ArrayLike | None = None, label: str | None = None
     ) -> None:
         """Save up to 100 frames as a .gif, .webp or .png file, coloured as in `plot`."""
         self._picture(color, label).animate(path, present(self.t))
 
-    def write(self, path: str | os.PathLike[str]) -> Path:
+    def write(self, path: Where) -> Path:
         """Write NAME.pvd for ParaView, and return its path. The frames go in NAME_frames.
 
         Each frame holds what `State.write` gives.
         """
-        from .paraview import write_run
-
         return write_run(path, self.bodies, self.t, present(self.x), present(self.reactions))

@@ -1,15 +1,18 @@
 """The result of `equilibrium`."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
-from ...energy.statics import Stationary
+from numpy.typing import ArrayLike
+
+from ...energy.statics import Equilibrium
 from ...trace.array import asarray, has_traced
 from ...trace.tape import active
 from ..scene import Scene
+from .paraview import Where, write_state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from mpl_toolkits.mplot3d import Axes3D
 
 
 class State:
@@ -18,7 +21,7 @@ class State:
     A state that is kept after a derivative or `rd.jit` has returned gives plain arrays.
     """
 
-    def __init__(self, scene: Scene, found: Stationary) -> None:
+    def __init__(self, scene: Scene, found: Equilibrium) -> None:
         self.bodies, self.obstacles, self.gravity = scene.bodies, scene.obstacles, scene.gravity
         self.stats = found.stats  # Solves for derivatives are counted when they happen.
         self._found = found
@@ -44,11 +47,11 @@ class State:
 
     def plot(
         self,
-        path: str | os.PathLike[str] | None = None,
+        path: Where | None = None,
         *,
-        color: Any = None,
+        color: ArrayLike | None = None,
         label: str | None = None,
-        axes: Any = None,
+        axes: "Axes3D | None" = None,
     ) -> "Figure":
         """Draw the deformed surface, with the outline of the rest shape.
 
@@ -64,12 +67,10 @@ class State:
         picture = Picture(self.bodies, self.obstacles, self.gravity, self.x[None], color, label)
         return picture.state(path, axes)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: Where) -> None:
         """Write the deformed mesh for ParaView, as a .vtu file.
 
         Vertices carry `displacement` and `reactions`. Tetrahedra carry `young`, `poisson`,
         `density`, `body`, the Cauchy `stress` and `von_mises`.
         """
-        from .paraview import write_state
-
         write_state(path, self.bodies, self.x, self.reactions)

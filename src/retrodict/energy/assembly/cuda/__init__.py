@@ -1,1 +1,1 @@
-"""Loops over elements, and linear algebra, on a GPU."""
+"""The loop over elements on a GPU."""

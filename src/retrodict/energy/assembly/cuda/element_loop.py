@@ -1,48 +1,56 @@
-"""Gather, compute, scatter, with an element in each thread. Sums are atomic, in no fixed order."""
+"""The loop over elements as a CUDA kernel, whose text is generated: an element in each thread.
+
+The scatter is by atomic additions, so sums have no fixed order.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from ....graph.function import Function
-from ....graph.graph import joined
+from ....graph.graph import Floats, joined
 from ....kernels.cuda.runtime import Launch, cupy, kernel, text_beside
 from ....kernels.cuda.source import c_function
+from ....linalg.pattern import Rows
+from ..connectivity import RowAccess, ScatterTarget
 from ..element_functions import KEPT
-
-if TYPE_CHECKING:
-    from ..element_loop import Access, Target
 
 _SHARED, _OWN = -1, 0  # In place of a number of rows that a table names.
 
 
-class _Stream(NamedTuple):
+class _Addresses(NamedTuple):
+    """How an element addresses one array, as far as the kernel's text depends on it."""
+
     width: int
     rows: int
-    first: int = 0  # Of the function's results.
+    first: int  # Of the function's results.
 
 
 def run_on_gpu(
     function: Function,
     count: int,
-    inputs: Sequence["Access"],
-    arrays: Sequence[Any],
-    targets: Sequence["Target"],
+    inputs: Sequence[RowAccess],
+    arrays: Sequence[Floats],
+    targets: Sequence[ScatterTarget],
     weight: float,
     project: str | None,
 ) -> None:
     """As `run_elements`. The blocks of a matrix are its rows here, and their places its table."""
-    arguments: list[Any] = []
+    arguments: list[Floats | Rows] = []
 
-    def stream(values: Any, width: int, rows: Any, shared: bool, first: int = 0) -> _Stream:
-        arguments.extend([values] if rows is None else [values, rows])
-        return _Stream(width, _SHARED if shared else _OWN if rows is None else rows.shape[1], first)
+    def stream(
+        array: Floats, width: int, rows: Rows | None, shared: bool, first: int
+    ) -> _Addresses:
+        arguments.extend([array] if rows is None else [array, rows])
+        arity = _SHARED if shared else _OWN if rows is None else rows.shape[1]
+        return _Addresses(width, arity, first)
 
-    reads = [stream(arrays[a.array], a.width, a.indices(True), a.shared) for a in inputs]
+    reads = [stream(arrays[a.array], a.width, a.indices(True), a.shared, 0) for a in inputs]
     writes = [
-        stream(t.values, t.width * t.blocks.height, t.blocks.places, False)
+        stream(t.values, t.width * t.blocks.height, t.blocks.places, False, 0)
         if t.blocks
         else stream(t.values, t.width, t.rows, t.shared, t.first)
         for t in targets
@@ -53,16 +61,16 @@ def run_on_gpu(
 
 @lru_cache(KEPT)
 def _launcher(
-    library: Any,
+    library: ModuleType,
     function: Function,
-    reads: tuple[_Stream, ...],
-    writes: tuple[_Stream, ...],
+    reads: tuple[_Addresses, ...],
+    writes: tuple[_Addresses, ...],
     project: str | None,
 ) -> Launch:
     results = joined(function.outputs)
     arguments, lines = ["Long count", "double weight"], []
 
-    def place(name: str, const: str, stream: _Stream) -> tuple[int, str]:
+    def place(name: str, const: str, stream: _Addresses) -> tuple[int, str]:
         """How many numbers an element has in an array, and where its k-th is."""
         width, rows, _ = stream
         arguments.append(f"{const}double* __restrict__ {name}")

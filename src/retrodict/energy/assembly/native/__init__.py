@@ -1,1 +1,1 @@
-"""Loops over elements, which Numba compiles once."""
+"""The native loop over elements. `state.py` has the structures that it shares with Python."""

@@ -1,19 +1,19 @@
-"""Gather, compute, scatter.
+"""The native loop over elements: gather a batch into SIMD lanes, compute, and scatter-add.
 
-A thread owns a range of each result's rows, and computes every element that adds to one of them.
-Each row is then summed in the order of the elements, however many threads there are.
+Threads need no locks and no colouring, by the rule that the owner computes: each owns a range of a
+result's rows, and computes every element that adds to one of them. Each row is then summed in the
+order of the elements, however many threads there are.
 """
 
-from typing import Any
-
+from ....kernels.kernel import Doubles, Integers
 from ....kernels.native.tools import at, invoke, loop, reader
 from .projection import project
-from .state import BATCH, EXACT, Job, Search, Stream
+from .state import BATCH, EXACT, ElementJob, PatternSearch, RowStream
 
-job_at, stream_at, search_at = reader(Job), reader(Stream), reader(Search)
+job_at, stream_at, search_at = reader(ElementJob), reader(RowStream), reader(PatternSearch)
 
 
-def elements(arguments: Any) -> int:
+def elements(arguments: Integers) -> int:
     job = job_at(arguments[0])
     element = job.first
     while element < job.last:
@@ -42,7 +42,7 @@ def elements(arguments: Any) -> int:
 
 
 @loop
-def _is_mine(job: Any, element: int) -> int:
+def _is_mine(job: ElementJob, element: int) -> int:
     for s in range(job.reads, job.reads + job.writes):
         stream = stream_at(job.streams[s])
         for a in range(stream.arity):
@@ -52,12 +52,12 @@ def _is_mine(job: Any, element: int) -> int:
 
 
 @loop
-def _row(stream: Any, element: int, a: int) -> int:
+def _row(stream: RowStream, element: int, a: int) -> int:
     return stream.indices[element * stream.arity + a] if stream.indexed else element >> stream.shift
 
 
 @loop
-def _gather(job: Any) -> None:
+def _gather(job: ElementJob) -> None:
     given, batch, chosen = job.given, job.batch, job.chosen
     for s in range(job.reads):
         stream = stream_at(job.streams[s])
@@ -78,7 +78,7 @@ def _gather(job: Any) -> None:
 
 
 @loop
-def _scatter(job: Any, stream: Any, count: int) -> None:
+def _scatter(job: ElementJob, stream: RowStream, count: int) -> None:
     values, width, low, high = stream.values, stream.width, stream.low, stream.high
     batch, weight = job.batch, job.weight
     for k in range(count):
@@ -96,7 +96,7 @@ def _scatter(job: Any, stream: Any, count: int) -> None:
 
 
 @loop
-def _scatter_blocks(job: Any, stream: Any, count: int) -> None:
+def _scatter_blocks(job: ElementJob, stream: RowStream, count: int) -> None:
     height, width, arity, columns = stream.height, stream.width, stream.arity, stream.columns
     batch, weight, size, by_rows = job.batch, job.weight, height * width, stream.by_rows
     in_space = height == 3 and width == 3 and batch == BATCH
@@ -124,23 +124,23 @@ def _scatter_blocks(job: Any, stream: Any, count: int) -> None:
 
 
 @loop
-def _spread(lanes: Any, point: Any) -> None:
+def _spread(lanes: Doubles, point: Doubles) -> None:
     lanes[0], lanes[BATCH], lanes[2 * BATCH] = point[0], point[1], point[2]
 
 
 @loop
-def _sum(point: Any, lanes: Any, weight: float) -> tuple[float, float, float]:
+def _sum(point: Doubles, lanes: Doubles, weight: float) -> tuple[float, float, float]:
     x, y, z = lanes[0], lanes[BATCH], lanes[2 * BATCH]
     return point[0] + weight * x, point[1] + weight * y, point[2] + weight * z
 
 
 @loop
-def _put(point: Any, value: tuple[float, float, float]) -> None:
+def _put(point: Doubles, value: tuple[float, float, float]) -> None:
     point[0], point[1], point[2] = value
 
 
 @loop
-def _add_block(top: Any, down: int, lanes: Any, weight: float) -> None:
+def _add_block(top: Doubles, down: int, lanes: Doubles, weight: float) -> None:
     middle, bottom = at(top, down), at(top, 2 * down)
     x = _sum(top, lanes, weight)
     y = _sum(middle, at(lanes, 3 * BATCH), weight)
@@ -150,7 +150,8 @@ def _add_block(top: Any, down: int, lanes: Any, weight: float) -> None:
     _put(bottom, z)
 
 
-def locate(arguments: Any) -> int:
+def locate(arguments: Integers) -> int:
+    """Each block's position in a sparsity pattern, by a binary search within its row."""
     search = search_at(arguments[0])
     place = 0
     for element in range(search.count):

@@ -1,22 +1,21 @@
-"""Make the Hessians of a batch of elements positive semi-definite.
+"""Projection of element Hessians to positive semi-definite ones, for projected Newton.
 
 One-sided Jacobi rotations turn a symmetric H into G = HV, with orthogonal columns gᵢ whose lengths
 are the |λᵢ|. Then |H| = Σ gᵢgᵢᵀ/|gᵢ| has absolute eigenvalues, and (H + |H|)/2 clamped ones.
 """
 
-from typing import Any
-
 import numpy as np
 
+from ....kernels.kernel import Doubles, Integers
 from ....kernels.native.tools import at, fill, invoke, loop
-from .state import ABSOLUTE, BATCH
+from .state import ABSOLUTE, BATCH, ElementJob
 
 _MAX_SWEEPS = 40
-_ROUNDING = 1e-13  # A negative eigenvalue this small, beside the largest entry, is zero.
+_ROUNDING = 1e-13  # A negative eigenvalue this small, relative to the largest entry, is zero.
 
 
 @loop
-def project(job: Any, count: int) -> None:
+def project(job: ElementJob, count: int) -> None:
     n = job.order
     turned, scales, columns = job.work, at(job.work, BATCH), at(job.work, 2 * BATCH)
     dense = at(columns, n * n * BATCH)
@@ -40,7 +39,7 @@ def project(job: Any, count: int) -> None:
 
 
 @loop
-def _unpack(dense: Any, results: Any, entries: Any, n: int) -> float:
+def _unpack(dense: Doubles, results: Doubles, entries: Integers, n: int) -> float:
     """Fill in the matrix divided by its largest entry, and return that."""
     scale = 0.0
     for i in range(n * n):
@@ -53,7 +52,7 @@ def _unpack(dense: Any, results: Any, entries: Any, n: int) -> float:
 
 
 @loop
-def _is_semi_definite(dense: Any, n: int) -> bool:
+def _is_semi_definite(dense: Doubles, n: int) -> bool:
     """Whether elimination, which overwrites the matrix, meets only positive pivots."""
     for k in range(n):
         pivot = dense[k * n + k] + _ROUNDING
@@ -67,7 +66,7 @@ def _is_semi_definite(dense: Any, n: int) -> bool:
 
 
 @loop
-def _orthogonalise(job: Any, columns: Any, turned: Any) -> None:
+def _orthogonalise(job: ElementJob, columns: Doubles, turned: Doubles) -> None:
     n = job.order
     for _ in range(_MAX_SWEEPS):
         fill(turned, 0.0, BATCH)
@@ -86,7 +85,7 @@ def _orthogonalise(job: Any, columns: Any, turned: Any) -> None:
 
 
 @loop
-def _replace(job: Any, k: int, scale: float, columns: Any, roots: Any) -> None:
+def _replace(job: ElementJob, k: int, scale: float, columns: Doubles, roots: Doubles) -> None:
     n = job.order
     for c in range(n):
         column, square = at(columns, c * n * BATCH + k), 0.0

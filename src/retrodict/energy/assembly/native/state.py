@@ -5,12 +5,11 @@ from __future__ import annotations
 from ....kernels.kernel import Doubles, Integers, ShortIntegers, Structure, structure
 
 BATCH = 8  # Elements that are gathered, computed and scattered together.
-EXACT, ABSOLUTE, CLAMPED = range(3)
-PREPARE, ENTER, MULTIPLY, LEAVE = range(4)
+EXACT, ABSOLUTE, CLAMPED = range(3)  # Projections of an element's Hessian.
 
 
 @structure
-class Stream(Structure):
+class RowStream(Structure):
     """Rows of an array that elements read or add to. Without indices, e has row e >> shift."""
 
     values: Doubles
@@ -34,7 +33,7 @@ class Stream(Structure):
 
 
 @structure
-class Job(Structure):
+class ElementJob(Structure):
     """One thread's share of a range of elements."""
 
     function: int
@@ -62,7 +61,7 @@ class Job(Structure):
 
 
 @structure
-class Search(Structure):
+class PatternSearch(Structure):
     """Finds where in a sparsity pattern each element's blocks lie."""
 
     function: int
@@ -75,25 +74,3 @@ class Search(Structure):
     neighbours: ShortIntegers
     places: ShortIntegers
     missing: int  # Set if the pattern lacks a block.
-
-
-@structure
-class Sweeps(Structure):
-    """A symmetric matrix of 3 × 3 blocks, and the memory for Gauss-Seidel sweeps over it."""
-
-    function: int
-    task: int
-    rows: int
-    starts: ShortIntegers
-    neighbours: ShortIntegers
-    diagonal: Integers
-    blocks: Doubles
-
-    roots: Doubles  # For each row, the lower triangle of C⁻¹, where C Cᵀ is its diagonal block.
-    upper: Doubles  # The scaled blocks above the diagonal, row by row.
-    firsts: ShortIntegers
-    columns: ShortIntegers
-    definite: int  # Whether the diagonal blocks are.
-
-    vector: Doubles  # Replaced by the result.
-    work: Doubles

@@ -1,5 +1,5 @@
-// The loops of native/collisions.py, with a leaf or a pair in each thread. `closest_0` and
-// `closest_1` are generated from native/distances.py, and the constants come from there too.
+// The BVH and CCD of native/bvh.py and native/ccd.py, with a leaf or a pair in each thread.
+// `closest_0` and `closest_1` are generated from native/distances.py, and bvh.py gives the constants.
 
 struct Pair {
     double x[12];

@@ -1,1 +1,1 @@
-"""Collision detection, which Numba compiles once."""
+"""Native loops of collision detection: `bvh.py` calls on `distances.py` and `ccd.py`."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from ....kernels.kernel import Doubles, ShortIntegers, Structure, structure
 
+# The tasks: to find candidate pairs; to find edges that cross triangles; to keep and order the
+# candidates that are within reach; and to bound a step by CCD.
 GATHER, CROSS, CLASSIFY, BOUND = range(4)
 PAIR = 5  # Numbers: four vertices, and then 0 for a vertex and a triangle, or 1 for two edges.
 APART = -1  # The group of triangles that may touch one another.
 
 
 @structure
-class Scene(Structure):
-    """Triangles in the leaves of a complete binary tree, in which node i has 2i and 2i + 1."""
+class CollisionQuery(Structure):
+    """One query of the BVH, a complete binary tree in which node i has 2i and 2i + 1."""
 
     function: int
     task: int

@@ -15,10 +15,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ....errors import MeshError, warn
-from ..topology import SIDES, labels
-from .contents import Contents, text_of, truncated
+from ...elements.tetrahedron import FACES
+from ..topology import labels
+from .contents import MeshContents, text_of, truncated
 
-_FACES = {"S1": [0, 1, 2], "S2": [0, 3, 1], "S3": [1, 3, 2], "S4": [2, 3, 0]}
+_FACE_CORNERS = {"S1": [0, 1, 2], "S2": [0, 3, 1], "S3": [1, 3, 2], "S4": [2, 3, 0]}
 _SCOPES = ("PART", "ASSEMBLY", "INSTANCE", "STEP")
 _ALIASES = {"C3D4": "C3D4", "C3D10": "C3D10", "CPS6": "STRI65", "SFM3D3": "S3", "M3D3": "S3"}
 _STRAYS = 2  # Reference nodes, which a whole deck may hold outside its elements.
@@ -38,7 +39,7 @@ class Card:
         return [word for row in self.rows for word in row]
 
 
-def read_abaqus(path: Path) -> Contents:
+def read_abaqus(path: Path) -> MeshContents:
     lines = list(_lines(path, ()))
     cards = _cards(lines)
     instances = [card for card in cards if card.keyword == "INSTANCE"]
@@ -53,7 +54,7 @@ def read_abaqus(path: Path) -> Contents:
             "or a flat deck without parts and assemblies."
         )
     if not nodes or not elements:
-        return Contents(np.empty((0, 3)), [])
+        return MeshContents(np.empty((0, 3)), [])
 
     deck = ["*NODE", *(",".join([*row, "0", "0"][:4]) for row in nodes)]
     for card in elements:
@@ -66,10 +67,10 @@ def read_abaqus(path: Path) -> Contents:
         raise MeshError(
             f"An element refers to node {error.args[0]}, which is out of range."
         ) from None
-    contents = Contents(_placed(grid.points, instances), grid.cells)
+    contents = MeshContents(_placed(grid.points, instances), grid.cells)
     if cards[-1] is elements[-1] and not lines[-1].startswith("*"):
         _check_complete(contents, path)
-    sets = _Sets(contents, vertex, elements)
+    sets = _DeckSets(contents, vertex, elements)
     for card in sorted(cards, key=lambda card: card.keyword == "SURFACE"):
         sets.read(card)
     sets.publish()
@@ -120,7 +121,7 @@ def _placed(points: np.ndarray, instances: list[Card]) -> np.ndarray:
     return points
 
 
-def _check_complete(contents: Contents, path: Path) -> None:
+def _check_complete(contents: MeshContents, path: Path) -> None:
     """A deck has no counts and no last line, so one that ends among its elements may be cut short.
 
     What is lost then leaves nodes in no element, or notches that meet at an edge.
@@ -130,7 +131,7 @@ def _check_complete(contents: Contents, path: Path) -> None:
         return
     used = np.unique(np.concatenate([block.data.ravel() for block in contents.blocks]))
     unused = len(contents.points) - len(used)
-    sides = np.concatenate(tets)[:, SIDES].reshape(-1, 3)
+    sides = np.concatenate(tets)[:, FACES].reshape(-1, 3)
     _, first, counts = np.unique(labels(sides), return_index=True, return_counts=True)
     edges = sides[first[counts == 1]][:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)
     ragged = np.any(np.unique(labels(edges), return_counts=True)[1] > 2)
@@ -142,10 +143,12 @@ def _check_complete(contents: Contents, path: Path) -> None:
         warn(f"{path} may be truncated: {advice}.")
 
 
-class _Sets:
+class _DeckSets:
     """A deck's sets of node and element labels. Their names are matched in any letter case."""
 
-    def __init__(self, contents: Contents, vertex: dict[int, int], elements: list[Card]) -> None:
+    def __init__(
+        self, contents: MeshContents, vertex: dict[int, int], elements: list[Card]
+    ) -> None:
         self.contents, self.vertex = contents, vertex
         self.cell: dict[int, tuple[int, int]] = {}  # By label: its block, and its row there.
         self.labels: dict[tuple[str, str], list[int]] = {}  # By kind and name in capitals.
@@ -163,7 +166,7 @@ class _Sets:
             self._add("NSET", card, [int(row[0]) for row in card.rows])
         elif kind == "SURFACE":
             for word, *side in card.rows:
-                if corners := _FACES.get("".join(side).upper()):
+                if corners := _FACE_CORNERS.get("".join(side).upper()):
                     for block, rows in self._cells(self._members("ELSET", [word])):
                         triangles = meshio.CellBlock("triangle", block.data[rows][:, corners])
                         self.contents.name_cells(card.options["NAME"], triangles)

@@ -1,35 +1,39 @@
 """What a reader finds in a file, and the mesh that is made of it."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import EllipsisType
+from typing import TypeVar
 
 import meshio
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....errors import MeshError, warn
 from ....runtime.files import read_text
-from ..mesh import Mesh
 from ..topology import labels
 
+M = TypeVar("M")  # `Mesh`, or a user's subclass of it.
 KINDS = ("point", "curve", "surface", "volume")  # By dimension.
 
 
 @dataclass
-class Contents:
+class MeshContents:
     """Points, blocks of cells, and named sets of cells as rows of vertex indices."""
 
     points: np.ndarray
     blocks: list[meshio.CellBlock]
     sets: list[tuple[str, meshio.CellBlock]] = field(default_factory=list)
 
-    def name_cells(self, name: str, block: meshio.CellBlock, rows: Any = ...) -> None:
+    def name_cells(
+        self, name: str, block: meshio.CellBlock, rows: np.ndarray | EllipsisType = ...
+    ) -> None:
         if len(members := block.data[rows]):
             self.sets.append((name, meshio.CellBlock(block.type, members)))
 
-    def name_points(self, name: str, vertices: Any) -> None:
+    def name_points(self, name: str, vertices: ArrayLike) -> None:
         self.name_cells(name, meshio.CellBlock("vertex", np.reshape(vertices, (-1, 1))))
 
     def name_by_number(self, block: meshio.CellBlock, tags: np.ndarray) -> None:
@@ -54,7 +58,7 @@ def truncated(sign: str) -> MeshError:
     return MeshError(f"The file is truncated: {sign}. Export or copy it again.")
 
 
-def assemble(contents: Contents, path: Path, kind: type[Mesh]) -> Mesh:
+def build_mesh(contents: MeshContents, path: Path, kind: Callable[..., M]) -> M:
     """A mesh of the tetrahedra's corners, with the file's sets."""
     solids = _tetrahedra(contents.blocks)
     count = len(contents.points)
@@ -94,12 +98,8 @@ def assemble(contents: Contents, path: Path, kind: type[Mesh]) -> Mesh:
         faces[name] = number[members[once]]
 
     groups = {}
-    for dimension in (
-        3,
-        2,
-        1,
-        0,
-    ):  # Of two sets with one name, the lower dimension gives the group.
+    # Of two sets with one name, the lower dimension gives the group.
+    for dimension in (3, 2, 1, 0):
         listed = [(n, block.data.ravel()) for n, block in contents.sets if block.dim == dimension]
         for name, members in _merged(listed).items():
             groups[name] = np.unique(number[members[kept[members]]])
@@ -128,7 +128,7 @@ def _tetrahedra(blocks: list[meshio.CellBlock]) -> list[meshio.CellBlock]:
     return solids
 
 
-def _merged(parts: Any) -> dict[str, np.ndarray]:
+def _merged(parts: Iterable[tuple[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """From pairs of a name and an array, all the arrays of each name, joined."""
     named: dict[str, list[np.ndarray]] = {}
     for name, members in parts:

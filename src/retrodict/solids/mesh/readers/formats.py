@@ -8,15 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ....errors import MeshError
-from ..mesh import Mesh
 from .abaqus import read_abaqus
-from .contents import Contents, assemble
+from .contents import M, MeshContents, build_mesh
 from .gmsh import read_gmsh
 from .medit import read_medit, read_medit_binary
 from .tetgen import read_tetgen
 from .vtk import read_vtu
 
-_READERS: dict[str, tuple[str, Callable[[Path], Contents]]] = {
+_READERS: dict[str, tuple[str, Callable[[Path], MeshContents]]] = {
     ".msh": ("Gmsh", read_gmsh),
     ".inp": ("Abaqus", read_abaqus),
     ".node": ("TetGen", read_tetgen),
@@ -27,19 +26,19 @@ _READERS: dict[str, tuple[str, Callable[[Path], Contents]]] = {
 }
 
 
-def read(name: str | os.PathLike[str], kind: type[Mesh]) -> Mesh:
+def read(name: str | os.PathLike[str], kind: Callable[..., M]) -> M:
     if not isinstance(name, str | os.PathLike):
         raise MeshError(f"Mesh.read takes the path of a file, not {name!r:.60}.")
     path = Path(name).expanduser()
     try:
-        return assemble(_contents(path), path, kind)
+        return build_mesh(_contents(path), path, kind)
     except MeshError as error:
         raise MeshError(f"{path}: {error}") from error.__cause__
     except OSError as error:
         raise MeshError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
-def _contents(path: Path) -> Contents:
+def _contents(path: Path) -> MeshContents:
     if not path.stat().st_size:
         raise MeshError("The file is empty.")
     if path.suffix.lower() not in _READERS:

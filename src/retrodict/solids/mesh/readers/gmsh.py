@@ -7,19 +7,20 @@ physical group, and it loses groups that share a name or an entity, so those are
 import codecs
 import io
 import re
+from itertools import islice
 from pathlib import Path
 
 import meshio
 import numpy as np
 
 from ....errors import MeshError
-from .contents import KINDS, Contents, parse, truncated
+from .contents import KINDS, MeshContents, parse, truncated
 
 _OPENING = re.compile(rb"^[ \t]*\$(\w*)[ \t\r]*(?:\n|\Z)", re.MULTILINE)
 _NAME = re.compile(r'^\s*(\d)[ \t]+(\d+)[ \t]+"?(.*?)"?\s*$', re.MULTILINE)
 
 
-def read_gmsh(path: Path) -> Contents:
+def read_gmsh(path: Path) -> MeshContents:
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     sections = _sections(content if b"\n" in content else content.replace(b"\r", b"\n"))
     if "MeshFormat" not in sections:
@@ -41,19 +42,16 @@ def read_gmsh(path: Path) -> Contents:
     ]
     try:
         grid = parse(meshio.gmsh.read, b"".join(geometry))
-    except IndexError as error:
-        if found := re.match(r"index (\d+) is out of bounds", str(error)):
-            raise MeshError(
-                f"An element refers to node {int(found[1]) + 1}, which is out of range."
-            ) from None
-        raise
+    except IndexError:
+        node = "a node" if binary != b"0" else f"node {_stray_node(sections, old)}"
+        raise MeshError(f"An element refers to {node}, which is out of range.") from None
 
     text = sections.get("PhysicalNames", b"").decode(errors="replace")
     names = {(int(dim), int(tag)): name for dim, tag, name in _NAME.findall(text)}
     entities = {}
     if "Entities" in sections:
         entities = _physical_tags(sections["Entities"], binary == b"1", int(size))
-    contents = Contents(grid.points, grid.cells)
+    contents = MeshContents(grid.points, grid.cells)
     numbers = grid.cell_data.get("gmsh:physical" if old else "gmsh:geometrical", ())
     for block, number in zip(grid.cells, numbers, strict=False):
         for value in np.unique(number):
@@ -83,6 +81,22 @@ def _counted(name: str, section: bytes) -> bytes:
     if int(count) != len(lines):
         raise MeshError(f"${name} announces {int(count)} lines, but has {len(lines)}.")
     return b"\n".join([count, *lines, b""])
+
+
+def _stray_node(sections: dict[str, bytes], old: bool) -> int:
+    """In a text file, the first node of an element that is beyond the last of all nodes."""
+    nodes, elements = (
+        filter(None, map(bytes.split, sections[name].splitlines()))
+        for name in ("Nodes", "Elements")
+    )
+    head, _ = next(nodes), next(elements)
+    if old:  # A node's row starts with its tag. An element's has 3 numbers, tags, and its nodes.
+        last = max(int(row[0]) for row in nodes)
+        rows = [row[3 + int(row[2]) :] for row in elements]
+    else:  # Elements come in blocks, each after a row that ends in their number.
+        last = int(head[3])
+        rows = [row[1:] for block in elements for row in islice(elements, int(block[3]))]
+    return next(tag for row in rows for tag in map(int, row) if tag > last)
 
 
 def _physical_tags(section: bytes, binary: bool, size: int) -> dict[tuple[int, int], list[int]]:

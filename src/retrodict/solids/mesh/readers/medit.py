@@ -7,7 +7,7 @@ import meshio
 import numpy as np
 
 from ....errors import MeshError
-from .contents import Contents, parse, text_of, truncated
+from .contents import MeshContents, parse, text_of, truncated
 
 # The numbers in a row of each section that matters. The last is the row's reference.
 _WIDTHS = {"Vertices": 4, "Edges": 3, "Triangles": 4, "Quadrilaterals": 5, "Tetrahedra": 5}
@@ -15,7 +15,7 @@ _WIDTHS |= {"Pyramids": 6, "Prisms": 7, "Hexahedra": 9}
 _END = 54  # The binary form's code for `End`.
 
 
-def read_medit(path: Path) -> Contents:
+def read_medit(path: Path) -> MeshContents:
     """meshio needs each keyword on a line of its own, and reads version 1 in single precision."""
     text = re.sub(r"#.*", "", text_of(path))
     _, *parts = re.split(r"(?<!\S)([A-Z][A-Za-z0-9]{2,})(?!\S)", text)
@@ -40,15 +40,15 @@ def read_medit(path: Path) -> Contents:
     return _with_references(parse(meshio.medit.read, "\n".join([*tidy, "End\n"]).encode()))
 
 
-def read_medit_binary(path: Path) -> Contents:
+def read_medit_binary(path: Path) -> MeshContents:
     if _END not in path.read_bytes()[-12:]:
         raise truncated("it does not close with `End`")
     with open(path, "rb") as stream:
         return _with_references(meshio.medit._medit.read_binary_buffer(stream))
 
 
-def _with_references(grid: meshio.Mesh) -> Contents:
-    contents = Contents(grid.points, grid.cells)
+def _with_references(grid: meshio.Mesh) -> MeshContents:
+    contents = MeshContents(grid.points, grid.cells)
     points = meshio.CellBlock("vertex", np.arange(len(grid.points))[:, None])
     contents.name_by_number(points, grid.point_data["medit:ref"])
     for block, references in zip(grid.cells, grid.cell_data["medit:ref"], strict=True):

@@ -10,10 +10,10 @@ import numpy as np
 from meshio import CellBlock
 
 from ....errors import MeshError
-from .contents import Contents, text_of, truncated
+from .contents import MeshContents, text_of, truncated
 
 
-def read_tetgen(path: Path) -> Contents:
+def read_tetgen(path: Path) -> MeshContents:
     def beside(suffix: str) -> Path:
         return path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
 
@@ -26,9 +26,9 @@ def read_tetgen(path: Path) -> Contents:
 
     (corners, regions), cells = _table(beside(".ele"), (4, 0))
     if not len(cells):
-        return Contents(nodes[:, 1:4], [])
+        return MeshContents(nodes[:, 1:4], [])
     tets = CellBlock(f"tetra{corners if corners > 4 else ''}", _vertices(cells, corners) - base)
-    contents = Contents(nodes[:, 1:4], [tets])
+    contents = MeshContents(nodes[:, 1:4], [tets])
     if regions:
         contents.name_by_number(tets, cells[:, 1 + corners])
     if markers:

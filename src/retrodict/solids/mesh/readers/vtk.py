@@ -6,19 +6,19 @@ import meshio
 import numpy as np
 
 from ....errors import MeshError
-from .contents import Contents, truncated
+from .contents import MeshContents, truncated
 
 _MOST_LABELS = 256  # An array with more values than this numbers things, and does not group them.
 
 
-def read_vtu(path: Path) -> Contents:
+def read_vtu(path: Path) -> MeshContents:
     content = path.read_bytes()
     if b"<VTKFile" in content and b"</VTKFile>" not in content:
         raise truncated("<VTKFile> is not closed")
     if content.count(b"<Piece ") > 1:  # meshio would keep the cells of the last one only.
         raise MeshError("The grid is in several pieces. Join them with ParaView's Merge Blocks.")
     grid = meshio.vtu.read(str(path))
-    contents = Contents(grid.points, grid.cells)
+    contents = MeshContents(grid.points, grid.cells)
     for name, values in grid.point_data.items():
         for label in _labels(values):
             contents.name_points(f"{name} {label}", np.flatnonzero(values == label))
