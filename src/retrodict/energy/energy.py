@@ -8,6 +8,7 @@ from scipy import sparse
 
 from ..errors import DataError
 from ..linalg.solve import real_array
+from ..runtime.memory import within_memory
 from .assembly.element_loop import PROJECTIONS
 from .assembly.matrices import AssembledJacobian
 from .fields import Connectivity, Field, operand
@@ -84,6 +85,7 @@ class Energy:
         """The derivative of `gradient(field)` by `other`, as a SciPy CSR array."""
         return self._matrix("mixed", field, other, False)
 
+    @within_memory
     def _matrix(self, what: str, field: Field, other: Field, projected: bool) -> sparse.csr_array:
         traced = TracedEnergy(self.terms, field, other)
         gradient, block = traced.assembly.gradient(0), (field.width, other.width)
@@ -105,6 +107,7 @@ class Energy:
         product = traced.assembly.gradient(0).pushed([traced.numbers[other]])
         return traced.evaluate(product, field._shape, direction)
 
+    @within_memory
     def minimize(self, field: Field, fixed: ArrayLike | Set[int] | None = None) -> Any:
         """The value of a field at the local minimum that is reached from its present one.
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ..energy.fields import Field
 from ..energy.statics import solve_equilibrium
 from ..errors import DataError, SolveError, warn
+from ..runtime.memory import check_memory, within_memory
 from .checks import DoubtfulModel, present, some
 from .contact.energies import Contact
 from .contact.obstacles import Plane
@@ -20,7 +21,10 @@ from .scene import Scene
 from .solid import Solid
 from .terms import static_loads
 
+_BYTES = 1500  # For each tetrahedron, at least. The factors of a bulky body take more.
 
+
+@within_memory
 def equilibrium(
     bodies: Solid | Sequence[Solid],
     *,
@@ -48,6 +52,8 @@ def equilibrium(
         DeviceError: If the GPU cannot be used.
     """
     scene = Scene(bodies, gravity, obstacles, contact, device)
+    what = f"An equilibrium of {scene.tets:,} tetrahedra"
+    check_memory(_BYTES * scene.tets, what, "Use a coarser mesh")
     for body, name, *_ in scene.placed:
         if body.is_timed:
             raise DataError(

@@ -9,7 +9,7 @@ from ..energy.dynamics import solve_motion
 from ..energy.fields import Field
 from ..errors import DataError, SolveError
 from ..graph.graph import Floats
-from ..runtime.memory import check_memory
+from ..runtime.memory import check_memory, within_memory
 from .checks import count, positive, present, some
 from .contact.energies import Contact
 from .contact.obstacles import Plane
@@ -20,8 +20,10 @@ from .solid import Solid
 from .terms import PlacedBody, applied_loads, inertia_term, load_values
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
+_BYTES = 450  # For each tetrahedron, in a step.
 
 
+@within_memory
 def simulate(
     bodies: Solid | Sequence[Solid],
     *,
@@ -63,7 +65,7 @@ def simulate(
     for body, name, *_ in scene.placed:
         _check_body(body, name)
     options = scene.vertices, count(max_iterations, "max_iterations"), gradient.lower() != "exact"
-    size = 8 * _COPIES * frames * scene.start.size
+    size = 8 * _COPIES * frames * scene.start.size + _BYTES * scene.tets
     check_memory(size, f"A run of {frames:,} frames", "Take fewer frames, or a coarser mesh")
 
     velocity = scene.stacked([body.velocity for body in scene.bodies])

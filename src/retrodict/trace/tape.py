@@ -12,6 +12,7 @@ from ..graph.derivatives import dependents
 from ..graph.function import needed_blocks
 from ..graph.graph import Graph, Indices, Slots, joined
 from ..graph.operations import MOD
+from ..runtime import memory
 from .slots import unpack
 
 if TYPE_CHECKING:
@@ -162,6 +163,8 @@ def recording() -> Iterator[Tape]:
     try:
         yield tape
         tape.close()
+    except MemoryError as error:
+        raise memory.refusal(error) from None
     finally:
         tape.open = False
         tape.drop_shadows()
