@@ -57,6 +57,14 @@ def test_bodies_in_contact(cupy, mode, gradient):
     close(*slopes, 1e-5)
 
 
+def test_a_second_derivative_of_an_equilibrium(cupy):
+    def sag(g, device):
+        beam = rd.Solid(rd.Mesh.box((1, 0.2, 0.2), (3, 1, 1)), 1e6, 0.3, 1000, fixed="xmin")
+        return rd.equilibrium(beam, gravity=(0, 0, -g), device=device).x[-1, 0]
+
+    close(rd.hessian(sag)(9.8, "cuda"), rd.hessian(sag)(9.8, "cpu"), 1e-6)
+
+
 def test_equilibrium_under_a_pressure(cupy):
     def sag(p, device):
         mesh = rd.Mesh.box((1, 0.2, 0.2), (5, 1, 1))

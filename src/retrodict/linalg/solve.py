@@ -15,7 +15,7 @@ from ..trace.array import Traced, asarray, has_traced
 from ..trace.library.routines import linear
 from ..trace.tape import refuse
 from .factoriser import Factoriser
-from .system import LinearSystem, equilibrated, is_symmetric
+from .system import KrylovSystem, equilibrated, is_symmetric
 
 _METHODS = ("auto", "cholesky", "pcg")
 
@@ -107,14 +107,14 @@ def _solver(matrix: sparse.sparray, method: str, rtol: float) -> Callable[[Float
         matrix = _in_blocks(matrix)
         with serial_blas():
             inverse = Factoriser(matrix.indptr, matrix.indices, matrix.blocksize[0], method)(matrix)
-    system = LinearSystem(matrix, inverse, symmetric, rtol, may_pivot=method == "auto")
+    system = KrylovSystem(matrix, inverse, symmetric, rtol, may_pivot=method == "auto")
 
     @cache
-    def rescaled() -> tuple[LinearSystem, Floats, Floats]:
+    def rescaled() -> tuple[KrylovSystem, Floats, Floats]:
         """A matrix may look singular only because its unknowns have different units."""
         rows, columns = equilibrated(matrix)
         scaled = sparse.diags_array(rows) @ matrix.tocsr() @ sparse.diags_array(columns)
-        return LinearSystem(scaled, None, False, rtol), rows, columns
+        return KrylovSystem(scaled, None, False, rtol), rows, columns
 
     def solve(b: Floats, transposed: bool) -> Floats:
         if (x := system.solve(b, transposed)) is not None:

@@ -16,7 +16,7 @@ _SYMMETRY = 1e-12  # An asymmetry this small, relative to the largest entry, is 
 
 
 @dataclass
-class LinearSystem:
+class KrylovSystem:
     """A matrix with its preconditioner, if it has one. LU factors are made once that has failed.
 
     Even an exact `inverse` goes through a Krylov method, since it may be that of a nearby matrix.

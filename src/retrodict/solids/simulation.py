@@ -55,7 +55,7 @@ def simulate(
 
     Raises:
         DataError: If the start touches or intersects, or a number is out of range.
-        SolveError: If what is held cannot be moved as prescribed.
+        SolveError: If what is fixed cannot be moved as prescribed.
         DeviceError: If the GPU cannot be used.
     """
     scene = Scene(bodies, gravity, obstacles, contact, device, renumbered=True)

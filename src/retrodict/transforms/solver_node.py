@@ -122,11 +122,8 @@ class SolverNode(Node, Generic[T]):
     def pull(
         self, graph: Graph, block: Block, cotangents: Indices, wanted: NDArray[np.bool_]
     ) -> Indices:
-        rule, seeds = (
-            partial(self.adjoint, wanted=wanted),
-            cotangents[:, : self.size - self.statuses],
-        )
-        return self._apply(rule, graph, block, seeds, len(wanted))
+        seeds = cotangents[:, : self.size - self.statuses]
+        return self._apply(partial(self.adjoint, wanted=wanted), graph, block, seeds, len(wanted))
 
     def _apply(
         self,

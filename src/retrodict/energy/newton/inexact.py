@@ -12,7 +12,7 @@ from ...graph.graph import Floats
 from ...linalg.cuda.blocks import BlockJacobi
 from ...linalg.gauss_seidel import GaussSeidel
 from ...linalg.krylov import KrylovResult
-from ...linalg.system import LinearSystem
+from ...linalg.system import KrylovSystem
 from ..assembly.sparsity import BlockSparse
 from .convergence import TOLERANCE
 from .directions import Directions, NewtonStep, Stats
@@ -105,7 +105,7 @@ class InexactNewton(Directions):
         self.stats.evaluations += 1
         stiffness = self.potential.stiffness(self.potential.hessian(x, projected))
         prepared = self._prepared(stiffness.matrix) if self._may_iterate(stiffness) else None
-        system: LinearSystem | None = None
+        system: KrylovSystem | None = None
 
         def solve(b: Floats, transposed: bool) -> Floats | None:
             nonlocal system
@@ -113,7 +113,7 @@ class InexactNewton(Directions):
                 if prepared and (found := self._pcg(prepared, b, _FOR_DERIVATIVES)).converged:
                     return found.x
                 inverse = self._factorise_exact(x, stiffness.symmetric)
-                system = LinearSystem(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
+                system = KrylovSystem(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
             return system.solve(b, transposed)
 
         return solve

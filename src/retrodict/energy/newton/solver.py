@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import SolveError
 from ...graph.graph import Floats
 from ...kernels.cuda.runtime import fetch
-from ...linalg.system import LinearSystem
+from ...linalg.system import KrylovSystem
 from ...runtime.parallel import serial_blas
 from .convergence import STALL, TOLERANCE, ConvergenceTest
 from .directions import Directions, NewtonStep, NoConvergence
@@ -45,7 +45,7 @@ class DampedNewton:
         self._directions, potential = directions, directions.potential
         self.potential, self.balance, self.stats = potential, potential.balance, directions.stats
         self.x, self.stable = potential.start, True
-        self._system: LinearSystem | None = None
+        self._system: KrylovSystem | None = None
         self._trusted: _Trusted | None = None
         self._trusting, self._blind = False, 0
         if self.balance.constrained.all():
@@ -64,7 +64,7 @@ class DampedNewton:
         if self._system is None:
             exact = self.potential.stiffness(self.potential.hessian(self.x))
             inverse = self._directions.inverse if self.stable else None
-            self._system = LinearSystem(exact.matrix, inverse, exact.is_symmetric, TOLERANCE)
+            self._system = KrylovSystem(exact.matrix, inverse, exact.is_symmetric, TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
                 "the Hessian is singular at this equilibrium, so it has no derivative: some part "
