@@ -1,1 +1,0 @@
-"""Loops over elements, which Numba compiles once."""
