@@ -14,7 +14,7 @@ from ..graph.structure import Stale
 from ..kernels.interpreter import interpret
 from ..kernels.repeat import MOST_ROWS, Repeated
 from ..trace.snapshot import Snapshot
-from ..transforms.cache import BoundedDict
+from ..transforms.cache import BoundedDict, TraceCache, Variants
 from ..transforms.jit import is_jitted
 from .problem import Problem
 from .unknowns import Unknowns
@@ -57,8 +57,8 @@ class Kind:
         }
         flat = [values.reshape(len(groups), -1) for values in self.data.values()]
         self.inputs = np.concatenate([np.zeros(self.index.shape), *flat], axis=1)
-        self.shared: list[Path] = []
-        self.private: dict[int, list[Path]] = {}
+        self.shared: Variants[Path] = Variants()
+        self.private: TraceCache[Path] = TraceCache(len(groups))
         self.taken: list[Path | None] = [None] * len(groups)
 
 
@@ -99,7 +99,7 @@ class Memo(NamedTuple):
     returned: Any  # Like the model's result, for `Problem.adopt`.
     jumps: bool
     rtol: float
-    paths: dict[Hashable, list[Path]]
+    paths: TraceCache[Path]
 
 
 _MEMOS: WeakKeyDictionary[Any, tuple[Snapshot, dict[Hashable, Memo]]] = WeakKeyDictionary()

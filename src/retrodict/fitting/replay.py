@@ -11,6 +11,7 @@ Traces last for one fit, so that no global is stale, unless the user has wrapped
 import gc
 import weakref
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from time import thread_time
 from typing import Any
@@ -20,11 +21,12 @@ import numpy as np
 from ..errors import SolveError
 from ..graph.derivatives import dependents
 from ..graph.graph import Floats, Indices
+from ..graph.structure import Stale
 from ..kernels.repeat import MOST_ROWS
 from ..runtime.parallel import in_order, thread_count
 from ..trace.array import Traced, lift
 from ..trace.tape import Tape, current
-from ..transforms.cache import MAX_PATHS, BoundedDict
+from ..transforms.cache import TraceCache, Variants
 from ..transforms.derivatives import value_and_jacobian
 from ..transforms.traces import Trace
 from ..transforms.trials import failed_solve, held_warnings
@@ -111,13 +113,13 @@ class Replay:
         self._lay_out()
         self.jumps, self.rtol = memo.jumps, memo.rtol
         for kind in self._kinds:
-            kind.shared = list(memo.paths.get(self._shape(kind), ()))
-            kind.taken = [next(iter(kind.shared), None)] * len(kind.groups)
+            kind.shared.traces = memo.paths[self._shape(kind)].traces
+            kind.taken = [next(reversed(kind.shared.traces), None)] * len(kind.groups)
 
     def _remember(self, kind: Kind) -> None:
         assert self._memos is not None
-        paths = known.paths if (known := self._memos.get(self._key)) else BoundedDict()
-        paths[self._shape(kind)] = list(kind.shared)
+        paths = known.paths if (known := self._memos.get(self._key)) else TraceCache()
+        paths[self._shape(kind)].traces = kind.shared.traces
         self._memos[self._key] = Memo(self._problem.returned, self.jumps, self.rtol, paths)
 
     def _plan(self) -> list[Job]:
@@ -146,15 +148,20 @@ class Replay:
     def _resolve(self, kind: Kind, members: list[int]) -> None:
         """Fill in rows whose last path no longer holds: by another, or by a new trace."""
         self._jobs = None
-        for path in list(kind.shared):
+        for path in reversed(kind.shared.traces):
             members = self._try(kind, path, members)
         members.reverse()
         while members:
             member = members.pop()
-            if any(not self._try(kind, path, [member]) for path in kind.private.get(member, ())):
+            with suppress(Stale):
+                kind.private[member].replay(partial(self._replay_one, kind, member))
                 continue
-            if (new := self._trace(kind, member)) in kind.shared:
+            if (new := self._trace(kind, member)) in kind.shared.traces:
                 members = self._try(kind, new, members[::-1])[::-1]
+
+    def _replay_one(self, kind: Kind, member: int, path: Path) -> None:
+        if self._try(kind, path, [member]):
+            raise Stale
 
     def _try(self, kind: Kind, path: Any, members: list[int]) -> list[int]:
         """Those that the path does not serve."""
@@ -168,7 +175,7 @@ class Replay:
     def _trace(self, kind: Kind, member: int) -> Path | None:
         """Run the model for one group, and keep its trace."""
         self._jobs, warned = None, len(self._held)
-        share = kind.may_share and len(kind.shared) < _MOST_SHARED
+        share = kind.may_share and len(kind.shared.traces) < _MOST_SHARED
         try:
             found = None
             try:
@@ -192,12 +199,12 @@ class Replay:
         kind.outputs[member] = result.ravel()
         path = kind.taken[member] = None if trace is None else Path(trace.function)
         if path is not None and share:
-            kind.shared.append(path)
+            kind.shared.add(path, _MOST_SHARED)
             if self._memos is not None and not self.opaque:
                 self._remember(kind)
                 path.run(kind, np.array([member]))  # So that it rounds as later fits will.
         elif path is not None:
-            kind.private[member] = [path, *kind.private.get(member, ())][:MAX_PATHS]
+            kind.private[member].add(path)
         return path
 
     def _record(self, kind: Kind, member: int, share: bool) -> tuple[Floats, Trace | None]:
@@ -287,11 +294,11 @@ class Replay:
         A zero in the data is exact only as a constant: √(k t) then has the slope 0 at t = 0.
         """
         for kind in self._kinds:
-            if kind.shared and not np.isfinite(kind.outputs).all():
+            if kind.shared.traces and not np.isfinite(kind.outputs).all():
                 rows = kind.outputs.reshape(len(kind.groups), len(kind.kept), -1)
                 spoilt = ~np.isfinite(rows).all(axis=2) & kind.wanted[:, kind.kept]
                 for member in np.flatnonzero(spoilt.any(axis=1)).tolist():
-                    kind.may_share, kind.shared = False, []
+                    kind.may_share, kind.shared = False, Variants()
                     self._trace(kind, member)
         self._settled = True
 

@@ -72,5 +72,6 @@ class TraceCache(BoundedDict[Variants[T]]):
     """The traces of one function. A new signature starts with none."""
 
     def __missing__(self, signature: Hashable) -> Variants[T]:
-        self[signature] = variants = Variants[T]()
+        variants: Variants[T] = Variants()
+        self[signature] = variants
         return variants
