@@ -23,6 +23,7 @@ nav:
       - scipy.md
       - models.md
       - derivatives.md
+      - loops.md
       - command.md
   - Equations:
       - odes.md
