@@ -54,7 +54,7 @@ def _first() -> Table:
 
 def measure(shape: Shape) -> tuple[float, float, float]:
     """The first call's time, a warm call's, and the most memory that both allocate."""
-    import retrodict.integrate.system
+    import retrodict.integrate.model.system
 
     _on_small_model()
     problem, times = brusselator(shape), []
@@ -63,7 +63,7 @@ def measure(shape: Shape) -> tuple[float, float, float]:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    retrodict.integrate.system.system.cache_clear()  # So that the model's loops are built again.
+    retrodict.integrate.model.system.system.cache_clear()  # Its loops are then built again.
     tracemalloc.start()
     call = retrodict_gradient(problem, TOLERANCE, TOLERANCE)
     call(), call()

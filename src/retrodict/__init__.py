@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
-    from .integrate.events import Event
     from .integrate.ivp import solve_ivp
+    from .integrate.model.event import Event
     from .integrate.odeint import odeint
     from .interop.jax import to_jax
     from .interop.torch import to_torch
@@ -99,7 +99,7 @@ _HOMES = {
     "fitting.result": ("FitResult",),
     "integrate.dae": ("solve_dae",),
     "integrate.ensemble.solve": ("solve_ensemble",),
-    "integrate.events": ("Event",),
+    "integrate.model.event": ("Event",),
     "integrate.ivp": ("solve_ivp",),
     "integrate.odeint": ("odeint",),
     "interop.jax": ("to_jax",),

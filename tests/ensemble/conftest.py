@@ -1,6 +1,6 @@
 import pytest
 
-from retrodict.integrate.ensemble.crew import Crew
+from retrodict.integrate.ensemble.worker import Crew
 
 
 class Work:

@@ -7,8 +7,10 @@ from large_models import PARAMETERS, START, STYLES, N, brusselator, layered, mea
 from support import both_modes, close, final
 
 import retrodict as rd
-from retrodict.integrate import adjoint, matrix, nodes, switches
-from retrodict.integrate.continuity import continuous
+from retrodict.integrate.model import sparse_jacobian as matrix
+from retrodict.integrate.model import switches
+from retrodict.integrate.model.continuity import continuous
+from retrodict.integrate.sensitivity import adjoint, nodes
 
 DIRECTION = np.cos(np.arange(len(PARAMETERS)))
 WEIGHTS = 1 + np.sin(np.arange(len(START)))

@@ -7,7 +7,7 @@ import pytest
 from support import both_modes, close, differences, final
 
 import retrodict as rd
-from retrodict.integrate.rosenbrock import RODAS5P
+from retrodict.integrate.methods.rosenbrock import RODAS5P
 
 
 def rate(t, y, k):

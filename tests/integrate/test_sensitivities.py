@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from support import both_modes, close, differences, final
 
 import retrodict as rd
-from retrodict.integrate import adjoint
+from retrodict.integrate.sensitivity import adjoint
 
 
 def decay(t, y, k):

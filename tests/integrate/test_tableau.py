@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.integrate
 
-from retrodict.integrate import methods
-from retrodict.integrate.methods import DOP853, EULER, RK4, RK23, RK45, TSIT5
-from retrodict.integrate.tableau import Tableau, density, rooted_trees
+from retrodict.integrate.methods import explicit as methods
+from retrodict.integrate.methods.butcher import Tableau, density, rooted_trees
+from retrodict.integrate.methods.explicit import DOP853, EULER, RK4, RK23, RK45, TSIT5
 
 METHODS = [value for value in vars(methods).values() if isinstance(value, Tableau)]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)

@@ -11,8 +11,8 @@ from retrodict.graph import operations as ops
 from retrodict.graph.function import define
 from retrodict.graph.regroup import regrouped
 from retrodict.graph.structure import sum_runs
-from retrodict.kernels import fused
 from retrodict.kernels.compiler import compiled, compiled_on_duals, on_duals
+from retrodict.kernels.fusion import vector_loops as fused
 from retrodict.kernels.unrolled import Port
 
 

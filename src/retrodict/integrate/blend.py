@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph.graph import Floats
 from ..trace.array import Traced, concrete
-from .native.state import COINCIDENT
+from .native.records import COINCIDENT
 
 _REACH = 37.0  # The logistic function of −37 is below rounding.
 

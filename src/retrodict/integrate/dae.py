@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .events import as_events
+from .driver.options import check_options, with_gradient
 from .ivp import extra_arguments, initial_state
-from .options import check_options, with_gradient
+from .model.event import as_events
+from .model.tracing import Model
 from .problem import pose, real_vector
 from .result import OdeResult
-from .tracing import Model
 
 
 def solve_dae(

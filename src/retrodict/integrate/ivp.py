@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError, warn
 from ..trace.adapt import adapt
-from .events import as_events
-from .options import check_options
+from .driver.options import check_options
+from .model.event import as_events
+from .model.tracing import Model
 from .problem import pose, real_vector
 from .result import OdeResult
-from .tracing import Model
 
 _UNNEEDED = {"jac", "jac_sparsity", "lband", "uband", "min_step"}
 

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError
 from ..trace.array import Traced, as_pythons, concrete
+from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
-from .options import MAX_STEPS, check_options
+from .model.tracing import Model
 from .problem import pose, real_vector
-from .tracing import Model
 
 
 def odeint(

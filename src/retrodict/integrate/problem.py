@@ -14,17 +14,17 @@ from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
 from ..trace.tape import Tape, Watch, active, as_plain, recording
 from ..transforms.opaque import same
-from . import messages
 from .blend import blended
 from .dense import DenseOutput
-from .events import Event
-from .mesh import StepTimes, step_log
-from .native import state as s
-from .nodes import Solve
-from .options import Options
+from .driver import messages
+from .driver.options import Options
+from .driver.solver import SMALLER, Plan, Run
+from .model.event import Event
+from .model.tracing import Model, in_order, trace_system
+from .native import records as s
 from .result import Later, OdeResult
-from .run import SMALLER, Plan, Run
-from .tracing import Model, in_order, trace_system
+from .sensitivity.nodes import Solve
+from .sensitivity.step_times import StepTimes, step_log
 
 MAX_RESULT_BYTES = 4 << 30
 _TRACED_BYTES = 250  # For each number of a result, with a simple loss and its derivative.

@@ -9,7 +9,7 @@ from ..graph.function import Function, define
 from ..graph.graph import Graph, Indices
 from ..graph.structure import TAKE, Check, Node
 from .blas import products_of
-from .fused import fuse
+from .fusion.vector_loops import fuse
 from .interpreter import interpret
 from .kernel import Kernel
 from .unrolled import Port, unroll

@@ -6,12 +6,12 @@ from ...graph.derivatives import probes
 from ...graph.function import define
 from ...graph.graph import ZERO, Floats, Indices
 from ...runtime.parallel import checkpoint
-from ..adjoint import Adjoint
-from ..native import state as s
-from ..nodes import Solve
-from ..run import Plan
-from .crew import OWN
-from .native import state as e
+from ..driver.solver import Plan
+from ..native import records as s
+from ..sensitivity.adjoint import Adjoint
+from ..sensitivity.nodes import Solve
+from .native import records as e
+from .worker import OWN
 
 
 class Adjoints:

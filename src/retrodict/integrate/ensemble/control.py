@@ -13,14 +13,14 @@ import numpy as np
 from ...graph.function import define, extract
 from ...graph.graph import Graph, Indices
 from ...graph.operations import ABS, EQ, EXP, LE, LOG, LT, MAX, MIN, SELECT, SQRT, Term
+from ...kernels.entrywise import Row, Scalar, sweep
 from ...kernels.kernel import Kernel
 from ...kernels.lanes import across_lanes
-from ...kernels.sweep import Row, Scalar, sweep
 from ...kernels.unrolled import Port
-from ..native import state as s
-from ..run import method_facts
-from ..tableau import Tableau
-from .native import state as e
+from ..driver.solver import method_facts
+from ..methods.butcher import Tableau
+from ..native import records as s
+from .native import records as e
 
 Terms = Sequence[Term] | Mapping[int, Term]
 

@@ -14,12 +14,12 @@ import numpy as np
 from ...graph.graph import Floats, Indices
 from ...runtime.memory import check_memory
 from ...runtime.parallel import in_order, serial_blas, thread_count
-from ..native import state as s
-from ..run import Plan
+from ..driver.solver import Plan
+from ..native import records as s
 from .adjoint import Adjoints
-from .crew import OWN, Crew
-from .doubts import excused
-from .wide import lanes_for
+from .simd_model import lanes_for
+from .warnings import excused
+from .worker import OWN, Crew
 
 _BLOCKS = 64  # Unless that would make them larger than:
 _BLOCK_MEMBERS, _BLOCK_BYTES = 4096, 4 << 20

@@ -14,15 +14,15 @@ from ...errors import warn
 from ...graph.graph import ZERO, Floats, Indices
 from ...kernels.cuda.runtime import fetch
 from ...runtime.memory import check_memory
-from .. import messages
-from ..native import state as s
-from ..nodes import Solve, most_directions
-from ..run import Plan, Run
-from .crew import OWN
-from .doubts import Doubts, listed
+from ..driver import messages
+from ..driver.solver import Plan, Run
+from ..native import records as s
+from ..sensitivity.nodes import Solve, most_directions
 from .jobs import Job
-from .native import state as e
-from .wide import lanes_for
+from .native import records as e
+from .simd_model import lanes_for
+from .warnings import Doubts, listed
+from .worker import OWN
 
 _MOST_IN_LANES = 60  # By more numbers than this, one adjoint is cheaper than forward passes.
 FEWER = "Solve fewer members at a time, or ask for fewer times"

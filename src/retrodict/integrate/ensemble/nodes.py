@@ -8,9 +8,9 @@ import numpy as np
 from ...errors import TraceError
 from ...graph.graph import ZERO, Block, Floats, Graph, Indices
 from ...graph.structure import Node
-from .crew import OWN
 from .members import Members
-from .native import state as e
+from .native import records as e
+from .worker import OWN
 
 
 @dataclass(frozen=True, eq=False)

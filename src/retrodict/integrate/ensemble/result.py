@@ -14,12 +14,12 @@ from ...kernels.cuda.runtime import fetch, is_remote, put, using
 from ...runtime.memory import check_memory
 from ...trace.array import Traced, concrete
 from ...trace.tape import Watch
-from ..native import state as s
-from .crew import OWN
+from ..native import records as s
 from .cuda.members import contracted
-from .doubts import Doubts, excused
 from .members import FEWER, Members, Solved
-from .native import state as e
+from .native import records as e
+from .warnings import Doubts, excused
+from .worker import OWN
 
 ARGUMENTS = ("y0", "params")
 

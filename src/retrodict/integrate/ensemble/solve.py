@@ -22,17 +22,17 @@ from ...runtime.memory import check_memory
 from ...runtime.parallel import check_client
 from ...trace.array import Traced, asarray, lift
 from ...trace.tape import active, recording
-from ..events import as_events
-from ..options import EXPLICIT, Options, check_options
+from ..driver.options import EXPLICIT, Options, check_options
+from ..model.event import as_events
+from ..model.tracing import Model
 from ..problem import pose, real_vector, watch_model
-from ..tracing import Model
-from .crew import OWN
 from .cuda.members import OnGpu
 from .cuda.program import check_model
 from .members import FEWER, Members, Solved
-from .native import state as e
+from .native import records as e
 from .nodes import Ensemble
 from .result import ARGUMENTS, Argument, EnsembleResult, Source
+from .worker import OWN
 
 _CARRIED = {None: (), "y0": ("y0",), "params": ("params",), "both": ARGUMENTS}
 _TRACED_BYTES = 150  # For each result in a trace, with its share of a loss and of derivatives.

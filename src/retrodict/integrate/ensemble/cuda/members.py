@@ -19,11 +19,11 @@ from ....kernels.cuda.runtime import (
     using,
 )
 from ....runtime.memory import check_memory
-from ...native import state as s
-from ..crew import OWN
-from ..doubts import Doubts, excused
+from ...native import records as s
 from ..members import FEWER, NO_COLUMNS, Members, Solved
-from ..native import state as e
+from ..native import records as e
+from ..warnings import Doubts, excused
+from ..worker import OWN
 from .program import Program, program
 
 _IN_REGISTERS = 12  # The longest vector, with its derivatives, whose stages about fit in them.

@@ -11,21 +11,21 @@ from ....graph.function import Function, define
 from ....graph.graph import ZERO, Graph, Indices
 from ....graph.operations import Term
 from ....kernels.compiler import MAX_UNROLLED, on_duals
+from ....kernels.cuda.entrywise import c_sweep
 from ....kernels.cuda.runtime import text_beside
 from ....kernels.cuda.source import c_function, literal
-from ....kernels.cuda.sweep import c_sweep
-from ....kernels.sweep import Argument, Place, Row, Scalar, Total
-from ...bernstein import points_and_matrix
-from ...native import state as s
-from ...rosenbrock import RODAS5P
-from ...run import dense_stiff_cost, method_facts
-from ...steps import piece_count, rows_of_stages, step_function
-from ...system import MAX_DENSE, System, gradient_function
-from ...tableau import Tableau
+from ....kernels.entrywise import Argument, Place, Row, Scalar, Total
+from ...driver.solver import dense_stiff_cost, method_facts
+from ...events.bernstein import points_and_matrix
+from ...methods.butcher import Tableau
+from ...methods.rosenbrock import RODAS5P
+from ...methods.step_kernels import piece_count, rows_of_stages, step_function
+from ...model.system import MAX_DENSE, System, gradient_function
+from ...native import records as s
 from ..control import aim, weigh
-from ..crew import OWN
-from ..native import state as e
-from ..stiff import factorisation, substitution
+from ..native import records as e
+from ..static_lu import factorisation, substitution
+from ..worker import OWN
 
 MAX_GUARDS, MAX_NUMBERS, MAX_STIFF_WORK = 100, 2000, 30_000
 RTOL, SETTINGS = e.SETTINGS, e.SETTINGS + 1  # A thread's settings are the lanes' and one more.

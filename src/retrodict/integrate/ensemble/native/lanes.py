@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from ....kernels.native.tools import at, copy, doubles, fill, invoke, loop, reader
-from ...native import state as s
-from ...native.common import guard_array, row, run_at
-from ...native.guards import look_at_guards
-from . import state as e
+from ...events.guards import look_at_guards
+from ...native import records as s
+from ...native.calls import guard_array, row, run_at
+from . import records as e
 
 crew_at = reader(e.Crew)
 

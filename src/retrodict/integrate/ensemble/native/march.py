@@ -8,11 +8,11 @@ events, sliding and failures have one implementation, and no lane's result depen
 from typing import Any
 
 from ....kernels.native.tools import at, invoke, loop
-from ...native import state as s
-from ...native.common import run_at, window
-from ...native.control import top_term
-from ...native.scan import is_far
-from . import state as e
+from ...driver.control import top_term
+from ...events.location import is_far
+from ...native import records as s
+from ...native.calls import run_at, window
+from . import records as e
 from .lanes import crew_at, finish, gather, kernel, lend, scalar, tend, wide_row
 
 

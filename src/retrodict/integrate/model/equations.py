@@ -1,0 +1,56 @@
+"""A traced model's equations and events, which are equal for models that compute the same."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...graph.function import Function
+from ...graph.graph import Indices
+from .switches import Guard
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A traced function of (t, y), and which of the system's parameters it reads.
+
+    The guard and the reset of a timed event also take how many of its times have passed.
+    """
+
+    function: Function
+    columns: Indices
+
+    @property
+    def key(self) -> Hashable:
+        return self.function.key, self.columns.tobytes()
+
+
+@dataclass(frozen=True, eq=False)
+class EventPieces:
+    facts: Guard
+    guard: Piece
+    reset: Piece | None = None
+    when: Piece | None = None
+
+    @property
+    def key(self) -> Hashable:
+        return self.facts, *[piece and piece.key for piece in (self.guard, self.reset, self.when)]
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """x′ = rate(t, y) and 0 = constraint(t, y), where y is x followed by any algebraic z."""
+
+    parameters: int
+    rate: Piece
+    constraint: Piece | None = None
+    events: tuple[EventPieces, ...] = ()
+
+    @cached_property
+    def key(self) -> Hashable:
+        return self.rate.key, self.constraint and self.constraint.key, *[e.key for e in self.events]
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Equations) and self.key == other.key

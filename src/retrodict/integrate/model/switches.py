@@ -1,0 +1,293 @@
+"""Find where a model jumps, and hold each jump still between the times at which it happens.
+
+Every comparison, floor, remainder and table search that moves with time or the state becomes a
+cell of memory and one or two guards. The solver integrates a smooth model, finds where a guard
+crosses zero, and only then changes the cell.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...graph import operations as ops
+from ...graph.dependence import flow
+from ...graph.function import Function, extract, formulas
+from ...graph.graph import ZERO, Block, Graph, Indices, Slots, spread
+from ...graph.operations import Term
+from ...graph.structure import KNOTS, SEARCH, Node, Search, Sum, take
+from ..native import records as s
+from .continuity import continuous
+from .domains import past_edges
+
+TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
+
+KINKS = (ops.MAX, ops.MIN, ops.ABS)
+MAX_KINKS = (
+    100  # In the state. With more, each step would stop at several: error control takes them.
+)
+
+
+class Guard(NamedTuple):
+    """A row of the loop's `guard_facts`."""
+
+    kind: int
+    direction: int = 0
+    terminal: int = 0
+    cell: int = 0
+    acts: bool = False
+    time_only: bool = False
+    kink: bool = False  # Whether the model is continuous across it.
+
+
+def motions(function: Function, moving: np.ndarray) -> np.ndarray:
+    """The bits of each slot of a function of (t, y, ...), where `moving` masks y."""
+    bits = np.zeros(len(function.values), np.uint8)
+    bits[function.inputs[0]], bits[function.inputs[1][moving]] = TIME, STATE
+    return flow(function, bits)
+
+
+def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Function, list[Guard]]:
+    """(t, y, p) to (rate, constraint, ...) with its jumps latched, and its switches' guards.
+
+    The cells follow p. Two outputs are added: the guards, and for each the value that its cell
+    would take if it were free. With a constraint, p ends with a flag that frees them all.
+    """
+    return _Latcher(function, motions(function, moving), first_cell).result()
+
+
+def _leading_to(function: Function, targets: Callable[[Block], tuple[Slots, ...]]) -> np.ndarray:
+    """A mask of the slots that some block's `targets` depend on."""
+    mask = np.zeros(len(function.values), bool)
+    for block in reversed(function.blocks):
+        for slots in targets(block):
+            mask[slots] = True
+        if (wanted := mask[block.span]).any():
+            part = block.op.elementwise and block.size > MAX_KINKS
+            for slots in block.operands:
+                mask[slots[wanted] if part and type(slots) is not int else slots] = True
+    return mask
+
+
+def _divisors(function: Function) -> np.ndarray:
+    """A mask of the divisors, and of what has the formula of one, as in abs(u − c)/(u − c)."""
+    divisors = [np.ravel(block.operands[1]) for block in function.blocks if block.op is ops.DIV]
+    if not divisors:
+        return np.zeros(len(function.values), bool)
+    hashes = formulas(function, np.arange(len(function.values), dtype=np.uint64))
+    return np.isin(hashes, hashes[np.concatenate(divisors)])
+
+
+class _Latcher:
+    def __init__(self, function: Function, bits: np.ndarray, first_cell: int) -> None:
+        self.function, self.bits, self.first_cell = function, bits, first_cell
+        self.graph = Graph()
+        self.inputs = [self.graph.symbols(len(slots)) for slots in function.inputs]
+        self.loose = self.inputs[-1].item(-1) if len(function.outputs[1]) else ZERO
+        self.cells: list[int] = []
+        self.guards: list[Guard] = []
+        self.values: list[int] = []
+        self.free: list[int] = []
+        self.known: dict[tuple[object, ...], Term] = {}
+        self.nodes: dict[int, Slots] = {}
+        self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
+        self.kink = False
+        kinks = [block.span for block in function.blocks if block.op in KINKS]
+        self.few_kinks = sum(np.count_nonzero(bits[span] & STATE) for span in kinks) <= MAX_KINKS
+        # Comparisons and knots that are kinks of the state, and too many to stop at.
+        self.passed = continuous(function, bits & STATE > 0, MAX_KINKS)
+        for block in function.blocks:
+            if block.op is KNOTS and np.count_nonzero(bits[block.operands[1]] & STATE) > MAX_KINKS:
+                self.passed[block.span] = True
+        self.compared = _leading_to(function, self._compared)
+        self.dividing = _leading_to(
+            function, lambda block: block.operands[1:] * (block.op is ops.DIV)
+        )
+        self.divisors = _divisors(function) if kinks else np.zeros(len(bits), bool)
+
+    def _compared(self, block: Block) -> tuple[Slots, ...]:
+        if not getattr(block.op, "jumps", isinstance(block.op, Search)):
+            return ()
+        if not (passed := self.passed[block.span]).any():
+            return block.operands
+        keys = block.operands[isinstance(block.op, Search) :]
+        return tuple([spread(slots, passed.shape)[~passed] for slots in keys])
+
+    def result(self) -> tuple[Function, list[Guard]]:
+        graph, function, inputs = self.graph, self.function, self.inputs
+        unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
+        outputs = function.inline(graph, *inputs, rewrite=self._latched)
+        if self.guards and any(map(_partial, function.blocks)):
+            outputs[0] = self._where_defined(outputs[0], unlatched[0])
+            if len(outputs[1]):
+                rows = self._partial_equations()
+                outputs[1][rows] = self._where_defined(outputs[1][rows], unlatched[1][rows])
+        cells, *more = (np.array(x, np.intp) for x in (self.cells, self.values, self.free))
+        inputs[-1] = np.concatenate([inputs[-1], cells])
+        return extract(graph, inputs, outputs + more)[0], self.guards
+
+    def _where_defined(self, slots: Indices, own: Indices) -> Indices:
+        """A step may reach past a switch, where the side that it holds has no value.
+
+        If the model has its `own` there, the side is carried on past a jump, or else that is taken.
+        """
+
+        def if_finite(test: Indices, a: Indices, b: Indices) -> Indices:
+            finite = ops.LT(ops.ABS(Term(self.graph, test)), np.inf)
+            return ops.choose(self.graph, finite.slots, a, b)
+
+        if not all(guard.kink for guard in self.guards):
+            carried = past_edges(self.graph, slots)
+            if not np.array_equal(carried, slots):
+                own = if_finite(own, if_finite(carried, carried, own), own)
+        return if_finite(slots, slots, own)
+
+    def _partial_equations(self) -> Indices:
+        """The constraints that have both a jump and a root or the like. Others may stay linear."""
+        bits = np.zeros(len(self.bits), np.uint8)
+        for block in self.function.blocks:
+            if block.op.elementwise:
+                bits[block.span] = _partial(block) + 2 * (block.op in _RULES)
+        return np.flatnonzero(flow(self.function, bits, True)[self.function.outputs[1]] == 3)
+
+    def _as_it_is(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
+        self.nodes[block.start] = results = self.graph.repeat(block, operands)
+        return results
+
+    def _latched(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
+        op = block.op
+        rows: list[tuple[Slots, ...]]
+        smooth = np.full(block.size, op in KINKS)
+        if isinstance(op, Node) and op.guarded:
+            return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
+        if self.passed[block.span].all():
+            return self.graph.repeat(block, operands)
+        if isinstance(op, Search):
+            bits = self.bits[block.operands[1]] | np.bitwise_or.reduce(self.bits[block.operands[0]])
+            rule, rows = self._search, [(operands[0], x) for x in operands[1].tolist()]
+        elif op in _RULES:
+            bits = np.zeros(block.size, np.uint8)
+            for slots in block.operands:
+                bits |= self.bits[slots]
+            if op is ops.ABS:  # x/|x| and |x|/x jump.
+                smooth &= ~(self.divisors[block.span] | self.divisors[block.operands[0]])
+            elif op in KINKS:  # So does max(x, 0)/x.
+                a, b = block.operands
+                smooth &= ~(self.divisors[a] & (b == ZERO) | self.divisors[b] & (a == ZERO))
+            # Carried on past its kink, a divisor such as |x| + ε would pass through zero, and
+            # z·|z| = u would have no solution.
+            risky = self.dividing[block.span] | (op is ops.ABS and self.loose != ZERO)
+            optional = smooth & (bits != TIME) & ~self.compared[block.span]
+            bits[optional & (risky | (not self.few_kinks))] = 0
+            bits[self.passed[block.span]] = 0
+            rule = getattr(self, _RULES[op])
+            rows = list(block._replace(operands=operands).rows()) if bits.any() else []
+        else:
+            return self.graph.repeat(block, operands)
+        results = spread(self.graph.repeat(block, operands), (block.size,))
+        for i in np.flatnonzero(bits):
+            self.kink = bool(smooth[i])
+            results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
+        return results
+
+    def _cell(self) -> Term:
+        """A new cell. The one after it is for sliding, and holds the step to the other side."""
+        self.cells += self.graph.symbols(2).tolist()
+        return Term(self.graph, self.cells[-2])
+
+    def _held(self, cell: Term, free: Slots) -> Term:
+        return Term(self.graph, ops.choose(self.graph, self.loose, free, cell.slots))
+
+    def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
+        cell = self.first_cell + len(self.cells) - 2
+        self.guards.append(Guard(kind, cell=cell, time_only=time_only, kink=self.kink))
+        self.values.append(value.slots)
+        self.free.append(free)
+
+    def _side(self, time_only: bool, a: Term, b: Term) -> Term:
+        """The sign of b − a."""
+        flipped = (b.slots, a.slots) in self.known
+        key = (b.slots, a.slots) if flipped else (a.slots, b.slots)
+        if key not in self.known:
+            free = ops.LT(a, b) - ops.LT(b, a)
+            self.known[key] = self._held(self._cell(), free.slots)
+            self.rows[key] = len(self.guards)
+            self._guard(s.COMPARISON, time_only, b - a)
+        if not self.kink:
+            self.guards[self.rows[key]] = self.guards[self.rows[key]]._replace(kink=False)
+        return -self.known[key] if flipped else self.known[key]
+
+    def _less(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.LT(0, self._side(time_only, a, b))
+
+    def _at_most(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.LE(0, self._side(time_only, a, b))
+
+    def _equal(self, time_only: bool, a: Term, b: Term) -> Term:
+        if a.slots == b.slots:  # A test for NaN.
+            return ops.EQ(a, b)
+        return ops.EQ(self._side(time_only, a, b), 0)
+
+    def _max(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.SELECT(self._less(time_only, a, b), b, a)
+
+    def _min(self, time_only: bool, a: Term, b: Term) -> Term:
+        return ops.SELECT(self._less(time_only, a, b), a, b)
+
+    def _abs(self, time_only: bool, x: Term) -> Term:
+        return ops.SELECT(self._less(time_only, x, Term(self.graph, ZERO)), -x, x)
+
+    def _atan2(self, time_only: bool, y: Term, x: Term) -> Term:
+        """The angle, carried on across the cut along the negative x axis."""
+        angle, above = ops.ATAN2(y, x), self._at_most(time_only, Term(self.graph, ZERO), y)
+        return angle + ops.LT(x, 0) * (above - ops.LE(0, angle)) * (2 * np.pi)
+
+    def _floor(self, time_only: bool, x: Term) -> Term:
+        if (key := ("floor", x.slots)) not in self.known:
+            k, free = self._cell(), ops.FLOOR(x).slots
+            self.known[key] = self._held(k, free)
+            self._guard(s.LOWER, time_only, x - k, free)
+            self._guard(s.UPPER, time_only, k + 1 - x, free)
+        return self.known[key]
+
+    def _rint(self, time_only: bool, x: Term) -> Term:
+        return self._floor(time_only, x + 0.5)
+
+    def _mod(self, time_only: bool, a: Term, b: Term) -> Term:
+        return a - b * self._floor(time_only, a / b)
+
+    def _search(self, time_only: bool, table: Term, x: Term) -> Term:
+        graph, knots = self.graph, table.slots
+        if (key := ("search", knots.tobytes(), x.slots)) not in self.known:
+            k, free = self._cell(), graph.append(SEARCH, (knots, np.array([x.slots])), 1).item()
+            below, above = (
+                Term(graph, take(graph, knots, np.array([i.slots])).item()) for i in (k - 1, k)
+            )
+            # Between repeated knots there is no piece, so the next one stands in.
+            piece = graph.append(SEARCH, (knots, np.array([below.slots])), 1).item()
+            self.known[key] = self._held(ops.SELECT(k, Term(graph, piece), k), free)
+            self._guard(s.LOWER, time_only, ops.SELECT(k, x - below, np.inf), free)
+            self._guard(
+                s.UPPER, time_only, ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf), free
+            )
+        return self.known[key]
+
+
+_RULES = {
+    ops.LT: "_less",
+    ops.LE: "_at_most",
+    ops.EQ: "_equal",
+    ops.MAX: "_max",
+    ops.MIN: "_min",
+    ops.ABS: "_abs",
+    ops.ATAN2: "_atan2",
+    ops.FLOOR: "_floor",
+    ops.RINT: "_rint",
+    ops.MOD: "_mod",
+}
+
+
+def _partial(block: Block) -> bool:
+    """Whether a block has no value for some operands."""
+    op = block.op
+    return op.steep or op is ops.POW15 if op.elementwise else not isinstance(op, Sum)
