@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..runtime.memory import within_memory
-from .events import as_events
+from .driver.options import check_options, with_gradient
 from .ivp import extra_arguments, initial_state
-from .options import check_options, with_gradient
+from .model.event import as_events
+from .model.tracing import Model
 from .problem import pose, real_vector
 from .result import OdeResult
-from .tracing import Model
 
 
 @within_memory
