@@ -31,6 +31,15 @@ def final(rate, end, y0, **options):
     return rd.solve_ivp(rate, (0, end), y0, t_eval=[end], **options).y[:, 0]
 
 
+def unrolled(step, carry, xs=None, length=None):
+    """What `rd.scan` means, as a Python loop."""
+    ys = []
+    for x in [None] * length if xs is None else xs:
+        carry, y = step(carry, x)
+        ys.append(y)
+    return carry, np.array(ys)
+
+
 @contextmanager
 def runs_of(f):
     """A list that gains an entry each time the body of `f` runs, traced or not.

@@ -14,20 +14,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
-from support import both_modes, close, differences, final, runs_of
+from support import both_modes, close, differences, final, runs_of, unrolled
 
 import retrodict as rd
 from retrodict.transforms.control_flow import driver
 
 TABLE = np.array([0.3, -0.2, 0.5, 0.1])
-
-
-def unrolled(step, carry, xs=None, length=None):
-    ys = []
-    for x in [None] * length if xs is None else xs:
-        carry, y = step(carry, x)
-        ys.append(y)
-    return carry, np.array(ys)
 
 
 def pendulum(p, scan=rd.scan, length=12):

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from ..runtime.memory import within_memory
 from .driver.options import check_options, with_gradient
+from .in_scan import solution
 from .ivp import extra_arguments, initial_state
 from .model.event import as_events
 from .model.tracing import Model
-from .problem import pose, real_vector
+from .problem import real_vector
 from .result import OdeResult
 
 
@@ -63,6 +64,6 @@ def solve_dae(
         return function(t, y[:n], y[n:], *more, *last)
 
     model = Model(f, g if len(z) else None, as_events(events), call, n)
-    result = pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)
+    result = solution(model, t_span, start, options, t_eval, dense_output, events is not None)
     result.x, result.z = result.y[:n], result.y[n:]
     return result

@@ -10,9 +10,10 @@ from ..errors import DataError, warn
 from ..runtime.memory import within_memory
 from ..trace.adapt import adapt
 from .driver.options import check_options
+from .in_scan import solution
 from .model.event import as_events
 from .model.tracing import Model
-from .problem import pose, real_vector
+from .problem import real_vector
 from .result import OdeResult
 
 _UNNEEDED = {"jac", "jac_sparsity", "lband", "uband", "min_step"}
@@ -84,4 +85,4 @@ def solve_ivp(
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun
     model = Model(rate, None, as_events(events), call, n)
-    return pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)
+    return solution(model, t_span, start, options, t_eval, dense_output, events is not None)

@@ -7,12 +7,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
+from ..graph.graph import SYMBOLIC
 from ..runtime.memory import within_memory
 from ..trace.array import Traced, as_pythons, concrete
+from . import in_scan
 from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
 from .model.tracing import Model
-from .problem import pose, real_vector
+from .problem import real_vector
+
+
+def _end(times: np.ndarray | Traced) -> float | Traced:
+    if isinstance(times, Traced) and times.level == SYMBOLIC:  # They must be in order.
+        return times[-1]
+    if concrete((times >= times[0]).all()):
+        return times.max()
+    if concrete((times <= times[0]).all()):
+        return times.min()
+    raise DataError("t[0] is the initial time, so all of t must be numbers on one side of it.")
 
 
 @within_memory
@@ -50,9 +62,7 @@ def odeint(
     start, times, more = initial_state("y0", y0), real_vector("t", t), extra_arguments(args)
     if len(times) == 0:
         raise DataError("t is empty. Give the initial time, then the times to sample.")
-    n, later = len(start), concrete((times >= times[0]).all())
-    if not (later or concrete((times <= times[0]).all())):
-        raise DataError("t[0] is the initial time, so all of t must be numbers on one side of it.")
+    n, span = len(start), [times[0], _end(times)]
     options = check_options(
         n,
         n,
@@ -69,10 +79,7 @@ def odeint(
         t = as_pythons(t) if type(t) is Traced else float(t)  # SciPy passes Python's own float.
         return function(t, y, *more) if tfirst else function(y, t, *more)
 
-    span = [times[0], times.max() if later else times.min()]
-    solution = pose(Model(func, None, [], call, n), span, start, options).result(
-        times, False, False
-    )
+    solution = in_scan.solution(Model(func, None, [], call, n), span, start, options, times)
     y = solution.y.T
     if len(y) < len(times):
         y = np.full((len(times), n), np.nan)

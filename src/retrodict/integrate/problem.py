@@ -20,6 +20,7 @@ from .driver import messages
 from .driver.options import Options
 from .driver.solver import SMALLER, Plan, Run
 from .model.event import Event
+from .model.system import System
 from .model.tracing import Model, in_order, trace_system
 from .native import records as s
 from .result import Later, OdeResult
@@ -28,7 +29,7 @@ from .sensitivity.step_times import StepTimes, step_log
 
 MAX_RESULT_BYTES = 4 << 30
 _TRACED_BYTES = 250  # For each number of a result, with a simple loss and its derivative.
-_OPEN_END = 1e300
+OPEN_END = 1e300
 
 
 def real_vector(name: str, value: Any) -> Any:
@@ -54,7 +55,7 @@ def _values(vector: Any) -> Floats:
     return np.asarray(vector.peek(), float) if isinstance(vector, Traced) else vector
 
 
-def _delayed(model: Model, delay: Traced) -> Model:
+def delayed(model: Model, delay: Traced) -> Model:
     def call(function: Any, t: Any, *rest: Any) -> Any:
         return model.call(function, t + delay, *rest)
 
@@ -63,6 +64,14 @@ def _delayed(model: Model, delay: Traced) -> Model:
         for e in model.events
     ]
     return replace(model, call=call, events=events)
+
+
+def with_memory(system: System, start: Indices, parameters: Indices) -> Indices:
+    """A plan's inputs after its times. Guesses for the algebraic variables end the memory."""
+    memory = np.full(system.memory - len(system.guessed), ZERO)
+    return np.concatenate(
+        [start[: system.n], parameters, memory, start[system.n :][system.guessed]]
+    )
 
 
 def watch_model(plan: Plan, inputs: Floats, first: Run) -> Watch:
@@ -96,7 +105,7 @@ class Problem:
             abs(t1) == np.inf and not any(e.terminal for e in model.events)
         ):
             raise DataError(f"t_span must be finite, unless an event ends the solve; it is {ends}.")
-        self.span = +span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
+        self.span = +span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * OPEN_END)
         self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
         self.tape, self.events, self.model = tape, model.events, model
         resets = [event.times for event in model.events if event.reset is not None]
@@ -108,7 +117,7 @@ class Problem:
         self.delay = None
         if options.dt and isinstance(span, Traced) and span[0].level > CONSTANT:
             self.delay = span[0] - apply(FROZEN, span[0])
-            model = _delayed(model, self.delay)
+            model = delayed(model, self.delay)
         callbacks = tape.callbacks
         traced = trace_system(tape, model, t0, _values(start), self.direction)
         system, parameters, failures, self.writing = traced
@@ -122,12 +131,7 @@ class Problem:
         self.watch: Watch | None = None
         self.failed = False
         self.plan = Plan(system, options, 1, failures=failures)
-        start = lift(start).slots
-        # Guesses for the algebraic variables are the end of the memory.
-        memory = np.concatenate([np.full(system.memory, ZERO), start[model.n :][system.guessed]])
-        self.rest = Traced(
-            tape, np.concatenate([start[: model.n], parameters, memory[len(system.guessed) :]])
-        )
+        self.rest = Traced(tape, with_memory(system, lift(start).slots, parameters))
         self.numbers = tape.graph.value(self.rest.slots)  # An ensemble's are its first member's.
         self.traced = nested and (self.rest.level > CONSTANT or isinstance(span, Traced))
         if not np.isfinite(self.numbers[: model.n]).all():
@@ -209,7 +213,7 @@ class Problem:
         if (
             options.dt
             and 8 * size * abs(span[1] - span[0]) / options.dt > MAX_RESULT_BYTES
-            and abs(span[1]) < _OPEN_END
+            and abs(span[1]) < OPEN_END
         ):
             raise DataError(
                 f"keeping all {abs(span[1] - span[0]) / options.dt:.3g} steps would take over "
@@ -332,12 +336,16 @@ class Problem:
         return self._resample(times)
 
 
-def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:
+def checked_span(t_span: Any) -> Any:
     span = real_vector("t_span", t_span)
     if len(span) != 2:
         raise DataError(
             f"t_span must be (start, end), and has {len(span)} numbers. Pass more as t_eval."
         )
-    nested = active() is not None
+    return span
+
+
+def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:
+    span, nested = checked_span(t_span), active() is not None
     with recording() as tape:
         return Problem(tape, model, span, start, options, nested)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError, Error, TraceError, warn
-from ...graph.graph import Floats, Indices
+from ...graph.graph import SYMBOLIC, Floats, Indices
 from ...graph.regroup import regrouped
 from ...runtime.memory import check_memory
 from ...trace.adapt import adapt
@@ -97,6 +97,7 @@ class _Tracer:
         self.bodies: list[tuple[Any, Callable[..., Traced], tuple[Any, ...]]] = []
         self.writing: list[int] = []  # The events whose resets have side effects.
         self.compiled = True
+        self.symbolic = False  # Whether the model may read values that are not known yet.
 
     def plainly(self, function: Any, *more: Any) -> Any:
         """Call the function itself at the initial point, where traced values act as plain ones."""
@@ -128,6 +129,8 @@ class _Tracer:
             except Error:
                 raise
             except Exception as error:
+                if self.symbolic:
+                    raise
                 failure = error
             try:
                 self.plainly(function, *([] if values is None else [values[0]]))
@@ -140,6 +143,8 @@ class _Tracer:
                 f"functions, {OPAQUE}."
             ) from failure
         except TraceError as error:
+            if self.symbolic:
+                raise
             if isinstance(error, Truncation) and self._returns_integers(function, values):
                 raise  # Uncompiled, it would give SciPy's answer, which is never what is meant.
             self.give_up(error)
@@ -254,6 +259,10 @@ def _schedule(i: int, event: Event, direction: float) -> tuple[Any, Any]:
         raise DataError(
             f"event {i} has {len(times)} times and {len(values)} values. Give one for each."
         )
+    if isinstance(times, Traced) and times.level == SYMBOLIC:
+        order = np.argsort(direction * times)
+        values = None if values is None else look_up(values, order)
+        return np.append(look_up(times, order), direction * np.inf), values
     if concrete(np.isnan(times).any()):
         raise DataError(f"a time of event {i} is NaN. Leave it out.")
     order = in_order(times, direction)
@@ -271,10 +280,14 @@ def in_order(times: Any, direction: float) -> Indices:
 
 
 def trace_system(
-    tape: Tape, model: Model, t0: float, y0: Floats, direction: float
+    tape: Tape, model: Model, t0: float, y0: Floats, direction: float, symbolic: bool = False
 ) -> tuple[System, Indices, tuple[str, ...], list[int]]:
-    """The system, its parameters' slots, what some paths raise, and the events that write."""
+    """The system, its parameters' slots, what some paths raise, and the events that write.
+
+    A `symbolic` model is in the step of a scan, and cannot be called on plain values.
+    """
     tracer = _Tracer(tape, model, t0, y0, direction)
+    tracer.symbolic = symbolic
     rate = tracer.users(model.rate, model.n, "the right-hand side")
     g, unknowns = model.constraint, len(y0) - model.n
     constraint = None if g is None else tracer.users(g, unknowns, "g")
@@ -283,7 +296,7 @@ def trace_system(
     found, slots = tracer.system(rate, constraint, events)
     # Each function is checked once for each graph that it gives.
     author = getattr(model.rate, "__code__", type(model.rate))
-    if author not in found.verified and tracer.compiled:
+    if author not in found.verified and tracer.compiled and not symbolic:
         if (error := tracer.mismatch(model.rate, rate)) is not None:
             tracer.give_up(error)
             rate = tracer.users(opaque(model.rate), model.n, "the right-hand side")
