@@ -97,6 +97,20 @@ def test_second_derivatives(f, inner, mode):
     close(rd.hessian(f)(P), expected, 1e-9, 1e-12)
 
 
+@both_modes
+def test_a_long_table_beside_a_nested_loop(mode):
+    table = np.cos(np.arange(500))
+
+    def f(p, scan=rd.scan):
+        def step(c, k):
+            return scan(lambda c, _: (np.sin(p[0] * c), None), c + p[1] * table[k], length=2)[0], c
+
+        return scan(step, p[2], np.arange(0, 500, 50))[1].sum()
+
+    for p in (P, P / 2):
+        close(rd.grad(f, mode=mode)(p), rd.grad(f)(p, unrolled), 1e-10)
+
+
 def test_third_derivatives():
     close(rd.jacobian(rd.hessian(pendulum))(P), rd.jacobian(rd.hessian(pendulum))(P, unrolled))
 
@@ -131,6 +145,7 @@ def test_no_steps():
     last, ys = f(2.0)
     assert (last, ys["y"].shape) == (2, (0, 3))
     assert rd.grad(lambda c: f(c)[0] + f(c)[1]["y"].sum())(2.0) == 1
+    assert rd.scan(lambda c, x: (c + x, x), 1.0, [])[1].shape == (0,)
     assert rd.scan(lambda c, x: (c, x), None, length=5) == (None, None)
 
 

@@ -127,8 +127,8 @@ class Assembler:
         return Kernel(loop.address, memory, self.keep, python, state=state)
 
 
-def interpret(function: Function) -> Kernel:
-    """A kernel with memory of its own, so for one thread at a time."""
+def interpret(function: Function, values: Floats | None = None) -> Kernel:
+    """A kernel for one thread at a time. Its memory is `values`, or a copy of the function's."""
     program = Assembler()
     for i, slots in enumerate(function.inputs, 1):
         program.add(instructions.READ, i, 0, 0, slots)
@@ -143,4 +143,4 @@ def interpret(function: Function) -> Kernel:
             program.block(block)
     for i, slots in enumerate(function.outputs, 1 + len(function.inputs)):
         program.add(instructions.WRITE, i, 0, 0, slots)
-    return program.kernel(function.values.copy())
+    return program.kernel(function.values.copy() if values is None else values)

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import Error
 from ...graph.graph import Floats, joined
 from ...graph.structure import Check, Node, Stale
-from ...kernels.compiler import compiled
+from ...kernels.compiler import compiled, is_small
 from ...kernels.interpreter import interpret
 from ...kernels.kernel import Kernel, address, aligned, callback, take_error
 from ...kernels.loops import native_loop
@@ -62,7 +62,13 @@ class LoopDriver:
         state.hold(holds=np.empty(len(holds)))
         self._python = callback(self._assist, ())
         state.python, state.warming = self._python.handle, function.work >= WIDE and not body.eager
-        self._use(compiled(self._function)() if body.eager else interpret(self._function))
+        if body.eager and (state.parameter_size < 10 * function.work or is_small(self._function)):
+            self._use(compiled(self._function)())
+        else:  # The parameters may be long tables, which an interpreter would copy at every step.
+            carry, places, *rest = function.inputs
+            state.hold(places=places.astype(np.int64), memory=(memory := function.values.copy()))
+            state.residents, inputs = len(places), (carry, places[:0], *rest)
+            self._use(interpret(replace(self._function, inputs=inputs), memory))
         if primal is not None:
             primal._keep_checkpoints()
             state.primal = primal.kernel.handle
@@ -104,7 +110,7 @@ class LoopDriver:
             if HOT.get() or self._work >= _MUCH:
                 with building(Workspace()):
                     self._use(compiled(self._function)())
-                state.warming = False
+                state.warming = state.residents = 0
         parallel.checkpoint()
 
 

@@ -1,6 +1,7 @@
 """A loop of fixed length as one `Loop` node, like JAX's `scan`. Its derivatives are loops too."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,6 +54,10 @@ class Loop(_Steps):
         nodes = [block.op for block in body.function.blocks if isinstance(block.op, Node)]
         self.adjoint_cost = max([node.adjoint_cost for node in nodes], default=1)
         self._adjoints: dict[Hashable, LoopAdjoint] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Only the graph travels to a worker, which makes its own kernels."""
+        return Loop, (replace(self.body), self.length)
 
     def build(self, workspace: Workspace) -> LoopDriver:
         return LoopDriver(self.body, self.length)

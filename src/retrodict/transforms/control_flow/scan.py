@@ -95,7 +95,7 @@ class _Scan:
     def __init__(self, step: StepFunction, carry: object, xs: object, length: int | None) -> None:
         self.step, self.given = step, carry
         self.start, self.carry = arrays_of(carry, "the carry")
-        self.rows, schema = arrays_of(xs, "xs")
+        self.rows, schema = arrays_of(np.empty(0) if type(xs) is list and not xs else xs, "xs")
         self.length = _length(self.rows, length)
         self.x = schema._replace(forms=tuple([Form(x.shape[1:], x.kind) for x in schema.forms]))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....kernels.kernel import Doubles, Structure, structure
+from ....kernels.kernel import Doubles, Integers, Structure, structure
 
 # Why the loop calls Python: time has passed; a run begins whose body may be worth compiling; one of
 # the body's checks has failed; the body has raised.
@@ -22,6 +22,9 @@ class LoopState(Structure):
     next_carry: Doubles
     checks: int
     holds: Doubles  # The conditions of the body's checks, at the last step.
+    residents: int  # Parameters that go into an interpreter's `memory` once for a whole run.
+    places: Integers
+    memory: Doubles
 
     python: int  # A kernel without arguments, which reads `reason` and `step`.
     reason: int

@@ -57,6 +57,12 @@ def _input_size(s: LoopState) -> int:
 
 
 @loop
+def _install(s: LoopState, parameters: Doubles) -> None:
+    for i in range(s.residents):
+        s.memory[s.places[i]] = parameters[i]
+
+
+@loop
 def _checkpoint(s: LoopState, level: int, k: int) -> Doubles:
     row = (level << s.bits) + ((k >> (s.bits * level)) & ((1 << s.bits) - 1))
     return at(s.checkpoints, row * s.carry_size)
@@ -81,6 +87,7 @@ def _advance(s: LoopState, inputs: Doubles, first: int, last: int, ys: Doubles, 
 @loop
 def _from_start(s: LoopState, inputs: Doubles, last: int, ys: Doubles, stride: int) -> int:
     s.saved = 0
+    _install(s, at(inputs, 1 + s.carry_size))
     copy(s.carry, at(inputs, 1), s.carry_size)
     if _advance(s, inputs, 0, last, ys, stride):
         return 1
@@ -101,6 +108,7 @@ def _reverse(s: LoopState, p: LoopState, inputs: Doubles, x_bars: Doubles) -> in
     p.saved = p.levels == 1  # With more, going back overwrites them.
     parameters, seeds = at(inputs, 1 + p.carry_size), at(inputs, _input_size(p))
     copy(s.carry, seeds, s.carry_size)
+    _install(s, parameters)
     for k in range(last, -1, -1):
         level = 0
         while k < last and (k + 1) & ((1 << (p.bits * (level + 1))) - 1) == 0:
