@@ -9,7 +9,6 @@ starts as rubbish, and each launch takes its threads in another order.
 import ctypes
 import hashlib
 import inspect
-import os
 import re
 import subprocess
 import types
@@ -22,11 +21,13 @@ import numpy as np
 from cupy.cuda import nvrtc
 
 from retrodict.kernels.cache import folder
+from retrodict.runtime.files import replacing
 
 nvrtc.getVersion()  # Loads the library while `cupy` is still the real one.
 HEADER = Path(__file__).with_name("host_cuda.h")
 MOVED = {"up": 0, "down": 0}  # Bytes, between the host and the device.
 ORDERS = np.random.default_rng(0)  # Of threads.
+CHECK_WITH_NVRTC = True  # Tests of many kernels that differ only in their models turn this off.
 _ADDED = "-ftz=true", "--device-as-default-execution-space"  # To the options, by CuPy.
 
 
@@ -132,7 +133,7 @@ def asarray(value, dtype=None, order=None):
 
 class RawModule:
     def __init__(self, code, options=()):
-        self.library = _built(code, tuple(options))
+        self.library = _built(code, tuple(options), CHECK_WITH_NVRTC)
 
     def get_function(self, name):
         run = getattr(self.library, f"run_{name}")
@@ -153,22 +154,42 @@ def _launch(run, signature, grid, block, arguments):
 
 
 @cache
-def _built(code, options):
+def _built(code, options, with_nvrtc):
     names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", code, re.MULTILINE)
     entry = (
         'extern "C" const char* run_{0}(long n, long* order, void** arguments) '
         "{{ return launch_on_host({0}, n, order, arguments); }}"
     )
-    text = "\n".join([HEADER.read_text(), code, *map(entry.format, names)])
-    path = folder() / "host_cuda" / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.so"
+    text, header = "\n".join([code, *map(entry.format, names)]), _precompiled_header()
+    path = _cached(f"{header}{with_nvrtc}{text}", ".so")
     if not path.exists():
-        compile_with_nvrtc(code, options)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial_path = path.with_suffix(f".{os.getpid()}")
-        command = ["c++", "-std=c++17", "-O0", "-shared", "-fPIC", "-xc++", "-", "-o", partial_path]
-        subprocess.run(command, input=text.encode(), check=True)
-        partial_path.replace(path)
+        if with_nvrtc:
+            compile_with_nvrtc(code, options)
+        _compile(path, "-include", header, "-shared", "-xc++", "-", text=text)
     return ctypes.CDLL(path)
+
+
+@cache
+def _precompiled_header():
+    """That saves a third of a kernel's compiling. A compiler that cannot use it reads the text."""
+    text = HEADER.read_text()
+    path = _cached(text, ".h")
+    if not (compiled := path.with_suffix(".h.gch")).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as copy:
+            copy.write_text(text)
+        _compile(compiled, "-xc++-header", path)
+    return path
+
+
+def _cached(key, suffix):
+    return folder() / "host_cuda" / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
+
+
+def _compile(path, *options, text=""):
+    with replacing(path) as output:
+        command = ["c++", "-std=c++17", "-O0", "-fPIC", *options, "-o", output]
+        subprocess.run(command, input=text.encode(), check=True)
 
 
 def compile_with_nvrtc(code, options, architecture="compute_80"):

@@ -3,12 +3,25 @@
 import shutil
 import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import retrodict as rd
 from retrodict.kernels.cuda.runtime import check_device
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the CPU's tests that `test_events.py` repeats, all cases but the first are slow."""
+    seen = set()
+    for item in items:
+        if item.path == Path(__file__).with_name("test_events.py"):
+            case = item.originalname, item.callspec.params["cupy"]
+            if case in seen:
+                item.add_marker("slow")
+            seen.add(case)
 
 
 @cache

@@ -90,7 +90,7 @@ def test_each_member_goes_stiff_and_back_and_launches_change_nothing(cupy, monke
     agree(stiff.dy_dparams, expected.dy_dparams, 1e-5)
     assert stiff.nsteps[0] > 2 * runs.nsteps[0]
 
-    monkeypatch.setattr(members, "THREAD_SPELL", 50_000)
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
     monkeypatch.setattr(members, "BATCH", 2)
     paused = on_gpu(*given, **options)
     assert np.array_equal(paused.dy_dparams, runs.dy_dparams)
@@ -143,7 +143,7 @@ def test_events_and_switches_agree_with_the_cpu(cupy, monkeypatch):
     options = {"events": events, "sensitivities": "params", "rtol": 1e-10, "atol": 1e-12}
     expected = rd.solve_ensemble(*given, **options)
     assert set(expected.status) == {0, 1}
-    monkeypatch.setattr(members, "THREAD_SPELL", 50_000)
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
     for method in ("auto", "Rodas5P"):
         runs = on_gpu(*given, method=method, **options)
         for name in ("y", "status", "t_end", "y_end", "dy_dparams"):
@@ -176,7 +176,6 @@ def rotation(t, y, p):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"fun": lambda t, y, p: p[0] - np.sign(y)}, "Member 1 would slide"),
         (
             {"fun": rotation, "y0": [0, 0], "params": [[1], [1e12]], "method": "Rodas5P"},
             "Member 1 has a stiff matrix that needs pivoting",

@@ -1,30 +1,30 @@
 import pytest
 
-from retrodict.integrate.ensemble.worker import Crew
+from retrodict.integrate.ensemble.worker import Worker
 
 
 class Work:
     """The steps that members have tried, in lanes and singly."""
 
     def __init__(self):
-        self.crews = []
+        self.workers = []
 
     @property
     def lane_steps(self):
-        return sum(crew.state.wide_steps * crew.state.width for crew in self.crews)
+        return sum(each.state.host.wide_steps * each.state.lanes.width for each in self.workers)
 
     @property
     def single_steps(self):
-        return sum(crew.state.single_steps for crew in self.crews)
+        return sum(worker.state.host.single_steps for worker in self.workers)
 
 
 @pytest.fixture
 def work(monkeypatch):
-    counted, build = Work(), Crew.__init__
+    counted, build = Work(), Worker.__init__
 
-    def noting(crew, *arguments):
-        build(crew, *arguments)
-        counted.crews.append(crew)
+    def noting(worker, *arguments):
+        build(worker, *arguments)
+        counted.workers.append(worker)
 
-    monkeypatch.setattr(Crew, "__init__", noting)
+    monkeypatch.setattr(Worker, "__init__", noting)
     return counted

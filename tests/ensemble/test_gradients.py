@@ -119,7 +119,7 @@ def test_many_parameters_take_several_passes_or_an_adjoint(n, work):
     k[3, 0] = np.nan
     with pytest.warns(RuntimeWarning, match="1 of 5"):
         runs = rd.solve_ensemble(lambda t, y, p: -p * y, (0, 1), y0, k, [1, 0.5])
-    work.crews.clear()
+    work.workers.clear()
     d_y0, d_k = runs.vjp(np.where(runs.success[:, None, None], [1, 2], np.zeros((n, 2))))
     assert (work.lane_steps > 0) == (n == 10)
     close(d_y0, np.nansum((np.exp(-k) + 2 * np.exp(-k / 2))[runs.success], axis=0))

@@ -92,16 +92,17 @@ def test_any_doses_superpose(doses):
         close(rd.grad(level, mode=mode)(amounts), weights, atol=1e-9)
 
 
+def dosed_backward():
+    doses = rd.Event.at([1, 2], add, [1, 10])
+    return rd.solve_ivp(lambda t, y: 0 * y, (3, 0), [0], t_eval=[2.5, 1.5, 0.5], events=doses)
+
+
 def test_doses_backward_in_time():
-    sol = rd.solve_ivp(
-        lambda t, y: 0 * y,
-        (3, 0),
-        [0],
-        t_eval=[2.5, 1.5, 0.5],
-        events=rd.Event.at([1, 2], add, [1, 10]),
-    )
-    close(sol.y[0], [0, 10, 11])
-    assert sol.t_events[0].tolist() == [2, 1]
+    close(dosed_backward().y[0], [0, 10, 11])
+
+
+def test_the_times_of_doses_are_in_the_order_of_the_solve():
+    assert dosed_backward().t_events[0].tolist() == [2, 1]
 
 
 def test_two_crossings_in_one_step():
@@ -123,14 +124,28 @@ def test_guard_at_zero_does_not_fire_at_a_start_or_restart(direction):
     close(sol.y[:, -1], [0.0125, 0], atol=1e-12)
 
 
-@pytest.mark.parametrize(("e", "floor"), [(0.5, 0), (0.1, 0), (0.9, 0), (0.5, 1000), (0.01, 1)])
-def test_accumulating_events_stop_the_solve(e, floor):
+def accumulating(e, floor, start):
     event = rd.Event(lambda t, y, *args: y[0] - floor, bounce, -1)
     with pytest.warns(RuntimeWarning, match="event 0.*accumulate"):
-        sol = rd.solve_ivp(fall, (0, 40), [floor + 5, 0], events=event, args=(10, e))
+        return rd.solve_ivp(fall, (start, 40), [floor + 5, 0], events=event, args=(10, e))
+
+
+bouncing_balls = pytest.mark.parametrize(  # The last one's bounces accumulate at t = 0.
+    ("e", "floor", "start"),
+    [(0.5, 0, 0), (0.1, 0, 0), (0.9, 0, 0), (0.5, 1000, 0), (0.01, 1, 0), (0.5, 0, -3)],
+)
+
+
+@bouncing_balls
+def test_accumulating_events_stop_the_solve(e, floor, start):
+    sol = accumulating(e, floor, start)
     assert not sol.success
-    close(sol.t[-1], (1 + e) / (1 - e), 1e-3)
-    assert sol.y[0].min() > floor - 1e-9
+    close(sol.t[-1] - start, (1 + e) / (1 - e), 1e-3)
+
+
+@bouncing_balls
+def test_no_ball_falls_through_as_its_bounces_accumulate(e, floor, start):
+    assert accumulating(e, floor, start).y[0].min() > floor - 1e-9
 
 
 def test_a_resting_mode_ends_the_bounces():
@@ -168,7 +183,7 @@ def test_simultaneous_events_that_do_not_commute_warn(mode):
         return final(lambda t, y: [-1, -1, 0], 1.5, y0, events=events)[2]
 
     assert end([1, 1, 1]) == 4  # In list order.
-    with pytest.warns(rd.GradientWarning, match="event 0 and event 1 .* t = 1"):
+    with pytest.warns(rd.GradientWarning, match="simultaneous.*do not commute"):
         rd.grad(end, mode=mode)([1, 1, 1])
 
 
@@ -247,9 +262,24 @@ def test_grazing_warns(mode, gap):
         ceiling = rd.Event(lambda t, y: y[0] - (5 - gap), bounce, 1)
         return final(fall, 1.7, [0, v], events=ceiling)[0]
 
-    with pytest.warns(rd.GradientWarning, match=r"event 0 is grazing at t = (0\.99|1)"):
+    with pytest.warns(rd.GradientWarning, match="is grazing"):
         rd.grad(end, mode=mode)(10.0)
     rd.grad(end, mode=mode)(10.01)
+
+
+@both_modes
+def test_warnings_name_events_and_times(mode):
+    def grazing(v):
+        return final(fall, 1.7, [0, v], events=rd.Event(lambda t, y: y[0] - 5, bounce, 1))[0]
+
+    def together(times):
+        events = [rd.Event.at(times[0], add, 1), rd.Event.at(times[1], lambda t, y: 2 * y)]
+        return final(lambda t, y: y, 2, [1], events=events)[0]
+
+    with pytest.warns(rd.GradientWarning, match=r"event 0 is grazing at t = (0\.99|1)"):
+        rd.grad(grazing, mode=mode)(10.0)
+    with pytest.warns(rd.GradientWarning, match="event 0 and event 1 .* t = 1"):
+        rd.grad(together, mode=mode)([1.0, 1.0])
 
 
 def test_replay_follows_the_events_that_happen():
@@ -286,12 +316,6 @@ def test_events_that_set_each_other_off_for_ever_stop_the_solve():
 def test_bad_events_are_named(event, message):
     with pytest.raises(rd.DataError, match=message):
         rd.solve_ivp(fall, (0, 1), [1, 0], events=event)
-
-
-def test_events_that_accumulate_at_time_zero():
-    with pytest.warns(RuntimeWarning, match="accumulate"):
-        sol = rd.solve_ivp(fall, (-3, 1), [5, 0], events=rd.Event(height, bounce, -1))
-    assert sol.y[0].min() > -1e-9
 
 
 def test_a_dose_at_the_start_comes_before_the_model():

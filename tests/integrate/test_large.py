@@ -7,9 +7,10 @@ from large_models import PARAMETERS, START, STYLES, N, brusselator, layered, mea
 from support import both_modes, close, final
 
 import retrodict as rd
-from retrodict.integrate.model import sparse_jacobian as matrix
+from retrodict.integrate.driver.solver import Solver
 from retrodict.integrate.model import switches
 from retrodict.integrate.model.continuity import continuous
+from retrodict.integrate.model.sparse_jacobian import SparseJacobian
 from retrodict.integrate.sensitivity import adjoint, nodes
 
 DIRECTION = np.cos(np.arange(len(PARAMETERS)))
@@ -92,10 +93,10 @@ def test_a_replay_solves_once_and_checkpoints_change_nothing(monkeypatch):
         y = rd.solve_ivp(rolled, (0, 9), START, t_eval=[1, 9], args=(p,), rtol=1e-10).y
         return np.sum(y**2)
 
-    expected, starts, start = rd.value_and_grad(loss)(PARAMETERS), [], nodes.Run.start
+    expected, starts, start = rd.value_and_grad(loss)(PARAMETERS), [], Solver.start
     (jitted := rd.jit(rd.value_and_grad(loss)))(1.1 * PARAMETERS)
-    monkeypatch.setattr(nodes.Run, "start", lambda *a: starts.append(1) or start(*a))
-    monkeypatch.setattr(nodes.Solve, "native", None)
+    monkeypatch.setattr(Solver, "start", lambda *a: starts.append(1) or start(*a))
+    monkeypatch.setattr(nodes.OdeSolve, "native", None)
     close(np.append(*jitted(PARAMETERS)), np.append(*expected), 1e-13)
     assert len(starts) == 1
     for name in ("TAPE_BYTES", "_MOST_BYTES"):
@@ -147,9 +148,9 @@ def tabulated(t, u, p):
 
 def guards_of(rate, monkeypatch):
     """How many guards the solver watches, and a gradient with its differences at a fixed step."""
-    counts, start = [], nodes.Run.start
+    counts, start = [], Solver.start
     monkeypatch.setattr(
-        nodes.Run, "start", lambda r, x: counts.append(r.state.guards) or start(r, x)
+        Solver, "start", lambda r, x: counts.append(r.state.size.guards) or start(r, x)
     )
 
     def loss(p, **options):
@@ -167,9 +168,9 @@ def test_many_kinks_are_left_to_error_control(rate, monkeypatch):
 
 
 def test_rounding_makes_no_jump_on_a_fine_grid(monkeypatch):
-    counts, start = [], nodes.Run.start
+    counts, start = [], Solver.start
     monkeypatch.setattr(
-        nodes.Run, "start", lambda r, x: counts.append(r.state.guards) or start(r, x)
+        Solver, "start", lambda r, x: counts.append(r.state.size.guards) or start(r, x)
     )
     final(minmod, 1e-9, np.sin(np.arange(10_000)), args=(1.0,))
     assert counts == [0]
@@ -275,9 +276,9 @@ def potential(side, bend):
 @pytest.mark.parametrize(("side", "bend"), [(24, 0), (10, 1)])
 def test_a_dae_keeps_its_matrix_sparse(side, bend, monkeypatch):
     (f, g), x0, matrices = potential(side, bend), 1 + np.cos(np.arange(side**2)) / 2, []
-    factors = matrix.Matrix.factors
+    factors = SparseJacobian.factors
     monkeypatch.setattr(
-        matrix.Matrix, "factors", lambda m: matrices.append(factors(m)) or matrices[-1]
+        SparseJacobian, "factors", lambda m: matrices.append(factors(m)) or matrices[-1]
     )
 
     def loss(p, method):
@@ -320,7 +321,7 @@ def test_a_solve_that_cannot_fit_is_refused_before_it_starts(monkeypatch):
     def solve(times, k=1.0):
         return rd.solve_ivp(lambda t, y: -k * y, (0, 1), np.ones(20_000), t_eval=times).y[0, -1]
 
-    monkeypatch.setattr(nodes.Run, "start", None)
+    monkeypatch.setattr(Solver, "start", None)
     monkeypatch.setenv("RETRODICT_MEMORY", "16")
     with pytest.raises(rd.DataError, match=r"states at 1,000,000 times would need 480\.0 GB"):
         solve(np.linspace(0, 1, 10**6))

@@ -171,7 +171,7 @@ def test_chattering_ends():
     "friction",
     [
         lambda v: np.copysign(1, v),
-        lambda v: abs(v) / v,
+        pytest.param(lambda v: abs(v) / v, id="0/0 at rest"),
         lambda v: (np.sign(v) - np.sign(-v)) / 2,
         lambda v: (np.sign(v) + np.sign(2 * v)) / 2,
         lambda v: 0.25 if v == 0 else np.sign(v),
@@ -250,15 +250,18 @@ def test_a_wrapped_angle(mode):
 def test_lags(mode):
     close(rd.grad(lambda lag: final(lambda t, y: [t >= lag], 3, [0])[0], mode=mode)(0.0), -1)
 
-    def from_the_switch(t0):
-        return rd.solve_ivp(lambda t, y: [1 if t < t0 else 5], (t0, 3), [0]).y[0, -1]
-
-    close(rd.grad(from_the_switch, mode=mode)(2.0), -5)
-
     def released(lag):
         return final(lambda t, y: [np.sqrt(t - lag) if t > lag else 0], 10, [0])[0]
 
     close(rd.grad(released, mode=mode)(1.0), -3)
+
+
+@both_modes
+def test_a_start_on_a_switch_moves_with_it(mode):
+    def from_the_switch(t0):
+        return rd.solve_ivp(lambda t, y: [1 if t < t0 else 5], (t0, 3), [0]).y[0, -1]
+
+    close(rd.grad(from_the_switch, mode=mode)(2.0), -5)
 
 
 @both_modes

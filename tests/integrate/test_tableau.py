@@ -1,5 +1,6 @@
 """Each method's coefficients meet its order conditions, and mean what `Tableau` says."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -117,5 +118,6 @@ def test_known_stability_intervals():
     assert RK4.stability == pytest.approx(2.785293563)
 
 
-def test_methods_hash_by_identity():
-    assert len({RK4, RK4, replace(RK4)}) == 2
+def test_methods_are_equal_if_their_coefficients_are():
+    """Kernels are kept by method, also in a worker that has been sent a copy."""
+    assert len({RK4, pickle.loads(pickle.dumps(RK4)), replace(RK4, c=RK23.c)}) == 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph.graph import Floats
 from ..trace.array import Traced, concrete
-from .native.records import COINCIDENT
+from .native.formulas import COINCIDENT
 
 _REACH = 37.0  # The logistic function of −37 is below rounding.
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .driver.options import check_options, with_gradient
 from .ivp import extra_arguments, initial_state
 from .model.event import as_events
-from .model.tracing import Model
+from .model.tracing import UserModel
 from .problem import pose, real_vector
 from .result import OdeResult
 
@@ -60,7 +60,7 @@ def solve_dae(
     def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
         return function(t, y[:n], y[n:], *more, *last)
 
-    model = Model(f, g if len(z) else None, as_events(events), call, n)
+    model = UserModel(f, g if len(z) else None, as_events(events), call, n)
     result = pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)
     result.x, result.z = result.y[:n], result.y[n:]
     return result

@@ -10,7 +10,7 @@ from ..errors import DataError, warn
 from ..trace.adapt import adapt
 from .driver.options import check_options
 from .model.event import as_events
-from .model.tracing import Model
+from .model.tracing import UserModel
 from .problem import pose, real_vector
 from .result import OdeResult
 
@@ -81,5 +81,5 @@ def solve_ivp(
         return function(t, y, *more, *last)
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun
-    model = Model(rate, None, as_events(events), call, n)
+    model = UserModel(rate, None, as_events(events), call, n)
     return pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)

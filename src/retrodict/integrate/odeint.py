@@ -10,7 +10,7 @@ from ..errors import DataError
 from ..trace.array import Traced, as_pythons, concrete
 from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
-from .model.tracing import Model
+from .model.tracing import UserModel
 from .problem import pose, real_vector
 
 
@@ -68,7 +68,7 @@ def odeint(
         return function(t, y, *more) if tfirst else function(y, t, *more)
 
     span = [times[0], times.max() if later else times.min()]
-    solution = pose(Model(func, None, [], call, n), span, start, options).result(
+    solution = pose(UserModel(func, None, [], call, n), span, start, options).result(
         times, False, False
     )
     y = solution.y.T

@@ -16,14 +16,16 @@ from ..trace.tape import Tape, Watch, active, as_plain, recording
 from ..transforms.opaque import same
 from .blend import blended
 from .dense import DenseOutput
-from .driver import messages
 from .driver.options import Options
-from .driver.solver import SMALLER, Plan, Run
+from .driver.plan import SolvePlan
+from .driver.solver import SMALLER, Solver
+from .methods.ida import IDA
 from .model.event import Event
-from .model.tracing import Model, in_order, trace_system
-from .native import records as s
+from .model.tracing import UserModel, in_order, trace_system
+from .native import codes
+from .native.formulas import COINCIDENT
 from .result import Later, OdeResult
-from .sensitivity.nodes import Solve
+from .sensitivity.nodes import OdeSolve
 from .sensitivity.step_times import StepTimes, step_log
 
 MAX_RESULT_BYTES = 4 << 30
@@ -36,7 +38,7 @@ def real_vector(name: str, value: Any) -> Any:
     try:
         if np.iscomplexobj(value):
             raise DataError(
-                f"{name} is complex. Solve for real and imaginary parts as separate states."
+                f"{name} is complex. OdeSolve for real and imaginary parts as separate states."
             )
         vector = asarray(value)
     except DataError:
@@ -54,7 +56,7 @@ def _values(vector: Any) -> Floats:
     return np.asarray(vector.peek(), float) if isinstance(vector, Traced) else vector
 
 
-def _delayed(model: Model, delay: Traced) -> Model:
+def _delayed(model: UserModel, delay: Traced) -> UserModel:
     def call(function: Any, t: Any, *rest: Any) -> Any:
         return model.call(function, t + delay, *rest)
 
@@ -65,31 +67,38 @@ def _delayed(model: Model, delay: Traced) -> Model:
     return replace(model, call=call, events=events)
 
 
-def watch_model(plan: Plan, inputs: Floats, first: Run) -> Watch:
+def _solved_already(plan: SolvePlan, inputs: Floats, outputs: Floats) -> OdeSolve:
+    """The node of a solve that tracing has done, and need not repeat."""
+    node = OdeSolve(plan)
+    node.remember(inputs, outputs, None)
+    return node
+
+
+def watch_model(plan: SolvePlan, inputs: Floats, first: Solver) -> Watch:
     """Watch a model that calls opaque code, by solving again."""
 
-    def solution(run: Run) -> Floats:
-        reached = int(run.outputs[s.REACHED - s.SUMMARY])
-        count = plan.samples if run.state.status < s.UNDEFINED else reached
+    def solution(solver: Solver) -> Floats:
+        reached = int(solver.outputs[codes.REACHED - codes.SUMMARY])
+        count = plan.samples if solver.status < codes.UNDEFINED else reached
         size = plan.system.observed
-        rows = run.outputs[: plan.samples * size].reshape(-1, size)
+        rows = solver.outputs[: plan.samples * size].reshape(-1, size)
         return np.vstack([rows[: min(reached, count)], rows[plan.samples - 1 : count]])
 
     def unchanged() -> bool:
-        run = Run(plan)
-        run.start(inputs)
-        run.finish()
-        return same(solution(run), before, max(1e-8, plan.options.rtol))
+        solver = Solver(plan)
+        solver.start(inputs)
+        solver.finish()
+        return same(solution(solver), before, max(1e-8, plan.options.rtol))
 
     before = solution(first)
     return Watch(f"{user_place()}: the opaque code in this solve's model", unchanged)
 
 
-class Problem:
+class InitialValueProblem:
     """A traced model with its span and its start, which can be sampled at any times."""
 
     def __init__(
-        self, tape: Tape, model: Model, span: Any, start: Any, options: Options, nested: bool
+        self, tape: Tape, model: UserModel, span: Any, start: Any, options: Options, nested: bool
     ) -> None:
         t0, t1 = ends = _values(span)
         if not (abs(t0) < np.inf and t1 == t1) or (
@@ -112,7 +121,7 @@ class Problem:
         callbacks = tape.callbacks
         traced = trace_system(tape, model, t0, _values(start), self.direction)
         system, parameters, failures, self.writing = traced
-        if options.ida or (options.trapezoidal and tape.derivatives):
+        if options.method is IDA or (options.trapezoidal and tape.derivatives):
             check_memory(
                 16 * system.observed * (system.latched.work + 2 * system.observed),
                 f"the dense Jacobian of {system.observed:,} variables",
@@ -121,7 +130,7 @@ class Problem:
         self.opaque = tape.callbacks > callbacks
         self.watch: Watch | None = None
         self.failed = False
-        self.plan = Plan(system, options, 1, failures=failures)
+        self.plan = SolvePlan(system, options, 1, failures=failures)
         start = lift(start).slots
         # Guesses for the algebraic variables are the end of the memory.
         memory = np.concatenate([np.full(system.memory, ZERO), start[model.n :][system.guessed]])
@@ -141,7 +150,7 @@ class Problem:
     def inputs(self, samples: Any) -> Indices:
         return np.concatenate([lift(self._times(samples)).slots, lift(self.rest).slots])
 
-    def run(self, samples: Any, logging: bool = False) -> tuple[Run, Any]:
+    def solve(self, samples: Any, logging: bool = False) -> tuple[Solver, Any]:
         """Solve, and return the outputs, traced if they depend on anything that is."""
         plan = replace(self.plan, samples=len(samples) + 1)
         span = _values(self.span)
@@ -149,31 +158,32 @@ class Problem:
         if self.traced:
             what = f"tracing a solve of {plan.system.n:,} states at {len(samples):,} times"
             check_memory(_TRACED_BYTES * plan.outputs, what, SMALLER)
-        run = Run(plan, logging=logging)
-        outputs: Any = run.start(inputs)
-        run.finish()
-        state, tape = run.state, active()
+        solver = Solver(plan, logging=logging)
+        outputs: Any = solver.start(inputs)
+        solver.finish()
+        events, tape = solver.state.counts.events, active()
         if self.opaque and self.watch is None:
-            self.watch = watch_model(plan, inputs, run)
+            self.watch = watch_model(plan, inputs, solver)
             if self.traced:
                 self.tape.watches.append(self.watch)
-        if state.events:
-            plan = replace(plan, event_rows=state.events)
-            table = run.logs[s.EVENT_LOG][: state.events * (2 + 2 * state.observed)]
-            outputs = np.concatenate([outputs[: -s.SUMMARY], table, outputs[-s.SUMMARY :]])
-        if state.status >= s.UNDEFINED:
+        if events:
+            plan = replace(plan, event_rows=events)
+            table = solver.logs[codes.EVENT_LOG][: events * (2 + 2 * plan.system.observed)]
+            outputs = np.concatenate([outputs[: -codes.SUMMARY], table, outputs[-codes.SUMMARY :]])
+        if solver.status >= codes.UNDEFINED:
             if tape is not None:
                 tape.replayable = False  # What the caller does next depends on this failure.
                 if tape.derivatives:
-                    raise SolveError(messages.outcome(run))
+                    raise SolveError(solver.outcome())
             if not self.failed:
-                warn(messages.outcome(run), RuntimeWarning)
+                warn(solver.outcome(), RuntimeWarning)
             self.failed = True
         elif tape is not None and (
             (self.traced and tape is self.tape) or isinstance(samples, Traced)
         ):
-            outputs = Traced(tape, Solve(plan, (inputs, outputs))(tape.graph, self.inputs(samples)))
-        return run, outputs
+            node = _solved_already(plan, inputs, outputs)
+            outputs = Traced(tape, node(tape.graph, self.inputs(samples)))
+        return solver, outputs
 
     def ordered(self, times: Any) -> tuple[Indices, Any]:
         """The order in which the solve meets these times, and the times in that order."""
@@ -181,8 +191,8 @@ class Problem:
         ordered = times[order]
         if len(order):
             t0, t1, first, last = self.span[0], self.span[1], ordered[0], ordered[-1]
-            inside = (self.direction * (first - t0) >= -s.COINCIDENT * abs(t0)) & (
-                self.direction * (t1 - last) >= -s.COINCIDENT * abs(t1)
+            inside = (self.direction * (first - t0) >= -COINCIDENT * abs(t0)) & (
+                self.direction * (t1 - last) >= -COINCIDENT * abs(t1)
             )
             if not concrete(inside):
                 low, high = np.sort(_values(self.span))
@@ -193,17 +203,17 @@ class Problem:
                 )
         return order, ordered
 
-    def sample(self, times: Any, logging: bool = False) -> tuple[Run, Any, Any, Any]:
-        """The run and its outputs; the times that it reached, and the solution there."""
+    def sample(self, times: Any, logging: bool = False) -> tuple[Solver, Any, Any, Any]:
+        """The solver and its outputs; the times that it reached, and the solution there."""
         order, ordered = self.ordered(times)
-        run, outputs = self.run(ordered, logging)
+        solver, outputs = self.solve(ordered, logging)
         size, rank = self.plan.system.observed, order.argsort()
-        if self.events or run.state.status != s.FINISHED:
-            reached = rank < concrete(outputs[s.REACHED - s.SUMMARY])
+        if self.events or solver.status != codes.FINISHED:
+            reached = rank < concrete(outputs[codes.REACHED - codes.SUMMARY])
             times, rank = times[reached], rank[reached]
-        return run, outputs, times.copy(), outputs[: len(order) * size].reshape(-1, size)[rank].T
+        return solver, outputs, times.copy(), outputs[: len(order) * size].reshape(-1, size)[rank].T
 
-    def at_steps(self) -> tuple[Run, Any, Any, Any]:
+    def at_steps(self) -> tuple[Solver, Any, Any, Any]:
         """As `sample`, at the ends of the solver's own steps."""
         options, span, size = self.plan.options, _values(self.span), self.plan.system.observed
         if (
@@ -215,13 +225,13 @@ class Problem:
                 f"keeping all {abs(span[1] - span[0]) / options.dt:.3g} steps would take over "
                 f"{MAX_RESULT_BYTES >> 30} GB. Pass t_eval, or lengthen dt."
             )
-        run, outputs = self.run(self.span[:1], logging=True)
-        log = step_log(run)
+        solver, outputs = self.solve(self.span[:1], logging=True)
+        log = step_log(solver)
         if not isinstance(outputs, Traced):
-            return run, outputs, log[:, 0].copy(), log[:, 1:].T.copy()
+            return solver, outputs, log[:, 0].copy(), log[:, 1:].T.copy()
         # The ends are one solve and the inside another, so code that reads only the ends is
         # replayed however the steps change.
-        t = self._mesh(run, outputs)
+        t = self._mesh(solver, outputs)
         ends, inside = outputs.slots[: 2 * size].reshape(2, size), t.slots[1:-1]
         rows = ends[-len(log) :]
         if len(inside):
@@ -229,91 +239,96 @@ class Problem:
             inputs = np.concatenate([span[:1], log[1:-1, 0], span[1:], self.numbers])
             known = np.concatenate([states.ravel(), np.zeros(plan.outputs - states.size)])
             given = self.inputs(Traced(self.tape, inside))
-            solved = Solve(plan, (inputs, known))(self.tape.graph, given)[: states.size]
+            solved = _solved_already(plan, inputs, known)(self.tape.graph, given)[: states.size]
             rows = np.vstack([ends[0], solved.reshape(states.shape), ends[1]])
         y = Elastic(t.length, rows.copy().T, ends.copy().T, 1)
-        return run, outputs, stretching(t), stretching(y)
+        return solver, outputs, stretching(t), stretching(y)
 
-    def _mesh(self, run: Run, outputs: Any) -> Elastic:
-        """The times of a traced run's steps. Only the first and the last have derivatives."""
+    def _mesh(self, solver: Solver, outputs: Any) -> Elastic:
+        """The times of a traced solve's steps. Only the first and the last have derivatives."""
         given = self.inputs(np.empty(0))
-        times = StepTimes(self.plan, step_log(run)[:, 0].copy(), len(given))(self.tape.graph, given)
+        times = StepTimes(self.plan, step_log(solver)[:, 0].copy(), len(given))(
+            self.tape.graph, given
+        )
         length = Length(self.tape, times.item(0))
-        end = outputs[run.plan.samples * self.plan.system.observed]
+        end = outputs[solver.plan.samples * self.plan.system.observed]
         end = end if self.delay is None else end + self.delay
         ends = np.array([lift(self.span[0]).slots, end.slots])
         times[0], times[-1] = ends
         return Elastic(length, times, ends, 0)
 
-    def event_table(self, run: Run, outputs: Any) -> tuple[Any, Any, Any, Any]:
+    def event_table(self, solver: Solver, outputs: Any) -> tuple[Any, Any, Any, Any]:
         """For all events in order: which they are, their times, and the states before and after."""
-        size, count = self.plan.system.observed, run.state.events
-        concrete(outputs[s.EVENT_COUNT - s.SUMMARY])
-        table = outputs[: -s.SUMMARY][run.plan.samples * size + 1 :].reshape(count, 2 + 2 * size)
+        size, count = self.plan.system.observed, solver.state.counts.events
+        concrete(outputs[codes.EVENT_COUNT - codes.SUMMARY])
+        table = outputs[: -codes.SUMMARY][solver.plan.samples * size + 1 :].reshape(
+            count, 2 + 2 * size
+        )
         times = table[:, 1] if self.delay is None else table[:, 1] + self.delay
         return concrete(table[:, 0]), times, table[:, 2 : 2 + size], table[:, 2 + size :]
 
     def result(self, t_eval: Any, dense_output: bool, with_events: bool) -> OdeResult:
         if t_eval is None:
-            run, outputs, t, y = self.at_steps()
+            solver, outputs, t, y = self.at_steps()
         else:
-            run, outputs, t, y = self.sample(real_vector("t_eval", t_eval), dense_output)
-        state, traced = run.state, isinstance(outputs, Traced)
+            solver, outputs, t, y = self.sample(real_vector("t_eval", t_eval), dense_output)
+        system, traced = self.plan.system, isinstance(outputs, Traced)
         if self.writing:
-            self._write(run, outputs)
+            self._write(solver, outputs)
         if beta := self.direction * self.plan.options.blend:
-            y = blended(beta, t, y, self.span, state.terminal, self.event_table(run, outputs))
+            terminated = bool(solver.state.events.terminal)
+            y = blended(beta, t, y, self.span, terminated, self.event_table(solver, outputs))
 
         def by_event(column: int) -> Any:
             def split() -> list[Any]:
-                table = self.event_table(run, outputs)
+                table = self.event_table(solver, outputs)
                 return [table[column][table[0] == i] for i in range(len(self.events))]
 
             return None if not with_events else Later(split) if traced else split()
 
         def count(index: int) -> Any:
-            value = outputs[index - s.SUMMARY]
+            value = outputs[index - codes.SUMMARY]
             return Traced(value.tape, value.slots, "i") if traced else int(value)
 
         def outcome(value: Any) -> Any:
             """A field that a failure would change. A replay that reads it has to solve."""
 
             def read() -> Any:
-                concrete(outputs[s.STATUS - s.SUMMARY])
+                concrete(outputs[codes.STATUS - codes.SUMMARY])
                 return value
 
             return Later(read) if traced else value
 
         if self.events:
-            concrete(outputs[s.STATUS - s.SUMMARY])
+            concrete(outputs[codes.STATUS - codes.SUMMARY])
         dense = None
         if dense_output:
-            polynomial = not self.traced and state.observed == state.n
-            steps: Any = step_log(run)[:, 0].copy()
+            polynomial = not self.traced and system.observed == system.n
+            steps: Any = step_log(solver)[:, 0].copy()
             if traced and self.traced:
-                steps = stretching(self._mesh(run, outputs))
+                steps = stretching(self._mesh(solver, outputs))
             dense = DenseOutput(self._sampled_again, steps, self.direction, polynomial)
             if polynomial and self.opaque:
                 dense.keep(self._resample)
         return OdeResult(
-            message=outcome(messages.outcome(run)),
-            success=outcome(state.status < s.UNDEFINED),
-            status=outcome({s.FINISHED: 0, s.TERMINATED: 1}.get(state.status, -1)),
+            message=outcome(solver.outcome()),
+            success=outcome(solver.status < codes.UNDEFINED),
+            status=outcome({codes.FINISHED: 0, codes.TERMINATED: 1}.get(solver.status, -1)),
             t=t if t_eval is None else outcome(t),
             y=y,
             sol=dense,
             t_events=by_event(1),
             y_events=by_event(2),
-            nfev=count(s.NFEV),
-            njev=count(s.NJEV),
-            nlu=count(s.NJEV),
-            nsteps=count(s.STEP_COUNT),
+            nfev=count(codes.NFEV),
+            njev=count(codes.NJEV),
+            nlu=count(codes.NJEV),
+            nsteps=count(codes.STEP_COUNT),
         )
 
-    def _write(self, run: Run, outputs: Any) -> None:
+    def _write(self, solver: Solver, outputs: Any) -> None:
         """Call the resets that have side effects, once for each time that they acted."""
         self.tape.replayable = False
-        which, times, states, _ = map(_values, self.event_table(run, outputs))
+        which, times, states, _ = map(_values, self.event_table(solver, outputs))
         waiting = {i: self.events[i].values_in_order(self.direction) for i in self.writing}
         for i, t, y in zip(which.astype(int).tolist(), times, states, strict=True):
             if i in waiting:
@@ -332,7 +347,7 @@ class Problem:
         return self._resample(times)
 
 
-def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:
+def pose(model: UserModel, t_span: Any, start: Any, options: Options) -> InitialValueProblem:
     span = real_vector("t_span", t_span)
     if len(span) != 2:
         raise DataError(
@@ -340,4 +355,4 @@ def pose(model: Model, t_span: Any, start: Any, options: Options) -> Problem:
         )
     nested = active() is not None
     with recording() as tape:
-        return Problem(tape, model, span, start, options, nested)
+        return InitialValueProblem(tape, model, span, start, options, nested)

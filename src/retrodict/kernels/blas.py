@@ -1,4 +1,4 @@
-"""Matrix products in native code, by the BLAS that SciPy ships."""
+"""StridedMatrix products in native code, by the BLAS that SciPy ships."""
 
 import ctypes
 from importlib import import_module
@@ -28,7 +28,7 @@ def _calling(code: Emitter, name: str, pointers: list[str]) -> Kernel:
     code.lines.append(f"call void {function}({', '.join(f'ptr {p}' for p in pointers)})")
     location = exported(import_module("scipy.linalg.cython_blas").__pyx_capi__[name])[1]
     caller = code.finish()
-    return Kernel(caller.state[0], caller, state=(ctypes.c_int64 * 2)(0, location))
+    return Kernel(caller.address, caller, state=(ctypes.c_int64 * 2)(0, location))
 
 
 @once
@@ -56,7 +56,7 @@ def _on_table(name: str) -> Kernel:
     return _calling(code, name, pointers)
 
 
-class Matrix(NamedTuple):
+class StridedMatrix(NamedTuple):
     """Entry (i, j) is at `start + i * down + j * across` of an argument."""
 
     argument: int
@@ -67,7 +67,7 @@ class Matrix(NamedTuple):
     across: int
 
     @staticmethod
-    def at(argument: int, places: Indices) -> "Matrix | None":
+    def at(argument: int, places: Indices) -> "StridedMatrix | None":
         """The matrix in these places, if BLAS can read it there."""
         (rows, columns), start = places.shape, places.item(0)
         down, across = (1, rows) if products.by_columns(places) else (columns, 1)
@@ -76,11 +76,11 @@ class Matrix(NamedTuple):
         elif min(rows, columns) > 1:
             down = max(places.item(1, 0) - start, columns)
         even = start + down * np.arange(rows)[:, None] + across * np.arange(columns)
-        matrix = Matrix(argument, start, rows, columns, down, across)
+        matrix = StridedMatrix(argument, start, rows, columns, down, across)
         return matrix if np.array_equal(places, even) else None
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> "StridedMatrix":
         return self._replace(
             rows=self.columns, columns=self.rows, down=self.across, across=self.down
         )
@@ -92,11 +92,11 @@ class Matrix(NamedTuple):
         return ord("N" if plain else "T"), (self.argument, self.start), stride
 
 
-class Product(NamedTuple):
+class BlasProduct(NamedTuple):
     """a @ b, written row by row into the own memory from `start`."""
 
-    a: Matrix
-    b: Matrix
+    a: StridedMatrix
+    b: StridedMatrix
     start: int
 
     def compiled(self) -> tuple[Kernel, np.ndarray]:

@@ -13,13 +13,13 @@ from .kernel import Kernel
 from .machine import ENTRY, SPECIAL, load
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
     name: str
     wide: bool = False
 
 
-def number(value: float) -> Value:
-    return Value(f"0x{struct.pack('>d', value).hex()}")
+def number(value: float) -> Register:
+    return Register(f"0x{struct.pack('>d', value).hex()}")
 
 
 class Emitter:
@@ -33,7 +33,7 @@ class Emitter:
         self.declarations: dict[str, None] = {}
         self.block = "start"
         self._count = 0
-        self._splats: dict[str, Value] = {}
+        self._splats: dict[str, Register] = {}
 
     def name(self) -> str:
         self._count += 1
@@ -62,32 +62,32 @@ class Emitter:
     def offset(self, pointer: str, index: int | str, kind: str = "double") -> str:
         return self.set(f"getelementptr {kind}, ptr {pointer}, i64 {index}") if index else pointer
 
-    def load(self, pointer: str, index: int | str, wide: bool = False) -> Value:
+    def load(self, pointer: str, index: int | str, wide: bool = False) -> Register:
         where = self.offset(pointer, index)
-        return Value(self.set(f"load {self.type(wide)}, ptr {where}, align 8"), wide)
+        return Register(self.set(f"load {self.type(wide)}, ptr {where}, align 8"), wide)
 
-    def store(self, value: Value, pointer: str, index: int | str) -> None:
+    def store(self, value: Register, pointer: str, index: int | str) -> None:
         where = self.offset(pointer, index)
         self.lines.append(f"store {self.type(value.wide)} {value.name}, ptr {where}, align 8")
 
-    def with_first_lane(self, lanes: str, value: Value) -> Value:
-        return Value(
+    def with_first_lane(self, lanes: str, value: Register) -> Register:
+        return Register(
             self.set(f"insertelement {self.vector} {lanes}, double {value.name}, i64 0"), True
         )
 
-    def splat(self, value: Value) -> Value:
+    def splat(self, value: Register) -> Register:
         if value.wide:
             return value
         if not value.name.startswith("%"):
-            return Value(f"splat (double {value.name})", True)
+            return Register(f"splat (double {value.name})", True)
         if value.name not in self._splats:
             one = self.with_first_lane("poison", value).name
             everywhere = f"{self.vector} poison, <{self.width} x i32> zeroinitializer"
             name = self.set(f"shufflevector {self.vector} {one}, {everywhere}")
-            self._splats[value.name] = Value(name, True)
+            self._splats[value.name] = Register(name, True)
         return self._splats[value.name]
 
-    def apply(self, op: Op, operands: Sequence[Value], fuse: bool = False) -> Value:
+    def apply(self, op: Op, operands: Sequence[Register], fuse: bool = False) -> Register:
         """`fuse` lets a product and a sum round once. Without it, results are NumPy's own."""
         wide = any(operand.wide for operand in operands)
         names = [(self.splat(operand) if wide else operand).name for operand in operands]
@@ -97,14 +97,14 @@ class Emitter:
             kinds = ["double"] * len(names) + ["i32"] * bool(op.special)
             self.declarations[f"declare double @{symbol}({', '.join(kinds)}) memory(none)"] = None
             passed = ", ".join(map(" ".join, zip(kinds, [*names, "0"], strict=False)))
-            return Value(self.set(f"call double @{symbol}({passed})"))
+            return Register(self.set(f"call double @{symbol}({passed})"))
         result = self.name()
         template = (
             op.llvm.replace(" {T}", " contract {T}") if fuse and op in (ADD, SUB, MUL) else op.llvm
         )
         mask, suffix = self.kinds(wide)
         self.lines.append(template.format(*names, r=result, T=self.type(wide), B=mask, S=suffix))
-        return Value(result, wide)
+        return Register(result, wide)
 
     @contextmanager
     def loop(self, end: str, step: int = 1) -> Iterator[str]:

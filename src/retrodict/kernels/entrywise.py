@@ -1,61 +1,60 @@
-"""A function of scalars, run on every entry of long vectors, between calls of other kernels.
+"""Entrywise kernels: a function of scalars, mapped over long vectors, between calls of kernels.
 
 This is how one description of a method's step serves states of any size, with any number of
-derivative lanes. The kernel takes (vectors, scalars, table): rows of the same length; plain
-numbers; and the row length, two addresses that every call is given, and the callees' handles.
+derivative lanes. The kernel takes (rows, scalars, context, *more vectors): vectors of one length,
+each after the last; plain numbers; and a `CallContext`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..graph.function import Function
-from ..graph.graph import Block
+from ..graph.graph import ZERO, Block
 from ..graph.operations import ADD, Op
 from ..graph.structure import Node
-from .emit import Emitter, Value, number
+from .emit import Emitter, Register, number
 from .kernel import Kernel
-
-LENGTH, PARAMETERS, TOTALS, CALLEES = range(4)  # The table.
+from .native.context import CallContext
 
 
 @dataclass(frozen=True)
-class Row:
+class InRow:
     index: int
 
 
 @dataclass(frozen=True)
-class Scalar:
+class InScalars:
     index: int
 
 
 @dataclass(frozen=True)
-class Total:
-    """An output that is summed over the vectors, lane by lane, into the scalars from `index`."""
+class InSums:
+    """An output that is summed over the vectors, lane by lane, into one of the context's sums."""
 
     index: int
 
 
 @dataclass(frozen=True)
-class Argument:
+class InArgument:
     """A vector that is a further argument of the kernel."""
 
     index: int
 
 
-Place = Row | Scalar | Total | Argument
+Place = InRow | InScalars | InSums | InArgument
 
 
 @dataclass(frozen=True, eq=False)
-class Call(Node):
-    """Calls kernel(*operands, [totals], parameters, *results, [totals]) on whole vectors."""
+class KernelCall(Node):
+    """Calls kernel(*operands, [accumulator], parameters, *results, [accumulator]) on vectors."""
 
     callee: int
     scalars: int  # How many of the operands, from the first, are plain numbers.
     size: int = 1
-    accumulates: bool = False  # It adds to the totals.
+    accumulates: bool = False  # It adds to the context's accumulator.
 
 
-def sweep(
+def entrywise(
     function: Function, places: Sequence[Place], width: int, spare: int, apart: bool = False
 ) -> tuple[Kernel, int]:
     """The kernel, and how many rows it needs, of which it may overwrite those from `spare` on.
@@ -63,38 +62,38 @@ def sweep(
     Each input and output of the function is one slot, and has its place in `places`. If the lanes
     are `apart`, each has scalars of its own, so that every entry of the scalars is `width` numbers.
     """
-    sweeper = _Sweeper(function, places, width, spare, apart)
-    return sweeper.kernel(), sweeper.spare
+    emitter = _EntrywiseEmitter(function, places, width, spare, apart)
+    return emitter.kernel(), emitter.spare
 
 
-class _Sweeper(Emitter):
+class _EntrywiseEmitter(Emitter):
     def __init__(
         self, function: Function, places: Sequence[Place], width: int, spare: int, apart: bool
     ) -> None:
         super().__init__(width)
         self.function, self.spare, self.apart = function, spare, apart
         self.scalar_size = width if apart else 1
-        self.rows, self.scalars, self.table = map(self.argument, (1, 2, 3))
-        self.length = self.word(LENGTH, "i64")
+        self.rows, self.scalars, self.context = map(self.argument, (1, 2, 3))
+        self.length = self.field("length", "i64")
         inputs = [slots.item() for slots in function.inputs]
         self.stored = dict(zip(inputs, places, strict=False))
         outputs = [slots.item() for slots in function.outputs]
         self.outputs = list(zip(outputs, places[len(inputs) :], strict=True))
-        self.varying = {slot for slot, place in self.stored.items() if type(place) is not Scalar}
+        self.varying = {slot for slot, place in self.stored.items() if type(place) is not InScalars}
         self.formulas: dict[int, tuple[Op, tuple[int, ...]]] = {}
         for block in function.blocks:
-            if isinstance(block.op, Call):
+            if isinstance(block.op, KernelCall):
                 self.varying.update(range(block.start, block.start + block.size))
                 continue
             for slot, operands in enumerate(block.rows(), block.start):
                 self.formulas[slot] = block.op, operands
                 if self.varying.intersection(operands):
                     self.varying.add(slot)
-        self.known: dict[int, Value] = {}
-        self.calls = [block for block in function.blocks if isinstance(block.op, Call)]
+        self.known: dict[int, Register] = {}
+        self.calls = [block for block in function.blocks if isinstance(block.op, KernelCall)]
         self.last_reads = self._last_reads()
-        self.borrowed: dict[int, Row] = {}  # The spare rows in use, by slot.
-        self.free: list[Row] = []
+        self.borrowed: dict[int, InRow] = {}  # The spare rows in use, by slot.
+        self.free: list[InRow] = []
 
     def _last_reads(self) -> dict[int, int]:
         """For each slot, the last call that it is read by or before. The outputs come after all."""
@@ -113,28 +112,31 @@ class _Sweeper(Emitter):
                 last[operand] = max(last.get(operand, 0), computed)
         return last
 
-    def word(self, index: int, kind: str = "ptr") -> str:
-        return self.set(f"load {kind}, ptr {self.offset(self.table, index, kind)}")
+    def field(self, name: str, kind: str = "ptr") -> str:
+        where = self.offset(self.context, CallContext.word_of(name), kind)
+        return self.set(f"load {kind}, ptr {where}")
 
     def pointer(self, place: Place) -> str:
-        if type(place) is Row:
+        if type(place) is InRow:
             return self.offset(self.rows, self.set(f"mul i64 {self.length}, {place.index}"))
-        if type(place) is Argument:
+        if type(place) is InArgument:
             return self.argument(4 + place.index)
+        if type(place) is InSums:
+            return self.offset(self.field("sums"), place.index * self.width)
         return self.offset(self.scalars, place.index * self.scalar_size)
 
     def home(self, slot: int) -> Place:
         """Where to keep a vector: in its output, unless that would overwrite an input."""
         for output, place in self.outputs:
-            if output == slot and type(place) is Row and place not in self.stored.values():
+            if output == slot and type(place) is InRow and place not in self.stored.values():
                 return place
         if not self.free:
-            self.free.append(Row(self.spare))
+            self.free.append(InRow(self.spare))
             self.spare += 1
         self.borrowed[slot] = self.free.pop()  # The last one used is likeliest to be in the cache.
         return self.borrowed[slot]
 
-    def get(self, slot: int, index: str, known: dict[int, Value]) -> Value:
+    def get(self, slot: int, index: str, known: dict[int, Register]) -> Register:
         if slot not in known:
             if slot in self.stored:
                 varying = slot in self.varying
@@ -150,7 +152,7 @@ class _Sweeper(Emitter):
                 return number(self.function.values[slot])
         return known[slot]
 
-    def widen(self, value: Value) -> Value:
+    def widen(self, value: Register) -> Register:
         return self.splat(value) if self.width > 1 else value
 
     def write(self, targets: list[tuple[int, Place]]) -> None:
@@ -158,17 +160,18 @@ class _Sweeper(Emitter):
         if not targets:
             return
         wide = self.width > 1
+        for _, place in targets:
+            if type(place) is InSums:
+                self.store(self.widen(number(0.0)), self.pointer(place), 0)
+        targets = [(x, place) for x, place in targets if x != ZERO or type(place) is not InSums]
         pointers = [self.pointer(place) for _, place in targets]
-        for (_, place), pointer in zip(targets, pointers, strict=True):
-            if type(place) is Total:
-                self.store(self.widen(number(0.0)), pointer, 0)
         for slot in sorted(self.stored.keys() - self.varying):
             self.get(slot, "", self.known)
         with self.loop(self.length, self.width) as i:
             known = dict(self.known)
             values = [self.widen(self.get(slot, i, known)) for slot, _ in targets]
             for (_, place), pointer, value in zip(targets, pointers, values, strict=True):
-                if type(place) is Total:
+                if type(place) is InSums:
                     self.store(
                         self.apply(ADD, [self.load(pointer, 0, wide), value], True), pointer, 0
                     )
@@ -190,11 +193,11 @@ class _Sweeper(Emitter):
         for slot, pointer in zip(operands, numbers, strict=False):
             value = self.get(slot, "", self.known)
             self.store(self.widen(value) if self.apart else value, pointer, 0)
-        handle = self.word(CALLEES + op.callee)
-        totals = [self.word(TOTALS)] * op.accumulates
+        handle = self.set(f"load ptr, ptr {self.offset(self.field('callees'), op.callee, 'ptr')}")
+        totals = [self.field("accumulator")] * op.accumulates
         inputs = [self.pointer(self.stored[slot]) for slot in vectors]
         outputs = [self.pointer(self.stored[slot]) for slot in results]
-        words = [handle, *numbers, *inputs, *totals, self.word(PARAMETERS), *outputs, *totals]
+        words = [handle, *numbers, *inputs, *totals, self.field("parameters"), *outputs, *totals]
         arguments = self.reserve("ptr", len(words))
         for i, word in enumerate(words):
             self.lines.append(f"store ptr {word}, ptr {self.offset(arguments, i, 'ptr')}")

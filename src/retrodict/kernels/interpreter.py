@@ -14,7 +14,7 @@ from .kernel import Kernel, address, callback
 from .loops import native_loop
 from .machine import once
 from .native import program as instructions
-from .native.program import Program
+from .native.program import Bytecode
 
 _LONG = 256
 _LONGEST = 1 << 16  # Of one instruction, since Ctrl-C is noticed between them.
@@ -119,10 +119,8 @@ class Assembler:
         )
         checks = self.checks
         python = callback(lambda step: None if step[0] < 0 else checks[int(step[0])].fail(), (1,))
-        state: Any = Program()
-        state.python = python.handle
-        state.count = len(self.code) // instructions.WORDS
-        state.code, state.indices, state.values, state.scratch = map(address, memory)
+        count = len(self.code) // instructions.WORDS
+        state = Bytecode(0, count, *map(address, memory), python.handle)
         loop = native_loop("kernels.native.interpret", "interpret", "the interpreter")
         return Kernel(loop.address, memory, self.keep, python, state=state)
 

@@ -6,9 +6,10 @@ unless Python code that the kernel called has raised.
 """
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -30,7 +31,7 @@ class Pointer(Protocol[T]):
 Doubles: TypeAlias = Pointer[float]
 Integers: TypeAlias = Pointer[int]
 ShortIntegers: TypeAlias = Pointer[int]
-_FIELDS: dict[str, Any] = {
+_FIELDS: dict[object, Any] = {
     "int": ctypes.c_int64,
     "float": ctypes.c_double,
     **dict.fromkeys(("Doubles", "Integers", "ShortIntegers"), ctypes.c_void_p),
@@ -40,9 +41,21 @@ _RAISED = threading.local()
 
 
 class Structure(ctypes.Structure):
-    """A record that Python and native loops share. Declare one with `@structure`."""
+    """A record that Python and native loops share. Declare one with `@structure`.
 
-    kinds: ClassVar[dict[str, str]]
+    Each field is a word of 8 bytes, or another structure, which is embedded as in C.
+    """
+
+    kinds: ClassVar[dict[str, "str | type[Structure]"]]
+
+    @classmethod
+    @cache
+    def word_of(cls, path: str) -> int:
+        """How many words come before a field, such as "step.h"."""
+        name, _, rest = path.partition(".")
+        kind = cls.kinds[name]
+        inner = 0 if isinstance(kind, str) or not rest else kind.word_of(rest)
+        return getattr(cls, name).offset // 8 + inner
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -61,8 +74,9 @@ class Structure(ctypes.Structure):
 
 def structure(cls: type[S]) -> type[S]:
     """Give a `Structure` its annotations (as strings) for fields."""
-    cls.kinds = dict(cls.__annotations__)
-    cls._fields_ = [(name, _FIELDS[kind]) for name, kind in cls.kinds.items()]
+    known = vars(sys.modules[cls.__module__])
+    cls.kinds = {name: x if x in _FIELDS else known[x] for name, x in cls.__annotations__.items()}
+    cls._fields_ = [(name, _FIELDS.get(kind, kind)) for name, kind in cls.kinds.items()]
     return cls
 
 
@@ -83,8 +97,11 @@ def view(location: int, size: int) -> Floats:
 class Kernel:
     """A kernel, and whatever must stay alive for it to work."""
 
-    def __init__(self, function: int, *keep: Any, state: Any = None) -> None:
+    def __init__(
+        self, function: int, *keep: object, state: ctypes.Structure | ctypes.Array | None = None
+    ) -> None:
         self.state = (ctypes.c_int64 * 1)() if state is None else state
+        self.address = function
         self.handle = ctypes.addressof(self.state)
         ctypes.c_int64.from_address(self.handle).value = function
         self._function = _FUNCTION(function)

@@ -11,7 +11,7 @@ from ..graph.graph import Block, Graph, Indices, Slots
 from ..graph.operations import ADD, MUL, Op, Term
 from ..graph.structure import Sum, Take
 from .elementary import EXPONENT, FORMULAS, LIMITED, TWO_TO
-from .emit import Value
+from .emit import Register
 from .kernel import Kernel
 from .unrolled import Port, Unroller
 
@@ -33,22 +33,22 @@ def across_lanes(
 
         return function.inline(graph, *inputs, rewrite=rewrite)
 
-    return _Lanes(define(body, *map(len, function.inputs)), ports, width).kernel()
+    return _LaneUnroller(define(body, *map(len, function.inputs)), ports, width).kernel()
 
 
-class _Lanes(Unroller):
+class _LaneUnroller(Unroller):
     def __init__(self, function: Function, ports: Sequence[Port], width: int) -> None:
         super().__init__(function, ports, width)
-        self.computed: dict[Hashable, Value] = {}
+        self.computed: dict[Hashable, Register] = {}
 
-    def apply(self, op: Op, operands: Sequence[Value], fuse: bool = False) -> Value:
+    def apply(self, op: Op, operands: Sequence[Register], fuse: bool = False) -> Register:
         """Each value is computed once: the rows of a Hessian have much in common."""
         key = op, *(sorted(operands) if op is ADD or op is MUL else operands)
         if key not in self.computed:
             self.computed[key] = self.emit(op, operands, fuse)
         return self.computed[key]
 
-    def emit(self, op: Op, operands: Sequence[Value], fuse: bool) -> Value:
+    def emit(self, op: Op, operands: Sequence[Register], fuse: bool) -> Register:
         if op is TWO_TO or op is EXPONENT:
             op = replace(op, llvm=op.llvm.replace("{I}", f"<{self.width} x i64>"))
             operands = [self.splat(operand) for operand in operands]
@@ -56,19 +56,19 @@ class _Lanes(Unroller):
             return self.by_lane(lambda i: self.apply(op, [self.lane(x, i) for x in operands]))
         return super().apply(op, operands, fuse)
 
-    def lane(self, value: Value, i: int) -> Value:
+    def lane(self, value: Register, i: int) -> Register:
         if not value.wide:
             return value
-        return Value(self.set(f"extractelement {self.vector} {value.name}, i64 {i}"))
+        return Register(self.set(f"extractelement {self.vector} {value.name}, i64 {i}"))
 
-    def by_lane(self, scalar: Callable[[int], Value]) -> Value:
+    def by_lane(self, scalar: Callable[[int], Register]) -> Register:
         lanes = "poison"
         for i in range(self.width):
             entry = scalar(i).name
             lanes = self.set(f"insertelement {self.vector} {lanes}, double {entry}, i64 {i}")
-        return Value(lanes, True)
+        return Register(lanes, True)
 
-    def result(self, op: Any, operands: Sequence[int]) -> Value:
+    def result(self, op: Any, operands: Sequence[int]) -> Register:
         if op.elementwise or isinstance(op, Sum):
             return super().result(op, operands)
         *slots, key = operands

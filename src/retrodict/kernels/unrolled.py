@@ -9,7 +9,7 @@ from ..graph.function import Function
 from ..graph.graph import Block, Indices
 from ..graph.operations import ADD, LE, SELECT
 from ..graph.structure import Sum, Take
-from .emit import Emitter, Value, number
+from .emit import Emitter, Register, number
 from .kernel import Kernel
 
 
@@ -49,13 +49,13 @@ class Unroller(Emitter):
         self.function = function
         self.ports = ports
         self.pointers = {port.argument: self.argument(port.argument) for port in ports}
-        self.known: dict[int, Value] = {}
+        self.known: dict[int, Register] = {}
         self.source = np.full(len(function.values), -1)  # Which input a slot is, and which entry.
         self.entry = np.zeros(len(function.values), int)
         for position, slots in enumerate(function.inputs):
             self.source[slots], self.entry[slots] = position, np.arange(len(slots))
 
-    def get(self, slot: int) -> Value:
+    def get(self, slot: int) -> Register:
         if slot not in self.known:
             if self.source[slot] < 0:
                 return number(self.function.values[slot])
@@ -88,7 +88,7 @@ class Unroller(Emitter):
     def kernel(self) -> Kernel:
         self.compute(np.concatenate(self.function.outputs).tolist())
         ports = self.ports[len(self.function.inputs) :]
-        stores: dict[tuple[int, int], Value] = {}
+        stores: dict[tuple[int, int], Register] = {}
         for port, slots in zip(ports, self.function.outputs, strict=True):
             for i, slot in enumerate(slots.tolist()):
                 place = port.argument, port.offset + i * port.stride
@@ -103,7 +103,7 @@ class Unroller(Emitter):
             self.store(value, self.pointers[argument], index)
         return self.finish()
 
-    def result(self, op: Any, operands: Sequence[int]) -> Value:
+    def result(self, op: Any, operands: Sequence[int]) -> Register:
         if op.elementwise:
             return self.operate(op, *map(self.get, operands))
         if isinstance(op, Sum):
@@ -112,10 +112,10 @@ class Unroller(Emitter):
         look_up = self.take if isinstance(op, Take) else self.search
         return look_up(*self.table(np.array(slots)), len(slots), self.get(key))
 
-    def operate(self, op: object, *operands: Value) -> Value:
+    def operate(self, op: object, *operands: Register) -> Register:
         return self.apply(op, operands, fuse=any(value.wide for value in operands))  # type: ignore[arg-type]
 
-    def total(self, terms: list[int]) -> Value:
+    def total(self, terms: list[int]) -> Register:
         if len(terms) > 8:  # Two shorter chains of additions run side by side.
             half = len(terms) // 2
             return self.operate(ADD, self.total(terms[:half]), self.total(terms[half:]))
@@ -143,7 +143,7 @@ class Unroller(Emitter):
             self.store(self.splat(value) if wide else value, pointer, i * stride)
         return pointer, stride, wide
 
-    def take(self, table: str, stride: int, wide: bool, length: int, index: Value) -> Value:
+    def take(self, table: str, stride: int, wide: bool, length: int, index: Register) -> Register:
         low = self.set(f"fcmp oge double {index.name}, 0.0")
         high = self.set(f"fcmp olt double {index.name}, {number(length).name}")
         inside = self.set(f"and i1 {low}, {high}")
@@ -151,10 +151,10 @@ class Unroller(Emitter):
         position = self.set(f"mul i64 {self.set(f'fptosi double {safe} to i64')}, {stride}")
         found = self.load(table, position, wide)
         return self.operate(
-            SELECT, Value(self.set(f"uitofp i1 {inside} to double")), found, number(np.nan)
+            SELECT, Register(self.set(f"uitofp i1 {inside} to double")), found, number(np.nan)
         )
 
-    def search(self, table: str, stride: int, wide: bool, length: int, x: Value) -> Value:
+    def search(self, table: str, stride: int, wide: bool, length: int, x: Register) -> Register:
         """A binary search without branches: each probe halves the range that is left."""
         base = "0"
         while True:
@@ -167,6 +167,6 @@ class Unroller(Emitter):
             base = self.set(f"select i1 {passed}, i64 {probe}, i64 {base}")
             length -= half
         count = self.operate(
-            ADD, Value(self.set(f"sitofp i64 {base} to double")), self.operate(LE, entry, x)
+            ADD, Register(self.set(f"sitofp i64 {base} to double")), self.operate(LE, entry, x)
         )
         return self.operate(SELECT, self.operate(LE, x, x), count, x)

@@ -26,7 +26,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class EquationBlock:
     """Equations that determine as many unknowns together.
 
     From the `torn` unknowns, each round of `assignments` gives further ones directly, as blocks of
@@ -38,7 +38,7 @@ class Block:
     torn: Indices
     residuals: Indices
     linear: bool = True
-    assignments: tuple[list["Block"], ...] = ()
+    assignments: tuple[list["EquationBlock"], ...] = ()
 
     def __str__(self) -> str:
         return f"{_listed('g', self.equations)} for {_listed('z', self.unknowns)}"
@@ -48,8 +48,8 @@ def _listed(name: str, indices: Indices) -> str:
     return first_few(np.sort(indices), _MAX_LISTED, lambda i: f"{name}[{i}]")
 
 
-def _whole(equations: Indices, unknowns: Indices) -> Block:
-    return Block(equations, unknowns, unknowns, equations)
+def _whole(equations: Indices, unknowns: Indices) -> EquationBlock:
+    return EquationBlock(equations, unknowns, unknowns, equations)
 
 
 def _mask(pairs: Pairs, size: int) -> Any:
@@ -107,7 +107,7 @@ def _rounds(nonlinear: Mask, incidence: Pairs, pivots: Pairs) -> tuple[Indices, 
     return equations, rounds
 
 
-def _torn(block: Block, assigners: Indices, rounds: Indices) -> Block:
+def _torn(block: EquationBlock, assigners: Indices, rounds: Indices) -> EquationBlock:
     unknowns, rounds = block.unknowns, rounds[block.unknowns]
     assignments = [
         [_whole(assigners[j], j) for j in unknowns[rounds == number, None]]
@@ -115,7 +115,7 @@ def _torn(block: Block, assigners: Indices, rounds: Indices) -> Block:
     ]
     used = set(assigners[unknowns].tolist())
     residuals = block.equations[[i not in used for i in block.equations.tolist()]]
-    return Block(
+    return EquationBlock(
         block.equations, unknowns, unknowns[rounds < 0], residuals, False, tuple(assignments)
     )
 
@@ -135,7 +135,7 @@ def _levels(needs: Pairs, size: int) -> tuple[Indices, list[list[int]]]:
     return (label, levels) if len(levels) <= _MAX_LEVELS else (0 * label, [[0]])
 
 
-def ordered_blocks(constraint: Function, n: int) -> list[list[Block]]:
+def ordered_blocks(constraint: Function, n: int) -> list[list[EquationBlock]]:
     """The blocks of g(t, y, p), in levels. Each reads only the unknowns of earlier levels."""
     z = np.arange(n, len(constraint.inputs[1]))
     slopes, rows, columns = jacobian(constraint, z)

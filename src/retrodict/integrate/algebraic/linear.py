@@ -18,7 +18,7 @@ from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
 from ...trace.library.factorisations import inverse
 from ...trace.tape import Tape, using
-from .native.records import Band
+from .native.records import BandedSystem
 
 MAX_EXPANDED = 6  # Larger blocks are factorised by a loop.
 _FEW, _NARROW = 200, 30  # More unknowns than this, in a wider band than this, get a sparse LU.
@@ -81,7 +81,9 @@ class _Solutions(Node):
             np.zeros(n * (stride + 1)),
             *np.zeros((2, n)),
         )
-        state = Band(0, n, len(rows), self.count, lower, upper, stride, *map(address, memory))
+        state = BandedSystem(
+            0, n, len(rows), self.count, lower, upper, stride, *map(address, memory)
+        )
         loop = native_loop("integrate.algebraic.native.band", "solve", "the banded solver")
         return Kernel(loop.address, memory, state=state)
 

@@ -17,7 +17,7 @@ from ...graph.structure import Search
 Pairs = tuple[Indices, Indices]  # Entries of the first output, in order, and unknowns.
 
 
-class Jacobian(NamedTuple):
+class JacobianEntries(NamedTuple):
     """The entries that are not structurally zero, row by row."""
 
     function: Function
@@ -53,10 +53,10 @@ def jumps_with(function: Function, unknowns: Indices) -> Pairs:
     return _pairs(jumping[function.outputs[0]])
 
 
-def jacobian(function: Function, unknowns: Indices) -> Jacobian:
+def jacobian(function: Function, unknowns: Indices) -> JacobianEntries:
     """Of the first output, by these entries of y."""
     graph = Graph()
     inputs = [graph.symbols(len(slots)) for slots in function.inputs]
     outputs = function.inline(graph, *inputs)[0]
     rows, columns, slots, _ = sparse_jacobian(graph, 0, inputs[1][unknowns], outputs)
-    return Jacobian(extract(graph, inputs, [slots])[0], rows, columns)
+    return JacobianEntries(extract(graph, inputs, [slots])[0], rows, columns)

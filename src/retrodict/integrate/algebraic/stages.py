@@ -17,7 +17,7 @@ from ...graph.function import Function, define, needed_blocks
 from ...graph.graph import ZERO, Graph, Indices, is_zero
 from ...graph.operations import ABS, Gate, Term
 from ...graph.structure import Sum, sum_last, sum_runs
-from .blt import Block
+from .blt import EquationBlock
 from .linear import BlockDiagonal, frozen
 from .sparsity import jacobian, reads
 
@@ -25,7 +25,9 @@ from .sparsity import jacobian, reads
 class Stage:
     """Blocks that are all linear, or all torn. `part` gives rows of g(t, y, p)."""
 
-    def __init__(self, blocks: list[Block], n: int, part: Callable[[Indices], Function]) -> None:
+    def __init__(
+        self, blocks: list[EquationBlock], n: int, part: Callable[[Indices], Function]
+    ) -> None:
         self.blocks, self.linear = blocks, blocks[0].linear
         self.torn = n + np.concatenate([block.torn for block in blocks])  # As entries of y.
         self.sizes = np.array([len(block.torn) for block in blocks])

@@ -18,7 +18,7 @@ from ...kernels.compiler import Maker, compiled
 from ...kernels.interpreter import interpret
 from ...kernels.kernel import Kernel, address
 from ...kernels.loops import native_loop
-from .blt import Block, ordered_blocks
+from .blt import EquationBlock, ordered_blocks
 from .linear import frozen
 from .native import records as a
 from .stages import Stage
@@ -28,7 +28,7 @@ _MAX_COMPILED = 16  # With more stages than this, compiling each takes longer th
 View = Callable[[Graph, Indices], Indices]  # From p to p in another mode.
 
 
-class Algebra:
+class AlgebraicVariables:
     """The solution of a constraint g(t, y, p), where y is n states and then z.
 
     `loose` is the place in p of the flag that frees the switches, if there are any. p is extended
@@ -38,7 +38,7 @@ class Algebra:
 
     def __init__(self, constraint: Function, n: int, loose: int | None, mirrored: bool) -> None:
         self.n, self.loose = n, loose
-        self.observed, self.held = map(len, constraint.inputs[1:])
+        self.observed, self.latched = map(len, constraint.inputs[1:])
         self.continuous = not any(isinstance(block.op, Node) for block in constraint.blocks)
         graph = Graph()
         inputs = [graph.symbols(len(slots)) for slots in constraint.inputs]
@@ -52,12 +52,12 @@ class Algebra:
         self.iterated = [stage for stage in self.stages if not stage.linear]
         self.torn = np.concatenate([g[:0], *[stage.torn for stage in self.iterated]])
         length = a.ANCHOR + 1 + n + len(self.torn) if self.iterated else 0
-        self.record = self.held + mirrored * length
+        self.record = self.latched + mirrored * length
         self.size = self.record + length
         self.guesses = np.arange(self.size - len(self.torn), self.size)
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[EquationBlock]:
         return [block for stage in self.stages for block in stage.blocks]
 
     def _start(self, x: Indices, p: Indices) -> Indices:
@@ -69,7 +69,7 @@ class Algebra:
         """y = (x, z), right to `order` derivatives."""
         y = self._start(x, p)
         for stage in self.stages:
-            y = stage.solved(graph, t, y, p[: self.held], order)
+            y = stage.solved(graph, t, y, p[: self.latched], order)
         return y
 
     def poison(self, graph: Graph, y: Indices) -> Indices:
@@ -80,13 +80,13 @@ class Algebra:
     def is_read_by(self, function: Function) -> bool:
         """Whether a function whose last input starts with p reads a torn unknown."""
         bits = np.zeros(len(function.values), bool)
-        bits[function.inputs[-1][self.held : self.size]] = True
+        bits[function.inputs[-1][self.latched : self.size]] = True
         return bool(flow(function, bits, True)[np.concatenate(function.outputs)].any())
 
     def mirror(self, p: Indices) -> Indices:
         """p with the torn unknowns of the second record."""
         p = p.copy()
-        p[self.guesses] = p[self.guesses - (self.record - self.held)]
+        p[self.guesses] = p[self.guesses - (self.record - self.latched)]
         return p
 
     @cached_property
@@ -97,11 +97,11 @@ class Algebra:
         y = self._start(x, p)
         for stage in self.stages:
             if not stage.linear:
-                outputs = stage.newton.inline(graph, t, y, p[: self.held])
+                outputs = stage.newton.inline(graph, t, y, p[: self.latched])
                 functions.append(extract(graph, inputs, outputs)[0])
                 if len(stage.angles.outputs[0]):
-                    angles += stage.angles.inline(graph, t, y, p[: self.held])
-            y = stage.solved(graph, t, y, p[: self.held], 0)
+                    angles += stage.angles.inline(graph, t, y, p[: self.latched])
+            y = stage.solved(graph, t, y, p[: self.latched], 0)
         if angles:
             functions.append(extract(graph, inputs, [np.concatenate(angles)])[0])
         return functions
@@ -141,10 +141,10 @@ class Algebra:
             "angles": angles,
             "lanes": lanes,
             "last": inputs,
-            "record": self.held if view else self.record,
+            "record": self.latched if view else self.record,
             "guesses": int(self.guesses[0]),
             "loose": -1 if view or self.loose is None else self.loose,
-            "held": self.held,
+            "latched": self.latched,
             "continuous": self.continuous and not view,
             "resets": resets,
         }
@@ -160,13 +160,13 @@ class Algebra:
                 "work": np.zeros(a.ROWS * len(self.torn)),
             }
             addresses = {name: address(array) for name, array in memory.items()}
-            state = a.Newton(inner=kernel.handle, **fields, **addresses)
+            state = a.NewtonState(inner=kernel.handle, **fields, **addresses)
             loop = native_loop("integrate.algebraic.native.newton", "newton", "Newton's method")
             return Kernel(loop.address, kernel, stages, memory, state=state)
 
         return make
 
-    def last_failure(self, p: Floats) -> tuple[Block | None, float]:
+    def last_failure(self, p: Floats) -> tuple[EquationBlock | None, float]:
         """The block on which Newton's method last failed, if any, and at what time."""
         if not self.iterated or not p[self.record + a.FAILED]:
             return None, 0.0

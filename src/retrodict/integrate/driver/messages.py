@@ -1,57 +1,63 @@
 """What to tell the user about how a solve ended, and about derivatives that may not hold."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from ..native import records as s
-
-if TYPE_CHECKING:
-    from .solver import Run
-
-
-def _guard(run: "Run", index: float) -> str:
-    declared = index < len(run.plan.system.equations.events)
-    return f"event {index:.0f}" if declared else "a switch in the model's equations"
+from ...graph.graph import Floats
+from ...kernels.native.arena import Arena
+from ..native import codes
+from ..native.records import SolverState
+from .plan import SolvePlan
 
 
-def _undefined(run: "Run") -> str:
-    if run.state.culprit:
+def _values(arena: Arena[SolverState], vector: str) -> Floats:
+    size = arena.state.size
+    return arena[f"work.{vector}"][:: size.lanes][: size.n]
+
+
+def _guard(plan: SolvePlan, index: int) -> str:
+    declared = index < len(plan.system.equations.events)
+    return f"event {index}" if declared else "a switch in the model's equations"
+
+
+def _undefined(plan: SolvePlan, arena: Arena[SolverState]) -> str:
+    progress = arena.state.progress
+    if progress.culprit:
         return (
             "the derivatives become infinite or undefined there, as those of a root do at zero. "
             "Move the parameters off that point, or smooth the model there"
         )
-    state = run.state
-    y, rate = (run.row(index)[:: state.lanes] for index in (s.Y, s.RATE_NOW))
-    if state.dt and state.steps and np.abs(y).max() > 1e10:
+    y, rate = _values(arena, "y"), _values(arena, "rate")
+    if plan.options.dt and progress.steps and np.abs(y).max() > 1e10:
         return "the solution overflows. It may blow up, or dt may be too long to be stable"
     which = np.flatnonzero(~np.isfinite(rate))
-    where = f"for state {which[0]}" if len(which) and not state.steps else "just beyond that point"
+    where = (
+        f"for state {which[0]}" if len(which) and not progress.steps else "just beyond that point"
+    )
     cause = f"the right-hand side is NaN or infinite {where}"
-    if run.plan.failures:
-        return f"{cause}. On some paths the model raises: {'; '.join(run.plan.failures)}"
+    if plan.failures:
+        return f"{cause}. On some paths the model raises: {'; '.join(plan.failures)}"
     return (
         f"{cause}. Look for a parameter that is NaN, a division by zero, a root or logarithm of a "
         "negative number, or a table that is read past its end"
     )
 
 
-def _algebraic(run: "Run") -> str | None:
+def _algebraic(plan: SolvePlan, arena: Arena[SolverState]) -> str | None:
     """The algebraic equations that stopped the solve, if any did."""
-    system, state = run.plan.system, run.state
-    if system.algebra is None or state.status not in (s.UNDEFINED, s.STALLED):
+    system, progress = plan.system, arena.state.progress
+    if system.algebra is None or progress.status not in (codes.UNDEFINED, codes.STALLED):
         return None
-    p, h = run.part("p")[: system.size], run.part("scalars")[s.H] if state.steps else 0.0
-    x, rate = (run.row(index)[:: state.lanes] for index in (s.Y, s.RATE_NOW))
+    p, h = arena["model.p"][: system.size], arena.state.step.h if progress.steps else 0.0
+    x, rate = _values(arena, "y"), _values(arena, "rate")
     failed, when = system.algebra.last_failure(p)
-    if abs(when - state.t) > 2 * abs(h) + 1e-9 * abs(state.t):
+    if abs(when - progress.t) > 2 * abs(h) + 1e-9 * abs(progress.t):
         failed = None
     # A Newton step, which the first derivative brings, is not finite where g_z is singular.
-    observe = system.function(s.OBSERVE, order=int(failed is None))
-    (here,) = observe(state.t, x, p)
+    observe = system.function(codes.OBSERVE, order=int(failed is None))
+    (here,) = observe(progress.t, x, p)
     with np.errstate(all="ignore"):
-        beyond = observe(state.t + h, x + h * rate, p)[0] if np.isfinite(rate).all() else here
-    limit = 1e8 * (1 + np.abs(x).max()) if state.status == s.STALLED else np.inf
+        beyond = observe(progress.t + h, x + h * rate, p)[0] if np.isfinite(rate).all() else here
+    limit = 1e8 * (1 + np.abs(x).max()) if progress.status == codes.STALLED else np.inf
     for block in system.algebra.blocks:
         z = system.n + block.unknowns
         if block is failed and np.isfinite(rate).all():
@@ -64,7 +70,7 @@ def _algebraic(run: "Run") -> str | None:
                 f"Newton's method finds no solution of {block}. They may have none or be singular "
                 "there. Check those equations, or give a z0 nearer to their solution"
             )
-        if not (np.abs([here[z], beyond[z]]) < limit).all() and not run.plan.failures:
+        if not (np.abs([here[z], beyond[z]]) < limit).all() and not plan.failures:
             return (
                 f"the system {block} is singular or undefined there. Look for an equation that "
                 "repeats others, a coefficient that is zero, or a value that is NaN"
@@ -72,62 +78,65 @@ def _algebraic(run: "Run") -> str | None:
     return None
 
 
-def _exhausted(run: "Run") -> str:
-    options = run.plan.options
-    stiff = not (options.switching or options.stiff or options.dt)
+def _exhausted(plan: SolvePlan) -> str:
+    options = plan.options
+    stiff = not (plan.methods[-1].traits.stiff or options.dt)
     hint = 'If the problem is stiff, use method="auto"; otherwise raise' if stiff else "Raise"
     hidden = "A hidden jump, as in v / np.sqrt(v * v), makes it chatter: write that with np.sign"
     return f"it took max_steps={options.max_steps} steps. {hint} max_steps or loosen rtol. {hidden}"
 
 
-def outcome(run: "Run") -> str:
-    state = run.state
-    if state.status == s.FINISHED:
+def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
+    progress = arena.state.progress
+    if progress.status == codes.FINISHED:
         return "The solver successfully reached the end of the integration interval."
-    if state.status == s.TERMINATED:
+    if progress.status == codes.TERMINATED:
         return "A termination event occurred."
-    culprit = _guard(run, state.culprit)
+    culprit = _guard(plan, progress.culprit)
     causes = {
-        s.UNDEFINED: lambda: _undefined(run),
-        s.STALLED: lambda: (
+        codes.UNDEFINED: lambda: _undefined(plan, arena),
+        codes.STALLED: lambda: (
             "the step shrank to the size of rounding, so the solution blows up or is singular "
             "there. Check the model's signs and parameters, or end the span earlier"
         ),
-        s.EXHAUSTED: lambda: _exhausted(run),
-        s.ZENO: lambda: (
+        codes.EXHAUSTED: lambda: _exhausted(plan),
+        codes.ZENO: lambda: (
             f"{culprit} happens ever more often, and its times accumulate there (Zeno behaviour). "
             "Add a mode in which the system rests, or end the span earlier"
         ),
-        s.CYCLING: lambda: (
+        codes.CYCLING: lambda: (
             f"{culprit} keeps setting off others, and they it, without time passing. "
             "Give the modes conditions that exclude each other, or some hysteresis"
         ),
-        s.SLIDES_TWICE: lambda: (
+        codes.SLIDES_TWICE: lambda: (
             "the solution would slide along several switches at once, which Filippov's rule does "
             "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"
         ),
     }
-    cause = _algebraic(run) or causes[state.status]()
+    cause = _algebraic(plan, arena) or causes[progress.status]()
     y = np.array2string(
-        run.row(s.Y)[:: state.lanes],
+        _values(arena, "y"),
         precision=6,
         threshold=12,
         separator=", ",
         max_line_width=10**4,
     )
-    return f"The solve failed at t = {state.t:.9g}, in the state y = {y}: {cause}."
+    return f"The solve failed at t = {progress.t:.9g}, in the state y = {y}: {cause}."
 
 
-def doubts(run: "Run") -> list[str]:
+def doubts(plan: SolvePlan, arena: Arena[SolverState]) -> list[str]:
     texts = {
-        s.GRAZING: "{0} is grazing at t = {t:.9g}: its guard only just reaches zero, so a tiny "
+        codes.GRAZING: "{0} is grazing at t = {t:.9g}: its guard only just reaches zero, so a tiny "
         "change may add or remove the event, and the derivative may not be valid.",
-        s.SIMULTANEOUS: "{0} and {1} are simultaneous at t = {t:.9g} and do not commute: the "
+        codes.SIMULTANEOUS: "{0} and {1} are simultaneous at t = {t:.9g} and do not commute: the "
         "result depends on which comes first, so the derivative is undefined. That of list order "
         "is given.",
     }
+    guards = (arena[f"events.doubt_{name}"].view(np.int64) for name in ("guard", "other"))
     return [
-        texts[kind].format(_guard(run, first), _guard(run, second), t=t)
-        for kind, (t, first, second) in enumerate(run.part("doubts").reshape(-1, 3))
-        if run.state.doubted & (1 << kind)
+        text.format(_guard(plan, first), _guard(plan, second), t=t)
+        for (reason, text), t, first, second in zip(
+            texts.items(), arena["events.doubt_time"], *guards, strict=True
+        )
+        if arena.state.events.doubted & (1 << reason)
     ]

@@ -1,60 +1,58 @@
-"""A solve's method and tolerances, checked."""
+"""A solve's options: its method, tolerances and kind of gradient, checked."""
 
-import copyreg
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
 from ...errors import DataError, warn
 from ...graph.graph import Floats
 from ...trace.array import concrete
-from ..methods.butcher import Tableau
-from ..methods.explicit import DOP853, EULER, RK4, RK23, RK45, TSIT5
-from ..methods.rosenbrock import RODAS5P
+from ..methods.catalogue import AUTOMATIC, METHODS, automatic_pair
+from ..methods.explicit import TSIT5
+from ..methods.ida import IDA
+from ..methods.method import Method
 
 MAX_STEPS = 2_000_000  # The default for adaptive methods.
 MAX_FIXED_STEPS = 10**11
 MIN_RTOL = 100 * float(np.finfo(float).eps)
 
-EXPLICIT = {method.name: method for method in (TSIT5, RK23, RK45, DOP853, EULER, RK4)}
-_SWITCHING = ("auto", "LSODA")
-_STIFF = (RODAS5P.name, "Radau", "BDF")
-_NAMES = {name.lower(): name for name in (*_SWITCHING, *EXPLICIT, *_STIFF, "IDA")}
+_NAMES = {name.lower(): name for name in (*AUTOMATIC, *METHODS)}
 _GRADIENTS = ("auto", "solver", "trapezoidal")
-
-
-def _named(name: str) -> Tableau:
-    return EXPLICIT[name]
-
-
-# Kernels are kept by a method's identity, so only its name travels to a worker.
-copyreg.pickle(Tableau, lambda method: (_named, (method.name,)))
 
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    explicit: Tableau | None  # None leaves the choice to the solver.
-    stiff: bool
-    switching: bool
+    method: Method | None  # None leaves the choice to the solver, which may switch as it goes.
     rtol: float
-    atol: Floats
-    dt: float
+    atol: Floats  # Of each state, and for an external method of each algebraic variable too.
+    dt: float  # This and the next are 0 unless they are given.
     first_step: float
     max_step: float
     max_steps: int
-    ida: bool = False
-    algebraic_atol: Floats | tuple[()] = ()  # Only IDA controls the error of z.
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0
 
-    def explicit_method(self, rough: bool) -> Tableau:
-        return self.explicit or (TSIT5 if rough or self.rtol > 1e-6 else DOP853)
+    @property
+    def switching(self) -> bool:
+        return self.method is None
+
+    def methods(self, rough: bool) -> tuple[Method, ...]:
+        return automatic_pair(rough, self.rtol) if self.method is None else (self.method,)
 
 
-def _positive(name: str, value: Any) -> float:
+def method_named(method: object) -> Method | None:
+    """What the user's `method` stands for. It may be one of SciPy's classes, or one of ours."""
+    if isinstance(method, Method):
+        return method
+    name = _NAMES.get(str(getattr(method, "__name__", method)).lower())
+    if name is None:
+        raise DataError(f"method={method!r} is unknown. Choose from {', '.join(_NAMES.values())}.")
+    return METHODS.get(name)
+
+
+def _positive(name: str, value: object) -> float:
     try:
         number = float(concrete(value))
     except (TypeError, ValueError):
@@ -64,7 +62,7 @@ def _positive(name: str, value: Any) -> float:
     return number
 
 
-def _tolerance(name: str, value: Any, n: int, observed: int) -> Floats:
+def _tolerance(name: str, value: object, n: int, observed: int) -> Floats:
     try:
         values = np.asarray(concrete(value), dtype=float)
     except (TypeError, ValueError):
@@ -83,20 +81,17 @@ def _tolerance(name: str, value: Any, n: int, observed: int) -> Floats:
 def check_options(
     n: int,
     observed: int,
-    method: Any,
-    rtol: Any,
-    atol: Any,
-    dt: Any,
-    first_step: Any,
-    max_step: Any,
-    max_steps: Any,
+    method: object,
+    rtol: object,
+    atol: object,
+    dt: object,
+    first_step: object,
+    max_step: object,
+    max_steps: object,
 ) -> Options:
-    name = _NAMES.get(str(getattr(method, "__name__", method)).lower())  # SciPy's classes, too.
-    if name is None:
-        raise DataError(f"method={method!r} is unknown. Choose from {', '.join(_NAMES.values())}.")
-    explicit = EXPLICIT.get(name)
-    if dt is None and explicit is not None and not explicit.errors:
-        raise DataError(f"{name} takes a fixed step. Pass dt, or choose an adaptive method.")
+    chosen = method_named(method)
+    if dt is None and chosen is not None and not chosen.error_order:
+        raise DataError(f"{chosen.name} takes a fixed step. Pass dt, or choose an adaptive method.")
     relative = (
         rtol
         if type(rtol) is float and 0 <= rtol < 1
@@ -106,9 +101,7 @@ def check_options(
         warn(f"rtol={relative:g} is below what rounding allows, so {MIN_RTOL:.1e} is used.")
     default = MAX_STEPS if dt is None else MAX_FIXED_STEPS
     options = Options(
-        explicit=explicit or (None if dt is None else TSIT5),
-        stiff=name in _STIFF,
-        switching=name in _SWITCHING and dt is None,
+        method=chosen or (None if dt is None else TSIT5),
         rtol=max(relative, MIN_RTOL),
         atol=np.full(n, atol)
         if type(atol) is float and 0 <= atol < np.inf
@@ -120,10 +113,10 @@ def check_options(
         if max_steps is None
         else int(min(_positive("max_steps", max_steps), 2**62)),
     )
-    return _for_ida(options, observed, atol) if name == "IDA" else options
+    return _for_ida(options, observed, atol) if chosen is IDA else options
 
 
-def _for_ida(options: Options, observed: int, atol: Any) -> Options:
+def _for_ida(options: Options, observed: int, atol: object) -> Options:
     if options.dt:
         raise DataError("IDA chooses its own steps. Leave dt out, or pass max_step.")
     if find_spec("sksundae") is None:
@@ -132,22 +125,19 @@ def _for_ida(options: Options, observed: int, atol: Any) -> Options:
             '`pip install "retrodict[ida]"`, or choose method="auto".'
         )
     n, given = len(options.atol), np.ravel(concrete(atol)).astype(float)
-    return replace(
-        options,
-        explicit=DOP853,  # For the form of its interpolant, which can hold IDA's.
-        ida=True,
-        algebraic_atol=given[n:] if len(given) == observed else np.full(observed - n, given.min()),
-        trapezoidal=True,
-    )
+    algebraic = given[n:] if len(given) == observed else np.full(observed - n, given.min())
+    return replace(options, atol=np.append(options.atol, algebraic), trapezoidal=True)
 
 
-def with_gradient(options: Options, gradient: Any, adjoint_step: Any, blend: Any) -> Options:
+def with_gradient(
+    options: Options, gradient: object, adjoint_step: object, blend: object
+) -> Options:
     """The options with those that only `solve_dae` has."""
     if not isinstance(gradient, str) or gradient not in _GRADIENTS:
         raise DataError(
             f"gradient={gradient!r} is unknown. Choose from {', '.join(map(repr, _GRADIENTS))}."
         )
-    if gradient == "solver" and options.ida:
+    if gradient == "solver" and options.method is IDA:
         raise DataError(
             'gradient="solver" differentiates the steps of a solver, and those of method="IDA" are '
             'SUNDIALS\' own. Use gradient="trapezoidal", or another method.'
@@ -156,7 +146,7 @@ def with_gradient(options: Options, gradient: Any, adjoint_step: Any, blend: Any
         return options
     if blend is not None and _positive("blend", blend) == np.inf:
         raise DataError("blend must be finite. For sharp events, leave it out.")
-    implied = gradient == "auto" and (options.ida or adjoint_step is not None)
+    implied = gradient == "auto" and (options.method is IDA or adjoint_step is not None)
     return replace(
         options,
         trapezoidal=implied or gradient == "trapezoidal",

@@ -1,289 +1,285 @@
-"""The loop that accepts and rejects steps. Derivatives ride along as further lanes of the state."""
+"""The time-stepping loop, which accepts and rejects steps and writes the samples.
+
+Forward sensitivities need no code here: they are further lanes of the state. All but `solve` and
+`_load` also runs on a GPU, translated by `kernels/cuda/translate.py`.
+"""
 
 import math
-from typing import Any
 
+from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
-from ..native import records as s
-from ..native.calls import (
-    call,
-    connect,
-    event_size,
+from ..native import codes
+from ..native.formulas import COINCIDENT, growth, is_due, shortest_step, snapped, step_end
+from ..native.host import call, call_method, connect, solver_at
+from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
+from ..native.records import SolverState
+from ..native.solution import (
+    evaluate_rate,
+    fail,
+    flow,
     interpolate,
-    log_entry,
-    observe,
-    plain,
-    rate,
-    record,
-    record_size,
+    make_dense_output,
     relax,
-    row,
-    run_at,
     sample_slope,
-    shift,
-    sweep,
     window,
 )
 from .control import (
     algebraic_error,
+    dense_error,
     first_step,
     follow_sizes,
-    growth,
-    interpolant_error,
     reconsider_method,
     squared_error,
     start_tolerances,
 )
 
 
-def solve(arguments: Any) -> int:
-    """A kernel from (times, state, parameters) to outputs; with no inputs, it resumes.
+def solve(arguments: Integers) -> int:
+    """A kernel from a plan's inputs to its outputs; with no inputs, it resumes.
 
-    Whatever takes more than one spell, fails or casts doubt is handed to the assistant.
+    A solve that pauses, fails or casts doubt is handed to the assistant, if there is one.
     """
-    run = run_at(arguments[0])
+    solver = solver_at(arguments[0])
     if arguments[1]:
-        run.outputs = doubles(arguments[2])
-        _begin(run, doubles(arguments[1]))
-    _advance(run)
-    if run.status != s.PAUSED and run.status != s.RAISED:
-        _finish(run)
-    if run.status == s.RAISED:
+        solver.logs.outputs = doubles(arguments[2])
+        _load(solver, doubles(arguments[1]))
+        begin(solver)
+    advance(solver)
+    if solver.progress.status != codes.PAUSED and solver.progress.status != codes.RAISED:
+        finish(solver)
+        write_summary(solver)
+    status = solver.progress.status
+    if status == codes.RAISED:
         return 1
-    plain_end = (run.status == s.FINISHED or run.status == s.TERMINATED) and not run.doubted
-    if arguments[1] and run.assistant and not plain_end:
-        return invoke(run.assistant, (run.scalars,))
+    usual = (status == codes.FINISHED or status == codes.TERMINATED) and not solver.events.doubted
+    if arguments[1] and solver.host.assistant and not usual:
+        return invoke(solver.host.assistant, ())
     return 0
 
 
 @loop
-def _begin(run: Any, inputs: Any) -> None:
-    lanes, y = run.lanes, row(run, s.Y)
-    times, states = (1 + run.samples) * lanes, run.n * lanes
-    copy(run.times, inputs, times)
-    copy(y, at(inputs, times), states)
-    copy(run.p, at(inputs, times + states), run.parameters + run.actives * lanes)
-    run.t = run.times[0]
-    span = run.times[run.samples * lanes] - run.t
-    run.direction = run.p[run.parameters - run.memory] = -1.0 if span < 0 else 1.0
-    run.status, run.method, run.patience = s.RUNNING, run.first_method, 8
-    run.motion = run.streak = run.rejected = run.grid = run.sample = run.steps = run.culprit = 0
-    run.nfev = run.njev = run.taped = run.logged = run.events = run.terminal = run.doubted = 0
-    run.scalars[s.RTOL], run.listened = run.rtol, clock()
-    fill(at(run.scalars, s.SIZE), 0.0, s.SCALARS - s.SIZE)
-    fill(run.mode, 0.0, run.n)
-    start_tolerances(run)
-
-    run.hit = 0
-    if run.guards:
-        call(run, s.INSTANT, 0, (run.scalars,))  # Sets the switches, and notes what is due.
-    _refresh(run)
-    if run.hit and run.status == s.UNDEFINED:  # The model need only hold after the reset.
-        run.status = s.RUNNING
-    record(run, s.LEFT, 0.0, 0.0, -1, 0)
-    shift(run, y, row(run, s.RATE_NOW), run.times, -1.0)
-    if run.hit and run.status == s.RUNNING:
-        call(run, s.INSTANT, 0, (run.scalars,))
-    _refresh(run)
-    _log_step(run)
-    if run.status == s.RUNNING and not run.dt:
-        run.h = run.first_step if run.first_step or span == 0 else first_step(run, abs(span))
+def _load(solver: SolverState, inputs: Doubles) -> None:
+    size, span, p = solver.size, solver.span, solver.model.p
+    times, states = (1 + span.samples) * size.lanes, size.n * size.lanes
+    copy(span.times, inputs, times)
+    copy(solver.work.y, at(inputs, times), states)
+    copy(p, at(inputs, times + states), size.parameters + size.actives * size.lanes)
+    for i in range(size.actives):
+        p[size.parameters + i * size.lanes] = p[solver.model.active[i]]
+    span.start, span.end = span.times[0], span.times[span.samples * size.lanes]
+    span.direction = p[size.parameters - size.memory] = -1.0 if span.end < span.start else 1.0
+    solver.host.listened = clock()
 
 
 @loop
-def _refresh(run: Any) -> None:
-    """The rate at a start or a restart."""
-    if run.status != s.RUNNING:
-        return
-    y, slope = row(run, s.Y), row(run, s.RATE_NOW)
-    connect(run, False)
-    rate(run, run.t, y, slope)
-    for i in range(0, run.n * run.lanes, run.lanes):
-        if not abs(y[i]) + abs(slope[i]) < math.inf and run.status == s.RUNNING:
-            run.status, run.culprit = s.UNDEFINED, 0
-        # A slope that is infinite only at this instant adds nothing to the integral. One that
-        # stays infinite fails at the next stage.
-        for lane in range(1, run.lanes):
-            if not abs(slope[i + lane]) < math.inf and not run.dt:
-                slope[i + lane] = 0.0
-
-
-@loop
-def _advance(run: Any) -> None:
-    if run.status == s.PAUSED:
-        run.status = s.RUNNING
-        connect(run, False)
-    end, scalars, spell = run.times[run.samples * run.lanes], run.scalars, run.pause_every
-    finest = 1e-6 * min(abs(end - run.times[0]), 1e3)  # Enough, even where z has a cusp.
-    while run.status == s.RUNNING:
-        remaining = run.direction * (end - run.t)
-        if remaining <= 0:
-            run.status = s.FINISHED
-        elif run.steps >= run.max_steps:
-            run.status = s.EXHAUSTED
-        elif spell == 0 or 0 < run.tape_limit <= run.taped:
-            run.status = s.PAUSED
-        else:
-            spell -= 1
-            run.steps += 1
-            if run.dt:
-                new, slack = run.times[0] + run.direction * (run.grid + 1) * run.dt, 1e-9 * run.dt
-            else:
-                h = min(run.h, run.max_step)
-                new, slack = run.t + run.direction * h, min(0.01 * h, run.max_step - h)
-            if run.direction * (end - new) <= slack + window(run, end):
-                new = end
-            scalars[s.T], scalars[s.H], scalars[s.T_NEW] = run.t, new - run.t, new
-            run.dense = 0
-            sweep(run, s.STEP, scalars)
-            new = scalars[s.T_NEW]  # An external method chooses its own end.
-            run.nfev += int(run.facts[run.method * s.FACTS + s.STEP_COST])
-            error = squared_error(run)
-            if error <= 1 and run.facts[run.method * s.FACTS + s.DENSE_COST] and not run.dt:
-                excess = interpolant_error(run)
-                error = excess if 1 < excess < math.inf else error
-            if run.watching and error <= 1 and abs(new - run.t) > finest:
-                error = max(error, algebraic_error(run))
-            # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
-            # Then the shortest step that there is must do, if it comes near the tolerance.
-            shortest = (
-                run.culprit > 0 and error < 1e8 and abs(new - run.t) < 2 * s.COINCIDENT * abs(new)
-            )
-            if error < math.inf and (run.dt or shortest):
-                error = min(error, 1e-3)
-            run.h = abs(new - run.t) * growth(run, error)
-            if run.status != s.RUNNING:
-                break
-            if error <= 1:
-                _accept(run, new, new == end)
-                if run.switching and run.status == s.RUNNING:
-                    reconsider_method(run, remaining)
-            collapsed = (
-                error > 1 if run.dt else run.h < max(0.25 * s.COINCIDENT * abs(run.t), 1e-200)
-            )
-            if collapsed and run.status == s.RUNNING and run.t != end:
-                run.status = s.STALLED if error < math.inf else s.UNDEFINED
-
-
-@loop
-def _accept(run: Any, new: float, last: bool) -> None:
-    run.stop, run.hit = new, 0
-    if run.guards:
-        call(run, s.SCAN, 0, (run.scalars,))
-    stop, first, y = run.stop, run.sample, row(run, s.Y)
-    # A sample at the end of the step waits for any event there.
-    whole = last and stop == new and not run.hit
-    direct = run.length == run.observed * run.lanes == run.n * run.lanes and not run.moving
-    unchecked = run.facts[run.method * s.FACTS + s.DENSE_COST] > 0  # Stages that the step lacks.
-    while run.sample < run.samples and run.status == s.RUNNING:
-        time = run.times[(1 + run.sample) * run.lanes]
-        # But the start is as given, even on a switch that is left at once.
-        given = time == run.t == run.times[0] and not run.moving
-        if not (whole or given) and run.direction * (stop - time) <= window(run, stop):
-            break
-        point = at(run.outputs, run.sample * run.length) if direct else row(run, s.POINT)
-        if time == new or time == run.t:
-            copy(point, row(run, s.Y_NEW) if time == new else y, run.length)
-        else:
-            interpolate(run, s.INTERPOLATE, time, point)
-            if unchecked and not _is_defined(run, point) and run.status == s.RUNNING:
-                run.status, run.culprit = s.UNDEFINED, 0
-                return
-        if not direct:
-            _emit(run, run.sample, point, run.moving, True)
-        run.sample += 1
-    if stop != run.t or run.sample > first:
-        record(run, s.STEPPED, new, stop, first, run.sample)
-        if run.stages and run.method == s.EXPLICIT and run.status != s.RAISED:
-            _record_stages(run)
-    if stop == new:
-        copy(y, row(run, s.Y_NEW), 2 * run.length)  # And the rate, from the next row.
-        run.grid += 1
-    elif stop != run.t:
-        interpolate(run, s.INTERPOLATE, stop, row(run, s.POINT))
-        if run.method == s.STIFF and run.hit and not run.dt:
-            relax(run, stop, row(run, s.POINT))
-        copy(y, row(run, s.POINT), run.length)
-    if stop != new:  # A step that is cut says little about a longer one.
-        run.h = min(run.h, max(10 * abs(stop - run.t), 0.5 * abs(new - run.t)))
-    run.t = stop
-    follow_sizes(run)
-    if run.hit and run.status == s.RUNNING:
-        call(run, s.INSTANT, 0, (run.scalars,))
-    if run.hit or stop != new:
-        _refresh(run)
-    if run.logging:
-        _log_step(run)
-
-
-@loop
-def _record_stages(run: Any) -> None:
-    entry = log_entry(run, s.TAPE, run.taped - 1, record_size(run))
-    for k in range(run.stages):
-        index = s.RATE_NOW if k == 0 else s.RATE_NEW if k == run.stages - 1 else s.STAGES + k - 1
-        copy(at(entry, s.HEADER + run.memory + (1 + k) * run.n), plain(run, row(run, index)), run.n)
-
-
-@loop
-def _is_defined(run: Any, y: Any) -> bool:
-    defined = True
-    for i in range(run.length):
-        defined &= y[i] == y[i]
-    return defined
-
-
-@loop
-def _emit(run: Any, sample: int, point: Any, moving: int, stepped: bool) -> None:
-    time = at(run.times, (1 + sample) * run.lanes)
-    if moving and run.lanes > 1:
-        shift(run, point, sample_slope(run, time[0], point, stepped), time, 1.0)
-    observe(run, time, point, at(run.outputs, sample * run.observed * run.lanes))
-
-
-@loop
-def _log_step(run: Any) -> None:
-    if run.logging and run.status != s.RAISED:
-        size = 1 + run.observed
-        if run.logged and abs(
-            log_entry(run, s.STEP_LOG, run.logged - 1, size)[0] - run.t
-        ) <= window(run, run.t):
-            run.logged -= 1
-        entry = log_entry(run, s.STEP_LOG, run.logged, size)
-        run.logged += 1
-        entry[0] = run.t
-        observe(run, entry, row(run, s.Y), at(entry, 1))
-
-
-@loop
-def _finish(run: Any) -> None:
-    """Samples at the last instant; then the time of the end, the events and the summary."""
-    lanes, size, last, point = (
-        run.lanes,
-        run.observed * run.lanes,
-        run.samples - 1,
-        row(run, s.POINT),
+def begin(solver: SolverState) -> None:
+    """Start from the span, the state and the parameters that have been loaded."""
+    progress, control, counts, events = (
+        solver.progress,
+        solver.control,
+        solver.counts,
+        solver.events,
     )
-    end, first = at(run.times, run.samples * lanes), run.sample
-    while run.sample < run.samples - run.terminal and run.status < s.UNDEFINED:
-        if run.direction * (run.times[(1 + run.sample) * lanes] - run.t) > window(run, run.t):
-            break
-        copy(point, row(run, s.Y), run.length)
-        _emit(run, run.sample, point, run.moving, False)
-        run.sample += 1
-    record(run, s.STEPPED, run.t, run.t, first, run.sample)
-    fill(at(run.outputs, run.sample * size), math.nan, (run.samples - run.sample) * size)
-    if run.terminal and run.status < s.UNDEFINED:
-        copy(end, at(run.shifts, (run.guards + 1) * lanes), lanes)
-        copy(point, row(run, s.Y), run.length)
-        _emit(run, last, point, 1, False)
-        record(run, s.STEPPED, run.t, run.t, last, last + 1)
+    progress.status, progress.t, control.patience = codes.RUNNING, solver.span.start, 8
+    progress.culprit = progress.sample = progress.steps = progress.grid = 0
+    control.method = control.streak = control.rejected = 0
+    counts.nfev = counts.njev = counts.events = counts.records = counts.logged = 0
+    events.hit = events.motion = events.terminal = events.doubted = 0
+    fill(control.mode, 0.0, solver.size.n)
+    start_tolerances(solver)
 
-    outputs = at(run.outputs, run.samples * size)
-    copy(outputs, end, lanes)
-    table, rows = at(outputs, lanes), run.event_rows * event_size(run)
-    fill(table, 0.0, rows + s.SUMMARY * lanes)
-    copy(table, doubles(run.logs[2 * s.EVENT_LOG]), min(run.events * event_size(run), rows))
-    summary = at(table, rows)
-    summary[s.REACHED * lanes], summary[s.STATUS * lanes] = min(run.sample, last), run.status
-    summary[s.EVENT_COUNT * lanes], summary[s.STEP_COUNT * lanes] = run.events, run.steps
-    summary[s.NFEV * lanes], summary[s.NJEV * lanes] = run.nfev, run.njev
+    if solver.size.guards:  # Set the switches, and mark the events that are due.
+        call(solver, codes.CROSS, 0, ())
+    _restart(solver)
+    if events.hit and progress.status == codes.UNDEFINED:  # The model need only hold after those.
+        progress.status = codes.RUNNING
+    record(solver, codes.STARTED, 0)
+    if solver.span.moving_start and solver.size.lanes > 1:
+        flow(solver, solver.span.times, solver.work.y, solver.work.rate, -1.0)
+    if events.hit and progress.status == codes.RUNNING:
+        call(solver, codes.CROSS, 0, ())
+    _restart(solver)
+    if solver.logs.logging:
+        log_step(solver)
+    control.h = solver.settings.first_step
+    if progress.status == codes.RUNNING and not (control.h or solver.settings.dt):
+        control.h = first_step(solver) if solver.span.end != progress.t else 0.0
+
+
+@loop
+def _restart(solver: SolverState) -> None:
+    """Evaluate the rate at a state that no step has led to, and void the method's history."""
+    if solver.progress.status != codes.RUNNING:
+        return
+    y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
+    solver.control.h_before = 0.0
+    connect(solver, False)
+    evaluate_rate(solver, solver.progress.t, y, rate)
+    for i in range(0, solver.size.n * lanes, lanes):
+        if not abs(y[i]) + abs(rate[i]) < math.inf:
+            fail(solver, codes.UNDEFINED, 0)
+        # A derivative's rate that is infinite only at this instant adds nothing to the integral.
+        # One that stays infinite fails at the next stage.
+        for lane in range(1, lanes):
+            if not abs(rate[i + lane]) < math.inf and not solver.settings.dt:
+                rate[i + lane] = 0.0
+
+
+@loop
+def advance(solver: SolverState) -> None:
+    """Take steps until the solve ends or pauses."""
+    progress, settings, span, step = solver.progress, solver.settings, solver.span, solver.step
+    control, budget = solver.control, solver.host.pause_every
+    if progress.status == codes.PAUSED:
+        progress.status = codes.RUNNING
+        connect(solver, False)
+    finest = 1e-6 * min(abs(span.end - span.start), 1e3)  # Enough, even where z has a cusp.
+    while progress.status == codes.RUNNING:
+        t = progress.t
+        left = span.direction * (span.end - t)
+        if left <= 0:
+            progress.status = codes.FINISHED
+        elif progress.steps >= settings.max_steps:
+            progress.status = codes.EXHAUSTED
+        elif budget == 0 or 0 < solver.logs.tape_limit <= solver.counts.records:
+            progress.status = codes.PAUSED
+        if progress.status != codes.RUNNING:
+            break
+        budget -= 1
+        progress.steps += 1
+        t_new = step_end(t, control.h, settings.max_step, span.direction, span.start, span.end)
+        if settings.dt:
+            t_new = span.start + span.direction * (progress.grid + 1) * settings.dt
+            t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
+        step.t, step.h, step.t_new, step.h_before = t, t_new - t, t_new, control.h_before
+        step.has_dense = 0
+        call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
+        solver.counts.nfev += solver.method.step_cost
+
+        error, h = squared_error(solver), abs(step.h)
+        if error <= 1 and solver.method.dense_cost and not settings.dt:
+            excess = dense_error(solver)
+            error = excess if 1 < excess < math.inf else error
+        if settings.resolves_algebraic and error <= 1 and h > finest:
+            error = max(error, algebraic_error(solver))
+        # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
+        # Then the shortest step that there is must do, if it comes near the tolerance.
+        shortest = progress.culprit > 0 and error < 1e8 and h < 2 * COINCIDENT * abs(step.t_new)
+        if error < math.inf and (settings.dt or shortest):
+            error = min(error, 1e-3)
+        control.h = h * growth(error, solver.method.exponent, control.rejected)
+        control.rejected = error > 1
+        if error <= 1 and progress.status == codes.RUNNING:
+            _accept(solver)
+        collapsed = error > 1 if settings.dt else control.h < shortest_step(progress.t)
+        if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
+            progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED
+        if settings.switching and error <= 1 and progress.status == codes.RUNNING:
+            reconsider_method(solver, left)
+
+
+@loop
+def _accept(solver: SolverState) -> None:
+    """Go to the end of the step just tried, or to the first crossing in it."""
+    progress, step, work, events = solver.progress, solver.step, solver.work, solver.events
+    control, length, first = solver.control, solver.size.length, progress.sample
+    step.stop, events.hit = step.t_new, 0
+    if solver.size.guards:
+        call(solver, codes.LOCATE, 0, ())
+    t, stop = step.t, step.stop
+    if not _sample_step(solver):
+        return
+    if solver.logs.tape_limit and (stop != t or progress.sample > first):
+        record(solver, codes.STEPPED, first)
+    if stop == step.t_new:
+        for i in range(length):
+            work.y[i], work.rate[i] = work.y_new[i], work.rate_new[i]
+        copy(work.history, work.history_new, solver.method.history * length)
+        control.h_before = step.h
+        progress.grid += 1
+    elif solver.size.guards:
+        if stop != t:
+            interpolate(solver, stop, work.y_point)
+            if solver.method.stiff and events.hit and not solver.settings.dt:
+                relax(solver, stop, work.y_point)
+            copy(work.y, work.y_point, length)
+        # A step that is cut says little about a longer one.
+        control.h = min(control.h, max(10 * abs(stop - t), 0.5 * abs(step.h)))
+    progress.t = stop
+    follow_sizes(solver)
+    if events.hit and progress.status == codes.RUNNING:
+        call(solver, codes.CROSS, 0, ())
+    if solver.size.guards and (events.hit or stop != step.t_new):
+        _restart(solver)
+    if solver.logs.logging:
+        log_step(solver)
+
+
+@loop
+def _sample_step(solver: SolverState) -> bool:
+    """Write the samples that the step has passed. False if one of them is not a number."""
+    progress, span, step, work = solver.progress, solver.span, solver.step, solver.work
+    length, direct = solver.size.length, solver.settings.direct
+    last, end, inside = step.stop == span.end and not solver.events.hit, progress.sample, False
+    while end < span.samples:
+        t = span.times[(1 + end) * solver.size.lanes]
+        # A sample at the start is as given, even on a switch that is left at once.
+        given = t == step.t == span.start and not span.moving_samples
+        if not (last or given or is_due(t, step.stop, span.direction, span.start)):
+            break
+        end, inside = end + 1, inside or (t != step.t and t != step.t_new)
+    if inside:  # Before the loop, so that a GPU need not keep the stages in registers meanwhile.
+        make_dense_output(solver)
+    while progress.sample < end and progress.status == codes.RUNNING:
+        time = at(span.times, (1 + progress.sample) * solver.size.lanes)
+        point = at(solver.logs.outputs, progress.sample * length) if direct else work.y_point
+        if time[0] == step.t_new or time[0] == step.t:
+            for i in range(length):
+                point[i] = work.y_new[i] if time[0] == step.t_new else work.y[i]
+        else:
+            step.theta = (time[0] - step.t) / step.h
+            call_method(solver, codes.INTERPOLATE, point)
+            defined = True  # The step has not tried the stages that only its dense output has.
+            for i in range(length if solver.method.dense_cost else 0):
+                defined &= point[i] == point[i]
+            if not defined:
+                fail(solver, codes.UNDEFINED, 0)
+                return False
+        if not direct:
+            _emit(solver, time, span.moving_samples, True)
+        progress.sample += 1
+    return True
+
+
+@loop
+def _emit(solver: SolverState, time: Doubles, moving: int, stepped: bool) -> None:
+    """Write `y_point` as the next sample, with the derivatives that a moving time adds."""
+    point = solver.work.y_point
+    if moving and solver.size.lanes > 1:
+        flow(solver, time, point, sample_slope(solver, time[0], point, stepped), 1.0)
+    write_sample(solver, time, point)
+
+
+@loop
+def finish(solver: SolverState) -> None:
+    """Write the samples at the last instant. After a terminal event, the last sample is there."""
+    progress, span, work = solver.progress, solver.span, solver.work
+    t, first, sound = progress.t, progress.sample, progress.status < codes.UNDEFINED
+    ended = solver.events.terminal if sound else 0
+    solver.step.t_new = solver.step.stop = t
+    while progress.sample < span.samples - ended and sound:
+        time = at(span.times, (1 + progress.sample) * solver.size.lanes)
+        if span.direction * (time[0] - t) > window(solver, t):
+            break
+        copy(work.y_point, work.y, solver.size.length)
+        _emit(solver, time, span.moving_samples, False)
+        progress.sample += 1
+    record(solver, codes.STEPPED, first)
+    skip_samples(solver, span.samples - ended)
+    if ended:
+        reached, progress.sample = progress.sample, span.samples - 1
+        copy(work.y_point, work.y, solver.size.length)
+        _emit(solver, solver.events.ending, 1, False)
+        progress.sample += 1
+        record(solver, codes.STEPPED, span.samples - 1)
+        progress.sample = reached

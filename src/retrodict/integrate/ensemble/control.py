@@ -1,129 +1,106 @@
-"""Step size control without branches, as graphs, so that each lane can decide for itself.
+"""Step size control across SIMD lanes: without branches, so that each lane decides for itself.
 
-These are the rules of `native/control.py` for a step in which nothing happens. The error counts
-the derivatives as further states, without averaging over them.
+The rules are those of `native/formulas.py`, evaluated on terms, for a step in which nothing
+happens. The error counts a member's derivatives as further states, without averaging over them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 import numpy as np
 
 from ...graph.function import define, extract
-from ...graph.graph import Graph, Indices
-from ...graph.operations import ABS, EQ, EXP, LE, LOG, LT, MAX, MIN, SELECT, SQRT, Term
-from ...kernels.entrywise import Row, Scalar, sweep
+from ...graph.graph import Graph, Indices, Slots
+from ...graph.operations import ABS, EQ, LE, LT, MAX, SELECT, Term
+from ...kernels.entrywise import InScalars, entrywise
 from ...kernels.kernel import Kernel
 from ...kernels.lanes import across_lanes
+from ...kernels.native.on_terms import on_terms
 from ...kernels.unrolled import Port
-from ..driver.solver import method_facts
-from ..methods.butcher import Tableau
-from ..native import records as s
-from .native import records as e
+from ..methods.method import Method
+from ..methods.step_kernels import row
+from ..native import formulas
+from ..native.records import Norms
+from .native.records import SAMPLED, TAKEN, TROUBLE, LaneScalars, LaneSettings
 
-Terms = Sequence[Term] | Mapping[int, Term]
+Terms = Mapping[
+    str, Term
+]  # By the names of `LaneScalars`, `Norms` and `LaneSettings`; and "radius".
 
 
-def _window(t: Term, shared: Terms) -> Term:
-    return s.COINCIDENT * MAX(ABS(t), ABS(shared[e.START]))
-
-
-def aim(lane: Terms, shared: Terms) -> dict[int, Term]:
+def _aim(x: Terms) -> Terms:
     """Where the next step starts and ends."""
-    t = SELECT(lane[e.VERDICT], lane[s.T_NEW], lane[s.T])
-    end, direction = shared[e.END], shared[e.DIRECTION]
-    h = MIN(lane[e.SIZE], shared[e.MAX_STEP])
-    new, slack = t + direction * h, MIN(0.01 * h, shared[e.MAX_STEP] - h)
-    new = SELECT(LE(direction * (end - new), slack + _window(end, shared)), end, new)
-    return {s.T: t, s.T_NEW: new, s.H: new - t}
+    t, span = SELECT(x["verdict"], x["t_new"], x["t"]), (x["direction"], x["start"], x["end"])
+    t_new = on_terms(formulas.step_end, t, x["h_next"], x["max_step"], *span)
+    return {"t": t, "t_new": t_new, "h": t_new - t}
 
 
-def _root(x: Term, exponent: float) -> Term:
-    """x to a power below 1. Square roots have a fraction of the latency of exp and log."""
-    if exponent == 1:
-        return x
-    return _root(SQRT(x), 2 * exponent) if np.log2(exponent) % 1 == 0 else EXP(exponent * LOG(x))
-
-
-def weigh(
-    explicit: Tableau, method: int, lane: Terms, shared: Terms, radius: Term
-) -> tuple[Term, Term, Term, Term]:
-    """Whether a step is finite; whether it is taken; the next size; and the streak if it is."""
-    facts = method_facts(explicit).reshape(2, -1)
-    stability, h = facts[s.EXPLICIT, s.STABILITY], ABS(lane[s.H])
-    error, direction = lane[s.ERROR], shared[e.DIRECTION]
-    total = lane[s.SIZE] + error
-    if facts[method, s.ESTIMATES] == 2:
-        second = lane[s.SECOND_ERROR]
-        total = total + second
-        blended = SELECT(error, error * (error / (error + 0.01 * second)), 0)
-        error = MAX(error, second) if method == s.STIFF else blended
-    error = error * (1 / shared[e.STATES])
-    factor = s.SAFETY / _root(MAX(error, 1e-40), 0.5 * facts[method, s.EXPONENT])
-    size = h * MIN(MAX(factor, 0.2), SELECT(lane[e.REJECTED], 1, 10))
-
-    if method == s.STIFF:
-        other = LT(h * radius, shared[e.COSTLIER] * stability)
-    else:
-        limited = LT((0.25 * stability) ** 2 * lane[s.STATE_GAP], h * h * lane[s.RATE_GAP])
-        other = limited * LT(shared[e.WORTHWHILE] * h, direction * (shared[e.END] - lane[s.T]))
-    streak = SELECT(other * shared[e.SWITCHING], lane[e.STREAK] + 2, MAX(lane[e.STREAK] - 1, 0))
-    return LT(total, np.inf), LE(error, 1), size, streak
-
-
-def judge(
-    explicit: Tableau, method: int, lane: Terms, shared: Terms, radius: Term
-) -> dict[int, Term]:
+def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
     """The verdict on a step, and the size of the next. Lanes of another method keep theirs."""
-    finite, taken, size, streak = weigh(explicit, method, lane, shared, radius)
-    h, new, direction = ABS(lane[s.H]), lane[s.T_NEW], shared[e.DIRECTION]
-    usual = (
-        finite
-        * LT(lane[e.STEPS], shared[e.MAX_STEPS])
-        * LE(streak, 2 * lane[e.PATIENCE])
-        * LT(4 * s.COINCIDENT * ABS(new) + 1e-190, h)
+    method, stability, h, t_new = (
+        methods[index],
+        methods[0].traits.stability,
+        ABS(x["h"]),
+        x["t_new"],
     )
-    due = MAX(EQ(new, shared[e.END]), LT(_window(new, shared), direction * (new - lane[e.DUE])))
-    mine = EQ(lane[e.METHOD], method)
+    errors = x["error"], x["rough_error"], x["defect"]
+    error = on_terms(formulas.combined_error, *errors) * (1 / x["states"])
+    growth = on_terms(formulas.growth, error, 1 / (method.error_order + 1), x["rejected"])
+    if method.traits.stiff:
+        other = on_terms(formulas.favours_explicit, h, x["radius"], stability, x["stiff_cost"])
+    else:
+        left, gaps = x["direction"] * (x["end"] - x["t"]), (x["rate_gap"], x["state_gap"])
+        other = on_terms(formulas.favours_stiff, h, left, *gaps, stability, x["worthwhile"])
+    streak = on_terms(formulas.next_streak, x["streak"], other * x["switching"])
+
+    usual = (  # Whatever comes near a failure or a change of method is the single solver's.
+        LT(sum(errors, x["size"]), np.inf)
+        * LT(x["steps"], x["max_steps"])
+        * (1 - on_terms(formulas.changes_method, streak, x["patience"]))
+        * LT(16 * on_terms(formulas.shortest_step, t_new), h)
+    )
+    due = on_terms(formulas.is_due, x["due"], t_new, x["direction"], x["start"])
+    kind = SELECT(MAX(EQ(t_new, x["end"]), due), SAMPLED, TAKEN)
+    taken, mine = LE(error, 1), EQ(x["method"], index)
     return {
-        e.VERDICT: mine * SELECT(usual, taken * SELECT(due, e.SAMPLED, e.TAKEN), e.TROUBLE),
-        e.SIZE: SELECT(mine, size, lane[e.SIZE]),
-        e.REJECTED: SELECT(mine, 1 - taken, lane[e.REJECTED]),
-        e.STEPS: lane[e.STEPS] + mine,
-        e.STREAK: SELECT(mine * usual * taken, streak, lane[e.STREAK]),
+        "verdict": mine * SELECT(usual, taken * kind, TROUBLE),
+        "h_next": SELECT(mine, h * growth, x["h_next"]),
+        "rejected": SELECT(mine, 1 - taken, x["rejected"]),
+        "steps": x["steps"] + mine,
+        "streak": SELECT(mine * usual * taken, streak, x["streak"]),
     }
 
 
-def _kernel(rule: Callable[[Terms, Terms, Term], Mapping[int, Term]], width: int) -> Kernel:
-    """A kernel of (wide scalars, settings, radius), which changes the first in place."""
-    graph = Graph()
-    inputs = [graph.symbols(size) for size in (e.SCALARS, e.SETTINGS, 1)]
-    lane, shared, (radius,) = ([Term(graph, slot) for slot in x.tolist()] for x in inputs)
-    changes = rule(lane, shared, radius)
+def _kernel(rule: Callable[[Terms], Terms], width: int) -> Kernel:
+    """A kernel of (scalars, norms, settings, radius), which changes the first in place."""
+    graph, names = Graph(), [LaneScalars.kinds, Norms.kinds, LaneSettings.kinds, ["radius"]]
+    inputs = [graph.symbols(len(fields)) for fields in names]
+    terms = [Term(graph, slot) for slot in np.concatenate(inputs).tolist()]
+    changes = rule(dict(zip([name for fields in names for name in fields], terms, strict=True)))
     function, _ = extract(graph, inputs, [term.slots for term in changes.values()])
-    ports = [Port(1, 0, width, True), Port(2), Port(3, 0, width, True)]
-    return across_lanes(function, ports + [Port(1, i * width, 1, True) for i in changes], width)
+    ports = [Port(1, 0, width, True), Port(2, 0, width, True), Port(3), Port(4, 0, width, True)]
+    ports += [Port(1, LaneScalars.word_of(name) * width, 1, True) for name in changes]
+    return across_lanes(function, ports, width)
 
 
 @cache
 def aim_kernel(width: int) -> Kernel:
-    return _kernel(lambda lane, shared, _: aim(lane, shared), width)
+    return _kernel(_aim, width)
 
 
 @cache
-def judge_kernel(explicit: Tableau, method: int, width: int) -> Kernel:
-    return _kernel(lambda *terms: judge(explicit, method, *terms), width)
+def judge_kernel(methods: tuple[Method, ...], index: int, width: int) -> Kernel:
+    return _kernel(partial(_judge, methods, index), width)
 
 
 @cache
 def commit_kernel(width: int) -> Kernel:
     """Moves the lanes whose step was taken to its end."""
 
-    def body(graph: Graph, *inputs: Indices) -> list[Any]:
-        verdict, y, rate, new, new_rate = (Term(graph, slots.item()) for slots in inputs)
-        return [SELECT(verdict, new, y).slots, SELECT(verdict, new_rate, rate).slots]
+    def body(graph: Graph, *inputs: Indices) -> list[Slots]:
+        verdict, y, rate, y_new, rate_new = (Term(graph, slots.item()) for slots in inputs)
+        return [SELECT(verdict, y_new, y).slots, SELECT(verdict, rate_new, rate).slots]
 
-    now, then = [Row(s.Y), Row(s.RATE_NOW)], [Row(s.Y_NEW), Row(s.RATE_NEW)]
-    places: list[Any] = [Scalar(e.VERDICT), *now, *then, *now]
-    return sweep(define(body, *[1] * 5), places, width, s.ROWS, apart=True)[0]
+    vectors = map(row, ("y", "rate", "y_new", "rate_new", "y", "rate"))
+    places = [InScalars(LaneScalars.word_of("verdict")), *vectors]
+    return entrywise(define(body, *[1] * 5), places, width, 0, apart=True)[0]

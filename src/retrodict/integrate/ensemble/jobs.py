@@ -5,7 +5,7 @@ results are the same however many threads or workers there are.
 """
 
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +14,13 @@ import numpy as np
 from ...graph.graph import Floats, Indices
 from ...runtime.memory import check_memory
 from ...runtime.parallel import in_order, serial_blas, thread_count
-from ..driver.solver import Plan
-from ..native import records as s
-from .adjoint import Adjoints
+from ..driver.plan import SolvePlan
+from ..native.layout import VECTORS
+from .adjoint import MemberAdjoints
+from .gradient_warnings import excused
+from .native.records import OWN
 from .simd_model import lanes_for
-from .warnings import excused
-from .worker import OWN, Crew
+from .worker import Tables, Worker
 
 _BLOCKS = 64  # Unless that would make them larger than:
 _BLOCK_MEMBERS, _BLOCK_BYTES = 4096, 4 << 20
@@ -28,47 +29,46 @@ _TASKS_PER_THREAD = 4  # Of a cluster, where a task costs milliseconds.
 _TASK_BYTES = 8 << 20  # Dask warns of tasks above 10 MB.
 
 Part = tuple[Floats, Floats | None]  # Some members' own numbers, and their cotangents.
+Pulled = tuple[Floats, Floats]  # Some members' sum for the shared numbers, and their own.
 
 
 @dataclass(eq=False)
-class Job:
-    """What `Crew` takes. With cotangents, `columns` are the numbers that they are pulled to."""
+class EnsembleJob:
+    """What a `Worker` takes. With cotangents, `columns` are the numbers that they are pulled to."""
 
-    plan: Plan
+    plan: SolvePlan
     origin: Indices
     shared: Floats
     picks: Indices
     columns: Indices | None = None
-    idle: list[Any] = field(default_factory=list)
+    idle: list[Worker | MemberAdjoints] = field(default_factory=list)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"idle": []}
 
-    def _crew(self) -> Any:
-        try:
+    def _worker(self) -> Worker | MemberAdjoints:
+        with suppress(IndexError):
             return self.idle.pop()
-        except IndexError:
-            given = self.plan, self.origin, self.shared, self.picks
-            if self.columns is None or self.plan.directions:
-                return Crew(*given)
-            return Adjoints(*given, self.columns)
+        given = self.plan, self.origin, self.shared, self.picks
+        if self.columns is None or self.plan.directions:
+            return Worker(*given)
+        return MemberAdjoints(*given, self.columns)
 
-    def __call__(self, parts: list[Part]) -> list[tuple[Any, Indices]]:
-        """For each block, its results and summaries.
-
-        Pulled cotangents are a pair: the block's sum for the shared numbers, and the members' own.
-        """
-        crew, blocks = self._crew(), []
+    def __call__(self, parts: list[Part]) -> list[tuple[Tables | Pulled, Indices]]:
+        """For each block, its results or its pulled cotangents, and its summaries."""
+        worker, blocks = self._worker(), list[tuple[Tables | Pulled, Indices]]()
         for own, cotangents in parts:
             with nullcontext() if self.plan.system.small else serial_blas():
-                results, summaries = crew(own, cotangents)
-            if self.columns is not None and cotangents is not None:
-                split = self.columns.searchsorted(OWN)
-                summaries = excused(summaries, cotangents, results)
-                with np.errstate(all="ignore"):
-                    results = results[..., :split].sum(axis=0), results[..., split:].copy()
-            blocks.append((results, summaries))
-        self.idle.append(crew)
+                if self.columns is None or cotangents is None:
+                    assert isinstance(worker, Worker)
+                    blocks.append(worker.tables(own))
+                    continue
+                products, summaries = worker(own, cotangents)
+            split = self.columns.searchsorted(OWN)
+            with np.errstate(all="ignore"):
+                pulled = products[..., :split].sum(axis=0), products[..., split:].copy()
+            blocks.append((pulled, excused(summaries, cotangents, products)))
+        self.idle.append(worker)
         return blocks
 
     def run(
@@ -87,7 +87,8 @@ class Job:
         parts = [(own[span], None if cotangents is None else cotangents[span]) for span in spans]
         step = 1
         if client is None:
-            solve = 2 * plan.outputs + len(self.origin) + s.ROWS * plan.system.n * plan.lanes
+            vector = plan.system.n * plan.lanes
+            solve = 2 * plan.outputs + len(self.origin) + sum(VECTORS.values()) * vector
             threads = min(thread_count(), len(parts))
             check_memory(
                 8 * threads * (solve * (model.width if model else 1) + 2 * size * numbers),

@@ -14,15 +14,14 @@ from ...errors import warn
 from ...graph.graph import ZERO, Floats, Indices
 from ...kernels.cuda.runtime import fetch
 from ...runtime.memory import check_memory
-from ..driver import messages
-from ..driver.solver import Plan, Run
-from ..native import records as s
-from ..sensitivity.nodes import Solve, most_directions
-from .jobs import Job
-from .native import records as e
+from ..driver.plan import SolvePlan
+from ..driver.solver import Solver
+from ..native import codes
+from ..sensitivity.nodes import most_directions, with_lanes
+from .gradient_warnings import Doubts, listed
+from .jobs import EnsembleJob
+from .native.records import OWN, STATUS, SUMMARY
 from .simd_model import lanes_for
-from .warnings import Doubts, listed
-from .worker import OWN
 
 _MOST_IN_LANES = 60  # By more numbers than this, one adjoint is cheaper than forward passes.
 FEWER = "Solve fewer members at a time, or ask for fewer times"
@@ -40,47 +39,47 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    plan: Plan
+    plan: SolvePlan
     origin: Indices  # For each input of the plan, a shared number, or OWN + a column.
     picks: Indices  # For each result, an output of the plan.
     client: Any
     serial: bool  # Opaque code may not be safe on threads, and would gain nothing from them.
     gpu: int | None = None
 
-    def _run(self, job: Job, own: Floats, cotangents: Floats | None = None) -> Iterator[Any]:
+    def _run(
+        self, job: EnsembleJob, own: Floats, cotangents: Floats | None = None
+    ) -> Iterator[Any]:
         return job.run(own, cotangents, self.client, self.serial)
 
-    def alone(self, shared: Floats, own: Floats) -> tuple[Floats, Run]:
+    def alone(self, shared: Floats, own: Floats) -> tuple[Floats, Solver]:
         """The inputs of one member, and its finished solve."""
         origin = np.where(self.origin < OWN, self.origin, self.origin - OWN + len(shared))
-        inputs, run = np.concatenate([shared, own])[origin], Run(self.plan)
-        run.start(inputs)
-        run.finish()
-        return inputs, run
+        inputs, solver = np.concatenate([shared, own])[origin], Solver(self.plan)
+        solver.start(inputs)
+        solver.finish()
+        return inputs, solver
 
     def message(self, shared: Floats, own: Floats, status: int) -> str:
         """How a member's solve ended. It is solved again, so that no message need be stored."""
-        _, run = self.alone(shared, own)
-        if (run.state.status < s.UNDEFINED) != (status < s.UNDEFINED):
-            if status < s.UNDEFINED:
-                return (
-                    f"The solve only just succeeded. With other rounding: {messages.outcome(run)}"
-                )
+        _, solver = self.alone(shared, own)
+        if (solver.status < codes.UNDEFINED) != (status < codes.UNDEFINED):
+            if status < codes.UNDEFINED:
+                return f"The solve only just succeeded. With other rounding: {solver.outcome()}"
             return (
                 "The solve fails only with its derivatives, which may be infinite, as those of a "
                 "root are at zero; or only just, so that rounding decides."
             )
-        return messages.outcome(run)
+        return solver.outcome()
 
     def values(self, shared: Floats, own: Floats, columns: Indices = NO_COLUMNS) -> Solved:
         """The results, and with them the samples' derivatives by any `columns`."""
         count, split = len(own), len(self.picks) - self.plan.system.n - 1
         y, ends = np.empty((count, split)), np.empty((count, len(self.picks) - split))
         slopes = np.empty((count, len(columns), split))
-        summaries = np.zeros((count, e.SUMMARY), np.int64)
+        summaries = np.zeros((count, SUMMARY), np.int64)
         seeds = self._seeds(columns)
         for rows in self._passes(seeds) if len(columns) else [slice(0, 0)]:
-            job = Job(*self._with_tangents(seeds[rows]), shared, self.picks)
+            job = EnsembleJob(*self._with_tangents(seeds[rows]), shared, self.picks)
             for span, results, summary in self._run(job, own):
                 slopes[span, rows] = results.sample_slopes
                 if rows.start:
@@ -91,12 +90,12 @@ class Members:
         return Solved(y, ends, summaries, slopes)
 
     def report(self, shared: Floats, own: Floats, summaries: Indices) -> None:
-        if len(failed := np.flatnonzero(summaries[:, e.STATUS] >= s.UNDEFINED)):
+        if len(failed := np.flatnonzero(summaries[:, STATUS] >= codes.UNDEFINED)):
             first = int(failed[0])
             warn(
                 f"{listed(failed, len(own))} failed, and are NaN from there on; `success` marks "
                 f"the others. Member {first}: "
-                + self.message(shared, fetch(own[first]), int(summaries[first, e.STATUS])),
+                + self.message(shared, fetch(own[first]), int(summaries[first, STATUS])),
                 RuntimeWarning,
             )
 
@@ -104,10 +103,10 @@ class Members:
         """A direction for each column. The shared numbers begin with 0 and 1."""
         return (columns[:, None] == self.origin).astype(np.intp)
 
-    def _with_tangents(self, tangents: Indices) -> tuple[Plan, Indices]:
+    def _with_tangents(self, tangents: Indices) -> tuple[SolvePlan, Indices]:
         if not len(tangents):
             return self.plan, self.origin
-        return Solve(self.plan).with_lanes(self.origin, tangents, 1 << len(tangents).bit_length())
+        return with_lanes(self.plan, self.origin, tangents, 1 << len(tangents).bit_length())
 
     def _passes(self, tangents: Indices) -> list[slice]:
         """The directions of each pass: as many as fit in lanes, or else in a single solve."""
@@ -144,7 +143,7 @@ class Members:
         own = np.hstack([own, by_own.reshape(count, np.prod(by_own.shape[1:]))])
         pushed, doubts = np.empty((directions, count, len(self.picks))), Doubts(count)
         for rows in self._passes(tangents):
-            job = Job(*self._with_tangents(tangents[rows]), shared, self.picks)
+            job = EnsembleJob(*self._with_tangents(tangents[rows]), shared, self.picks)
             for span, results, summary in self._run(job, own):
                 slopes = np.concatenate([results.sample_slopes, results.end_slopes], axis=2)
                 pushed[rows, span] = slopes.swapaxes(0, 1)
@@ -152,14 +151,16 @@ class Members:
         doubts.report(failures=False)  # The transform warns if their NaN reaches its result.
         return pushed
 
-    def _pulls(self, shared: Floats, columns: Indices) -> Iterator[Job]:
+    def _pulls(self, shared: Floats, columns: Indices) -> Iterator[EnsembleJob]:
         most = _MOST_IN_LANES if lanes_for(self.plan, self.origin) else most_directions(self.plan)
         if len(columns) > most:
-            yield Job(self.plan, self.origin, shared, self.picks, columns)
+            yield EnsembleJob(self.plan, self.origin, shared, self.picks, columns)
         elif len(columns):
             seeds = self._seeds(columns)
             for rows in self._passes(seeds):
-                yield Job(*self._with_tangents(seeds[rows]), shared, self.picks, columns[rows])
+                yield EnsembleJob(
+                    *self._with_tangents(seeds[rows]), shared, self.picks, columns[rows]
+                )
 
     def pull(
         self, shared: Floats, own: Floats, columns: Indices, cotangents: Floats

@@ -14,18 +14,17 @@ from ...kernels.cuda.runtime import fetch, is_remote, put, using
 from ...runtime.memory import check_memory
 from ...trace.array import Traced, concrete
 from ...trace.tape import Watch
-from ..native import records as s
+from ..native import codes
 from .cuda.members import contracted
+from .gradient_warnings import Doubts, excused
 from .members import FEWER, Members, Solved
-from .native import records as e
-from .warnings import Doubts, excused
-from .worker import OWN
+from .native.records import OWN, STATUS, STEP_COUNT
 
 ARGUMENTS = ("y0", "params")
 
 
 @dataclass(frozen=True, eq=False)
-class Argument:
+class ArgumentLayout:
     """The shape of `y0` or `params`, and where its numbers are."""
 
     shape: tuple[int, ...]
@@ -34,13 +33,13 @@ class Argument:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class EnsembleInputs:
     """All that it takes to solve the members again."""
 
     members: Members
     shared: Any
     own: Any
-    arguments: dict[str, Argument]
+    arguments: dict[str, ArgumentLayout]
     watch: Watch | None
 
 
@@ -54,7 +53,9 @@ class EnsembleResult:
             one that failed, the time of that and NaN.
     """
 
-    def __init__(self, source: Source, t: Any, solved: Solved, carried: Sequence[str]) -> None:
+    def __init__(
+        self, source: EnsembleInputs, t: Any, solved: Solved, carried: Sequence[str]
+    ) -> None:
         """`carried` names the arguments whose derivatives came with the solution."""
         y, ends, self._summaries, slopes = solved
         self._source, self._slopes = source, {}
@@ -64,7 +65,7 @@ class EnsembleResult:
         self.t, self.y_end, self.t_end = put(t, is_remote(y)), ends[:, :-1], ends[:, -1]
         self.y = y.reshape(*self.y_end.shape, len(t))
 
-    def _summary(self, of: Callable[[Any], Any], column: int = e.STATUS) -> Any:
+    def _summary(self, of: Callable[[Any], Any], column: int = STATUS) -> Any:
         """In a trace, only a replay that reads one of these depends on it."""
         with using(self._source.members.gpu):
             found = of(self._summaries[:, column])
@@ -73,30 +74,32 @@ class EnsembleResult:
     @cached_property
     def success(self) -> np.ndarray:
         """For each member, whether it reached the end of the span or a terminal event."""
-        return self._summary(lambda status: status < s.UNDEFINED)
+        return self._summary(lambda status: status < codes.UNDEFINED)
 
     @cached_property
     def status(self) -> np.ndarray:
         """As SciPy's: 0 at the end of the span, 1 at a terminal event, and −1 at a failure."""
         with using(self._source.members.gpu):
-            return np.where(self.success, self._summary(lambda status: status == s.TERMINATED), -1)
+            return np.where(
+                self.success, self._summary(lambda status: status == codes.TERMINATED), -1
+            )
 
     @cached_property
     def nsteps(self) -> np.ndarray:
         """The steps that each member tried."""
         with using(self._source.members.gpu):
-            return self._summary(lambda steps: steps, e.STEP_COUNT).astype(int)
+            return self._summary(lambda steps: steps, STEP_COUNT).astype(int)
 
     def message(self, member: int) -> str:
         """How a member's solve ended; for one that failed, where and why."""
         source, count = self._source, len(self.y)
         if not isinstance(member, int | np.integer) or not -count <= member < count:
             raise DataError(f"there is no member {member!r:.60}. Give one number below {count:,}.")
-        given = source.shared, source.own[member], self._summaries[member, e.STATUS]
+        given = source.shared, source.own[member], self._summaries[member, STATUS]
         shared, own, status = (concrete(fetch(x)) for x in given)
         return source.members.message(shared, own, status)
 
-    def _plain_source(self, what: str) -> Source:
+    def _plain_source(self, what: str) -> EnsembleInputs:
         if isinstance(self.y, Traced):
             raise TraceError(
                 f"{user_place()}: runs.{what} is used inside rd.grad or rd.jit. There, write the "
@@ -193,7 +196,9 @@ def _contracted(slopes: Floats, weights: Floats) -> Floats:
     return rows[:, None]
 
 
-def _pulled(source: Source, arguments: list[Argument], weights: Floats) -> list[Floats]:
+def _pulled(
+    source: EnsembleInputs, arguments: list[ArgumentLayout], weights: Floats
+) -> list[Floats]:
     columns = np.concatenate([argument.columns for argument in arguments])
     shared, own = source.members.pull(source.shared, source.own, columns, weights)
     remote = is_remote(own)

@@ -22,17 +22,16 @@ from ...runtime.memory import check_memory
 from ...runtime.parallel import check_client
 from ...trace.array import Traced, asarray, lift
 from ...trace.tape import active, recording
-from ..driver.options import EXPLICIT, Options, check_options
+from ..driver.options import Options, check_options, method_named
 from ..model.event import as_events
-from ..model.tracing import Model
+from ..model.tracing import UserModel
 from ..problem import pose, real_vector, watch_model
 from .cuda.members import OnGpu
 from .cuda.program import check_model
 from .members import FEWER, Members, Solved
-from .native import records as e
+from .native.records import OWN, SUMMARY
 from .nodes import Ensemble
-from .result import ARGUMENTS, Argument, EnsembleResult, Source
-from .worker import OWN
+from .result import ARGUMENTS, ArgumentLayout, EnsembleInputs, EnsembleResult
 
 _CARRIED = {None: (), "y0": ("y0",), "params": ("params",), "both": ARGUMENTS}
 _TRACED_BYTES = 150  # For each result in a trace, with its share of a loss and of derivatives.
@@ -93,7 +92,7 @@ def solve_ensemble(
     own = {name: x for name, x in arrays.items() if x.ndim == 2 and len(x) == count}
     arrays = {name: x if name in own else asarray(fetch(x)) for name, x in arrays.items()}
     numbers = n * len(times) * (1 + sum(arrays[name].shape[-1] for name in carried))
-    numbers += n + 1 + e.SUMMARY + sum(x.shape[1] for x in own.values())
+    numbers += n + 1 + SUMMARY + sum(x.shape[1] for x in own.values())
     nested = active() is not None
 
     with using(gpu), recording() as tape:
@@ -103,7 +102,7 @@ def solve_ensemble(
             FEWER,
         )
         parameters = _Parameters(_example(arrays["params"]))
-        model = Model(fun, None, as_events(events), parameters.call, n)
+        model = UserModel(fun, None, as_events(events), parameters.call, n)
         start = _example(arrays["y0"]) if "y0" in own else arrays["y0"].reshape(n)
         problem = pose(model, fetch(t_span), start, options)
         if problem.writing:
@@ -123,7 +122,7 @@ def solve_ensemble(
         plan = replace(problem.plan, samples=len(times) + 1)
         members, watch = Members(plan, origin, picks, client, problem.opaque), None
         if gpu is not None:
-            check_model(plan.system, problem.opaque)
+            check_model(plan, problem.opaque)
             members = OnGpu(plan, origin, picks, None, False, gpu)
         if problem.opaque and count:
             watch = watch_model(plan, *members.alone(shared.peek(), _values(rows[0])))
@@ -139,9 +138,9 @@ def solve_ensemble(
                 Solved(table[:, : samples.size], table[:, samples.size :], summaries),
                 (),
             )
-            source = Source(members, shared, rows, arguments, watch)
+            source = EnsembleInputs(members, shared, rows, arguments, watch)
         else:
-            source = Source(members, shared.peek(), _values(rows), arguments, watch)
+            source = EnsembleInputs(members, shared.peek(), _values(rows), arguments, watch)
             columns = joined(arguments[name].columns for name in carried)
             solved = members.values(source.shared, source.own, columns)
             members.report(source.shared, source.own, solved.summaries)
@@ -172,8 +171,8 @@ def _side_by_side(count: int, parts: list[Any], remote: bool) -> Any:
 
 
 def _options(n: int, method: Any, rtol: Any, atol: Any, max_step: Any, max_steps: Any) -> Options:
-    fixed = [name.lower() for name, tableau in EXPLICIT.items() if not tableau.errors]
-    if str(method).lower() in (*fixed, "ida"):
+    chosen = method_named(method)
+    if chosen is not None and (chosen.traits.external or not chosen.error_order):
         raise DataError(
             f'method={method!r} does not run ensembles. Choose an adaptive one, such as "auto", '
             '"Tsit5" or "Rodas5P"; max_step bounds its steps.'
@@ -209,7 +208,7 @@ def _count(y0: Any, params: Any) -> int:
     return counts.pop() if counts else 1
 
 
-def _check_column(params: Argument, origin: Indices, count: int) -> None:
+def _check_column(params: ArgumentLayout, origin: Indices, count: int) -> None:
     """A flat sweep over one parameter is taken for one member's parameters."""
     size = len(params.columns)
     if len(params.shape) == 1 and size > 4 and count in (1, size):
@@ -258,7 +257,7 @@ def _arrange(
     parameters: _Parameters,
     arrays: dict[str, Any],
     own: dict[str, Any],
-) -> tuple[Indices, Indices, dict[str, Argument]]:
+) -> tuple[Indices, Indices, dict[str, ArgumentLayout]]:
     """The shared slots, the origin of each of a solve's inputs, and where the arguments are."""
     origin, arguments, column = 2 + np.arange(len(inputs)), {}, OWN
     slots = np.concatenate([[ZERO, ONE], inputs])
@@ -268,7 +267,7 @@ def _arrange(
             columns, column = column + np.arange(size), column + size
         else:
             columns, slots = len(slots) + np.arange(size), np.append(slots, lift(array).slots)
-        arguments[name] = Argument(array.shape, columns, name in own)
+        arguments[name] = ArgumentLayout(array.shape, columns, name in own)
     origin[first : first + arrays["y0"].shape[-1]] = arguments["y0"].columns
     for symbols in parameters.symbols():
         read = np.isin(inputs, symbols)

@@ -1,8 +1,8 @@
-"""The linear systems of a Rosenbrock step, W u = r with W = I/(γh) − J, as straight-line graphs.
+"""LU with static pivoting, as straight-line graphs, for a stiff method's W = I/(γh) − J.
 
 All lanes must do the same operations, so the pivots are on the diagonal, and the Jacobian's
-structural zeros cost nothing. Where that would lose digits the factors are NaN, and the step falls
-to the single solver, which pivots.
+structural zeros cost nothing. Where that would lose digits the factors are NaN. On a CPU the step
+then falls to the single solver, which pivots, and on a GPU it is shortened.
 """
 
 from functools import reduce

@@ -1,26 +1,27 @@
-"""One thread's lanes and their memory, and what the native loop asks of Python."""
+"""A worker: one thread's SIMD lanes with their memory, and the Python that their loop calls on."""
 
 import weakref
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...graph.graph import Floats, Indices
-from ...kernels import entrywise as sweep
-from ...kernels.kernel import Kernel, address, aligned, callback
+from ...kernels.kernel import Kernel, callback
 from ...kernels.loops import native_loop
+from ...kernels.native.arena import Arena, ArenaLayout
 from ...runtime.parallel import checkpoint
-from ..driver.solver import Plan, Run
+from ..driver.plan import SolvePlan
+from ..driver.solver import Solver
 from ..events.bernstein import hull_kernel
 from ..methods.step_kernels import step_kernel
-from ..native import records as s
+from ..native import codes
+from ..native.layout import SAMPLE_POINTS, VECTORS
+from ..native.records import Norms
 from .control import aim_kernel, commit_kernel, judge_kernel
-from .native import records as e
-from .simd_model import WideModel, lanes_for
-
-OWN = 1 << 40  # From here on, the index of a number is that of a column in a member's own row.
-
-_STEPS = {e.STEP: s.STEP, e.DENSE: s.DENSE, e.INTERPOLATE: s.INTERPOLATE}
+from .native import records
+from .native.records import OWN, LaneScalars, LaneSettings, WorkerState
+from .simd_model import SimdModel, lanes_for
 
 
 class Tables(NamedTuple):
@@ -32,109 +33,118 @@ class Tables(NamedTuple):
     end_slopes: Floats
 
 
-class Crew:
+def _layout(plan: SolvePlan, model: SimdModel | None) -> ArenaLayout:
+    width, n = model.width if model else 1, plan.system.n
+    lengths = {
+        "scalars": dict.fromkeys(LaneScalars.kinds, width),
+        "host": {"request": 2, "kernels": 2 * records.KERNELS, "callees": codes.CALLEES},
+    }
+    if model is not None:
+        guards, factors = len(plan.system.guards), n * n * (not plan.system.sparse)
+        numbers = {"p": model.parameters, "radius": 1, "mode": n, "factors": factors}
+        numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards}
+        lengths["model"] = {name: count * width for name, count in numbers.items()}
+        lengths["work"] = {name: count * model.length for name, count in VECTORS.items()}
+        lengths["norms"] = dict.fromkeys(Norms.kinds, width)
+    return ArenaLayout(WorkerState, lengths)
+
+
+class Worker:
     """Solves a plan for member after member. Its inputs are `shared[origin]`, or a member's own."""
 
-    def __init__(self, plan: Plan, origin: Indices, shared: Floats, picks: Indices) -> None:
+    def __init__(self, plan: SolvePlan, origin: Indices, shared: Floats, picks: Indices) -> None:
         self.plan, self.model = plan, lanes_for(plan, origin)
-        width = 1 if self.model is None else self.model.width
-        self.runs = [Run(plan) for _ in range(width)]
-        self.spell = max(self.runs[0].state.pause_every, 2)
-        self.state = cast(Any, e.Crew())
-        self._keep: dict[Any, Any] = {"outputs": np.zeros((width, plan.outputs))}
-        for run, outputs in zip(self.runs, self._keep["outputs"], strict=True):
-            run.state.outputs = address(outputs)
+        width = self.model.width if self.model else 1
+        self.solvers = [Solver(plan) for _ in range(width)]
+        self.budget = max(self.solvers[0].state.host.pause_every, 2)
+        for solver in self.solvers:
+            solver.arena.hold("logs.outputs", np.zeros(plan.outputs))
+        self.state = state = WorkerState()
+        self.arena = arena = Arena(state, _layout(plan, self.model))
         places = np.flatnonzero(origin >= OWN)
-        self.state.width, self.state.varying, self.state.picked = width, len(places), len(picks)
-        self.state.hold(
-            inputs=shared[np.where(origin < OWN, origin, 0)],
-            places=places,
-            sources=origin[places] - OWN,
-            picks=picks,
-            runs=np.array([run.kernel.handle for run in self.runs]),
-            members=np.full(width, -1),
-            scalars=aligned(e.SCALARS * width),
-        )
-        scalars = self.state.arrays["scalars"].reshape(-1, width)
-        scalars[e.METHOD], scalars[s.RTOL] = e.AWAY, plan.options.rtol
+        state.lanes.width, state.members.varying = width, len(places)
+        state.results.picked = len(picks)
+        arena.hold("members.inputs", shared[np.where(origin < OWN, origin, 0)])
+        arena.hold("members.places", places)
+        arena.hold("members.sources", origin[places] - OWN)
+        arena.hold("results.picks", picks)
+        arena.hold("lanes.solvers", np.array([solver.kernel.handle for solver in self.solvers]))
+        arena.hold("lanes.members", np.full(width, -1))
+        arena["scalars.method"][:], arena["scalars.rtol"][:] = records.AWAY, plan.options.rtol
         if self.model is not None:
             self._widen(self.model)
         loop = native_loop("integrate.ensemble.native.march", "march", "the ensembles' loop")
-        self._march = Kernel(loop.address, state=self.state).bind()
+        self._march = Kernel(loop.address, state=state).bind()
 
-    def _widen(self, model: WideModel) -> None:
-        plan, options, width = self.plan, self.plan.options, model.width
-        n, guards = plan.system.n, len(plan.system.guards)
-        start, end = self.state.arrays["inputs"][[0, plan.samples * plan.lanes]]
-        direction = -1 if end < start else 1
-        single = self.runs[0].state
-        settings = [start, end, direction, options.max_step, options.max_steps, n]
+    def _widen(self, model: SimdModel) -> None:
+        plan, state, single = self.plan, self.state, self.solvers[0].state.settings
+        start, end = self.arena["members.inputs"][[0, plan.samples * plan.lanes]]
         # For a sparse matrix, the single solver has the last word on whether going stiff pays.
-        settings += options.switching, single.costlier, single.worthwhile or s.FEWEST_LEFT
-        p = aligned((model.parameters + 1 + n + n * n * (not single.sparse)) * width)
-        numbers = np.arange(max(n, len(plan.active)))
-        table = np.zeros(sweep.CALLEES + s.SOLVE + 1, np.int64)
-        table[[sweep.LENGTH, sweep.PARAMETERS]] = model.length, address(p)
-        self.state.hold(
-            kernels=np.zeros(2 * e.KERNELS, np.int64),
-            table=table,
-            spread=np.ravel(numbers[:, None] * plan.lanes + np.arange(model.duals)),
-            settings=np.array(settings, float),
-            work=aligned(s.ROWS * model.length),
-            p=p,
-            stiff=p[model.parameters * width :],
-            scan=aligned(s.SCAN_ROWS * guards * width),
-            scan_length=np.array([guards * width]),
-            request=np.zeros(2),
+        shared = {name: getattr(single, name) for name in LaneSettings.kinds.keys() & single.kinds}
+        state.settings = LaneSettings(
+            start, end, -1 if end < start else 1, states=plan.system.n, **shared
         )
+        numbers = np.arange(max(plan.system.n, len(plan.active)))
+        spread = numbers[:, None] * plan.lanes + np.arange(model.duals)
+        self.arena.hold("lanes.spread", spread.ravel())
+        state.lanes.wide, state.lanes.length = True, model.length
+        state.lanes.seeded = len(plan.active) if model.seeds is None else 0
+        context = state.step_context
+        context.length, context.callees = model.length, state.host.callees
+        context.parameters, context.sums = state.model.p, state.norms.size
+        state.hull_context.length = len(plan.system.guards) * model.width
+        self._kernels: list[Kernel] = []
         this = weakref.proxy(self)  # A cycle would keep the memory until the next collection.
         self._provider = callback(lambda what: this._provide(model, *map(int, what)), (2,))
-        self.state.provider, self.state.wide = self._provider.handle, True
-        self.state.length = model.length
-        self.state.seeded = len(plan.active) if model.seeds is None else 0
+        state.host.provider = self._provider.handle
 
-    def _provide(self, model: WideModel, kind: int, index: int) -> None:
-        methods, width, place = self.runs[0].methods, model.width, index * e.KERNELS + kind
-        if kind == e.STEP:
-            callees = self._keep["callees", index] = model.stiff if index else model.explicit
+    def _provide(self, model: SimdModel, kind: int, index: int) -> None:
+        methods, width = self.plan.methods, model.width
+        handles = self.arena["host.kernels"].view(np.int64).reshape(2, -1)
+        if kind == codes.STEP:
+            callees = model.stiff if methods[index].traits.stiff else model.explicit
             if not callees:
-                self.state.arrays["kernels"][place] = e.UNAVAILABLE
+                handles[index, kind] = records.UNAVAILABLE
                 return
-            for callee, part in callees.items():
-                self.state.arrays["table"][sweep.CALLEES + callee] = part.handle
-        if kind in _STEPS:
-            kernel = step_kernel(methods[index], _STEPS[kind], width, True)
-        else:
-            kernel = {
-                e.AIM: lambda: aim_kernel(width),
-                e.JUDGE: lambda: judge_kernel(methods[0], index, width),
-                e.LOOK: lambda: model.look(methods[index]),
-                e.HULL: lambda: hull_kernel(),
-                e.COMMIT: lambda: commit_kernel(width),
-            }[kind]()
-        self._keep[kind, index], self.state.arrays["kernels"][place] = kernel, kernel.handle
+            self._kernels += callees.values()
+            for callee, kernel in callees.items():
+                self.arena["host.callees"].view(np.int64)[callee] = kernel.handle
+        builders: dict[int, Callable[[], Kernel]] = {
+            records.AIM: lambda: aim_kernel(width),
+            records.JUDGE: lambda: judge_kernel(methods, index, width),
+            records.COMMIT: lambda: commit_kernel(width),
+            records.GUARDS_IN_STEP: lambda: model.guards_in_step(methods[index]),
+            codes.HULL: hull_kernel,
+        }
+        kernel = builders.get(kind, lambda: step_kernel(methods[index], kind, width, True))()
+        self._kernels.append(kernel)
+        handles[index, kind] = kernel.handle
 
-    def __call__(self, own: Floats, cotangents: Floats | None) -> tuple[Any, Indices]:
-        """Each member's results and summary.
+    def tables(self, own: Floats) -> tuple[Tables, Indices]:
+        """Each member's results and summary."""
+        results, ends = self.state.results, self.plan.system.n + 1
+        sizes, rows = (results.picked - ends, ends), ((), (self.plan.directions,))
+        tables = Tables(*[np.empty((len(own), *row, size)) for row in rows for size in sizes])
+        return tables, self._solve(own, 0, tables._asdict())
 
-        The results are `Tables`; or, for `cotangents` by member, row and picked output, their
-        products with the derivatives, by member, row and direction.
+    def __call__(self, own: Floats, cotangents: Floats) -> tuple[Floats, Indices]:
+        """The products of cotangents with the derivatives, and the summaries.
+
+        The cotangents are by member, row and result, and the products by member, row and direction.
         """
-        state, count, directions = self.state, len(own), self.plan.directions
-        results: Any
-        if cotangents is None:
-            sizes = state.picked - self.plan.system.n - 1, self.plan.system.n + 1
-            shapes = [(count, *rows, size) for rows in ((), (directions,)) for size in sizes]
-            results, state.rows = Tables(*map(np.empty, shapes)), 0
-            self.state.hold(**results._asdict())
-        else:
-            results, state.rows = np.zeros((*cotangents.shape[:2], directions)), cotangents.shape[1]
-            self.state.hold(cotangents=np.ascontiguousarray(cotangents), products=results)
-        summaries = np.empty((count, e.SUMMARY), np.int64)
-        self.state.hold(own=np.ascontiguousarray(own), summaries=summaries)
-        state.count, state.own_size, state.taken, state.done = count, own.shape[1], 0, 0
-        while state.done < count:
+        products = np.zeros((*cotangents.shape[:2], self.plan.directions))
+        arrays = {"cotangents": np.ascontiguousarray(cotangents), "products": products}
+        return products, self._solve(own, cotangents.shape[1], arrays)
+
+    def _solve(self, own: Floats, rows: int, arrays: dict[str, Floats]) -> Indices:
+        members, summaries = self.state.members, np.empty((len(own), records.SUMMARY), np.int64)
+        for name, array in [*arrays.items(), ("summaries", summaries)]:
+            self.arena.hold(f"results.{name}", array)
+        self.arena.hold("members.own", np.ascontiguousarray(own))
+        members.count, members.own_size = own.shape
+        members.taken, members.done, self.state.results.rows = 0, 0, rows
+        while members.done < members.count:
             checkpoint()
-            state.budget = self.spell
+            self.state.host.budget = self.budget
             self._march()
-        return results, summaries
+        return summaries

@@ -1,23 +1,27 @@
-"""Bounds on a polynomial from its values at Chebyshev points, for the search for crossings."""
+"""Bernstein's basis: bounds on a polynomial from its values at Chebyshev points.
+
+A polynomial lies within the convex hull of its coefficients, which is how `location.py` clears an
+interval of crossings.
+"""
 
 from functools import cache, reduce
 from math import comb
 
 import numpy as np
 
-from ...graph.function import define
+from ...graph.function import Function, define
 from ...graph.graph import Floats, Graph, Indices
 from ...graph.operations import ABS, MAX, MIN, Term
-from ...kernels.entrywise import Row, sweep
+from ...kernels.entrywise import InRow, entrywise
 from ...kernels.kernel import Kernel
 from ...kernels.machine import simd_width
-from ..native import records as s
+from ..native.layout import SAMPLE_POINTS
 
 
 @cache
 def points_and_matrix() -> Floats:
     """Points in [0, 1]; the matrix from values there to Bernstein's basis; two error estimates."""
-    degree, powers = s.SCAN_POINTS - 1, np.arange(s.SCAN_POINTS)
+    degree, powers = SAMPLE_POINTS - 1, np.arange(SAMPLE_POINTS)
     x = np.sin(np.pi / 2 * powers / degree)[:, None] ** 2
     basis = [comb(degree, k) for k in powers] * x**powers * (1 - x) ** (degree - powers)
     # Four times the last two Chebyshev coefficients: more than a kink can hide between two points.
@@ -27,8 +31,8 @@ def points_and_matrix() -> Floats:
 
 
 @cache
-def hull_kernel() -> Kernel:
-    """The least and the greatest coefficient of each guard, widened by the error estimates."""
+def hull_function() -> Function:
+    """From a guard's values to its least and greatest coefficient, widened by their error."""
 
     def body(graph: Graph, *samples: Indices) -> list[int]:
         values = [Term(graph, slots.item()) for slots in samples]
@@ -37,5 +41,11 @@ def hull_kernel() -> Kernel:
         hull, error = [values[0], *coefficients[1:-1], values[-1]], ABS(a) + ABS(b)
         return [(reduce(MIN, hull) - error).slots, (reduce(MAX, hull) + error).slots]
 
-    rows = [*map(Row, range(s.SCAN_POINTS)), Row(s.LOWS), Row(s.HIGHS)]
-    return sweep(define(body, *[1] * s.SCAN_POINTS), rows, simd_width(), s.SCAN_ROWS)[0]
+    return define(body, *[1] * SAMPLE_POINTS)
+
+
+@cache
+def hull_kernel() -> Kernel:
+    """That function for all guards: a row of values for each point, and then the two of bounds."""
+    rows = [*map(InRow, range(SAMPLE_POINTS + 2))]
+    return entrywise(hull_function(), rows, simd_width(), len(rows))[0]

@@ -1,27 +1,23 @@
-"""The guards' facts and state, as the search for crossings and their handling both read them."""
+"""Guards (event functions): their values, sides and speeds, as all the event loops read them."""
 
-from typing import Any
-
+from ...kernels.kernel import Doubles
 from ...kernels.native.tools import at, loop
-from ..native import records as s
-from ..native.calls import call, guard_array, plain, rate, row, when
+from ..native import codes
+from ..native.formulas import allowed_error
+from ..native.host import call
+from ..native.records import SolverState
+from ..native.solution import evaluate_rate, plain, pointer_to
 
 
 @loop
-def fact(run: Any, guard: int, column: int) -> int:
-    return run.guard_facts[guard * s.GUARD_FACTS + column]
+def is_switch(kind: int) -> bool:
+    """Whether a kind of guard belongs to a discontinuity in the model's own equations."""
+    return codes.COMPARISON <= kind < codes.EXIT
 
 
 @loop
-def cell_of(run: Any, guard: int) -> Any:
-    """Where the model remembers this switch's position, or how many of these times have passed."""
-    return at(run.p, run.parameters - run.memory + fact(run, guard, s.CELL))
-
-
-@loop
-def put(run: Any, guard: int, side: float) -> None:
-    """Set a comparison."""
-    cell_of(run, guard)[0] = guard_array(run, s.SIDE)[guard] = side
+def is_pending(mark: int) -> bool:
+    return codes.PENDING <= mark <= codes.FIRING
 
 
 @loop
@@ -30,64 +26,111 @@ def sign_of(value: float) -> float:
 
 
 @loop
-def evaluate_guards(run: Any, t: float, y: Any, values: Any) -> None:
-    pointers = (when(run, t), y, run.p, values, at(guard_array(run, s.FREE), run.declared))
-    call(run, s.GUARDS, run.motion, pointers)
+def cell_of(solver: SolverState, guard: int) -> Doubles:
+    """Where the model remembers this switch's position, or how many of these times have passed."""
+    return at(
+        solver.model.p, solver.size.parameters - solver.size.memory + solver.facts.cell[guard]
+    )
 
 
 @loop
-def look_at_guards(run: Any) -> Any:
-    evaluate_guards(run, run.t, plain(run, row(run, s.Y)), guard_array(run, s.VALUE))
-    return guard_array(run, s.VALUE)
+def set_comparison(solver: SolverState, guard: int, side: float) -> None:
+    cell_of(solver, guard)[0] = solver.guards.side[guard] = side
 
 
 @loop
-def margin(run: Any, guard: int, value: float) -> float:
-    """Negative once the guard has left its side. With side 0, it is resting at zero."""
-    side, slack = guard_array(run, s.SIDE)[guard], guard_array(run, s.SLACK)[guard]
-    if value != value or guard_array(run, s.HELD)[guard]:
+def evaluate_guards(solver: SolverState, t: float, y: Doubles, values: Doubles) -> None:
+    time, free = pointer_to(solver, t), at(solver.guards.free, solver.size.declared)
+    x = plain(solver, y)
+    call(solver, codes.GUARDS, solver.events.motion, (time, x, solver.model.p, values, free))
+
+
+@loop
+def update_guards(solver: SolverState) -> None:
+    """Give them their values at the present time and state."""
+    evaluate_guards(solver, solver.progress.t, solver.work.y, solver.guards.value)
+
+
+@loop
+def update_rate(solver: SolverState) -> None:
+    rate, events = solver.work.rate, solver.events
+    evaluate_rate(solver, solver.progress.t, solver.work.y, rate)
+    for i in range(solver.size.n):
+        events.rate_scale = max(events.rate_scale, abs(rate[i * solver.size.lanes]))
+
+
+@loop
+def guard_speed(solver: SolverState, guard: int) -> float:
+    """A guard's rate of change ∂g/∂t + ∇g·f, with the rate as it is. Leaves its `gradient`."""
+    gradient, time = solver.jump.gradient, pointer_to(solver, solver.progress.t)
+    x = plain(solver, solver.work.y)
+    call(solver, codes.GRADIENT, guard, (time, x, solver.model.p, gradient))
+    speed = gradient[0]
+    for i in range(solver.size.n):
+        if gradient[1 + i] != 0:
+            speed += gradient[1 + i] * solver.work.rate[i * solver.size.lanes]
+    return speed
+
+
+@loop
+def heading_of(solver: SolverState, guard: int) -> float:
+    """The sign of a guard's change as the solve goes on from here."""
+    update_rate(solver)
+    return sign_of(solver.span.direction * guard_speed(solver, guard))
+
+
+@loop
+def guard_error(solver: SolverState, absolute: float, relative: float) -> float:
+    """How far the guard in `gradient` moves if each state errs by absolute·atol + relative·|y|."""
+    error, work, lanes = 0.0, solver.work, solver.size.lanes
+    for i in range(solver.size.n):
+        y, tolerance = work.y[i * lanes], absolute * work.tolerance[i * lanes]
+        error += abs(solver.jump.gradient[1 + i]) * allowed_error(tolerance, relative, y, y)
+    return error
+
+
+@loop
+def guard_sensitivity(solver: SolverState) -> float:
+    """The 1-norm of ∇g, for the guard in `gradient`."""
+    total = 0.0
+    for i in range(solver.size.n):
+        total += abs(solver.jump.gradient[1 + i])
+    return total
+
+
+@loop
+def margin(solver: SolverState, guard: int, value: float) -> float:
+    """How far a guard is inside its side: negative once it has left. With side 0, it rests at 0."""
+    side, slack = solver.guards.side[guard], solver.guards.slack[guard]
+    if value != value or solver.guards.sliding[guard]:
         return 0.0
     return max(min(side * value + slack if side else slack - abs(value), 1e100), -1e100)
 
 
 @loop
-def doubt(run: Any, kind: int, t: float, guard: int, other: int) -> None:
-    if not run.doubted & (1 << kind):
-        run.doubted |= 1 << kind
-        run.doubts[3 * kind], run.doubts[3 * kind + 1], run.doubts[3 * kind + 2] = t, guard, other
+def take_up_slack(solver: SolverState) -> None:
+    """A guard that has moved well into its side needs no more allowance for having begun astray."""
+    guards = solver.guards
+    for guard in range(solver.size.guards):
+        if guards.side[guard] * guards.value[guard] > guards.slack[guard]:
+            guards.slack[guard] = 0.0
 
 
 @loop
-def note_rate(run: Any) -> Any:
-    slope = row(run, s.RATE_NOW)
-    rate(run, run.t, row(run, s.Y), slope)
-    for i in range(run.n):
-        run.rate_scale = max(run.rate_scale, abs(slope[i * run.lanes]))
-    return slope
-
-
-@loop
-def next_pending(run: Any, order: int) -> int:
-    for i in range(run.guards):
-        guard = i if order > 0 else run.guards - 1 - i
-        if s.PENDING <= guard_array(run, s.MARK)[guard] <= s.FIRING:
+def next_pending(solver: SolverState, order: int) -> int:
+    """The first guard that is yet to cross at this instant, or the last if `order` is −1; or −1."""
+    for i in range(solver.size.guards):
+        guard = i if order > 0 else solver.size.guards - 1 - i
+        if is_pending(solver.guards.mark[guard]):
             return guard
     return -1
 
 
 @loop
-def guard_error(run: Any, absolute: float, relative: float) -> float:
-    """How far the guard in `gradient` moves if each state errs by absolute·atol + relative·|y|."""
-    error = 0.0
-    for i in range(run.n):
-        size = abs(row(run, s.Y)[i * run.lanes])
-        error += abs(run.gradient[1 + i]) * (absolute * run.atol[i] + relative * size)
-    return error
-
-
-@loop
-def guard_sensitivity(run: Any) -> float:
-    total = 0.0
-    for i in range(run.n):
-        total += abs(run.gradient[1 + i])
-    return total
+def doubt(solver: SolverState, reason: int, t: float, guard: int, other: int) -> None:
+    """Note the first time that the derivatives may be invalid for this reason."""
+    events = solver.events
+    if not events.doubted & (1 << reason):
+        events.doubted |= 1 << reason
+        events.doubt_time[reason] = t
+        events.doubt_guard[reason], events.doubt_other[reason] = guard, other

@@ -1,233 +1,197 @@
-"""What a crossing changes, and what that sets off in turn: resets, switches and sliding."""
+"""Resets and event iteration: what a crossing changes, and what that sets off in turn.
+
+A reset or a switch may carry other guards across zero without any time passing. They are taken
+one after another until nothing changes, as in Modelica's event iteration.
+"""
 
 import math
-from typing import Any
 
-from ...kernels.native.tools import at, copy, fill, loop
-from ..native import records as s
-from ..native.calls import (
-    call,
-    event_size,
-    fail,
-    guard_array,
-    guard_gradient,
-    log_entry,
-    observe,
-    plain,
-    record,
-    row,
-    when,
-    window,
-)
-from .filippov import release, starts_sliding
+from ...kernels.kernel import Doubles
+from ...kernels.native.tools import copy, loop
+from ..native import codes
+from ..native.host import call
+from ..native.logs import log_event, record
+from ..native.records import SolverState
+from ..native.solution import fail, plain, pointer_to, window
+from .filippov import starts_sliding, stop_sliding
 from .guards import (
     cell_of,
-    fact,
     guard_error,
     guard_sensitivity,
-    look_at_guards,
+    guard_speed,
+    heading_of,
+    is_pending,
     margin,
     next_pending,
-    note_rate,
-    put,
+    set_comparison,
     sign_of,
+    update_guards,
 )
 
 
 @loop
-def pend(run: Any, guard: int) -> None:
-    kind, side = fact(run, guard, s.GUARD_KIND), guard_array(run, s.SIDE)[guard]
-    fires = kind == s.TIMED
+def decide_firing(solver: SolverState, guard: int) -> None:
+    """Mark a guard that is about to cross as FIRING, or if no event fires, as PENDING."""
+    kind, side, t = solver.facts.kind[guard], solver.guards.side[guard], solver.progress.t
+    fires, start = kind == codes.TIMED, solver.span.start
     # A guard that is within rounding of zero at the start is at zero, and has not crossed.
-    start, end = run.times[0], run.times[run.samples * run.lanes]
-    early = abs(run.t - start) <= 4 * window(run, min(abs(end - start), 1.0)) and not run.acted
-    if kind == s.EVENT and side and not early and fact(run, guard, s.DIRECTION) * side <= 0:
-        call(
-            run,
-            s.ENABLED,
-            guard,
-            (when(run, run.t), plain(run, row(run, s.Y)), run.p, run.gradient),
-        )
-        fires = run.gradient[0] != 0
-    guard_array(run, s.MARK)[guard] = s.FIRING if fires else s.PENDING
+    early = abs(t - start) <= 4 * window(solver, min(abs(solver.span.end - start), 1.0))
+    crosses = side != 0 and (solver.events.acted or not early)
+    if kind == codes.EVENT and crosses and solver.facts.direction[guard] * side <= 0:
+        time, x, enabled = pointer_to(solver, t), plain(solver, solver.work.y), solver.jump.enabled
+        call(solver, codes.ENABLED, guard, (time, x, solver.model.p, enabled))
+        fires = enabled[0] != 0
+    solver.guards.mark[guard] = codes.FIRING if fires else codes.PENDING
 
 
 @loop
-def cross(run: Any, guard: int, time: Any) -> None:
-    kind, marks, band = (
-        fact(run, guard, s.GUARD_KIND),
-        guard_array(run, s.MARK),
-        guard_array(run, s.BAND),
-    )
-    if marks[guard] == s.FIRING:
-        _fire(run, guard, time)
-    marks[guard] = s.CROSSED
-    if kind == s.COMPARISON:
-        put(run, guard, guard_array(run, s.HEADING)[guard])
-        run.kinked |= fact(run, guard, s.KINK)
-    elif kind == s.EXIT:
-        release(run, guard_array(run, s.FREE)[guard] >= 0)
-    elif kind != s.EVENT:
-        cell_of(run, guard)[0] += -1 if kind == s.LOWER else 1
-        if kind != s.TIMED:  # The same boundary is now the opposite guard of the pair.
-            twin = guard + 1 if kind == s.LOWER else guard - 1
-            marks[guard], marks[twin], band[twin] = s.NONE, s.CROSSED, band[guard]
+def cross(solver: SolverState, guard: int, time: Doubles) -> None:
+    """Fire a guard's event, or move its switch."""
+    guards, kind = solver.guards, solver.facts.kind[guard]
+    if guards.mark[guard] == codes.FIRING:
+        _fire(solver, guard, time)
+    guards.mark[guard] = codes.CROSSED
+    if kind == codes.COMPARISON:
+        set_comparison(solver, guard, guards.heading[guard])
+        solver.events.kinked |= solver.facts.kink[guard]
+    elif kind == codes.EXIT:
+        stop_sliding(solver, guards.free[guard] >= 0)
+    elif kind != codes.EVENT:
+        cell_of(solver, guard)[0] += -1 if kind == codes.LOWER else 1
+        if kind != codes.TIMED:  # The same boundary is now the opposite guard of the pair.
+            twin = guard + 1 if kind == codes.LOWER else guard - 1
+            guards.mark[guard], guards.mark[twin] = codes.UNMARKED, codes.CROSSED
+            guards.band[twin] = guards.band[guard]
 
 
 @loop
-def _fire(run: Any, guard: int, time: Any) -> None:
-    lanes, y, count = run.lanes, row(run, s.Y), guard_array(run, s.COUNT)
-    count[guard] += 1
-    ends = count[guard] == fact(run, guard, s.TERMINAL) and not run.terminal
-    if ends:
-        run.terminal = 1
-        copy(at(run.shifts, (run.guards + 1) * lanes), time, lanes)
-    entry = log_entry(run, s.EVENT_LOG, run.events, event_size(run))
-    fill(entry, 0.0, lanes)
-    entry[0] = guard
-    copy(at(entry, lanes), time, lanes)
-    observe(run, time, y, at(entry, 2 * lanes))
-    record(run, s.FIRED, 0.0, 1.0 * ends, guard, run.events)
-    if fact(run, guard, s.ACTS):
-        run.acted = 1
-        call(run, s.RESET, guard, (time, y, run.p, y))
-        if run.observed > run.n:
-            settle_switches(run)  # The algebraic variables depend on them.
-    record(run, s.FIRED, 1.0, 0.0, guard, run.events)
-    observe(run, time, y, at(entry, (2 + run.observed) * lanes))
-    run.events += 1
+def _fire(solver: SolverState, guard: int, time: Doubles) -> None:
+    events, y = solver.events, solver.work.y
+    solver.guards.count[guard] += 1
+    if solver.guards.count[guard] == solver.facts.terminal[guard] and not events.terminal:
+        events.terminal = 1
+        copy(events.ending, time, solver.size.lanes)
+        record(solver, codes.ENDED, guard)
+    log_event(solver, codes.BEFORE_RESET, guard, time)
+    if solver.facts.acts[guard]:
+        events.acted = 1
+        call(solver, codes.RESET, guard, (time, y, solver.model.p, y))
+        if solver.size.observed > solver.size.n:
+            settle_switches(solver)  # The algebraic variables depend on them.
+    log_event(solver, codes.AFTER_RESET, guard, time)
 
 
 @loop
-def _rests(run: Any, guard: int) -> bool:
-    """Whether a guard depends on neither the time nor the state, as things stand."""
-    guard_gradient(run, guard, row(run, s.RATE_NOW))
-    return run.gradient[0] == 0 and guard_sensitivity(run) == 0
-
-
-@loop
-def settle_switches(run: Any) -> None:
+def settle_switches(solver: SolverState) -> None:
     """Bring each switch whose guard has jumped into line, until none changes."""
-    marks, sides, before = (
-        guard_array(run, s.MARK),
-        guard_array(run, s.SIDE),
-        guard_array(run, s.BEFORE),
-    )
-    for _ in range(2 * run.guards + 10):
-        values, changed = look_at_guards(run), -1
-        for guard in range(run.guards):
-            kind, value, mark = fact(run, guard, s.GUARD_KIND), values[guard], marks[guard]
-            if kind <= s.TIMED or s.PENDING <= mark <= s.FIRING:
-                continue
-            # Past a kink, a clamped value stays at zero and does not cross.
-            clamped = (
-                value == 0 and run.kinked and kind == s.COMPARISON and not fact(run, guard, s.KINK)
-            )
-            clamped = clamped and _rests(run, guard)
-            if mark and abs(value) <= guard_array(run, s.BAND)[guard] and not clamped:
-                continue
-            if guard + 1 == run.motion:
-                if abs(value - before[guard]) > 1e-10 * guard_array(run, s.SCALE)[guard]:
-                    release(run, value > 0)
-                    changed = guard
-                continue
-            if guard_array(run, s.HELD)[guard]:
-                continue
-            crossed = margin(run, guard, value) < 0
-            if kind == s.EXIT:
-                if crossed:
-                    release(run, guard_array(run, s.FREE)[guard] >= 0)
-                    changed = guard
-            elif kind == s.COMPARISON:
-                lands = not abs(value) > 0 and value != before[guard]
-                if (crossed or mark or lands or clamped) and sides[guard] != sign_of(value):
-                    put(run, guard, sign_of(value))
-                    changed = guard
-            else:
-                cell, free = cell_of(run, guard), guard_array(run, s.FREE)[guard]
-                crossed = crossed or (kind == s.UPPER and value == 0)  # It belongs to the next.
-                if (crossed or cell[0] != cell[0]) and cell[0] != free and free == free:
-                    cell[0], changed = free, guard
-            marks[guard] = s.NONE
-        if changed < 0 or run.status != s.RUNNING:
+    changed = -1
+    for _ in range(2 * solver.size.guards + 10):
+        update_guards(solver)
+        changed = -1
+        for guard in range(solver.size.guards):
+            if solver.facts.kind[guard] > codes.TIMED and _settle_switch(solver, guard):
+                changed = guard
+        if changed < 0 or solver.progress.status != codes.RUNNING:
             return
-    fail(run, s.CYCLING, changed)
+    fail(solver, codes.CYCLING, changed)
 
 
 @loop
-def settle(run: Any, time: Any) -> None:
+def _settle_switch(solver: SolverState, guard: int) -> bool:
+    """Whether it had to change."""
+    guards, kind = solver.guards, solver.facts.kind[guard]
+    value, mark = guards.value[guard], guards.mark[guard]
+    if is_pending(mark):
+        return False
+    # Past a kink, a clamped value stays at zero: it depends on neither the time nor the state.
+    clamped = value == 0 and solver.events.kinked != 0 and kind == codes.COMPARISON
+    clamped = clamped and not solver.facts.kink[guard]
+    if clamped:
+        guard_speed(solver, guard)
+        clamped = solver.jump.gradient[0] == 0 and guard_sensitivity(solver) == 0
+    if mark and abs(value) <= guards.band[guard] and not clamped:
+        return False
+    knocked_off = abs(value - guards.before[guard]) > 1e-10 * guards.scale[guard]
+    if guard + 1 == solver.events.motion and knocked_off:
+        stop_sliding(solver, value > 0)
+        return True
+    if guards.sliding[guard]:
+        return False
+
+    changes = margin(solver, guard, value) < 0
+    if kind == codes.EXIT:
+        if changes:
+            stop_sliding(solver, guards.free[guard] >= 0)
+    elif kind == codes.COMPARISON:
+        lands = not abs(value) > 0 and value != guards.before[guard]
+        changes = changes or mark != codes.UNMARKED or lands or clamped
+        changes = changes and guards.side[guard] != sign_of(value)
+        if changes:
+            set_comparison(solver, guard, sign_of(value))
+    else:
+        cell, free = cell_of(solver, guard), guards.free[guard]
+        # An upper bound belongs to the next interval, and a cell starts as NaN.
+        changes = changes or (kind == codes.UPPER and value == 0) or cell[0] != cell[0]
+        changes = changes and cell[0] != free and free == free
+        if changes:
+            cell[0] = free
+    guards.mark[guard] = codes.UNMARKED
+    return changes
+
+
+@loop
+def settle(solver: SolverState, time: Doubles) -> None:
     """Fire the events whose guards were carried across, and see whether sliding starts."""
-    marks, sides, before = (
-        guard_array(run, s.MARK),
-        guard_array(run, s.SIDE),
-        guard_array(run, s.BEFORE),
-    )
-    values, carried = guard_array(run, s.VALUE), 0
-    for _ in range(1000 + 4 * run.guards):
-        settle_switches(run)
-        if run.status != s.RUNNING:
+    guards, carried = solver.guards, 0
+    for _ in range(1000 + 4 * solver.size.guards):
+        settle_switches(solver)
+        if solver.progress.status != codes.RUNNING:
             return
         carried = -1
-        for guard in range(run.guards):
-            value = values[guard]
-            if fact(run, guard, s.GUARD_KIND) != s.EVENT or s.PENDING <= marks[guard] <= s.FIRING:
+        for guard in range(solver.size.declared):
+            value, mark, side = guards.value[guard], guards.mark[guard], guards.side[guard]
+            if solver.facts.kind[guard] != codes.EVENT or is_pending(mark) or guards.sliding[guard]:
                 continue
-            if marks[guard] and abs(value) <= guard_array(run, s.BAND)[guard]:
-                continue
-            if guard_array(run, s.HELD)[guard]:
+            if mark and abs(value) <= guards.band[guard]:
                 continue
             # A guard that a switch drops to exactly zero has arrived, as SciPy has it.
-            arrives = (
-                value == 0 and before[guard] * sides[guard] > 0 and not (run.acted or marks[guard])
-            )
-            if arrives and carried < 0:
+            arrives = value == 0 and guards.before[guard] * side > 0
+            if arrives and not (solver.events.acted or mark) and carried < 0:
                 carried = guard
-            elif marks[guard] or (
-                value != before[guard] and (sides[guard] == 0 or not abs(value) > 0)
-            ):
-                sides[guard], guard_array(run, s.SLACK)[guard] = sign_of(value), 0.0
-                marks[guard], guard_array(run, s.BAND)[guard] = (
-                    s.CROSSED if value == 0 else s.NONE,
-                    0.0,
-                )
-            elif carried < 0 and margin(run, guard, value) < 0:
+            elif mark or (value != guards.before[guard] and (side == 0 or not abs(value) > 0)):
+                guards.side[guard] = sign_of(value)
+                guards.slack[guard] = guards.band[guard] = 0.0
+                guards.mark[guard] = codes.CROSSED if value == 0 else codes.UNMARKED
+            elif carried < 0 and margin(solver, guard, value) < 0:
                 carried = guard
         if carried >= 0:
-            pend(run, carried)
-            guard_array(run, s.BAND)[carried] = guard_array(run, s.HEADING)[carried] = 0.0
-            cross(run, carried, time)
-        elif next_pending(run, 1) >= 0 or not starts_sliding(run):
+            decide_firing(solver, carried)
+            guards.band[carried] = guards.heading[carried] = 0.0
+            cross(solver, carried, time)
+        elif next_pending(solver, 1) >= 0 or not starts_sliding(solver):
             return
-    fail(run, s.CYCLING, max(carried, 0))
+    fail(solver, codes.CYCLING, max(carried, 0))
 
 
 @loop
-def take_sides(run: Any) -> None:
-    """An event's guard that is left at zero is on the side that it moves to."""
-    marks, sides, values = (
-        guard_array(run, s.MARK),
-        guard_array(run, s.SIDE),
-        guard_array(run, s.VALUE),
-    )
-    for guard in range(run.guards):
-        value = values[guard]
-        if fact(run, guard, s.GUARD_KIND) == s.EVENT and marks[guard] and run.status == s.RUNNING:
-            sides[guard] = sign_of(value)
-            if abs(value) <= guard_array(run, s.BAND)[guard]:
-                if run.acted:
-                    sides[guard] = sign_of(
-                        run.direction * guard_gradient(run, guard, note_rate(run))
-                    )
-                else:  # At the level of the solver's error, the rate may contradict the crossing.
-                    sides[guard] = guard_array(run, s.HEADING)[guard]
-        wrong = -sides[guard] * value if sides[guard] else abs(value)
-        guard_array(run, s.SLACK)[guard] = wrong if 0 < wrong < math.inf else 0.0
+def take_sides(solver: SolverState) -> None:
+    """End an instant. An event's guard that is left at zero is on the side that it moves to."""
+    guards, facts = solver.guards, solver.facts
+    for guard in range(solver.size.guards):
+        value, running = guards.value[guard], solver.progress.status == codes.RUNNING
+        if facts.kind[guard] == codes.EVENT and guards.mark[guard] and running:
+            if not abs(value) <= guards.band[guard]:
+                guards.side[guard] = sign_of(value)
+            elif solver.events.acted:
+                guards.side[guard] = heading_of(solver, guard)
+            else:  # At the level of the solver's error, the rate may contradict the crossing.
+                guards.side[guard] = guards.heading[guard]
+        wrong = -guards.side[guard] * value if guards.side[guard] else abs(value)
+        guards.slack[guard] = wrong if 0 < wrong < math.inf else 0.0
         # A guard that crosses again and again without leaving zero is following the solver's error.
         # It must then go further than that error before it counts again.
-        wavers = (
-            guard_array(run, s.CRAMPED)[guard] > 2 and guard_array(run, s.LAST_TIME)[guard] == run.t
-        )
-        if wavers and fact(run, guard, s.GUARD_KIND) != s.EXIT and not fact(run, guard, s.ACTS):
-            guard_gradient(run, guard, row(run, s.RATE_NOW))
-            guard_array(run, s.SLACK)[guard] += guard_error(run, 1.0, run.rtol)
-        marks[guard] = s.NONE
+        wavers = guards.cramped[guard] > 2 and guards.last_time[guard] == solver.progress.t
+        if wavers and facts.kind[guard] != codes.EXIT and not facts.acts[guard]:
+            guard_speed(solver, guard)
+            guards.slack[guard] += guard_error(solver, 1.0, solver.settings.rtol)
+        guards.mark[guard] = codes.UNMARKED

@@ -1,22 +1,23 @@
-"""An explicit Runge–Kutta method as data, and the order conditions that the data must meet."""
+"""Butcher tableaux: an explicit Runge–Kutta method as data, and its order conditions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache, cached_property
 from math import prod
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
-Weights = tuple[float | Fraction, ...]
+from ...graph.operations import Term
+from .method import Method, StepEnd, StepStart, Traits, Weights, combination, rate
+
 Tree = tuple["Tree", ...]  # A rooted tree is the sorted tuple of its root's subtrees.
 
 _ROUNDING = 1e-12  # Conditions hold to this when the coefficients are rounded to float64.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Tableau:
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Tableau(Method):
     """An explicit Runge–Kutta method, with its error estimates and interpolant.
 
         kᵢ = f(t + cᵢh, y + h Σⱼ aᵢⱼ kⱼ)
@@ -28,25 +29,58 @@ class Tableau:
     step's error behaves as h^(error_order + 1). Two estimates combine as E₀² / √(E₀² + 0.01 E₁²)
     (Hairer, Nørsett & Wanner 1993, §II.10). A fixed-step method has none.
 
-    Each vector dⱼ of `dense` gives Fⱼ = h Σᵢ dⱼᵢ kᵢ over all stages, in a basis that stays well
-    conditioned at high order:
+    Each vector dⱼ of `dense` gives a coefficient Fⱼ = h Σᵢ dⱼᵢ kᵢ of the dense output:
 
-        y(t + θh) = y + θ(F₀ + (1 − θ)(F₁ + θ(F₂ + (1 − θ)(F₃ + …))))
+        y(t + θh) = y + θ(F₁ + (1 − θ)(F₂ + θ(F₃ + (1 − θ)(F₄ + …))))
+
+    With stages of its own, that may be wild in a step whose end is accurate: a fast mode that has
+    died away allows a very long step, and is amplified inside it. The last Fⱼ shows that, and in a
+    sound step it is at most `top_term` tolerances.
     """
 
-    name: str
-    source: str
-    order: int
-    error_order: int
-    dense_order: int
     c: Weights
     a: tuple[Weights, ...]
     last: int
     errors: tuple[Weights, ...]
     dense: tuple[Weights, ...]
+    top_term: float = np.inf
 
-    def __repr__(self) -> str:
-        return f"<Tableau {self.name}>"
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            stages=self.last - 1,
+            coefficients=1 + len(self.dense),
+            step_cost=self.last,
+            dense_cost=len(self.c) - self.last - 1,
+            stability=self.stability,
+            stages_are_rates=True,
+        )
+
+    def _state(self, start: StepStart, i: int, k: list[Term]) -> Term:
+        return start.y + start.h * combination(self.a[i], k)
+
+    def _rates(self, start: StepStart, k: list[Term], count: int) -> list[Term]:
+        """The first so many kᵢ, from those that are known."""
+        for i in range(len(k), count):
+            k = [*k, rate(start.time(self.c[i]), self._state(start, i, k))]
+        return k
+
+    def step(self, start: StepStart) -> StepEnd:
+        last, k = self.last, self._rates(start, [start.rate], self.last + 1)
+        error, rough, *_ = *[start.h * combination(e, k) for e in self.errors], None, None
+        end = StepEnd(self._state(start, last, k), k[1:last], k[last], (), error, rough)
+        if error is None or self.c[last - 1] != 1:
+            return end
+        state_gap = end.y - self._state(start, last - 1, k)
+        return end._replace(rate_gap=k[last] - k[last - 1], state_gap=state_gap)
+
+    def dense_output(self, start: StepStart, end: StepEnd) -> list[Term]:
+        assert end.rate is not None
+        k = self._rates(start, [start.rate, *end.stages, end.rate], len(self.c))
+        return [start.y, *[start.h * combination(weights, k) for weights in self.dense]]
+
+    def dense_error(self, coefficients: Sequence[Term]) -> Term:
+        return coefficients[-1] * (1 / self.top_term)
 
     @cached_property
     def stability(self) -> float:

@@ -3,13 +3,14 @@
 from fractions import Fraction as Q
 from typing import Final
 
-from .butcher import Tableau, Weights
+from .butcher import Tableau
+from .method import Weights
 
 
 def _hermite(b: Weights, *corrections: Weights) -> tuple[Weights, ...]:
     """The cubic that matches state and slope at both ends of a step, then higher-order terms.
 
-    F₀ = Δy,  F₁ = h k₀ − Δy,  F₂ = 2Δy − h (k₀ + k_last)
+    F₁ = Δy,  F₂ = h k₀ − Δy,  F₃ = 2Δy − h (k₀ + k_last)
     """
     last = len(b)
     stages = len(corrections[0]) if corrections else last + 1
@@ -191,5 +192,6 @@ DOP853: Final = Tableau(
          93.40532418362432, -37.45832313645163, 104.0996495089623, 29.8402934266605,
          -43.53345659001114, 96.32455395918828, -39.17726167561544, -149.72683625798564),
     ),
+    top_term=119 * 50,  # Its factor θ⁴(1 − θ)³ is at most 1/119, so it adds under 50 tolerances.
 )
 # fmt: on

@@ -1,44 +1,87 @@
-"""The stiff method, as data that checks its own order conditions."""
+"""Rosenbrock (linearly implicit) methods, as data that checks its own order conditions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from ...graph.graph import ZERO
+from ...graph.operations import Term
 from .butcher import Tree, density, rooted_trees
+from .method import (
+    Method,
+    StepEnd,
+    StepStart,
+    Traits,
+    Weights,
+    combination,
+    drift,
+    factorise,
+    rate,
+    solve,
+)
 
-Weights = tuple[float, ...]
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Rosenbrock:
-    """A stiffly accurate Rosenbrock method (Hairer & Wanner 1996, §IV.7).
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Rosenbrock(Method):
+    """A Rosenbrock method, in the transformed variables of Hairer & Wanner (1996), §IV.7.
 
         (I/(γh) − J) uᵢ = f(t + cᵢh, y + Σⱼ aᵢⱼ uⱼ) + h dᵢ ∂f/∂t + Σⱼ (Cᵢⱼ/h) uⱼ
 
-    The new state is the last stage's input plus its u, and that u estimates the error. With
-    Kᵣ = Σᵢ denseᵣᵢ uᵢ, the interpolant is y + θ(y₁ − y + (1 − θ)(K₀ + θ(K₁ + θK₂))).
+    The new state is y₁ = y + Σᵢ bᵢ uᵢ, and Σᵢ errorᵢ uᵢ estimates its error. With
+    Kᵣ = Σᵢ denseᵣᵢ uᵢ, the dense output is y + θ(y₁ − y + (1 − θ)(K₀ + θ(K₁ + θ(K₂ + …)))).
     """
 
-    name: str
-    source: str
-    order: int
-    error_order: int
-    dense_order: int
     gamma: float
     c: Weights
     d: Weights
     a: tuple[Weights, ...]
     C: tuple[Weights, ...]
+    b: Weights
+    error: Weights
     dense: tuple[Weights, ...]
+
+    @cached_property
+    def traits(self) -> Traits:
+        stages = len(self.c)
+        return Traits(stages, coefficients=2 + len(self.dense), step_cost=stages + 1, stiff=True)
+
+    def step(self, start: StepStart) -> StepEnd:
+        t, h, y = start.t, start.h, start.y
+        factors, by_time = factorise(t, y, 1 / (float(self.gamma) * h)), drift(t, y)
+        u = [solve(t, y, float(self.d[0]) * h * by_time + rate(t, y), factors)]
+        for a, C, c, d in [*zip(self.a, self.C, self.c, self.d, strict=True)][1:]:
+            f = rate(start.time(c), y + combination(a, u))
+            right = float(d) * h * by_time + combination(C, u) * (1 / h) + f
+            u.append(solve(t, y, right, factors))
+        end = StepEnd(y + combination(self.b, u), u, error=combination(self.error, u))
+        # On a very stiff problem the step's end is right however long the step, but its inside is
+        # not. So the dense output's defect at the middle, turned into an error by W⁻¹, counts too.
+        half = Term(t.graph, t.lift(0.5))
+        middle, slope = self.with_slope(half, self.dense_output(start, end))
+        defect = slope * (1 / h) - rate(start.time(0.5), middle)
+        return end._replace(defect=solve(t, y, defect, factors))
+
+    def dense_output(self, start: StepStart, end: StepEnd) -> list[Term]:
+        return [start.y, *[combination(weights, end.stages) for weights in (self.b, *self.dense)]]
+
+    def interpolate(self, theta: Term, coefficients: Sequence[Term]) -> Term:
+        y, change, *k = coefficients
+        bend = Term(theta.graph, ZERO)
+        for term in reversed(k):
+            bend = term + theta * bend
+        return y + theta * (change + (1 - theta) * bend)
 
     def check(self) -> None:
         """Raise ValueError unless the method meets the conditions of the orders that it states."""
         stages = len(self.c)
-        a, C = (
-            np.array([(*row, *[0] * (stages - len(row))) for row in m]) for m in (self.a, self.C)
+        a, C, dense, (b, estimate, c, d) = (
+            np.array([(*row, *[0] * (stages - len(row))) for row in m], float).reshape(-1, stages)
+            for m in (self.a, self.C, self.dense, (self.b, self.error, self.c, self.d))
         )
-        gamma = np.linalg.inv(np.eye(stages) / self.gamma - C)
+        gamma = np.linalg.inv(np.eye(stages) / float(self.gamma) - C)
         alpha = a @ gamma
 
         def weights(tree: Tree) -> np.ndarray:
@@ -50,16 +93,14 @@ class Rosenbrock:
             trees = [(size, tree) for size in range(1, order + 1) for tree in rooted_trees(size)]
             return max(abs(w @ gamma @ weights(t) - theta**size / density(t)) for size, t in trees)
 
-        estimate = np.eye(stages)[-1]
-        b = a[-1] + estimate
         misses = {
-            "c": np.abs(alpha.sum(axis=1) - self.c).max(),
-            "d": np.abs(gamma.sum(axis=1) - self.d).max(),
+            "c": np.abs(alpha.sum(axis=1) - c).max(),
+            "d": np.abs(gamma.sum(axis=1) - d).max(),
             "the step": miss(b, 1.0, self.order),
             "the estimate": miss(estimate, 0.0, self.error_order),
         }
         for x in (0.2, 0.4, 0.6, 0.8):
-            bend = x ** np.arange(len(self.dense)) @ np.array(self.dense)
+            bend = x ** np.arange(len(dense)) @ dense
             misses[f"the interpolant at {x}"] = miss(x * (b + (1 - x) * bend), x, self.dense_order)
         for what, size in misses.items():
             if size > 1e-11:
@@ -102,6 +143,8 @@ RODAS5P = Rosenbrock(
         (37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
          -40.06618937091002, -54.66780262877968, -9.48861652309627),
     ),
+    b=(*_B, 1, 1, 1),  # It is stiffly accurate: the last stage's input, plus that stage's u.
+    error=(0, 0, 0, 0, 0, 0, 0, 1),
     dense=(
         (25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
          0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493),

@@ -1,240 +1,162 @@
-"""A method's step, written once for a single state as a graph that calls the model.
+"""A method's kernels: its step with the error norms, its dense output, and their adjoints.
 
-Its interpolant, error norm and adjoint are generated from that graph. The kernels do not depend on
-the model or on its size.
+All are generated from the method's formulas for a single state, so they do not depend on the model
+or on its size. They treat a vector's derivative lanes as further states.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from ...graph.derivatives import forward, independent, reverse
-from ...graph.function import Function, define
-from ...graph.graph import ONE, ZERO, Block, Graph, Indices
-from ...graph.operations import ABS, MAX, Term
-from ...kernels.entrywise import Argument, Call, Place, Row, Scalar, Total, sweep
+from ...graph.derivatives import reverse
+from ...graph.function import Function, extract
+from ...graph.graph import ZERO, Graph
+from ...graph.operations import ABS, SELECT, Term
+from ...kernels.entrywise import InArgument, InRow, InScalars, InSums, Place, entrywise
 from ...kernels.kernel import Kernel
-from ..native import records as s
-from .butcher import Tableau
-from .rosenbrock import Rosenbrock
+from ...kernels.native.on_terms import on_terms
+from ..native import codes
+from ..native.formulas import allowed_error
+from ..native.layout import FIRST_VECTOR, VECTORS
+from ..native.records import Norms, TrialStep
+from .method import Method, StepEnd, StepStart, rate
 
-Method = Tableau | Rosenbrock
-
-
-class _Model(Call):
-    """f(t, y) or its ∂/∂t. The adjoint is the model's own, which also adds to the totals."""
-
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
-        adjoint = Call(self.callee + s.RATE_PULL, scalars=1, accumulates=True)
-        return np.array([[ZERO, *adjoint(graph, block.operands[0], cotangents)]])
+Results = Iterable[tuple[Place, Term]]
+GIVEN = InArgument(0)  # The vector that the caller names.
 
 
-class _Solve(Call):
-    """u = W(t, y)⁻¹ r, of (t, y, r, factors)."""
-
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
-        adjoint = Call(s.SOLVE_PULL, scalars=1, size=2, accumulates=True)
-        pulled = adjoint(graph, block.operands[0][:2], block.results, cotangents)
-        return np.array([[ZERO, *pulled, ZERO]])
+def row(name: str) -> Place:
+    """The place of a field of `Vectors`."""
+    return InRow(FIRST_VECTOR[name])
 
 
-def _called(call: Call) -> Callable[..., Term]:
-    return lambda *xs: Term(xs[0].graph, call(xs[0].graph, *[x.slots for x in xs]).item())
+def rows(name: str, count: int) -> list[Place]:
+    if count > VECTORS[name]:
+        raise ValueError(f"a method needs {count} vectors of `{name}`, of at most {VECTORS[name]}.")
+    return [InRow(FIRST_VECTOR[name] + i) for i in range(count)]
 
 
-_rate, _drift = _called(_Model(s.RATE, 1)), _called(_Model(s.DRIFT, 1))
-_factorise, _solve = _called(Call(s.FACTORISE, 2)), _called(_Solve(s.SOLVE, 1))
+class _Builder:
+    """One kernel's graph. Reading a place makes it an input."""
+
+    def __init__(self, method: Method) -> None:
+        self.method, self.traits, self.graph = method, method.traits, Graph()
+        self.inputs: dict[Place, Term] = {}
+        t, h, t_new, h_before = map(self.scalar, ("t", "h", "t_new", "h_before"))
+        self.history = self.vectors("history", self.traits.history)
+        valid = [SELECT(h_before, vector, 0) for vector in self.history]
+        self.start = StepStart(t, h, t_new, h_before, self.vector("y"), self.vector("rate"), valid)
+
+    def read(self, place: Place) -> Term:
+        if place not in self.inputs:
+            self.inputs[place] = Term(self.graph, self.graph.symbols(1).item())
+        return self.inputs[place]
+
+    def scalar(self, name: str) -> Term:
+        return self.read(InScalars(TrialStep.word_of(name)))
+
+    def vector(self, name: str) -> Term:
+        return self.read(row(name))
+
+    def vectors(self, name: str, count: int) -> list[Term]:
+        return [*map(self.read, rows(name, count))]
+
+    def norms(self, y_new: Term, **errors: Term | None) -> Results:
+        """The weighted sums of squares."""
+        limits = self.vector("tolerance"), self.scalar("rtol")
+        weight = 1 / on_terms(allowed_error, *limits, self.start.y, y_new)
+        for name, error in errors.items():
+            scaled = Term(self.graph, ZERO) if error is None else error * weight
+            yield InSums(Norms.word_of(name)), scaled * scaled
+
+    def step(self) -> Results:
+        end, traits = self.method.step(self.start), self.traits
+        yield row("y_new"), end.y
+        yield from zip(rows("stages", traits.stages), end.stages, strict=True)
+        yield from zip(rows("history_new", traits.history), end.history, strict=True)
+        if end.rate is not None:
+            yield row("rate_new"), end.rate
+        # A NaN in the last rate, which no estimate need read, must reject the step.
+        last = end.rate or end.y
+        yield InSums(Norms.word_of("size")), ABS(end.y) + ABS(last - last)
+        estimates = {name: x for name, x in end._asdict().items() if name in Norms.kinds}
+        yield from self.norms(end.y, **estimates)
+
+    def dense(self) -> Results:
+        stages = self.vectors("stages", self.traits.stages)
+        end = StepEnd(self.vector("y_new"), stages, self.vector("rate_new"))
+        coefficients = self.method.dense_output(self.start, end)
+        yield from zip(rows("dense", self.traits.coefficients), coefficients, strict=True)
+        if self.traits.dense_cost:
+            yield from self.norms(end.y, dense_error=self.method.dense_error(coefficients))
+
+    def interpolate(self) -> Results:
+        coefficients = self.vectors("dense", self.traits.coefficients)
+        yield GIVEN, self.method.interpolate(self.scalar("theta"), coefficients)
+
+    def slope(self) -> Results:
+        coefficients = self.vectors("dense", self.traits.coefficients)
+        _, slope = self.method.with_slope(self.scalar("theta"), coefficients)
+        yield GIVEN, slope * (1 / self.start.h)
+
+    def pulled(
+        self, inputs: Sequence[Term], outputs: Sequence[Term], seeds: list[Term]
+    ) -> list[Term]:
+        x, y, given = (np.array([x.slots for x in terms]) for terms in (inputs, outputs, seeds))
+        cotangents = reverse(self.graph, 0, x, given[None], y)[0]
+        return [Term(self.graph, slot) for slot in cotangents.tolist()]
+
+    def interpolate_pull(self) -> Results:
+        """Add to the cotangents of the coefficients what that of one point brings."""
+        count = self.traits.coefficients
+        ((_, point),), totals = self.interpolate(), self.vectors("dense_adjoint", count)
+        more = self.pulled(self.vectors("dense", count), [point], [self.read(GIVEN)])
+        return zip(rows("dense_adjoint", count), map(Term.__add__, totals, more), strict=True)
+
+    def step_pull(self, dense: bool) -> Results:
+        """Take the step again, and pull back to y and the history.
+
+        The cotangents are those of the new history, and of y_new or else the dense output.
+        """
+        start = self.start._replace(rate=rate(self.start.t, self.start.y))
+        end, count = self.method.step(start), self.traits.history
+        outputs = self.method.dense_output(start, end) if dense else [end.y]
+        seeds = self.vectors("dense_adjoint", len(outputs)) if dense else [self.read(GIVEN)]
+        seeds += self.vectors("history_adjoint", count)
+        pulled = self.pulled([start.y, *self.history], [*outputs, *end.history], seeds)
+        return zip([GIVEN, *rows("history_adjoint", count)], pulled, strict=True)
 
 
-def _dot(weights: Sequence[Any], terms: Sequence[Term]) -> Any:
-    return sum(float(weight) * term for weight, term in zip(weights, terms, strict=False) if weight)
+_BUILDERS: dict[int, Callable[[_Builder], Results]] = {
+    codes.STEP: _Builder.step,
+    codes.DENSE: _Builder.dense,
+    codes.INTERPOLATE: _Builder.interpolate,
+    codes.SLOPE: _Builder.slope,
+    codes.STEP_PULL: lambda builder: builder.step_pull(dense=False),
+    codes.DENSE_PULL: lambda builder: builder.step_pull(dense=True),
+    codes.INTERPOLATE_PULL: _Builder.interpolate_pull,
+}
 
 
-class _Step:
-    """One step from (t, y) to t₁ = t + h."""
-
-    def __init__(self, method: Any, t: Term, h: Term, t1: Term, y: Term) -> None:
-        self.method, self.t, self.h, self.t1, self.y = method, t, h, t1, y
-
-    def time(self, c: Any) -> Term:
-        return self.t1 if c == 1 else self.t + float(c) * self.h  # t + h may round past the span.
-
-    def take(self, slope: Term) -> tuple[Term, list[Term]]:
-        """The new state and the stages, given f(t, y)."""
-        raise NotImplementedError
-
-    def pieces(self, stages: list[Term]) -> list[Term]:
-        """The vectors of which the interpolant is made."""
-        raise NotImplementedError
-
-    @staticmethod
-    def interpolate(theta: Term, pieces: list[Term]) -> Term:
-        raise NotImplementedError
-
-    def gaps(self, stages: list[Term]) -> dict[int, Term]:
-        """The vectors whose norms the loop reads."""
-        raise NotImplementedError
-
-
-class _RungeKutta(_Step):
-    def _stage(self, i: int, k: list[Term]) -> Term:
-        return self.y + self.h * _dot(self.method.a[i], k)
-
-    def _extend(self, k: list[Term], count: int) -> list[Term]:
-        for i in range(len(k), count):
-            k = [*k, _rate(self.time(self.method.c[i]), self._stage(i, k))]
-        return k
-
-    def take(self, slope: Term) -> tuple[Term, list[Term]]:
-        k = self._extend([slope], self.method.last + 1)
-        return self._stage(self.method.last, k), k
-
-    def pieces(self, stages: list[Term]) -> list[Term]:
-        k = self._extend(stages, len(self.method.c))
-        return [self.y, *[self.h * _dot(weights, k) for weights in self.method.dense]]
-
-    @staticmethod
-    def interpolate(theta: Term, pieces: list[Term]) -> Term:
-        total = pieces[-1]
-        for j in reversed(range(len(pieces) - 1)):
-            total = pieces[j] + (1 - theta if j % 2 else theta) * total
-        return total
-
-    def gaps(self, stages: list[Term]) -> dict[int, Term]:
-        errors = [self.h * _dot(weights, stages) for weights in self.method.errors]
-        gaps = dict(zip((s.ERROR, s.SECOND_ERROR), errors, strict=False))
-        last = self.method.last
-        if errors and self.method.c[last - 1] == 1:  # Two stages at one time reveal the stiffness.
-            gaps[s.RATE_GAP] = stages[last] - stages[last - 1]
-            gaps[s.STATE_GAP] = self._stage(last, stages) - self._stage(last - 1, stages)
-        return gaps
-
-
-class _Rosenbrock(_Step):
-    def take(self, slope: Term) -> tuple[Term, list[Term]]:
-        m, t, h, y = self.method, self.t, self.h, self.y
-        self.factors, drift = _factorise(t, 1 / (m.gamma * h), y), _drift(t, y)
-        u: list[Term] = []
-        for a, C, c, d in zip(m.a, m.C, m.c, m.d, strict=True):
-            f = _rate(self.time(c), y + _dot(a, u)) if u else _rate(t, y)
-            u.append(_solve(t, y, d * h * drift + _dot(C, u) * (1 / h) + f, self.factors))
-        return y + self.pieces(u)[1], u
-
-    def pieces(self, stages: list[Term]) -> list[Term]:
-        change = _dot(self.method.a[-1], stages) + stages[-1]
-        return [self.y, change, *[_dot(weights, stages) for weights in self.method.dense]]
-
-    @staticmethod
-    def interpolate(theta: Term, pieces: list[Term]) -> Term:
-        y, change, k0, k1, k2 = pieces
-        return y + theta * (change + (1 - theta) * (k0 + theta * (k1 + theta * k2)))
-
-    def gaps(self, stages: list[Term]) -> dict[int, Term]:
-        # On a very stiff problem the step's end is right however long the step, but its inside is
-        # not. So the interpolant's defect at the middle, turned into an error by W⁻¹, counts too.
-        middle, slope = _with_slope(
-            type(self), Term(self.t.graph, self.t.graph.number(0.5)), self.pieces(stages)
-        )
-        defect = slope * (1 / self.h) - _rate(self.time(0.5), middle)
-        return {s.ERROR: stages[-1], s.SECOND_ERROR: _solve(self.t, self.y, defect, self.factors)}
-
-
-def _with_slope(kind: type[_Step], theta: Term, pieces: list[Term]) -> tuple[Term, Term]:
-    """The interpolant, and its derivative by θ."""
-    graph = theta.graph
-    fresh = independent(graph, np.array([theta.slots]))
-    start = len(graph.blocks)
-    value = kind.interpolate(Term(graph, fresh.item()), pieces)
-    _, slope = forward(graph, start, fresh, np.array([[ONE]]), np.array([value.slots]))
-    return value, Term(graph, slope.item())
-
-
-def _pulled(inputs: list[Term], outputs: list[Term], cotangents: list[Term]) -> list[Term]:
-    graph = inputs[0].graph
-    x, y, seeds = (
-        np.array([term.slots for term in terms]) for terms in (inputs, outputs, cotangents)
-    )
-    return [Term(graph, slot) for slot in reverse(graph, 0, x, seeds[None], y)[0].tolist()]
-
-
-def interpolant(method: Method, theta: Term, pieces: list[Term]) -> Term:
-    return (_Rosenbrock if isinstance(method, Rosenbrock) else _RungeKutta).interpolate(
-        theta, pieces
-    )
-
-
-def piece_count(method: Method) -> int:
-    return len(method.dense) + (2 if isinstance(method, Rosenbrock) else 1)
-
-
-def rows_of_stages(method: Method) -> list[Row]:
-    if isinstance(method, Rosenbrock):
-        return [Row(s.STAGES + i) for i in range(len(method.c))]
-    return [Row(s.RATE_NOW), *[Row(s.STAGES + i) for i in range(method.last - 1)], Row(s.RATE_NEW)]
-
-
+@cache
 def step_function(method: Method, kind: int) -> tuple[Function, list[Place]]:
     """One of the functions from STEP to INTERPOLATE_PULL, and its inputs' and outputs' places."""
-    steps: type[_Step] = _Rosenbrock if isinstance(method, Rosenbrock) else _RungeKutta
-    stage_rows = rows_of_stages(method)
-    piece_rows, adjoint_rows = (
-        [Row(first + j) for j in range(piece_count(method))]
-        for first in (s.PIECES, s.PIECE_ADJOINTS)
-    )
-    given = Argument(0)
-    sources: list[Place] = [Scalar(i) for i in (s.T, s.H, s.T_NEW, s.RTOL, s.THETA)] + [Row(s.Y)]
-    rest: dict[int, Sequence[Place]] = {
-        s.STEP: [Row(s.TOLERANCE), Row(s.RATE_NOW)],
-        s.DENSE: stage_rows,
-        s.INTERPOLATE: piece_rows,
-        s.SLOPE: piece_rows,
-        s.STEP_PULL: [given],
-        s.DENSE_PULL: adjoint_rows,
-        s.INTERPOLATE_PULL: [*piece_rows, *adjoint_rows, given],
-    }
-    sources += rest[kind]
-    places = list(sources)
-
-    def results(t: Term, h: Term, t1: Term, rtol: Term, theta: Term, y: Term, *rest: Term) -> Any:
-        step, rows = steps(method, t, h, t1, y), list(rest)
-        if kind == s.STEP:
-            new, stages = step.take(rows[1])
-            weight = 1 / (rows[0] + rtol * MAX(ABS(y), ABS(new)))
-            norms = [(Total(i), gap * weight) for i, gap in step.gaps(stages).items()]
-            # The last stage is in the size, with no weight, so that a NaN there rejects the step.
-            size = ABS(new) + ABS(stages[-1] - stages[-1])
-            sums = [(Total(s.SIZE), size), *[(total, x * x) for total, x in norms]]
-            return [(Row(s.Y_NEW), new), *zip(stage_rows, stages, strict=True), *sums]
-        if kind == s.DENSE:
-            return zip(piece_rows, step.pieces(rows), strict=True)
-        if kind == s.INTERPOLATE:
-            return [(given, step.interpolate(theta, rows))]
-        if kind == s.SLOPE:
-            return [(given, _with_slope(steps, theta, rows)[1] * (1 / h))]
-        if kind == s.INTERPOLATE_PULL:
-            pieces, adjoints = rows[: len(piece_rows)], rows[len(piece_rows) : -1]
-            pulled = _pulled(pieces, [step.interpolate(theta, pieces)], rows[-1:])
-            return zip(adjoint_rows, map(Term.__add__, adjoints, pulled), strict=True)
-        new, stages = step.take(_rate(t, y))
-        return [(given, *_pulled([y], [new] if kind == s.STEP_PULL else step.pieces(stages), rows))]
-
-    def body(graph: Graph, *inputs: Indices) -> list[int]:
-        outputs = list(results(*[Term(graph, slots.item()) for slots in inputs]))
-        places.extend(place for place, _ in outputs)
-        return [term.slots for _, term in outputs]
-
-    return define(body, *[1] * len(sources)), places
+    builder = _Builder(method)
+    outputs = dict(_BUILDERS[kind](builder))
+    slots = ([term.slots for term in side.values()] for side in (builder.inputs, outputs))
+    return extract(builder.graph, *slots)[0], [*builder.inputs, *outputs]
 
 
 @cache
 def step_kernel(method: Method, kind: int, width: int, apart: bool = False) -> Kernel:
-    """A `step_function` for vectors of this width.
+    """A `step_function` for SIMD vectors of this width.
 
     Lanes that are `apart` are members of an ensemble, each with a time and a step of its own.
     """
-    spare = s.STAGES + len(rows_of_stages(method))
-    kernel, rows = sweep(*step_function(method, kind), width, spare, apart)
-    assert rows <= s.ROWS - 3  # The last three are the loop's.
+    first = FIRST_VECTOR["stages"]
+    kernel, end = entrywise(
+        *step_function(method, kind), width, first + method.traits.stages, apart
+    )
+    rows("stages", end - first)
     return kernel

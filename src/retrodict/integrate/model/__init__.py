@@ -1,1 +1,6 @@
-"""model"""
+"""From a user's functions to a `System`: the graphs of all that the solver's loops call.
+
+Read `tracing.py` first, whose `trace_system` is that step, and then `system.py`. `equations` is
+what tracing gives, and `event` is the user's `Event`. `switches` turns each discontinuity into a
+guard, helped by `continuity` and `domains`. `sparse_jacobian` serves large stiff models.
+"""

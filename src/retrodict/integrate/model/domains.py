@@ -1,4 +1,4 @@
-"""One side of a jump, carried on past the edge of its functions' domains.
+"""Extension past a domain's edge: one side of a jump, carried on where its functions end.
 
 The step that finds the jump in `where(y < 1, 2 + √(1 − y), 0)` reaches beyond y = 1. Given the
 other side's rate there, it would be rejected until it was tiny, and then look like grazing.
@@ -7,7 +7,6 @@ other side's rate there, it would be rejected until it was tiny, and then look l
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ...graph.graph import Block, Graph, Indices, Slots
 from ...graph.operations import Term
 
 # Each function's value at the edge that its operand has passed.
-_EDGES: dict[Any, Callable[[Term], Any]] = {
+_EDGES: dict[ops.Op, Callable[[Term], Term | float]] = {
     ops.SQRT: lambda x: 0.0,
     ops.POW15: lambda x: 0.0,
     ops.POW: lambda x: 0.0,

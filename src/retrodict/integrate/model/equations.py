@@ -6,11 +6,11 @@ from functools import cached_property
 
 from ...graph.function import Function
 from ...graph.graph import Indices
-from .switches import Guard
+from .switches import GuardFacts
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class ModelFunction:
     """A traced function of (t, y), and which of the system's parameters it reads.
 
     The guard and the reset of a timed event also take how many of its times have passed.
@@ -25,15 +25,15 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class EventPieces:
-    facts: Guard
-    guard: Piece
-    reset: Piece | None = None
-    when: Piece | None = None
+class EventFunctions:
+    facts: GuardFacts
+    guard: ModelFunction
+    reset: ModelFunction | None = None
+    when: ModelFunction | None = None
 
     @property
     def key(self) -> Hashable:
-        return self.facts, *[piece and piece.key for piece in (self.guard, self.reset, self.when)]
+        return self.facts, *[part and part.key for part in (self.guard, self.reset, self.when)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class Equations:
     """x′ = rate(t, y) and 0 = constraint(t, y), where y is x followed by any algebraic z."""
 
     parameters: int
-    rate: Piece
-    constraint: Piece | None = None
-    events: tuple[EventPieces, ...] = ()
+    rate: ModelFunction
+    constraint: ModelFunction | None = None
+    events: tuple[EventFunctions, ...] = ()
 
     @cached_property
     def key(self) -> Hashable:

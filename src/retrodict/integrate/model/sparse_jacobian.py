@@ -1,4 +1,4 @@
-"""The stiff method's matrix W = I/(γh) − J for a large model, whose pattern the graph gives.
+"""The sparse Jacobian J of a large model, for a stiff method's matrix W = I/(γh) − J.
 
 Eliminating a DAE's z would fill J. So z stays, with the rows of 0 = g, and a solve of
 
@@ -7,7 +7,7 @@ Eliminating a DAE's z would fill J. So z stays, with the rows of 0 = g, and a so
 gives the same u.
 """
 
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 
@@ -19,19 +19,16 @@ from ...graph.sparse import TooDense, sparse_jacobian
 from ...kernels.compiler import Maker, compiled
 from ...linalg.lu import LU, Pattern
 from ...runtime.memory import memory_limit
-from ..native import records as s
-
-if TYPE_CHECKING:
-    from .system import System
+from .system import System
 
 # "auto" does not consider a Jacobian with more terms than this, and so many for each operation.
 _TERMS, _TERMS_EACH = 2e7, 30
 
 
-class Matrix:
+class SparseJacobian:
     """`function` maps (t, x, p) to the entries of J, which start with the diagonal of f_x."""
 
-    def __init__(self, system: "System", motion: int, most: float = np.inf) -> None:
+    def __init__(self, system: System, motion: int, most: float = np.inf) -> None:
         self.system, self.motion, n = system, motion, system.n
 
         def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
@@ -40,8 +37,7 @@ class Matrix:
             if motion:
                 outputs = system.moving(graph, t, y, p, motion, 1)[0]
             else:
-                held = p[: len(system.latched.inputs[-1])]
-                outputs = np.concatenate(system.latched.inline(graph, t, y, held)[:2])
+                outputs = system.coupled(graph, t, y, p)
             i, j, slots, extra = sparse_jacobian(graph, start, y, outputs, Steep.DROP, True, most)
             diagonal, others = np.full(n, ZERO), (i != j) | (i >= n)
             diagonal[i[~others]] = slots[~others]
@@ -53,18 +49,27 @@ class Matrix:
 
         self.function = define(body, 1, n, system.size)
 
+    @cached_property
     def entries(self) -> Maker:
-        return self.system.prepare(compiled(self.function), self.function, s.ENTRIES, self.motion)
+        return self.system.prepare(compiled(self.function), self.function, self.motion)
 
     def factors(self) -> LU:
         return LU(self.pattern, "the stiff method's factors", self.system.n)
 
 
-def stiff_cost(system: "System") -> float:
+def jacobian_of(system: System, motion: int, most: float = np.inf) -> SparseJacobian:
+    return system.kept(("jacobian", motion), lambda: SparseJacobian(system, motion, most))
+
+
+def stiff_cost(system: System) -> float:
     """About how many explicit stages take as long as a stiff step. Infinite if it does not fit."""
+    return system.kept("stiff cost", lambda: _stiff_cost(system))
+
+
+def _stiff_cost(system: System) -> float:
     work = system.latched.work
     try:
-        matrix = system.matrix(0, _TERMS + _TERMS_EACH * work)
+        matrix = jacobian_of(system, 0, _TERMS + _TERMS_EACH * work)
     except (TooDense, DataError):
         return np.inf
     analysis = matrix.pattern.analysis

@@ -1,4 +1,4 @@
-"""Find where a model jumps, and hold each jump still between the times at which it happens.
+"""Discontinuity locking: each jump in a model is latched between the times at which it happens.
 
 Every comparison, floor, remainder and table search that moves with time or the state becomes a
 cell of memory and one or two guards. The solver integrates a smooth model, finds where a guard
@@ -16,7 +16,7 @@ from ...graph.function import Function, extract, formulas
 from ...graph.graph import ZERO, Block, Graph, Indices, Slots, spread
 from ...graph.operations import Term
 from ...graph.structure import KNOTS, SEARCH, Node, Search, Sum, take
-from ..native import records as s
+from ..native import codes
 from .continuity import continuous
 from .domains import past_edges
 
@@ -28,15 +28,15 @@ MAX_KINKS = (
 )
 
 
-class Guard(NamedTuple):
-    """A row of the loop's `guard_facts`."""
+class GuardFacts(NamedTuple):
+    """What never changes about a guard. The loops read these as `GuardTable`."""
 
     kind: int
     direction: int = 0
-    terminal: int = 0
-    cell: int = 0
-    acts: bool = False
-    time_only: bool = False
+    terminal: int = 0  # At which occurrence its event ends the solve, or 0.
+    cell: int = 0  # Its place in the model's memory.
+    acts: bool = False  # Whether its event has a reset.
+    time_only: bool = False  # Whether it moves with time, and not with the state.
     kink: bool = False  # Whether the model is continuous across it.
 
 
@@ -47,7 +47,9 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
     return flow(function, bits)
 
 
-def latch(function: Function, moving: np.ndarray, first_cell: int) -> tuple[Function, list[Guard]]:
+def latch(
+    function: Function, moving: np.ndarray, first_cell: int
+) -> tuple[Function, list[GuardFacts]]:
     """(t, y, p) to (rate, constraint, ...) with its jumps latched, and its switches' guards.
 
     The cells follow p. Two outputs are added: the guards, and for each the value that its cell
@@ -85,7 +87,7 @@ class _Latcher:
         self.inputs = [self.graph.symbols(len(slots)) for slots in function.inputs]
         self.loose = self.inputs[-1].item(-1) if len(function.outputs[1]) else ZERO
         self.cells: list[int] = []
-        self.guards: list[Guard] = []
+        self.guards: list[GuardFacts] = []
         self.values: list[int] = []
         self.free: list[int] = []
         self.known: dict[tuple[object, ...], Term] = {}
@@ -113,7 +115,7 @@ class _Latcher:
         keys = block.operands[isinstance(block.op, Search) :]
         return tuple([spread(slots, passed.shape)[~passed] for slots in keys])
 
-    def result(self) -> tuple[Function, list[Guard]]:
+    def result(self) -> tuple[Function, list[GuardFacts]]:
         graph, function, inputs = self.graph, self.function, self.inputs
         unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
         outputs = function.inline(graph, *inputs, rewrite=self._latched)
@@ -195,12 +197,12 @@ class _Latcher:
         self.cells += self.graph.symbols(2).tolist()
         return Term(self.graph, self.cells[-2])
 
-    def _held(self, cell: Term, free: Slots) -> Term:
+    def _latched_value(self, cell: Term, free: Slots) -> Term:
         return Term(self.graph, ops.choose(self.graph, self.loose, free, cell.slots))
 
     def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
         cell = self.first_cell + len(self.cells) - 2
-        self.guards.append(Guard(kind, cell=cell, time_only=time_only, kink=self.kink))
+        self.guards.append(GuardFacts(kind, cell=cell, time_only=time_only, kink=self.kink))
         self.values.append(value.slots)
         self.free.append(free)
 
@@ -210,9 +212,9 @@ class _Latcher:
         key = (b.slots, a.slots) if flipped else (a.slots, b.slots)
         if key not in self.known:
             free = ops.LT(a, b) - ops.LT(b, a)
-            self.known[key] = self._held(self._cell(), free.slots)
+            self.known[key] = self._latched_value(self._cell(), free.slots)
             self.rows[key] = len(self.guards)
-            self._guard(s.COMPARISON, time_only, b - a)
+            self._guard(codes.COMPARISON, time_only, b - a)
         if not self.kink:
             self.guards[self.rows[key]] = self.guards[self.rows[key]]._replace(kink=False)
         return -self.known[key] if flipped else self.known[key]
@@ -245,9 +247,9 @@ class _Latcher:
     def _floor(self, time_only: bool, x: Term) -> Term:
         if (key := ("floor", x.slots)) not in self.known:
             k, free = self._cell(), ops.FLOOR(x).slots
-            self.known[key] = self._held(k, free)
-            self._guard(s.LOWER, time_only, x - k, free)
-            self._guard(s.UPPER, time_only, k + 1 - x, free)
+            self.known[key] = self._latched_value(k, free)
+            self._guard(codes.LOWER, time_only, x - k, free)
+            self._guard(codes.UPPER, time_only, k + 1 - x, free)
         return self.known[key]
 
     def _rint(self, time_only: bool, x: Term) -> Term:
@@ -263,12 +265,12 @@ class _Latcher:
             below, above = (
                 Term(graph, take(graph, knots, np.array([i.slots])).item()) for i in (k - 1, k)
             )
-            # Between repeated knots there is no piece, so the next one stands in.
-            piece = graph.append(SEARCH, (knots, np.array([below.slots])), 1).item()
-            self.known[key] = self._held(ops.SELECT(k, Term(graph, piece), k), free)
-            self._guard(s.LOWER, time_only, ops.SELECT(k, x - below, np.inf), free)
+            # Between repeated knots there is no part, so the next one stands in.
+            part = graph.append(SEARCH, (knots, np.array([below.slots])), 1).item()
+            self.known[key] = self._latched_value(ops.SELECT(k, Term(graph, part), k), free)
+            self._guard(codes.LOWER, time_only, ops.SELECT(k, x - below, np.inf), free)
             self._guard(
-                s.UPPER, time_only, ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf), free
+                codes.UPPER, time_only, ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf), free
             )
         return self.known[key]
 

@@ -1,8 +1,11 @@
-"""A traced model as the functions that the loops call, with all their derivatives generated."""
+"""A `System`: a traced model as the functions that the loops call, with all their derivatives.
+
+`codes.py` names those functions. Each is generated from the model's graph when it is first needed.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,14 +18,15 @@ from ...graph.structure import Search
 from ...kernels.blas import products_of
 from ...kernels.compiler import MAX_UNROLLED, Maker, compiled, compiled_on_duals, is_small, on_duals
 from ...kernels.interpreter import interpret
-from ..native import records as s
-from .equations import Equations, Piece
-from .switches import KINKS, MAX_KINKS, STATE, Guard, latch, motions
+from ..events.saltation import crossing_time, flow
+from ..native import codes
+from .equations import Equations, ModelFunction
+from .switches import KINKS, MAX_KINKS, STATE, GuardFacts, latch, motions
 
 if TYPE_CHECKING:
-    from ..algebraic.variables import Algebra
-    from .sparse_jacobian import Matrix
+    from ..algebraic.variables import AlgebraicVariables
 
+T = TypeVar("T")
 MAX_DENSE = 64  # With more states than this, the stiff method's matrix is sparse.
 
 
@@ -54,15 +58,14 @@ class System:
         self.observed = len(equations.rate.function.inputs[1])
         self.verified: set[object] = set()  # Users' functions that are known to match it.
         self.guessed = np.empty(0, np.intp)  # The algebraic variables that the memory ends with.
-        self._makers: dict[Hashable, Maker] = {}
-        self._matrices: dict[int, Matrix] = {}
+        self._kept: dict[Hashable, Any] = {}
         self.sparse = self.n > MAX_DENSE
         events = equations.events
         self.guards = [event.facts._replace(cell=1 + i) for i, event in enumerate(events)]
 
         def joint(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
-            pieces = [equations.rate, equations.constraint]
-            rate, constraint = (self._inline(graph, piece, t, y, p) for piece in pieces)
+            parts = [equations.rate, equations.constraint]
+            rate, constraint = (self._inline(graph, part, t, y, p) for part in parts)
             guards = [self._inline(graph, e.guard, t, y, p, i) for i, e in enumerate(events)]
             return [rate, constraint, np.concatenate([t[:0], *guards])]
 
@@ -73,10 +76,10 @@ class System:
         self.latched, switches = latch(function, moving, first_cell)
         self.guards += switches
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
-        self.guards += [Guard(s.EXIT)] * self.slides
-        self.guard_facts = np.array(self.guards, np.int64)
-        self.size = len(self.latched.inputs[-1])
-        self.algebra: Algebra | None = None
+        self.guards += [GuardFacts(codes.EXIT)] * self.slides
+        self.guard_table = np.array(self.guards, np.int64).T.copy()
+        self.size = self.latched_size = len(self.latched.inputs[-1])  # Of p: all, and that part.
+        self.algebra: AlgebraicVariables | None = None
         if equations.constraint is not None:
             self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
@@ -85,20 +88,22 @@ class System:
         self.guards_read_state = bool(
             (bits[np.concatenate(self.latched.outputs[2:4])] & STATE).any()
         )
-        pieces = [piece.function for piece in (equations.rate, equations.constraint) if piece]
-        self.rough = any(_is_rough(piece, moving) for piece in pieces)
-        self.small = is_small(self.function(s.RATE) if self.algebra else equations.rate.function)
+        parts = [part.function for part in (equations.rate, equations.constraint) if part]
+        self.rough = any(_is_rough(part, moving) for part in parts)
+        self.small = is_small(
+            self.function(codes.RATE) if self.algebra else equations.rate.function
+        )
         self.large = not self.small and (self.sparse or equations.parameters > MAX_UNROLLED)
         # Whether dense layers make a stage dearer to compute again than to keep.
         products = [pair for block in equations.rate.function.blocks for pair in products_of(block)]
         self.product_terms = sum(a.size * len(b.T) for a, b in products)
         self.layered = not self.algebra and bool(products)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Only the graphs travel to a worker, which compiles them for its own processor."""
         return system, (self.equations,)
 
-    def _algebra(self, loose: int | None) -> "Algebra":
+    def _algebra(self, loose: int | None) -> "AlgebraicVariables":
         from ..algebraic import (
             variables as solver,  # It imports scipy.sparse, which an ODE need not wait for.
         )
@@ -106,32 +111,44 @@ class System:
         graph = Graph()
         inputs = [graph.symbols(len(slots)) for slots in self.latched.inputs]
         constraint, _ = extract(graph, inputs, self.latched.inline(graph, *inputs)[1:2])
-        return solver.Algebra(constraint, self.n, loose, mirrored=self.slides)
+        return solver.AlgebraicVariables(constraint, self.n, loose, mirrored=self.slides)
+
+    def kept(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Something that is built from this system once, and lives as long as it does."""
+        if key not in self._kept:
+            self._kept[key] = build()
+        return self._kept[key]
 
     @property
     def memory(self) -> int:
         return self.size - self.equations.parameters
 
     def _inline(
-        self, graph: Graph, piece: Piece | None, t: Any, y: Any, p: Any, event: int = 0
-    ) -> Any:
-        if piece is None:
+        self,
+        graph: Graph,
+        part: ModelFunction | None,
+        t: Indices,
+        y: Indices,
+        p: Indices,
+        event: int = 0,
+    ) -> Indices:
+        if part is None:
             return t[:0]
-        count = p[self.equations.parameters + 1 + event :][: len(piece.function.inputs) - 3]
-        return piece.function.inline(graph, t, y, *count, p[piece.columns])[0]
+        count = p[self.equations.parameters + 1 + event :][: len(part.function.inputs) - 3]
+        return part.function.inline(graph, t, y, *count, p[part.columns])[0]
 
     def complete(self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2) -> Indices:
         """All variables, from the states. Here and below, so many derivatives are right."""
         return self.algebra.complete(graph, t, x, p, order) if self.algebra else x
 
     def prepare(
-        self, maker: Maker, function: Function, kind: int, index: int, lanes: int = 1
+        self, maker: Maker, function: Function, motion: int, lanes: int = 1, resets: bool = False
     ) -> Maker:
-        """The kernel to call for `maker`'s, which computes a function of (t, x, ..., p)."""
-        algebra, inputs, resets = self.algebra, len(function.inputs), kind == s.RESET
+        """Wrap the kernel of a function of (t, x, ..., p), so that it first solves for z."""
+        algebra, inputs = self.algebra, len(function.inputs)
         if algebra is None or not (resets or algebra.is_read_by(function)):
             return maker
-        if index and not s.GRADIENT <= kind <= s.RESET_PULL:  # Sliding needs z on both sides.
+        if motion:  # Sliding needs z on both sides.
             maker = algebra.wrap(maker, inputs, lanes, view=self._beyond)
         return algebra.wrap(maker, inputs, lanes, resets)
 
@@ -139,17 +156,25 @@ class System:
         self, graph: Graph, t: Indices, x: Indices, p: Indices, order: int = 2
     ) -> tuple[Indices, ...]:
         """The rate, the guards but the last, and what the switches' cells would be if free."""
-        y, held = self.complete(graph, t, x, p, order), p[: len(self.latched.inputs[-1])]
-        rate, _, events, switches, free = self.latched.inline(graph, t, y, held)
+        y = self.complete(graph, t, x, p, order)
+        rate, _, events, switches, free = self.latched.inline(graph, t, y, p[: self.latched_size])
         if self.algebra:  # Where z has no value the solve must fail, even if the rate ignores z.
             rate[:1] = ops.plus(graph, rate[:1], self.algebra.poison(graph, y))
         return rate, np.concatenate([events, switches]), free
 
+    def coupled(self, graph: Graph, t: Indices, y: Indices, p: Indices) -> Indices:
+        """The rate and then the constraint, where y holds the algebraic variables too."""
+        return np.concatenate(self.latched.inline(graph, t, y, p[: self.latched_size])[:2])
+
     def _beyond(self, graph: Graph, p: Indices) -> Indices:
         """p on the negative side of the surface that the solution slides along."""
         other = self.algebra.mirror(p) if self.algebra else p.copy()
-        held = {g.cell for g in self.guards if s.COMPARISON <= g.kind < s.EXIT and not g.time_only}
-        for cell in sorted(held):
+        cells = {
+            g.cell
+            for g in self.guards
+            if codes.COMPARISON <= g.kind < codes.EXIT and not g.time_only
+        }
+        for cell in sorted(cells):
             place = self.equations.parameters + cell
             other[place] = ops.plus(graph, p.item(place), p.item(place + 1))
         return other
@@ -181,13 +206,23 @@ class System:
             guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
         return rate, guards, free
 
+    def guard(self, index: int) -> Function:
+        """One guard, as a function of (t, x, p) whose first derivatives are right."""
+
+        def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
+            return [self.parts(graph, t, x, p, 1)[1][[index]]]
+
+        return self.kept(("guard", index), lambda: define(body, 1, self.n, self.size))
+
     def function(self, kind: int, index: int = 0, order: int = 1) -> Function:
         """The function behind a kernel, without derivative lanes.
 
         `index` is the guard for the kinds that belong to one, and otherwise the motion.
         """
-        order += kind in (s.DRIFT, s.JACOBIAN, s.CURVATURE)
-        event = self.equations.events[index] if kind in (s.ENABLED, s.RESET) else None
+        if kind == codes.GRADIENT:
+            return _gradient(self.guard(index))
+        order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
+        event = self.equations.events[index] if kind in (codes.ENABLED, codes.RESET) else None
 
         def body(graph: Graph, t: Indices, x: Indices, *rest: Indices) -> Sequence[Slots]:
             p = rest[-1]
@@ -195,17 +230,20 @@ class System:
             def rate(t: Indices, x: Indices) -> Indices:
                 return self.moving(graph, t, x, p, index, order)[0]
 
-            if kind == s.RATE:
+            if kind == codes.RATE:
                 return [rate(t, x)]
-            if kind == s.GUARDS:
+            if kind == codes.GUARDS:
                 return self.moving(graph, t, x, p, index, order)[1:]
-            if kind == s.GRADIENT:
-                return [self.parts(graph, t, x, p, order)[1][[index]]]
-            if kind == s.DRIFT:
+            if kind == codes.CROSSING_TIME:
+                guard = self.guard(index)
+                return [
+                    crossing_time(graph, lambda *y: guard.inline(graph, *y, p)[0], t, x, rest[:1])
+                ]
+            if kind == codes.DRIFT:
                 return [_pushed(graph, lambda t: rate(t, x), (t,), identity(1))]
-            if kind == s.JACOBIAN:
+            if kind == codes.JACOBIAN:
                 return [_pushed(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
-            if kind == s.CURVATURE:
+            if kind == codes.CURVATURE:
                 return [_pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])]
             y = self.complete(graph, t, x, p, order)
             if event is None:
@@ -214,54 +252,49 @@ class System:
                     beyond = self.complete(graph, t, x, sliding.beyond, order)
                     y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])
                 return [y]
-            piece = event.reset if kind == s.RESET else event.when
-            return [ONE if piece is None else self._inline(graph, piece, t, y, p, index)]
+            part = event.reset if kind == codes.RESET else event.when
+            return [ONE if part is None else self._inline(graph, part, t, y, p, index)]
 
-        return define(body, 1, self.n, *[self.n] * (kind == s.CURVATURE), self.size)
-
-    def matrix(self, motion: int, most: float = np.inf) -> "Matrix":
-        from .sparse_jacobian import Matrix  # It imports scipy.sparse.
-
-        if motion not in self._matrices:
-            self._matrices[motion] = Matrix(self, motion, most)
-        return self._matrices[motion]
-
-    @cached_property
-    def stiff_cost(self) -> float:
-        from .sparse_jacobian import stiff_cost
-
-        return stiff_cost(self)
+        vectors = 2 if kind in (codes.CURVATURE, codes.CROSSING_TIME) else 1
+        return define(body, 1, *[self.n] * vectors, self.size)
 
     def maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
-        plain = kind not in _PULLED and kind != s.GRADIENT
-        if plain and (lanes == 1 or kind not in _PLAIN_INPUTS):  # So that all runs share it.
+        """What makes a kernel, for dual numbers of so many lanes if it takes any."""
+        if kind in _PULLED:
+            lanes = 1
+        elif lanes == 1 or kind not in _PLAIN_INPUTS:  # So that all solvers share it.
             lanes, active = 1, active[:0]
         key = kind, index, lanes, active.tobytes()
-        if key not in self._makers:
-            self._makers[key] = self._maker(kind, index, lanes, active)
-        return self._makers[key]
+        return self.kept(key, lambda: self._maker(kind, index, lanes, active))
 
     def _maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
-        if kind == s.ENTRIES:
-            return self.matrix(index).entries()
-        if kind == s.TANGENT:
-            return self.maker(s.CURVATURE, index, 1, active)
-        plain = _PLAIN_INPUTS.get(kind)
-        lanes = 1 if plain is None else lanes
-        order = int(lanes > 1 or kind == s.GRADIENT or kind in _PULLED)
-        function = self.function(_PULLED.get(kind, kind), index, order)
-        if kind == s.GRADIENT:
-            function = gradient_function(function, active)
-        elif kind in _PULLED:
-            function = _pullback(function, active, with_time=kind in (s.RESET_PULL, s.OBSERVE_PULL))
-        if kind in (s.GRADIENT, s.ENABLED, s.RESET, s.RESET_PULL):  # Many, and seldom called.
-            function = on_duals(function, lanes, active, ()) if lanes > 1 else function
-            maker: Maker = lambda: interpret(function)  # noqa: E731
+        if kind == codes.TANGENT:
+            return self.maker(codes.CURVATURE, index, 1, active)
+        if kind in (codes.FLOW, codes.FLOW_PULL):
+            return _flow_maker(lanes, pulled=kind == codes.FLOW_PULL)
+        function = self.function(_PULLED.get(kind, kind), index, int(lanes > 1 or kind in _PULLED))
+        if kind in _PULLED:
+            function = _pullback(function, active, kind in (codes.RESET_PULL, codes.OBSERVE_PULL))
+        plain, by_guard = _PLAIN_INPUTS.get(kind, ()), kind in BY_GUARD
+        if by_guard:
+            function = on_duals(function, lanes, active, plain) if lanes > 1 else function
+            maker: Maker = partial(interpret, function)
         elif kind in _PULLED:
             maker = compiled(function, updates=len(function.inputs) - 2)
         else:
-            maker = compiled_on_duals(function, lanes, active, plain or ())
-        return self.prepare(maker, function, kind, index, lanes)
+            maker = compiled_on_duals(function, lanes, active, plain)
+        return self.prepare(maker, function, 0 if by_guard else index, lanes, kind == codes.RESET)
+
+    def on_duals(
+        self, kind: int, index: int, lanes: int, active: Indices, seeds: Indices | None
+    ) -> Function:
+        """The function behind a kernel, with the derivatives that it takes written out."""
+        if kind == codes.FLOW:
+            return on_duals(flow_function(), lanes, active[:0], ())
+        function = self.function(kind, index)
+        if lanes == 1 or kind not in _PLAIN_INPUTS:
+            return function
+        return on_duals(function, lanes, active, _PLAIN_INPUTS[kind], seeds)
 
     def augmented(self, lanes: int, active: Indices) -> "System":
         """The system whose states are these states with their derivatives."""
@@ -271,23 +304,43 @@ class System:
 
         function = on_duals(define(unlatched, 1, self.n, self.size), lanes, active, (0,))
         count = len(function.inputs[-1])
-        return system(Equations(count, Piece(function, np.arange(count))))
+        return system(Equations(count, ModelFunction(function, np.arange(count))))
 
 
 _PULLED = {
-    s.RATE_PULL: s.RATE,
-    s.DRIFT_PULL: s.DRIFT,
-    s.CURVATURE_PULL: s.CURVATURE,
-    s.RESET_PULL: s.RESET,
-    s.OBSERVE_PULL: s.OBSERVE,
+    codes.RATE_PULL: codes.RATE,
+    codes.DRIFT_PULL: codes.DRIFT,
+    codes.CURVATURE_PULL: codes.CURVATURE,
+    codes.RESET_PULL: codes.RESET,
+    codes.OBSERVE_PULL: codes.OBSERVE,
+    codes.CROSSING_TIME_PULL: codes.CROSSING_TIME,
+    codes.FLOW_PULL: codes.FLOW,
 }
-# The kernels that take derivative lanes, and which of their inputs do not.
-_PLAIN_INPUTS = {s.RATE: (0,), s.DRIFT: (0,), s.CURVATURE: (0, 2), s.RESET: (), s.OBSERVE: ()}
+# The kernels that take dual numbers, and which of their inputs are plain all the same.
+_PLAIN_INPUTS = {
+    codes.RATE: (0,), codes.DRIFT: (0,), codes.CURVATURE: (0, 2), codes.CROSSING_TIME: (0,),
+    codes.RESET: (), codes.OBSERVE: (), codes.FLOW: (),
+}  # fmt: skip
+# There is one of these for each guard. They are many and seldom called, so they are not compiled.
+BY_GUARD = range(codes.GRADIENT, codes.CROSSING_TIME_PULL + 1)
 
 
 @lru_cache(maxsize=64)
 def system(equations: Equations) -> System:
     return System(equations)
+
+
+def flow_function() -> Function:
+    """(time, x, rate, sign) to the moved x, for one state of any model."""
+    return define(lambda graph, t, x, rate, sign: [flow(graph, t, x, [rate], sign)], 1, 1, 1, 1)
+
+
+@cache
+def _flow_maker(lanes: int, pulled: bool) -> Maker:
+    function, no_parameters = flow_function(), np.empty(0, np.intp)
+    if pulled:
+        return compiled(_pullback(function, no_parameters, with_time=True))
+    return compiled_on_duals(function, lanes, no_parameters, ())
 
 
 def _is_rough(function: Function, moving: np.ndarray) -> bool:
@@ -313,11 +366,11 @@ def _pushed(
 # failed had any of them met one.
 
 
-def gradient_function(function: Function, active: Indices) -> Function:
-    """(t, x, p) to the derivatives of one number by t, x and the active parameters."""
+def _gradient(function: Function) -> Function:
+    """(t, x, p) to the derivatives of one number by t and x."""
 
     def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
-        inputs, (value,) = np.concatenate([t, x, p[active]]), function.inline(graph, t, x, p)
+        inputs, (value,) = np.append(t, x), function.inline(graph, t, x, p)
         return [reverse(graph, 0, inputs, identity(1), value, Steep.DROP)]
 
     return define(body, *map(len, function.inputs))

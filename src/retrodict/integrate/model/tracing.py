@@ -18,10 +18,10 @@ from ...trace.model import TracedModel, affected, trace_model
 from ...trace.snapshot import Snapshot
 from ...trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
 from ...transforms.opaque import opaque
-from ..native import records as s
-from .equations import Equations, EventPieces, Piece
+from ..native import codes
+from .equations import Equations, EventFunctions, ModelFunction
 from .event import Event
-from .switches import Guard
+from .switches import GuardFacts
 from .system import System, system
 
 # Calls one of the user's functions at (t, y), with whatever else its convention needs.
@@ -31,7 +31,7 @@ _GUARD, _WHEN = "the guard of event", "`when` of event"
 
 
 @dataclass
-class Model:
+class UserModel:
     """A user's functions, and how to call them."""
 
     rate: Callable[..., Any]
@@ -91,7 +91,9 @@ def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
 
 
 class _Tracer:
-    def __init__(self, tape: Tape, model: Model, t0: float, y0: Floats, direction: float) -> None:
+    def __init__(
+        self, tape: Tape, model: UserModel, t0: float, y0: Floats, direction: float
+    ) -> None:
         self.tape, self.model, self.point, self.direction = tape, model, (t0, y0), direction
         self.traced: list[TracedModel] = []
         self.bodies: list[tuple[Any, Callable[..., Traced], tuple[Any, ...]]] = []
@@ -174,16 +176,16 @@ class _Tracer:
             f"the model cannot be traced, so it runs uncompiled and slowly. {error}", RuntimeWarning
         )
 
-    def event(self, i: int, event: Event) -> tuple[Guard, int, int | None, int | None]:
+    def event(self, i: int, event: Event) -> tuple[GuardFacts, int, int | None, int | None]:
         if event.times is None:
             guard, values = self.users(event.guard, 1, f"{_GUARD} {i}"), None
-            facts = Guard(s.EVENT, int(np.sign(event.direction)), int(event.terminal or 0))
+            facts = GuardFacts(codes.EVENT, int(np.sign(event.direction)), int(event.terminal or 0))
         else:
             times, values = _schedule(i, event, self.direction)
             guard = self.trace(
                 lambda t, y, k: lift([self.direction * (look_up(times, k) - t)]), 0.0
             )
-            facts = Guard(s.TIMED)
+            facts = GuardFacts(codes.TIMED)
             if len(times) == 1:
                 return facts, guard, None, None
         reset = event.reset and self.reset(i, event, values)
@@ -204,15 +206,15 @@ class _Tracer:
         else:
             slots = np.unique(np.concatenate([traced.parameters for traced in self.traced]))
 
-        def piece(index: int | None) -> Any:
+        def part(index: int | None) -> Any:
             if index is None:
                 return None
-            return Piece(
+            return ModelFunction(
                 self.traced[index].function, slots.searchsorted(self.traced[index].parameters)
             )
 
-        declared = tuple([EventPieces(facts, *map(piece, parts)) for facts, *parts in events])
-        return system(Equations(len(slots), piece(rate), piece(constraint), declared)), slots
+        declared = tuple([EventFunctions(facts, *map(part, parts)) for facts, *parts in events])
+        return system(Equations(len(slots), part(rate), part(constraint), declared)), slots
 
     def mismatch(self, function: Any, index: int) -> TraceError | None:
         """Whether the graph differs from the function itself, called twice at the initial point."""
@@ -271,7 +273,7 @@ def in_order(times: Any, direction: float) -> Indices:
 
 
 def trace_system(
-    tape: Tape, model: Model, t0: float, y0: Floats, direction: float
+    tape: Tape, model: UserModel, t0: float, y0: Floats, direction: float
 ) -> tuple[System, Indices, tuple[str, ...], list[int]]:
     """The system, its parameters' slots, what some paths raise, and the events that write."""
     tracer = _Tracer(tape, model, t0, y0, direction)

@@ -5,13 +5,12 @@ pivoting fills in. A dense matrix is a band whose stride and widths are all n. O
 room for whole rows to be exchanged, which allows a quicker substitution, by rows.
 """
 
-from typing import Any
-
+from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, loop
 
 
 @loop
-def eliminate(a: Any, pivots: Any, n: int, stride: int, lower: int, upper: int) -> None:
+def eliminate(a: Doubles, pivots: Integers, n: int, stride: int, lower: int, upper: int) -> None:
     """Overwrite A with its factors. The diagonal holds the pivots' reciprocals."""
     for k in range(n):
         top, pivot = at(a, k * stride), k
@@ -35,7 +34,7 @@ def eliminate(a: Any, pivots: Any, n: int, stride: int, lower: int, upper: int) 
 
 
 @loop
-def _alone(entries: Any, k: int, right: int) -> bool:
+def _alone(entries: Doubles, k: int, right: int) -> bool:
     for j in range(k + 1, right):
         if entries[j] != 0:
             return False

@@ -1,206 +1,356 @@
-"""The state of one solve, as native loops and Python both see it.
+"""The state of one solve, as records that native loops and Python both see.
 
-A number under a derivative is a row of `lanes`: its value, then its derivative in each direction.
+Under a derivative each number is a *dual number*: `lanes` entries, which are its value and then its
+derivative in each direction. A *vector* is n dual numbers in a row, and a *plain* one is n values.
+`layout.py` gives the length of each array.
 """
 
 from __future__ import annotations
 
 from ...kernels.kernel import Doubles, Integers, Structure, structure
-
-# The highest term of DOP853's interpolant has the factor θ⁴(1 − θ)³ ≤ 1/119. With it, the term is
-# under 50 tolerances in a sound step.
-TOP_TERM = 119 * 50
-COINCIDENT = 16 * 2.0**-52  # Times that are relatively this close are the same.
-# At equal accuracy this takes up to 30% less work than the customary 0.9, which rejects more steps.
-SAFETY = 0.7
-MAX_LANES = 16
-FEWEST_LEFT = 500  # With fewer explicit steps to go, a sparse Jacobian is not even looked for.
-MAX_PIECES = 8  # Vectors that make up an interpolant.
-
-# Rows of `scan`: the guards at the points of an interval, and then these.
-SCAN_POINTS = 9
-TRIAL, LOWS, HIGHS, MARGINS, SCAN_ROWS = range(SCAN_POINTS, SCAN_POINTS + 5)
-
-# Rows of `work`. Those up to TOLERANCE carry over from one step to the next.
-Y, RATE_NOW, TOLERANCE, Y_NEW, RATE_NEW, POINT, SLOPE_AT, PLAIN, ADJOINT, SPARE = range(10)
-PIECES = 10
-PIECE_ADJOINTS = PIECES + MAX_PIECES
-STAGES = PIECE_ADJOINTS + MAX_PIECES
-ROWS = 112
-
-# Entries of `scalars`. Each of the sums takes MAX_LANES entries.
-T, H, T_NEW, RTOL, THETA, WHEN, ASKED = range(7)
-SIZE, ERROR, SECOND_ERROR, RATE_GAP, STATE_GAP, SCALARS = range(16, 112, MAX_LANES)
-
-# Kernels, which Python builds when the loop first asks for one. Steps call the first seven.
-(
-    # One for the model's own motion, and one for sliding along each switch:
-    RATE, DRIFT, FACTORISE, SOLVE, RATE_PULL, DRIFT_PULL, SOLVE_PULL,
-    JACOBIAN, CURVATURE, CURVATURE_PULL, GUARDS, OBSERVE, OBSERVE_PULL,
-    ENTRIES, FACTORS, TANGENT,  # Of a sparse Jacobian J: its entries, its solver, and J v.
-    # One for each method:
-    STEP, DENSE, INTERPOLATE, SLOPE, STEP_PULL, DENSE_PULL, INTERPOLATE_PULL,
-    # One for each guard:
-    GRADIENT, ENABLED, RESET, RESET_PULL,
-    # One in all:
-    SCAN, HULL, INSTANT, REPLAY,
-    KERNELS,
-) = range(32)  # fmt: skip
-GROW = -1  # Asked for like a kernel: doubles one of the logs.
-APPRAISE = -2  # Likewise: sets `costlier` and `worthwhile` for a sparse matrix.
-LISTEN = -3  # Likewise: does nothing, but Python can then notice Ctrl-C.
-
-# Methods, and what the loop knows of each.
-EXPLICIT, STIFF = range(2)
-EXPONENT, STABILITY, ESTIMATES, STEP_COST, DENSE_COST, FACTS = range(6)
-
-# Logs, and what a record of the tape holds before its state and the model's memory.
-TAPE, STEP_LOG, EVENT_LOG = range(3)
-KIND, START, END, STOP, FIRST, LAST, METHOD, MOTION, HEADER = range(9)
-STEPPED, ARRIVED, FIRED, LEFT = range(4)
-
-# Guards: the columns of `guard_facts`, the kinds, and the arrays in `guard_state`.
-GUARD_KIND, DIRECTION, TERMINAL, CELL, ACTS, TIME_ONLY, KINK, GUARD_FACTS = range(8)
-EVENT, TIMED, COMPARISON, LOWER, UPPER, EXIT = range(6)
-(
-    VALUE,
-    FREE,  # What its cell would hold if it were not latched.
-    BEFORE,  # Its value before the resets of this instant.
-    SIDE,  # The sign that it has had since it last crossed; 0 while it rests at zero.
-    SLACK,  # How far it began on the wrong side, by rounding or drift.
-    BAND,  # Within this it still counts as being at the zero that it has just crossed.
-    HEADING,  # Its sign beyond the crossing.
-    MARK,
-    HELD,  # Its sign on the positive side of the surface that the solution slides along, or 0.
-    EARLIER,  # Its value a little before the crossing.
-    SCALE,  # Its greatest size so far.
-    PEAK,  # The same, since it last crossed.
-    LAST_TIME,
-    CRAMPED,  # How many crossings in a row came with next to no time or motion between them.
-    COUNT,  # How often its event has fired.
-    GUARD_ARRAYS,
-) = range(16)
-# Marks: crosses without effect; crosses, and its event fires; has crossed; has stopped sliding.
-NONE, PENDING, FIRING, CROSSED, RELEASED = range(5)
-
-# The last outputs of a solve.
-REACHED, STATUS, EVENT_COUNT, NFEV, NJEV, STEP_COUNT, SUMMARY = range(7)
-
-# Statuses. From UNDEFINED on, the solve has failed.
-RUNNING, RAISED, PAUSED, FINISHED, TERMINATED = range(5)
-UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING, SLIDES_TWICE = range(5, 11)
-
-# Reasons to doubt a derivative; each has a time and two guards in `doubts`.
-GRAZING, SIMULTANEOUS, DOUBTS = range(3)
+from ...kernels.native.context import CallContext
 
 
 @structure
-class Run(Structure):
-    function: int
-    provider: int
-    assistant: int
-
-    # The problem.
-    n: int
+class Sizes(Structure):
+    n: int  # States.
+    observed: int  # Outputs at each sample: the states, then any algebraic variables.
     lanes: int
     directions: int  # The lanes after the first that are in use.
-    length: int  # Of a row of `work`.
-    width: int  # Of the vectors in which rows are swept.
-    observed: int  # Outputs at each sample: the states, then any algebraic variables.
-    parameters: int  # Including the model's memory, which comes last and starts with `direction`.
-    memory: int
-    actives: int
-    samples: int  # The last one is the end of the span.
+    width: int  # Of the SIMD vectors in which a step goes through its vectors.
+    length: int  # Of a vector, padded to a multiple of that.
+    parameters: int  # Entries of p, with the model's memory.
+    memory: int  # That comes last in p: the direction of time, the switches' cells and the like.
+    actives: int  # Parameters that have derivatives.
     guards: int
     declared: int  # The guards of events, which come before those of switches.
-    scan_length: int  # Of a row of `scan`.
-    event_rows: int
-    moving: int  # Whether the sample times have derivatives.
-    guards_read_state: int
-    watching: int  # Whether the steps must also resolve the algebraic variables.
-    sparse: int  # Whether the stiff method's matrix is.
-    costlier: float  # A stiff step over an explicit one; 0 until that is known.
-    worthwhile: float  # It pays to go stiff if so many explicit steps are left.
+    guard_stride: int  # `guards`, padded.
 
-    # Options.
+
+@structure
+class Settings(Structure):
+    """The user's options, and what is known of the model beforehand."""
+
     rtol: float
-    dt: float
+    atol: Doubles
+    dt: float  # 0 for adaptive steps.
     first_step: float
     max_step: float
     max_steps: int
-    first_method: int
-    switching: int
-    tape_limit: int
-    stages: int  # How many stages of an explicit step its record ends with.
-    logging: int
-    pause_every: int
-    listen_every: int
+    switching: int  # Whether the solve moves between an explicit and a stiff method.
+    stability: float  # How far the explicit one's stability region reaches along the real axis.
+    stiff_cost: float  # A stiff step over an explicit one; 0 until that is known.
+    worthwhile: float  # It pays to go stiff if so many explicit steps are left.
+    sparse: int  # Whether the stiff method's matrix is.
+    guards_read_state: int
+    resolves_algebraic: int  # Whether the steps must also follow the algebraic variables.
+    direct: int  # Whether a sample is a vector as it stands, and can be interpolated in its place.
 
-    # Memory.
-    kernels: Integers
-    logs: Integers  # For each log, its address and its capacity.
-    table: Integers
-    active: Integers
-    guard_facts: Integers
-    facts: Doubles
-    atol: Doubles
-    nodes: Doubles  # The scan's points, then the matrix from values there to Bernstein's basis.
-    times: Doubles  # The start, then the samples.
-    outputs: Doubles
-    scalars: Doubles
-    gradient: Doubles
-    scan: Doubles
-    crossers: Integers
-    shifts: Doubles  # The derivatives of the time of each guard's crossing, and two more rows.
-    saved: Doubles
-    watched: Doubles
-    matrix: Doubles
-    pivots: Integers
-    doubts: Doubles
-    # The rest, up to row TOLERANCE of `work`, is one piece: all that a checkpoint needs.
-    lane_state: Doubles
-    mode: Doubles
-    guard_state: Doubles
-    p: Doubles
-    work: Doubles
 
-    # Progress.
-    status: int
-    t: float
-    h: float
+@structure
+class TimeSpan(Structure):
+    start: float
+    end: float
     direction: float
-    stop: float  # Where the step just taken is cut.
-    hit: int
-    reach: float  # The length of time in which to look for a crossing first.
-    dense: int  # Whether its interpolant has been built.
-    rejected: int
-    grid: int
-    method: int
-    motion: int  # 0, or 1 + the guard that the solution slides along.
-    radius: float
-    streak: int
-    patience: int
-    rate_scale: float
-    kinked: int  # Whether a kink has been passed at this instant.
-    acted: int  # Whether a reset has been applied at this instant.
-    sample: int
-    steps: int
+    samples: int  # The last one is the end.
+    times: Doubles  # Dual numbers: the start, then the samples.
+    moving_start: int  # Whether the start has derivatives,
+    moving_samples: int  # and whether any sample's time has.
+
+
+@structure
+class ModelInputs(Structure):
+    """What the model's kernels take beside a state."""
+
+    time: Doubles  # Room for one number each.
+    sign: Doubles
+    p: Doubles  # The parameters and the memory; then a dual number for each active parameter.
+    active: Integers  # Where those are among the parameters.
+
+
+@structure
+class Progress(Structure):
+    status: int
+    culprit: int  # The guard or the lane behind a failure.
+    t: float
+    sample: int  # The next one.
+    steps: int  # Tried.
+    grid: int  # Whole steps taken, which places the next one if `dt` is given.
+
+
+@structure
+class WorkCounts(Structure):
     nfev: int
     njev: int
-    taped: int
+    events: int  # These three count the entries of the logs.
+    records: int
     logged: int
-    events: int
-    terminal: int
-    culprit: int  # The guard or lane behind a failure.
-    doubted: int
-    calls: int  # Of kernels, since the clock was read.
+
+
+@structure
+class StepControl(Structure):
+    h: float  # The size to try next.
+    h_before: float  # The last step, with its sign; 0 after a restart, which voids any history.
+    rejected: int
+    atol_factor: Doubles  # For each lane, what `atol` is multiplied by,
+    atol_ceiling: Doubles  # and how far that may grow.
+    method: int  # 0, or 1 for the stiff method of a solve that is `switching`.
+    streak: int  # The evidence for the other method,
+    patience: int  # and how much it takes.
+    radius: float  # The Jacobian's spectral radius,
+    mode: Doubles  # and the vector of its power iteration.
+
+
+@structure
+class MethodFacts(Structure):
+    """What the loops know of the present method. See `Traits` in methods/method.py."""
+
+    exponent: float  # 1 / (the order of its error estimate + 1).
+    stiff: int
+    history: int
+    step_cost: int
+    dense_cost: int
+
+
+@structure
+class TrialStep(Structure):
+    """The step that is being tried, or was just taken. A method's kernels read the first six."""
+
+    t: float
+    h: float
+    t_new: float
+    h_before: float
+    rtol: float
+    theta: float  # Where to interpolate, as a fraction of h.
+    stop: float  # Where a crossing cuts it short; otherwise t_new.
+    has_dense: int  # Whether its dense output's coefficients have been computed.
+
+
+@structure
+class Norms(Structure):
+    """Sums over the states that a method's kernels leave, with an entry for each SIMD lane.
+
+    All but the first are sums of squares, in units of the tolerance, of the vectors of the same
+    names in methods/method.py.
+    """
+
+    size: Doubles  # Σ|y_new|. It is not finite if the step is not.
+    error: Doubles
+    rough_error: Doubles
+    defect: Doubles
+    rate_gap: Doubles
+    state_gap: Doubles
+    dense_error: Doubles
+
+
+@structure
+class Vectors(Structure):
+    """They follow each other in memory, so that a method's kernels find them all from the first."""
+
+    y: Doubles
+    rate: Doubles  # f(t, y), after a start or a step of a method that gives it.
+    tolerance: Doubles  # The absolute one.
+    y_new: Doubles
+    rate_new: Doubles
+    y_point: Doubles  # A state inside the step,
+    slope: Doubles  # and how it moves with time.
+    plain: Doubles  # A plain vector, until the next one is made.
+    spare: Doubles
+    relaxed: Doubles  # These three are for `relax`.
+    defect: Doubles
+    correction: Doubles
+    adjoint: Doubles  # The cotangent of y, in the backward sweep.
+    # Several vectors each:
+    dense: Doubles  # The coefficients of the step's dense output.
+    dense_adjoint: Doubles
+    stages: Doubles  # And then whatever else the method's kernels need.
+    history: Doubles  # What a method keeps of earlier steps.
+    history_new: Doubles
+    history_adjoint: Doubles
+
+
+@structure
+class LinearSystem(Structure):
+    matrix: Doubles  # A stiff method's W, and then its factors; or the entries of a sparse J.
+    pivots: Integers
+    task: Doubles  # Room for one number, which says what is asked of a sparse LU.
+
+
+@structure
+class GuardTable(Structure):
+    """What never changes about each guard. See `GuardFacts` in model/switches.py."""
+
+    kind: Integers
+    direction: Integers
+    terminal: Integers
+    cell: Integers
+    acts: Integers
+    time_only: Integers
+    kink: Integers
+
+
+@structure
+class Guards(Structure):
+    """The state of each guard (event function)."""
+
+    value: Doubles
+    side: Doubles  # The sign that it has had since it last crossed; 0 while it rests at zero.
+    slack: Doubles  # How far it began on the wrong side, by rounding or drift.
+    sliding: Doubles  # Its sign on the positive side of the surface that is slid along, or 0.
+    scale: Doubles  # Its greatest size so far.
+    peak: Doubles  # The same, since it last crossed.
+    last_time: Doubles  # When that was.
+    cramped: Integers  # How many crossings in a row had next to no time or motion between them.
+    count: Integers  # How often its event has fired.
+    # At the instant of a crossing:
+    mark: Integers
+    free: Doubles  # What its switch's cell would hold if it were not latched.
+    before: Doubles  # Its value before the resets.
+    earlier: Doubles  # Its value a little before the instant.
+    band: Doubles  # Within this it still counts as being at the zero that it has just crossed.
+    heading: Doubles  # Its sign beyond the crossing.
+
+
+@structure
+class EventState(Structure):
+    """What the guards have in common."""
+
+    hit: int  # Whether any crosses at the end of the step just taken.
+    kinked: int  # Whether a kink has been passed at this instant.
+    acted: int  # Whether a reset has been applied at this instant.
+    motion: int  # 0, or 1 + the guard that the solution slides along.
+    terminal: int  # Whether an event has ended the solve,
+    ending: Doubles  # and its time, as a dual number.
+    reach: float  # The length of time in which to look for a crossing first.
+    rate_scale: float  # The largest rate seen at any crossing.
+    doubted: int  # A bit for each reason to doubt the derivatives. For each reason,
+    doubt_time: Doubles  # when it first arose,
+    doubt_guard: Integers  # at which guard,
+    doubt_other: Integers  # and with which other.
+
+
+@structure
+class EventLocation(Structure):
+    """Room to find the first crossing in a step."""
+
+    samples: Doubles  # The guards at each point of an interval.
+    lows: Doubles  # Bounds on each guard over the interval.
+    highs: Doubles
+    trial: Doubles  # The guards at one more point.
+    margins: Doubles  # One guard's margin at each point.
+    crossers: Integers  # The guards that have crossed.
+    nodes: Doubles  # The points, and then the rows of `points_and_matrix` in events/bernstein.py.
+
+
+@structure
+class EventJump(Structure):
+    """Room to carry out the crossings of one instant."""
+
+    gradient: Doubles  # One guard's, by t and then by the states.
+    enabled: Doubles  # One event's `when`.
+    time: Doubles  # The time of the crossing in hand, as a dual number.
+    times: Doubles  # The same for each guard.
+    rate_before: Doubles
+    origin: Doubles  # The state, while a one-sided limit is taken beside it.
+    normal: Doubles  # Of the surface that the solution starts to slide along.
+    saved: Integers  # The guards and the model's memory, while the opposite order is rehearsed;
+    y_saved: Doubles  # the state meanwhile;
+    y_rehearsed: Doubles  # and the state that that order gives.
+
+
+@structure
+class AlgebraicSamples(Structure):
+    """Room to see whether a step resolves the algebraic variables."""
+
+    time: Doubles  # A dual number without derivatives.
+    outputs: Doubles  # At five times.
+
+
+@structure
+class Logs(Structure):
+    """What a solve writes down."""
+
+    outputs: Doubles
+    event_rows: int  # How many events the outputs have room for.
+    logging: int  # Whether the time and the state are kept after each step.
+    tape_limit: int  # The solve pauses when its tape has so many records. With 0 it keeps none.
+    record_size: int  # A `TapeRecord`, the state, the model's memory, any history, any stages.
+    history: int  # How many vectors of history that has room for,
+    stages: int  # and how many stages.
+    addresses: Integers  # Of each log.
+    capacities: Integers
+
+
+@structure
+class TapeRecord(Structure):
+    """Something that the solve did, from the time t and the state that follows this header."""
+
+    kind: int
+    method: int
+    motion: int
+    t: float
+    t_new: float  # These five are a step's.
+    stop: float
+    h_before: float
+    first_sample: int
+    end_sample: int
+    guard: int
+    event: int  # Counted over all guards.
+
+
+@structure
+class AdjointSweep(Structure):
+    """Cotangents, beside those of vectors."""
+
+    outputs: Doubles  # Given.
+    times: Doubles
+    parameters: Doubles  # The active ones.
+    crossing_time: float
+    ending: float  # Of the time of a terminal event.
+    result: Doubles  # Room for one number.
+    stages: Doubles  # Not cotangents: the recorded stages of the step that is being reversed,
+    replayed: int  # and how many of them it has read.
+
+
+@structure
+class Host(Structure):
+    """The loops' way to Python and to their kernels."""
+
+    provider: int  # A kernel that answers a request,
+    request: Doubles  # which is two numbers.
+    assistant: int  # A kernel that finishes a solve that has paused, failed or cast doubt; or 0.
+    kernels: Integers  # Handles, by index and kind; 0 until they are first needed.
+    callees: Integers  # Those that the present method and motion give a step.
+    methods: Integers  # The `MethodFacts` of each method.
+    pause_every: int  # Steps between returns to Python.
+    listen_every: int  # Calls of kernels between looks at the clock.
+    calls: int
     listened: float  # When Python last ran, by the clock.
 
-    # The backward sweep.
-    cotangents: Doubles
-    replay: Doubles  # The recorded stages of the step that is reversed.
-    replayed: int
-    time_adjoints: Doubles
-    totals: Doubles
-    shift_adjoint: float
-    end_adjoint: float
+
+@structure
+class SolverState(Structure):
+    function: int
+    size: Sizes
+    settings: Settings
+    span: TimeSpan
+    model: ModelInputs
+    progress: Progress
+    counts: WorkCounts
+    control: StepControl
+    method: MethodFacts
+    step: TrialStep
+    norms: Norms
+    work: Vectors
+    linear: LinearSystem
+    facts: GuardTable
+    guards: Guards
+    events: EventState
+    location: EventLocation
+    jump: EventJump
+    algebraic: AlgebraicSamples
+    logs: Logs
+    adjoint: AdjointSweep
+    host: Host
+    step_context: CallContext
+    hull_context: CallContext

@@ -1,181 +1,173 @@
-"""The discrete adjoint: the transpose of each record of the tape, from the last to the first.
+"""The backward sweep of the discrete adjoint: the pullback of each record of the tape, last first.
 
 Steps are taken again from their recorded states, and their sizes are not differentiated. A model
-that is dear for its size has its stages recorded too.
+that is dear for its size has its stages recorded too. The solver here has one lane, so its vectors
+are plain.
 """
 
-from typing import Any
-
-from ...kernels.entrywise import CALLEES
-from ...kernels.native.tools import at, clock, copy, doubles, fill, integers, loop
-from ..native import records as s
-from ..native.calls import (
-    call,
-    connect,
-    event_size,
-    guard_gradient,
-    interpolate,
-    kernel,
-    rate,
-    record_size,
-    row,
-    run_at,
-    sample_slope,
-    sweep,
-    when,
-)
+from ...kernels.kernel import Doubles, Integers
+from ...kernels.native.tools import at, clock, copy, doubles, fill, integers, invoke, loop
+from ..native import codes
+from ..native.host import call, call_method, connect, kernel, solver_at
+from ..native.layout import MAX_COEFFICIENTS
+from ..native.logs import HEADER, event_size, record_at
+from ..native.records import SolverState, TapeRecord
+from ..native.solution import evaluate_rate, interpolate, pointer_to, sample_slope
 
 
-def backward(arguments: Any) -> int:
-    """Sweep up to `pause_every` records. The run has one lane; ADJOINT and `totals` carry over."""
-    run = run_at(arguments[1])
-    run.status, run.method, run.listened = s.RUNNING, -1, clock()
-    for _ in range(min(run.pause_every, run.taped)):
-        run.taped -= 1
-        entry = at(doubles(run.logs[2 * s.TAPE]), run.taped * record_size(run))
-        run.t = entry[s.START]
-        copy(row(run, s.Y), at(entry, s.HEADER), run.n)
-        copy(at(run.p, run.parameters - run.memory), at(entry, s.HEADER + run.n), run.memory)
-        if run.method != entry[s.METHOD] or run.motion != entry[s.MOTION]:
-            run.method, run.motion = int(entry[s.METHOD]), int(entry[s.MOTION])
-            connect(run, True)
-        first, last = int(entry[s.FIRST]), int(entry[s.LAST])
-        if entry[s.KIND] == s.STEPPED:
-            run.replay = at(entry, s.HEADER + run.n + run.memory)
-            _step(run, entry[s.END], entry[s.STOP], first, last)
-        elif entry[s.KIND] == s.FIRED:
-            _fire(run, entry, first, last)
+def backward(arguments: Integers) -> int:
+    """Sweep up to `pause_every` records. The cotangents carry over to the next call."""
+    solver = solver_at(integers(arguments[0])[1])
+    size, logs, counts, control = solver.size, solver.logs, solver.counts, solver.control
+    solver.progress.status, control.method, solver.host.listened = codes.RUNNING, -1, clock()
+    for _ in range(min(solver.host.pause_every, counts.records)):
+        counts.records -= 1
+        entry = at(doubles(logs.addresses[codes.TAPE]), counts.records * logs.record_size)
+        header, y = record_at(entry), at(entry, HEADER)
+        solver.progress.t, history = header.t, at(y, size.n + size.memory)
+        copy(solver.work.y, y, size.n)
+        copy(at(solver.model.p, size.parameters - size.memory), at(y, size.n), size.memory)
+        for k in range(logs.history):
+            copy(at(solver.work.history, k * size.length), at(history, k * size.n), size.n)
+        if control.method != header.method or solver.events.motion != header.motion:
+            control.method, solver.events.motion = header.method, header.motion
+            connect(solver, True)
+        if header.kind == codes.STEPPED:
+            solver.adjoint.stages = at(history, logs.history * size.n)
+            _pull_step(solver, header)
         else:
-            _shift(run, entry[s.KIND] == s.ARRIVED, first)
-        if run.status == s.RAISED:
+            _pull_jump(solver, header)
+        if solver.progress.status == codes.RAISED:
             return 1
     return 0
 
 
-def replay(arguments: Any) -> int:
+def replay(arguments: Integers) -> int:
     """In place of the rate: the recorded stages in turn, and then the rate itself."""
-    run = run_at(integers(arguments[0])[1])
+    solver = solver_at(integers(arguments[0])[1])
     t, y, result = doubles(arguments[1]), doubles(arguments[2]), doubles(arguments[4])
-    if run.replayed < run.stages:
-        copy(result, at(run.replay, run.replayed * run.n), run.n)
-        run.replayed += 1
+    adjoint, n = solver.adjoint, solver.size.n
+    if adjoint.replayed < solver.logs.stages:
+        copy(result, at(adjoint.stages, adjoint.replayed * n), n)
+        adjoint.replayed += 1
     else:
-        call(run, s.RATE, run.motion, (t, y, run.p, result))
-    return run.status == s.RAISED
+        call(solver, codes.RATE, solver.events.motion, (t, y, solver.model.p, result))
+    return solver.progress.status == codes.RAISED
 
 
 @loop
-def _pull(run: Any, kind: int) -> None:
-    kept = run.table[CALLEES + s.RATE]
-    if run.stages and run.method == s.EXPLICIT:
-        run.table[CALLEES + s.RATE], run.replayed = kernel(run, s.REPLAY, 0), 0
-    sweep(run, kind, row(run, s.ADJOINT))
-    run.table[CALLEES + s.RATE] = kept
-
-
-@loop
-def _dot(run: Any, adjoint: Any, slope: Any) -> float:
-    total = 0.0
-    for i in range(run.n):
-        if adjoint[i] != 0 and (slope[i] == slope[i] or not run.terminal):
-            total += adjoint[i] * slope[i]
-    return total
-
-
-@loop
-def _add(run: Any, target: Any, source: Any) -> None:
-    for i in range(run.n):
+def _add(solver: SolverState, target: Doubles, source: Doubles) -> None:
+    for i in range(solver.size.n):
         target[i] += source[i]
 
 
 @loop
-def _observed(run: Any, t: float, y: Any, cotangent: Any) -> float:
-    """Pull a cotangent of the outputs back into row SPARE, and return that of the time."""
-    if run.observed == run.n:
-        copy(row(run, s.SPARE), cotangent, run.n)
-        return 0.0
-    inputs = (when(run, t), y, cotangent, run.totals, run.p)
-    call(run, s.OBSERVE_PULL, run.motion, (*inputs, run.gradient, row(run, s.SPARE), run.totals))
-    return run.gradient[0]
+def _pull_flow(
+    solver: SolverState, t: float, cotangent: Doubles, rate: Doubles, sign: float
+) -> float:
+    """Pull a cotangent back through `flow`, in its place, and return that of the time."""
+    handle, result, total = kernel(solver, codes.FLOW_PULL, 0), solver.adjoint.result, 0.0
+    time, y, given = pointer_to(solver, t), solver.work.y, solver.model.sign
+    given[0] = sign
+    for i in range(solver.size.n if handle else 0):
+        entry = at(cotangent, i)
+        invoke(handle, (time, at(y, i), at(rate, i), entry, result, given, result, entry, result))
+        total += result[0]
+    return total
 
 
 @loop
-def _sample(run: Any, sample: int, stepped: bool) -> float:
-    """Pull one sample's cotangent back into row SPARE, and return its time."""
-    at_end = run.terminal and sample == run.samples - 1
-    time, point = run.t if at_end else run.times[1 + sample], row(run, s.Y)
-    if stepped and (run.moving or run.observed > run.n):
-        point = row(run, s.POINT)
-        interpolate(run, s.INTERPOLATE, time, point)
-    pulled = _observed(run, time, point, at(run.cotangents, sample * run.observed))
-    if run.moving or at_end:
-        pulled += _dot(run, row(run, s.SPARE), sample_slope(run, time, point, stepped))
-    if sample == run.samples - 1:
-        pulled += run.cotangents[run.samples * run.observed]
-    if at_end:
-        run.end_adjoint = pulled
+def _pull_outputs(solver: SolverState, t: float, y: Doubles, cotangent: Doubles) -> float:
+    """Pull a cotangent of the outputs back into `spare`, and return that of the time."""
+    totals, result, spare = solver.adjoint.parameters, solver.adjoint.result, solver.work.spare
+    if solver.size.observed == solver.size.n:
+        copy(spare, cotangent, solver.size.n)
+        return 0.0
+    inputs = (pointer_to(solver, t), y, cotangent, totals, solver.model.p)
+    call(solver, codes.OBSERVE_PULL, solver.events.motion, (*inputs, result, spare, totals))
+    return result[0]
+
+
+@loop
+def _pull_sample(solver: SolverState, sample: int, stepped: bool) -> float:
+    """Pull one sample's cotangent back into `spare`, and return its time."""
+    span, size, adjoint = solver.span, solver.size, solver.adjoint
+    at_event = solver.events.terminal and sample == span.samples - 1
+    time, point = solver.progress.t if at_event else span.times[1 + sample], solver.work.y
+    if stepped and (span.moving_samples or size.observed > size.n):
+        point = solver.work.y_point
+        interpolate(solver, time, point)
+    pulled = _pull_outputs(solver, time, point, at(adjoint.outputs, sample * size.observed))
+    if span.moving_samples or at_event:
+        slope = sample_slope(solver, time, point, stepped)
+        pulled += _pull_flow(solver, time, solver.work.spare, slope, 1.0)
+    if sample == span.samples - 1:
+        pulled += adjoint.outputs[span.samples * size.observed]
+    if at_event:
+        adjoint.ending = pulled
     else:
-        run.time_adjoints[1 + sample] = pulled
+        adjoint.times[1 + sample] = pulled
     return time
 
 
 @loop
-def _step(run: Any, new: float, stop: float, first: int, last: int) -> None:
-    adjoint, scalars, stepped = row(run, s.ADJOINT), run.scalars, new != run.t
-    scalars[s.T], scalars[s.H], scalars[s.T_NEW] = run.t, new - run.t, new
-    if stepped and first == last and stop == new:
-        _pull(run, s.STEP_PULL)
-        return
-    if stepped:
-        if first < last and (run.moving or run.observed > run.n):
-            rate(run, run.t, row(run, s.Y), row(run, s.RATE_NOW))
-            sweep(run, s.STEP, adjoint)
-            run.dense = 0
-        fill(row(run, s.PIECE_ADJOINTS), 0.0, s.MAX_PIECES * run.length)
-        scalars[s.THETA] = (stop - run.t) / scalars[s.H]
-        sweep(run, s.INTERPOLATE_PULL, adjoint)
-    for sample in range(last - 1, first - 1, -1):
-        time = _sample(run, sample, stepped)
+def _pull_step(solver: SolverState, header: TapeRecord) -> None:
+    """A step that is cut short or has samples is pulled back by way of its dense output."""
+    step, work, size, t = solver.step, solver.work, solver.size, header.t
+    first, end, stepped = header.first_sample, header.end_sample, header.t_new != t
+    step.t, step.h, step.t_new, step.h_before = t, header.t_new - t, header.t_new, header.h_before
+    dense = stepped and (first < end or header.stop != header.t_new)
+    if dense:
+        if first < end and (solver.span.moving_samples or size.observed > size.n):
+            evaluate_rate(solver, t, work.y, work.rate)
+            call_method(solver, codes.STEP, work.y_point)
+            step.has_dense = 0
+        fill(work.dense_adjoint, 0.0, MAX_COEFFICIENTS * size.length)
+        step.theta = (header.stop - t) / step.h
+        call_method(solver, codes.INTERPOLATE_PULL, work.adjoint)
+    for sample in range(end - 1, first - 1, -1):
+        time = _pull_sample(solver, sample, stepped)
         if stepped:
-            scalars[s.THETA] = (time - run.t) / scalars[s.H]
-            sweep(run, s.INTERPOLATE_PULL, row(run, s.SPARE))
+            step.theta = (time - t) / step.h
+            call_method(solver, codes.INTERPOLATE_PULL, work.spare)
         else:
-            _add(run, adjoint, row(run, s.SPARE))
+            _add(solver, work.adjoint, work.spare)
     if stepped:
-        _pull(run, s.DENSE_PULL)
+        callees, kept = solver.host.callees, solver.host.callees[codes.RATE]
+        if solver.logs.stages and header.method == 0:
+            callees[codes.RATE], solver.adjoint.replayed = kernel(solver, codes.REPLAY, 0), 0
+        call_method(solver, codes.DENSE_PULL if dense else codes.STEP_PULL, work.adjoint)
+        callees[codes.RATE] = kept
 
 
 @loop
-def _shift(run: Any, arrived: bool, guard: int) -> None:
-    """Between derivatives at a fixed time and at the moving time of an event, or of the start."""
-    adjoint, slope = row(run, s.ADJOINT), row(run, s.SLOPE_AT)
-    rate(run, run.t, row(run, s.Y), slope)
-    if guard < 0:
-        run.time_adjoints[0] = -_dot(run, adjoint, slope)
-    elif not arrived:
-        run.shift_adjoint = -_dot(run, adjoint, slope)
-    else:
-        multiplier = -(run.shift_adjoint + _dot(run, adjoint, slope)) / guard_gradient(
-            run, guard, slope
+def _pull_jump(solver: SolverState, header: TapeRecord) -> None:
+    """One part of an event's jump (see events/saltation.py), or the start."""
+    size, adjoint, work, kind, t = solver.size, solver.adjoint, solver.work, header.kind, header.t
+    totals, p, result = adjoint.parameters, solver.model.p, adjoint.result
+    if kind == codes.STARTED and solver.span.moving_start:
+        evaluate_rate(solver, t, work.y, work.slope)
+        adjoint.times[0] = _pull_flow(solver, t, work.adjoint, work.slope, -1.0)
+    elif kind == codes.LEFT:
+        evaluate_rate(solver, t, work.y, work.slope)
+        adjoint.crossing_time = _pull_flow(solver, t, work.adjoint, work.slope, -1.0)
+    elif kind == codes.ARRIVED:
+        evaluate_rate(solver, t, work.y, work.slope)
+        result[0] = adjoint.crossing_time + _pull_flow(solver, t, work.adjoint, work.slope, 1.0)
+        inputs = (pointer_to(solver, t), work.y, work.slope, result, totals, p)
+        call(solver, codes.CROSSING_TIME_PULL, header.guard, (*inputs, work.spare, totals))
+        _add(solver, work.adjoint, work.spare)
+    elif kind == codes.ENDED:
+        adjoint.crossing_time += adjoint.ending
+    elif kind == codes.BEFORE_RESET and solver.facts.acts[header.guard]:
+        given = (pointer_to(solver, t), work.y, work.adjoint, totals, p)
+        call(solver, codes.RESET_PULL, header.guard, (*given, result, work.adjoint, totals))
+        adjoint.crossing_time += result[0]
+    if codes.BEFORE_RESET <= kind <= codes.AFTER_RESET and header.event < solver.logs.event_rows:
+        after, table = kind == codes.AFTER_RESET, solver.span.samples * size.observed + 1
+        row = at(adjoint.outputs, table + header.event * event_size(solver))
+        adjoint.crossing_time += _pull_outputs(
+            solver, t, work.y, at(row, 2 + after * size.observed)
         )
-        for i in range(run.n + run.actives):
-            if run.gradient[1 + i] != 0:
-                target = at(adjoint, i) if i < run.n else at(run.totals, i - run.n)
-                target[0] += multiplier * run.gradient[1 + i]
-
-
-@loop
-def _fire(run: Any, entry: Any, guard: int, event: int) -> None:
-    """Two records stand round each reset, and END says which. STOP marks the terminal event."""
-    adjoint, y, after = row(run, s.ADJOINT), row(run, s.Y), entry[s.END] != 0
-    if not after and run.guard_facts[guard * s.GUARD_FACTS + s.ACTS]:
-        inputs = (when(run, run.t), y, adjoint, run.totals, run.p)
-        call(run, s.RESET_PULL, guard, (*inputs, run.gradient, adjoint, run.totals))
-        run.shift_adjoint += run.gradient[0]
-    if entry[s.STOP]:
-        run.shift_adjoint += run.end_adjoint
-    if event < run.event_rows:
-        table = at(run.cotangents, run.samples * run.observed + 1 + event * event_size(run))
-        run.shift_adjoint += _observed(run, run.t, y, at(table, 2 + after * run.observed))
-        run.shift_adjoint += 0.0 if after else table[1]
-        _add(run, adjoint, row(run, s.SPARE))
+        adjoint.crossing_time += 0.0 if after else row[1]
+        _add(solver, work.adjoint, work.spare)

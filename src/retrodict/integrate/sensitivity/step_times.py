@@ -1,18 +1,17 @@
 """The times at which a solve's own steps end, as a node: the default `t_eval`."""
 
-from typing import Any
-
 from ...graph.graph import Floats
 from ...graph.structure import Node, Stale
 from ...kernels.kernel import Kernel, callback
-from ..driver.solver import Plan, Run
-from ..native import records as s
+from ..driver.plan import SolvePlan
+from ..driver.solver import Solver
+from ..native import codes
 
 
-def step_log(run: Run) -> Floats:
+def step_log(solver: Solver) -> Floats:
     """The time and the outputs at the start, and after each step."""
-    size = 1 + run.state.observed
-    return run.logs[s.STEP_LOG][: run.state.logged * size].reshape(-1, size)
+    size = 1 + solver.plan.system.observed
+    return solver.logs[codes.STEP_LOG][: solver.state.counts.logged * size].reshape(-1, size)
 
 
 class StepTimes(Node):
@@ -20,20 +19,20 @@ class StepTimes(Node):
 
     may_go_stale = True
 
-    def __init__(self, plan: Plan, times: Floats, inputs: int) -> None:
+    def __init__(self, plan: SolvePlan, times: Floats, inputs: int) -> None:
         self.plan, self.times, self.inputs, self.size = plan, times, inputs, len(times)
 
-    def value(self, *operands: Any) -> Floats:
+    def value(self, *operands: Floats) -> Floats:
         return self.times
 
     def native(self) -> Kernel:
-        run = Run(self.plan, logging=True)
+        solver = Solver(self.plan, logging=True)
 
         def again(inputs: Floats, times: Floats) -> None:
-            run.start(inputs)
-            run.complete()
-            if run.state.logged != self.size:
+            solver.start(inputs)
+            solver.complete()
+            if solver.state.counts.logged != self.size:
                 raise Stale
-            times[:] = step_log(run)[:, 0]
+            times[:] = step_log(solver)[:, 0]
 
         return callback(again, (self.inputs, self.size))

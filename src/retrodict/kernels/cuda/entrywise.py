@@ -1,33 +1,33 @@
-"""A function of scalars as CUDA C that runs it on every entry of a thread's vectors.
+"""Entrywise functions as CUDA C: `kernels/entrywise.py` for the vectors of one thread.
 
-This is `kernels/entrywise.py` for one thread. The text around defines `Thread`, the `LENGTH` of a
-vector, `EACH` as a loop of i over that length, `reciprocal` for 1/x of an entry, and the callees.
+The text around one defines the `LENGTH` of a vector, its `LANES`, `EACH` as a loop of i over the
+length, `reciprocal` for 1/x of an entry, and the callees.
 """
 
 from collections.abc import Mapping, Sequence
 
 from ...graph.function import Function
-from ...graph.graph import ONE
+from ...graph.graph import ONE, ZERO
 from ...graph.operations import DIV, Op
-from ..entrywise import Call, Place, Scalar, Total
+from ..entrywise import InScalars, InSums, KernelCall, Place
 from .source import expression, literal
 
 
-def c_sweep(
-    name: str,
+def c_entrywise(
+    head: str,
     function: Function,
     places: Sequence[Place],
     spelling: Mapping[Place, str],
     callees: Mapping[int, str],
 ) -> str:
-    """`void name(Thread& z, double* given)`. A call is `callee(z, operands..., result)`."""
+    """A function with this head. A call is `callee(z, operands..., result)`."""
     inputs, outputs = ([x.item() for x in side] for side in (function.inputs, function.outputs))
     stored = {slot: spelling[place] for slot, place in zip(inputs, places, strict=False)}
-    varying = {x for x, place in zip(inputs, places, strict=False) if type(place) is not Scalar}
+    varying = {x for x, place in zip(inputs, places, strict=False) if type(place) is not InScalars}
     targets = list(zip(outputs, places[len(inputs) :], strict=True))
-    homes = {slot: spelling[place] for slot, place in targets if type(place) is not Total}
+    homes = {slot: spelling[place] for slot, place in targets if type(place) is not InSums}
     formulas: dict[int, tuple[Op, tuple[int, ...]]] = {}
-    lines = [f"INLINE void {name}(Thread& z, double* given = nullptr) {{"]
+    lines = [f"{head} {{"]
 
     def value(slot: int, known: set[int]) -> str:
         if slot in stored:
@@ -56,7 +56,7 @@ def c_sweep(
         return f"r{slot}"
 
     for block in function.blocks:
-        if not isinstance(call := block.op, Call):
+        if not isinstance(call := block.op, KernelCall):
             for slot, row in enumerate(block.rows(), block.start):
                 formulas[slot] = call, row
                 varying |= {slot} if varying.intersection(row) else set()
@@ -71,12 +71,12 @@ def c_sweep(
         lines.append("{")
         given = [value(slot, known) for slot in numbers] + [stored[slot] for slot in vectors]
         lines.append(f"{callees[call.callee]}(z, {', '.join(given)}, {stored[block.start]});}}")
-    lines += [f"{spelling[place]} = 0;" for _, place in targets if type(place) is Total]
-    loop(
-        [
-            (spelling[place] + (" +=" if type(place) is Total else "[i] ="), slot)
-            for slot, place in targets
-            if stored.get(slot) != spelling[place]
-        ]
-    )
+    last = []
+    for slot, place in targets:
+        if type(place) is InSums:
+            lines.append(f"fill({spelling[place]}, 0.0, LANES);")
+            last += [(f"{spelling[place]}[i % LANES] +=", slot)] * (slot != ZERO)
+        elif stored.get(slot) != spelling[place]:
+            last.append((f"{spelling[place]}[i] =", slot))
+    loop(last)
     return "\n".join([*lines, "}\n"])

@@ -1,1 +1,1 @@
-"""Loop fusion."""
+"""FusedLoop fusion."""

@@ -17,7 +17,7 @@ from ...graph.graph import ONE, ZERO, Block, Floats, Indices, Slots, mix, spread
 from ...graph.operations import Op
 from ...graph.structure import Sum
 from ...trace.library.products import by_columns
-from ..blas import Matrix, Product, products_of
+from ..blas import BlasProduct, StridedMatrix, products_of
 from ..unrolled import Port
 
 OWN = 0  # In place of an argument's number: the kernel's own memory.
@@ -40,7 +40,7 @@ class Leaf(NamedTuple):
     constant: bool = False
 
 
-class Loop(NamedTuple):
+class FusedLoop(NamedTuple):
     """Each step of the formula is a leaf's number, or an operation and earlier steps' numbers."""
 
     formula: tuple[int | tuple[Op, tuple[int, ...]], ...]
@@ -63,7 +63,7 @@ class Fusion:
         self.pins: list[tuple[Indices, int, Indices]] = []  # Slots, their argument, and where.
         self.memory = 2 + len(function.constants)
         self.names = np.arange(self.size)
-        self.products: dict[int, list[Product]] = {}
+        self.products: dict[int, list[BlasProduct]] = {}
 
         given = np.concatenate([[ZERO, ONE], function.constants])
         self.constants: Floats = function.values[given]
@@ -117,7 +117,9 @@ class Fusion:
         start, read = self._reserve(block.size), [np.empty(0, np.intp)]
         if products := products_of(block):
             self.products[self.size] = [
-                Product(self._matrix(a, read), self._matrix(b, read), start + i * len(a) * len(b.T))
+                BlasProduct(
+                    self._matrix(a, read), self._matrix(b, read), start + i * len(a) * len(b.T)
+                )
                 for i, (a, b) in enumerate(products)
             ]
             operands: tuple[Indices, ...] = (np.concatenate(read),)
@@ -128,17 +130,19 @@ class Fusion:
         self.pins.append((results, OWN, start + np.arange(block.size)))
         self.size += max(block.size, 1)
 
-    def _matrix(self, slots: Indices, read: list[Indices]) -> Matrix:
+    def _matrix(self, slots: Indices, read: list[Indices]) -> StridedMatrix:
         """A factor where BLAS can read it: in its argument if it lies evenly there."""
         arguments, positions = self.source[:, slots]
         argument = arguments.item(0)
         whole = argument != OWN and (arguments == argument).all()
-        if whole and (matrix := Matrix.at(argument, positions)) is not None:
+        if whole and (matrix := StridedMatrix.at(argument, positions)) is not None:
             return matrix
         order: Any = "F" if by_columns(slots) else "C"
         copies, start = self._gathered(self.names[slots.ravel(order)])
         read.append(copies)
-        matrix = Matrix.at(OWN, start + np.arange(slots.size).reshape(slots.shape, order=order))
+        matrix = StridedMatrix.at(
+            OWN, start + np.arange(slots.size).reshape(slots.shape, order=order)
+        )
         assert matrix is not None
         return matrix
 
@@ -247,7 +251,7 @@ class Fusion:
         changes = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
         return np.split(slots[order], 1 + np.flatnonzero(changes)) if len(slots) else []
 
-    def steps(self, groups: list[Indices]) -> Iterator[Loop | Product | Block]:
+    def steps(self, groups: list[Indices]) -> Iterator[FusedLoop | BlasProduct | Block]:
         others = [block for block in self.blocks if not block.op.elementwise]
         firsts = [group[0] for group in groups] + [block.start for block in others]
         for i in np.argsort(self.levels[firsts], kind="stable"):
@@ -265,7 +269,7 @@ class Fusion:
         constant = argument == OWN and positions.item(0) < len(self.constants)
         return Leaf(argument, self.wide.item(slots[0]), positions, constant)
 
-    def _loop(self, members: Indices) -> Loop:
+    def _loop(self, members: Indices) -> FusedLoop:
         formula: list[Any] = []
         leaves: list[Leaf] = []
         known: dict[tuple[int, int], list[tuple[Indices, int]]] = {}
@@ -291,7 +295,7 @@ class Fusion:
             start = self._reserve(stride * len(members))
             self.position[members] = start + stride * np.arange(len(members))
         step(members, inside=False)
-        return Loop(tuple(formula), leaves, self._leaf(members))
+        return FusedLoop(tuple(formula), leaves, self._leaf(members))
 
 
 def _places(port: Port, count: int) -> Indices:

@@ -17,21 +17,21 @@ from ...graph.function import Function, needed_blocks
 from ...graph.graph import Block, Floats, Graph, Indices
 from ...graph.operations import ADD, MUL, Op, Term
 from ...graph.regroup import regrouped
-from ..blas import Product
+from ..blas import BlasProduct
 from ..elementary import EXPONENT, FORMULAS, TWO_TO
-from ..emit import Emitter, Value, number
+from ..emit import Emitter, Register, number
 from ..interpreter import Assembler
 from ..kernel import Kernel, aligned
 from ..machine import simd_width
 from ..unrolled import Port
-from .grouping import DUAL, OWN, Fusion, Loop
+from .grouping import DUAL, OWN, FusedLoop, Fusion
 
 _MAX_BLOCKS = 3000  # More are left only by a recurrence, which has nothing to vectorise.
 _MAX_FORMULAS = 100, 250  # With sums fused, and without. Each takes a few ms to compile.
 _MAX_STEPS = 20_000  # In all formulas.
 
 
-class _Access(NamedTuple):
+class _LeafAccess(NamedTuple):
     """How a loop reaches one leaf."""
 
     argument: int
@@ -58,16 +58,16 @@ def fuse(function: Function, ports: Sequence[Port], lanes: int = 1) -> Callable[
     else:
         return None
     steps = list(fusion.steps(groups))
-    if sum(map(len, {step.formula for step in steps if type(step) is Loop})) > _MAX_STEPS:
+    if sum(map(len, {step.formula for step in steps if type(step) is FusedLoop})) > _MAX_STEPS:
         return None
 
     read = {port.argument for port in ports[: len(function.inputs)]}
     program: list[Any] = []
     for step in steps:
-        if type(step) is Loop:
+        if type(step) is FusedLoop:
             program += _compiled(step, fusion.constants, lanes, step.target.argument in read)
         else:
-            program.append(step.compiled() if type(step) is Product else step)
+            program.append(step.compiled() if type(step) is BlasProduct else step)
     constants, size = fusion.constants, fusion.memory
 
     def make() -> Kernel:
@@ -84,7 +84,7 @@ def fuse(function: Function, ports: Sequence[Port], lanes: int = 1) -> Callable[
 
 
 def _compiled(
-    loop: Loop, constants: Floats, lanes: int, updates: bool
+    loop: FusedLoop, constants: Floats, lanes: int, updates: bool
 ) -> Iterator[tuple[Kernel, np.ndarray]]:
     """Kernels and their tables: vectorised where the members are evenly spaced, then the rest."""
     leaves, wide = [*loop.leaves, loop.target], loop.target.wide
@@ -104,7 +104,7 @@ def _compiled(
             column = None if fixed[i] else columns.setdefault(shifts[i].tobytes(), len(columns))
             literal = number(constants[starts[i][1]]).name if leaf.constant and fixed[i] else ""
             facts = column, spacings.item(i), literal, first_lanes[i]
-            accesses.append(_Access(leaf.argument, leaf.wide, *facts))
+            accesses.append(_LeafAccess(leaf.argument, leaf.wide, *facts))
         body = np.array([np.frombuffer(column, np.int32) for column in columns]).T.ravel()
         table = np.concatenate([[len(body)], rows[:, 0], body], dtype=np.int32)
         return _kernel(loop.formula, tuple(accesses), cells, lanes if wide else 1), table
@@ -140,11 +140,11 @@ def _chunks(places: np.ndarray, cells: int, overlap: bool) -> tuple[Indices, Ind
 
 
 @lru_cache(maxsize=1024)
-def _kernel(formula: Any, accesses: tuple[_Access, ...], cells: int, lanes: int) -> Kernel:
-    return _Loop(cells, lanes).kernel(formula, accesses)
+def _kernel(formula: Any, accesses: tuple[_LeafAccess, ...], cells: int, lanes: int) -> Kernel:
+    return _LoopEmitter(cells, lanes).kernel(formula, accesses)
 
 
-class _Loop(Emitter):
+class _LoopEmitter(Emitter):
     """A plain value is a vector with an entry for each cell. A wide one has `lanes` for each."""
 
     def __init__(self, cells: int, lanes: int) -> None:
@@ -167,17 +167,17 @@ class _Loop(Emitter):
         kind = f"<{size} x double>"
         return self.set(f"shufflevector {kind} {a}, {kind} {b}, <{len(picks)} x i32> <{mask}>")
 
-    def splat(self, value: Value) -> Value:
+    def splat(self, value: Register) -> Register:
         if value.wide or not value.name.startswith("%"):
-            return Value(value.name, True)
+            return Register(value.name, True)
         picks = np.arange(self.width) // self.lanes
-        return Value(self.shuffle(self.cells, value.name, "poison", picks), True)
+        return Register(self.shuffle(self.cells, value.name, "poison", picks), True)
 
     def word(self, row: str, column: int) -> str:
         entry = self.set(f"load i32, ptr {self.offset(row, column, 'i32')}")
         return self.set(f"sext i32 {entry} to i64")
 
-    def read(self, access: _Access, pointer: str) -> Value:
+    def read(self, access: _LeafAccess, pointer: str) -> Register:
         size, spacing = self.lanes if access.wide else 1, access.spacing
         if spacing == size:
             return self.load(pointer, 0, access.wide)
@@ -187,13 +187,13 @@ class _Loop(Emitter):
         ]
         if not spacing:
             picks = np.arange(self.entries(access.wide)) % size
-            return Value(self.shuffle(size, parts[0], "poison", picks), access.wide)
+            return Register(self.shuffle(size, parts[0], "poison", picks), access.wide)
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts, size = [self.shuffle(size, *pair, range(2 * size)) for pair in pairs], 2 * size
-        return Value(parts[0], access.wide)
+        return Register(parts[0], access.wide)
 
-    def write(self, value: Value, access: _Access, pointer: str) -> None:
+    def write(self, value: Register, access: _LeafAccess, pointer: str) -> None:
         size = self.lanes if access.wide else 1
         if access.spacing == size or self.cells == 1:
             self.store(value, pointer, 0)
@@ -204,14 +204,14 @@ class _Loop(Emitter):
             where = self.offset(pointer, i * access.spacing)
             self.lines.append(f"store <{size} x double> {part}, ptr {where}, align 8")
 
-    def operate(self, op: Op, operands: Sequence[Value]) -> Value:
+    def operate(self, op: Op, operands: Sequence[Register]) -> Register:
         wide = any(value.wide for value in operands)
         if op is COPY:
             return operands[0]
         if op is DUAL:
             first, rest = (self.splat(value).name for value in operands)
             picks = [i + self.width * bool(i % self.lanes) for i in range(self.width)]
-            return Value(self.shuffle(self.width, first, rest, picks), True)
+            return Register(self.shuffle(self.width, first, rest, picks), True)
         if op in FORMULAS:
             return self.expand(op, operands)
         if op is TWO_TO or op is EXPONENT:
@@ -222,24 +222,24 @@ class _Loop(Emitter):
         kind, result = self.type(wide), "poison"
         vectors = [(self.splat(value) if wide else value).name for value in operands]
         for i in range(self.entries(wide)):
-            scalars = [Value(self.set(f"extractelement {kind} {x}, i64 {i}")) for x in vectors]
+            scalars = [Register(self.set(f"extractelement {kind} {x}, i64 {i}")) for x in vectors]
             entry = self.apply(op, scalars).name
             result = self.set(f"insertelement {kind} {result}, double {entry}, i64 {i}")
-        return Value(result, wide)
+        return Register(result, wide)
 
-    def expand(self, op: Op, operands: Sequence[Value]) -> Value:
+    def expand(self, op: Op, operands: Sequence[Register]) -> Register:
         """An elementary function as arithmetic."""
         graph = Graph()
         known = dict(zip(graph.symbols(len(operands)).tolist(), operands, strict=True))
         result = FORMULAS[op](*[Term(graph, slot) for slot in known]).slots
         for inner, slots, start, _ in needed_blocks(graph, 0, [result])[0]:
             values = [
-                known.get(s) or Value(_uniform(number(graph.values.item(s)).name)) for s in slots
+                known.get(s) or Register(_uniform(number(graph.values.item(s)).name)) for s in slots
             ]
             known[start] = self.operate(inner, values)
         return known[result]
 
-    def kernel(self, formula: Any, accesses: Sequence[_Access]) -> Kernel:
+    def kernel(self, formula: Any, accesses: Sequence[_LeafAccess]) -> Kernel:
         for argument in sorted({access.argument for access in accesses} - {OWN}):
             where = self.offset(self.arguments, argument, "ptr")
             self.bases[argument] = self.set(f"load ptr, ptr {where}")
@@ -248,7 +248,9 @@ class _Loop(Emitter):
             for i, access in enumerate(accesses)
         ]
         hoisted = {
-            i: Value(_uniform(access.literal)) if access.literal else self.read(access, firsts[i])
+            i: Register(_uniform(access.literal))
+            if access.literal
+            else self.read(access, firsts[i])
             for i, access in enumerate(accesses)
             if access.column is None
         }
@@ -261,10 +263,10 @@ class _Loop(Emitter):
                 return self.offset(firsts[leaf], self.word(row, accesses[leaf].column or 0))
 
             @cache
-            def value(i: int) -> Value:
+            def value(i: int) -> Register:
                 if i in carriers:
                     lanes, picks = value(carriers[i]).name, range(0, self.width, self.lanes)
-                    return Value(self.shuffle(self.width, lanes, "poison", picks))
+                    return Register(self.shuffle(self.width, lanes, "poison", picks))
                 if type(step := formula[i]) is not int:
                     return self.operate(step[0], [value(operand) for operand in step[1]])
                 if step in hoisted:
@@ -275,7 +277,7 @@ class _Loop(Emitter):
         return self.finish()
 
 
-def _carriers(formula: Any, accesses: Sequence[_Access]) -> dict[int, int]:
+def _carriers(formula: Any, accesses: Sequence[_LeafAccess]) -> dict[int, int]:
     """For plain steps, wide ones that have the same value in their first lane.
 
     A row of lanes starts with its value, so a linear stencil's derivative gives its value too.

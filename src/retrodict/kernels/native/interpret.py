@@ -1,17 +1,16 @@
 """The interpreter's loop."""
 
-from typing import Any
-
 import numpy as np
 
-from .program import APPLY, CALL, CHECK, DOT, LOOP, READ, SEARCH, SUM, TAKE, WORDS, Program
+from ..kernel import Doubles, Integers, ShortIntegers
+from .program import APPLY, CALL, CHECK, DOT, LOOP, READ, SEARCH, SUM, TAKE, WORDS, Bytecode
 from .tools import at, clock, doubles, invoke, loop, overdue, reader
 
-program_at = reader(Program)
+program_at = reader(Bytecode)
 _STRETCH = 20_000  # Operations between looks at the clock, which a short program never reads.
 
 
-def interpret(arguments: Any) -> int:
+def interpret(arguments: Integers) -> int:
     program = program_at(arguments[0])
     values, work, since = program.values, 0, 0.0
     for step in range(program.count):
@@ -74,7 +73,7 @@ def interpret(arguments: Any) -> int:
 
 
 @loop
-def _sum(values: Any, a: Any, count: int) -> float:
+def _sum(values: Doubles, a: ShortIntegers, count: int) -> float:
     even, odd = 0.0, values[a[count - 1]] if count & 1 else 0.0
     for i in range(count >> 1):
         even += values[a[2 * i]]
@@ -83,7 +82,7 @@ def _sum(values: Any, a: Any, count: int) -> float:
 
 
 @loop
-def _dot(values: Any, a: Any, b: Any, count: int) -> float:
+def _dot(values: Doubles, a: ShortIntegers, b: ShortIntegers, count: int) -> float:
     even, odd = 0.0, values[a[count - 1]] * values[b[count - 1]] if count & 1 else 0.0
     for i in range(count >> 1):
         even += values[a[2 * i]] * values[b[2 * i]]
@@ -92,7 +91,7 @@ def _dot(values: Any, a: Any, b: Any, count: int) -> float:
 
 
 @loop
-def _search(values: Any, table: Any, length: int, x: float) -> float:
+def _search(values: Doubles, table: ShortIntegers, length: int, x: float) -> float:
     low, high = 0, length
     while low < high:
         middle = (low + high) >> 1

@@ -13,7 +13,7 @@ APPLY, SUM, DOT, TAKE, SEARCH, CHECK, CALL, READ, WRITE, LOOP = range(10)
 
 
 @structure
-class Program(Structure):
+class Bytecode(Structure):
     function: int
     count: int
     code: Integers

@@ -2,20 +2,26 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.datamodel.models import RecordModel
+from numba.core.typing import Context as TypingContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, register_jitable, register_model
 
-from ..kernel import Doubles, Integers, Pointer, S, T
+from ..kernel import Doubles, Integers, Pointer, S, Structure, T
 
 F = TypeVar("F", bound=Callable[..., object])
+_Values = Sequence[Value]
+_Intrinsic = tuple[Signature, Callable[..., Value]]  # Its types, and what generates its code.
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _TYPES = {
@@ -39,7 +45,7 @@ def entry(function: Callable[[Integers], int]) -> Any:
     return numba.cfunc(types.int64(_TYPES["Integers"]), **_OPTIONS)(function)
 
 
-class _Structure(types.Record):
+class _RecordType(types.Record):
     """A record that may hold pointers, for which NumPy has no dtype."""
 
     @property
@@ -47,67 +53,87 @@ class _Structure(types.Record):
         return np.dtype(f"V{self.size}")
 
 
-register_model(_Structure)(RecordModel)
+register_model(_RecordType)(RecordModel)
 
 
-def _cast(target: Any) -> Any:
+def _cast(target: types.Type) -> Callable[[object], Any]:
+    """A native function from an address, a pointer or a structure, to the target type there."""
+
     @intrinsic
-    def cast(context: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(target))
+    def cast(typing: TypingContext, source: types.Type) -> _Intrinsic:
+        def generate(context: BaseContext, builder: IRBuilder, _: Signature, x: _Values) -> Value:
+            convert = builder.inttoptr if isinstance(source, types.Integer) else builder.bitcast
+            return convert(x[0], context.get_value_type(target))
 
-        return target(types.int64), generate
+        return target(types.int64 if isinstance(source, types.Integer) else source), generate
 
     return cast
 
 
-def reader(structure: type[S]) -> Callable[[int], S]:
-    """A native function from an address to the structure there."""
+def _type_of(kind: str | type[Structure]) -> types.Type:
+    if isinstance(kind, str):
+        return _TYPES[kind]
     fields = [
-        (name, {"type": _TYPES[kind], "offset": getattr(structure, name).offset})
-        for name, kind in structure.kinds.items()
+        (name, {"type": _type_of(inner), "offset": getattr(kind, name).offset})
+        for name, inner in kind.kinds.items()
     ]
-    return _cast(_Structure(fields, ctypes.sizeof(structure), True))
+    return _RecordType(fields, ctypes.sizeof(kind), True)
+
+
+def reader(structure: type[S]) -> Callable[[object], S]:
+    """A native function from an address or a pointer to the structure there."""
+    return _cast(_type_of(structure))
 
 
 word: Callable[[int], Any] = np.int64  # Numba's `int` would leave a short integer short.
-doubles: Callable[[int], Doubles] = _cast(_TYPES["Doubles"])
-integers: Callable[[int], Integers] = _cast(_TYPES["Integers"])
+doubles: Callable[[object], Doubles] = _cast(_TYPES["Doubles"])
+integers: Callable[[object], Integers] = _cast(_TYPES["Integers"])
 
 
 @intrinsic
-def at(context: Any, pointer: Any, offset: Any) -> Any:
-    """pointer + offset."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], arguments[1:])
+def _at(typing: TypingContext, pointer: types.Type, offset: types.Type) -> _Intrinsic:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, x: _Values) -> Value:
+        return builder.gep(x[0], x[1:])
 
     return pointer(pointer, types.int64), generate
 
 
-@intrinsic
-def invoke(context: Any, handle: Any, pointers: Any) -> Any:
-    """Call a kernel with a tuple of pointers."""
+at: Callable[[Pointer[T], int], Pointer[T]] = _at  # pointer + offset.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rest = cgutils.unpack_tuple(builder, arguments[1])
-        words = [arguments[0], *[builder.ptrtoint(pointer, _WORD) for pointer in rest]]
+
+def _call(builder: IRBuilder, arguments: Value) -> Value:
+    """Call the kernel that an array of arguments starts with."""
+    function = ir.FunctionType(_WORD, [arguments.type]).as_pointer()
+    handle = builder.inttoptr(builder.load(arguments), function.as_pointer())
+    return builder.call(builder.load(handle), [arguments])
+
+
+@intrinsic
+def invoke(typing: TypingContext, handle: types.Type, pointers: types.Type) -> _Intrinsic:
+    """Call a kernel with a tuple of pointers or structures."""
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, x: _Values) -> Value:
+        rest = cgutils.unpack_tuple(builder, x[1])
+        words = [x[0], *[builder.ptrtoint(pointer, _WORD) for pointer in rest]]
         array = cgutils.alloca_once(builder, _WORD, size=len(words))
         for i, word in enumerate(words):
             builder.store(word, builder.gep(array, [_WORD(i)]))
-        function = ir.FunctionType(_WORD, [array.type]).as_pointer()
-        return builder.call(
-            builder.load(builder.inttoptr(words[0], function.as_pointer())), [array]
-        )
+        return _call(builder, array)
 
     return types.int64(types.int64, pointers), generate
 
 
 @intrinsic
-def clock(context: Any) -> Any:
+def pass_on(typing: TypingContext, arguments: types.Type) -> _Intrinsic:
+    """Call the kernel that these arguments start with."""
+    return types.int64(arguments), lambda context, builder, _, x: _call(builder, x[0])
+
+
+@intrinsic
+def clock(typing: TypingContext) -> _Intrinsic:
     """Seconds, from C's `timespec_get`, whose result is whole seconds and then nanoseconds."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, x: _Values) -> Value:
         time = cgutils.alloca_once(builder, ir.LiteralStructType([_WORD, _WORD]))
         kind = ir.FunctionType(_INT, [time.type, _INT])
         builder.call(cgutils.get_or_insert_function(builder.module, kind, _CLOCK), [time, _INT(1)])

@@ -1,17 +1,17 @@
 """A banded system as a kernel, which scales its rows and keeps its factors between calls."""
 
 import math
-from typing import Any
 
+from ....kernels.kernel import Doubles, Integers
 from ....kernels.native.tools import copy, doubles, fill, loop, reader
 from ...native.elimination import eliminate
-from .records import Band
+from .records import BandedSystem
 
-band_at = reader(Band)
+band_at = reader(BandedSystem)
 _EPSILON = 2.0**-52
 
 
-def solve(arguments: Any) -> int:
+def solve(arguments: Integers) -> int:
     """(entries, right-hand sides) to solutions, which are NaN if the matrix is singular."""
     band, given, solutions = band_at(arguments[0]), doubles(arguments[1]), doubles(arguments[2])
     for k in range(band.entries):
@@ -30,7 +30,7 @@ def solve(arguments: Any) -> int:
 
 
 @loop
-def _load(band: Any) -> None:
+def _load(band: BandedSystem) -> None:
     """Scale each row to a largest entry of 1, and leave that of each column in x."""
     fill(band.factors, 0.0, band.n * (band.stride + 1))
     fill(band.scales, 0.0, band.n)
@@ -44,7 +44,7 @@ def _load(band: Any) -> None:
 
 
 @loop
-def _factorise(band: Any) -> None:
+def _factorise(band: BandedSystem) -> None:
     """A pivot that is within rounding of zero, for its column's size, makes them all NaN."""
     n, diagonal = band.n, band.stride + 1
     eliminate(band.factors, band.pivots, n, band.stride, band.lower, band.upper)
@@ -56,7 +56,7 @@ def _factorise(band: Any) -> None:
 
 
 @loop
-def _substitute(band: Any, x: Any) -> None:
+def _substitute(band: BandedSystem, x: Doubles) -> None:
     n, stride, factors = band.n, band.stride, band.factors
     for k in range(n):
         x[k], x[band.pivots[k]] = x[band.pivots[k]], x[k]

@@ -21,7 +21,7 @@ TARGET, REACHED, TRIAL, INSIDE, POINTS = range(5)  # Rows of `points`, each (t, 
 
 
 @structure
-class Newton(Structure):
+class NewtonState(Structure):
     function: int
     inner: int  # The kernel that is wrapped.
     lanes: int  # The stride of x.
@@ -33,7 +33,7 @@ class Newton(Structure):
     record: int  # This and the next two are places in p.
     guesses: int
     loose: int  # −1 if there is no such flag.
-    held: int  # The end of the switches' cells, which follow that flag.
+    latched: int  # The end of the switches' cells, which follow that flag.
     continuous: int  # Whether z can jump only at a reset or a switch.
     resets: int
     kernels: Integers  # One for each stage, then one for the angles if there are any.
@@ -50,7 +50,7 @@ class Newton(Structure):
 
 
 @structure
-class Band(Structure):
+class BandedSystem(Structure):
     """Entry (i, j) of the reordered matrix is factors[i * stride + j]."""
 
     function: int

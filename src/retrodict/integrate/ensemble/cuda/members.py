@@ -19,24 +19,15 @@ from ....kernels.cuda.runtime import (
     using,
 )
 from ....runtime.memory import check_memory
-from ...native import records as s
+from ..gradient_warnings import Doubts, excused
 from ..members import FEWER, NO_COLUMNS, Members, Solved
-from ..native import records as e
-from ..warnings import Doubts, excused
-from ..worker import OWN
-from .program import Program, program
+from ..native.records import OWN, SUMMARY
+from .program import program
 
 _IN_REGISTERS = 12  # The longest vector, with its derivatives, whose stages about fit in them.
 BATCH, _BATCH_BYTES = 1 << 20, 1 << 30  # The members that run together, and their scratch memory.
 # Operations in one launch, for a thread and for all. Ctrl-C is noticed between launches.
-THREAD_SPELL, _SPELL = 10**7, 3 * 10**11
-
-_REFUSALS = (  # For the statuses from SLIDES on.
-    "would slide along a switch in the model, whose two sides both drive it back, and a GPU does "
-    'not follow that. Smooth it, as np.tanh(v / eps) does np.sign(v), or pass device="cpu".',
-    "has a stiff matrix that needs pivoting, as that of a fast, undamped rotation does, and a GPU "
-    'does not pivot. Pass device="cpu".',
-)
+THREAD_BUDGET, _BUDGET = 10**7, 3 * 10**11
 
 
 def contracted(slopes: Any, weights: Any) -> Any:
@@ -49,14 +40,13 @@ def contracted(slopes: Any, weights: Any) -> Any:
     return products
 
 
-class _Job:
+class _BatchSolver:
     """Solves batch after batch of members, with derivatives by some columns, a few in each pass."""
 
     def __init__(self, members: Members, shared: Floats, columns: Indices, width: int) -> None:
         """The first `width` of a member's results have slopes."""
         plan, system, options = members.plan, members.plan.system, members.plan.options
         self.columns, self.width, self.samples = columns, width, plan.samples - 1
-        self.first_method = s.STIFF if options.stiff else s.EXPLICIT
         times, origin = np.split(members.origin, [1 + plan.samples])
         if np.isin(times, columns).any():
             raise DeviceError(
@@ -67,18 +57,18 @@ class _Job:
         self.step = -(-len(columns) // passes)
         table = np.append(columns, columns[-1:].repeat(passes * self.step - len(columns)))
         start, *t_eval, end = shared[times].tolist()
-        self.program: Program = program(
-            system,
-            options.explicit_method(system.rough),
+        self.program = program(
+            plan,
             not {start, end}.issuperset(t_eval),
             origin[system.n :],
             table.reshape(passes, self.step),
         )
-        settings = [start, end, -1 if end < start else 1, options.max_step, options.max_steps]
-        self.settings = [*map(float, [*settings, options.switching, options.rtol])]
-        self.numbers = put(np.concatenate([options.atol, t_eval, shared]))
-        places = members.picks[: self.samples].argsort()
-        self.indices = put(np.concatenate([places, origin, table]).astype(np.int64))
+        self.settings = start, end, options.max_step, options.max_steps, options.rtol
+        duals = np.outer(shared[times], np.arange(1 + self.step) == 0)
+        numbers = options.atol, self.program.nodes, duals, shared
+        indices = members.picks[: self.samples].argsort(), system.guard_table, origin, table
+        self.numbers = put(np.concatenate(numbers, axis=None))
+        self.indices = put(np.concatenate(indices, axis=None).astype(np.int64))
 
     def batches(self, count: int, numbers: int = 0) -> tuple[list[slice], int]:
         """The batches, and the bytes of one, if the caller needs more `numbers` for each member."""
@@ -90,28 +80,37 @@ class _Job:
         """Fill the batch's slopes and summaries, and its `values`, if given: y and the ends."""
         count, total = len(own), len(self.columns)
         saved = cupy().empty((count, self.program.saved))
-        queues = [cupy().empty((2, count), np.int32) for _ in range(2)]
+        inputs = count, *self.settings, saved, self.numbers, self.indices, self.samples
         for direction in range(0, total or 1, self.step or 1):
             outputs = int(bool(values) and direction == 0), *(values or (saved, saved))
             outputs += slopes, total, direction, min(self.step, total - direction), self.width
-            inputs = count, *self.settings, saved, self.numbers, self.indices, self.samples
-            inputs += own, own.shape[1]
-            waiting, first = [0, 0], 1
-            waiting[self.first_method] = count
-            while any(waiting):
-                counters = cupy().zeros(2 + len(_REFUSALS), np.int32)
-                for method, threads in enumerate(waiting):
-                    if threads:  # So the stiff kernel is compiled only if a member goes stiff.
-                        text, work = self.program.text(method)
-                        budget = max(min(THREAD_SPELL, _SPELL // threads) // work, 1)
-                        lists = queues[0][method], queues[1], counters
-                        launch = kernel(text, "march")
-                        launch(threads, first, budget, *lists, *inputs, *outputs, summaries)
-                counts = fetch(counters).tolist()
-                waiting, first, queues = counts[:2], 0, queues[::-1]
-                for member, cause in zip(counts[2:], _REFUSALS, strict=True):
-                    if member:
-                        raise DeviceError(f"Member {span.start + member - 1} {cause}")
+            arguments = *inputs, own, own.shape[1], *outputs, summaries
+            while motion := self._launch(span.start, count, arguments):
+                self.program.motions.add(motion)
+
+    def _launch(self, offset: int, count: int, arguments: tuple[object, ...]) -> int:
+        """Launch until all members are done, and return 0; or a motion that a kernel lacks."""
+        queues = [cupy().empty((2, count), np.int32) for _ in range(2)]
+        waiting, first = [count, 0], 1
+        while any(waiting):
+            counters = cupy().zeros(4, np.int32)
+            for method, threads in enumerate(waiting):
+                if threads:  # So the stiff kernel is compiled only if a member goes stiff.
+                    text, work = self.program.text(method)
+                    budget = max(min(THREAD_BUDGET, _BUDGET // threads) // work, 1)
+                    lists = queues[0][method], queues[1], counters
+                    kernel(text, "march")(threads, first, budget, *lists, *arguments)
+            *waiting, unpivoted, motion = fetch(counters).tolist()
+            if unpivoted:
+                raise DeviceError(
+                    f"Member {offset + unpivoted - 1} has a stiff matrix that needs pivoting, as "
+                    "that of a fast, undamped rotation does, and a GPU does not pivot. Pass "
+                    'device="cpu".'
+                )
+            if motion:
+                return motion
+            first, queues = 0, queues[::-1]
+        return 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +122,7 @@ class OnGpu(Members):
 
     def _solved(self, shared: Floats, own: Any, columns: Indices, width: int) -> Solved:
         count, n = len(own), self.plan.system.n
-        shapes = [(len(self.picks) - n - 1,), (n + 1,), (e.SUMMARY,), (len(columns), width)]
+        shapes = [(len(self.picks) - n - 1,), (n + 1,), (SUMMARY,), (len(columns), width)]
         numbers = sum(int(np.prod(shape)) for shape in shapes)
 
         def arrays(module: Any, count: int) -> Solved:
@@ -132,7 +131,7 @@ class OnGpu(Members):
             return Solved(empty(y), empty(ends), module.zeros(summaries, np.int64), empty(slopes))
 
         with using(self.gpu):
-            job, remote = _Job(self, shared, columns, width), is_remote(own)
+            job, remote = _BatchSolver(self, shared, columns, width), is_remote(own)
             spans, scratch = job.batches(count, 0 if remote else numbers + own.shape[1])
             what = f"an ensemble of {count:,} members"
             check_gpu_memory(scratch + 8 * count * numbers * remote, what, FEWER)
@@ -161,16 +160,18 @@ class OnGpu(Members):
                 pushed += np.where(weights == 0, 0, weights * solved.slopes[:, i])
         return pushed
 
-    def _products(self, job: _Job, own: Any, cotangents: Any) -> Iterator[tuple[slice, Any, Any]]:
+    def _products(
+        self, job: _BatchSolver, own: Any, cotangents: Any
+    ) -> Iterator[tuple[slice, Any, Any]]:
         """For each batch, its gradients by member, row and column, and its summaries."""
         (count, rows, width), columns = cotangents.shape, len(job.columns)
-        numbers = own.shape[1] + e.SUMMARY + (columns + rows) * width + rows * columns
+        numbers = own.shape[1] + SUMMARY + (columns + rows) * width + rows * columns
         spans, scratch = job.batches(count, numbers)
         check_gpu_memory(scratch, "the ensemble's gradient", FEWER)
         for span in spans:
             weights, size = put(cotangents[span]), span.stop - span.start
             slopes = cupy().empty((size, columns, width))
-            summaries = cupy().zeros((size, e.SUMMARY), np.int64)
+            summaries = cupy().zeros((size, SUMMARY), np.int64)
             job(span, put(own[span]), slopes, summaries)
             products = contracted(slopes, weights)
             yield span, products, excused(summaries, weights, products)
@@ -185,7 +186,7 @@ class OnGpu(Members):
             check(8 * rows * own.size, "the ensemble's gradient", FEWER)
             by_shared = np.zeros((rows, len(shared)))
             by_own = (cupy() if remote else np).zeros((count, rows, own.shape[1]))
-            job = _Job(self, shared, columns, width)
+            job = _BatchSolver(self, shared, columns, width)
             batches = self._products(job, own, cotangents) if len(columns) else ()
             for span, products, summaries in batches:
                 with np.errstate(all="ignore"):

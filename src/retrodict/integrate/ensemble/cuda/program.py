@@ -1,76 +1,75 @@
-"""The text of a model's kernel for each method: its graphs and the steps', round the loop's C."""
+"""A model's CUDA kernel for each method. Its text is, in order:
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+1. sizes, and the solver's records as structures that one thread holds;
+2. declarations of the solver's loops, translated from `driver/` and `events/`;
+3. `thread.cu`, which is what those loops need of a thread;
+4. the model's functions, `calls.cu`, and the method's functions, generated from their graphs;
+5. the translated loops, and `march.cu`, which is the kernel itself.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ....errors import DeviceError
-from ....graph.function import Function, define
-from ....graph.graph import ZERO, Graph, Indices
-from ....graph.operations import Term
-from ....kernels.compiler import MAX_UNROLLED, on_duals
-from ....kernels.cuda.entrywise import c_sweep
+from ....graph.function import Function
+from ....graph.graph import Indices
+from ....kernels.compiler import MAX_UNROLLED
+from ....kernels.cuda.entrywise import c_entrywise
 from ....kernels.cuda.runtime import text_beside
-from ....kernels.cuda.source import c_function, literal
-from ....kernels.entrywise import Argument, Place, Row, Scalar, Total
-from ...driver.solver import dense_stiff_cost, method_facts
-from ...events.bernstein import points_and_matrix
-from ...methods.butcher import Tableau
-from ...methods.rosenbrock import RODAS5P
-from ...methods.step_kernels import piece_count, rows_of_stages, step_function
-from ...model.system import MAX_DENSE, System, gradient_function
-from ...native import records as s
-from ..control import aim, weigh
-from ..native import records as e
+from ....kernels.cuda.source import c_function
+from ....kernels.cuda.translate import Python, c_loops, c_structure
+from ....kernels.entrywise import InScalars, InSums, Place
+from ....kernels.kernel import Structure
+from ...driver.plan import SolvePlan
+from ...driver.solver import facts_of, settings_of, sizes_of
+from ...events.bernstein import hull_function, points_and_matrix
+from ...methods.method import Method
+from ...methods.step_kernels import GIVEN, rows, step_function
+from ...model.system import MAX_DENSE
+from ...native import codes
+from ...native.layout import CARRIED, CARRIED_WITH_GUARDS, SAMPLE_POINTS, VECTORS, array_lengths
+from ...native.records import GuardTable, Norms, SolverState, TrialStep
+from ..native import records
 from ..static_lu import factorisation, substitution
-from ..worker import OWN
 
 MAX_GUARDS, MAX_NUMBERS, MAX_STIFF_WORK = 100, 2000, 30_000
-RTOL, SETTINGS = e.SETTINGS, e.SETTINGS + 1  # A thread's settings are the lanes' and one more.
-SLIDES, NEEDS_PIVOTS = s.SLIDES_TWICE + 1, s.SLIDES_TWICE + 2  # Statuses that refuse the call.
+NEEDS_PIVOTS = codes.SLIDES_TWICE + 1  # A status that only a GPU has.
 # Vectors and parameters up to these lengths can be in registers, so loops over them are unrolled.
 _SHORT_VECTOR, _FEW_NUMBERS = 24, 100
 _INLINED = 500  # A model of more operations is called, so that its text is compiled only once.
 
-_TOTALS = s.SIZE, s.ERROR, s.SECOND_ERROR, s.RATE_GAP, s.STATE_GAP
-_CALLEES = {
-    s.RATE: "call_rate", s.DRIFT: "call_drift", s.FACTORISE: "call_factorise", s.SOLVE: "call_solve"
-}  # fmt: skip
+_SUMMARY = "STATUS", "STEP_COUNT", "DOUBTED", "SUMMARY"
+_CALLEES = {getattr(codes, x): f"callee_{x}" for x in ("RATE", "DRIFT", "FACTORISE", "SOLVE")}
 _SPELLING: dict[Place, str] = {
-    Scalar(s.T): "z.t", Scalar(s.H): "z.h", Scalar(s.T_NEW): "z.t_new", Scalar(s.THETA): "z.theta",
-    Scalar(s.RTOL): "z.settings[RTOL]", Argument(0): "given", Row(s.TOLERANCE): "z.tolerance",
-    Row(s.Y): "z.y", Row(s.RATE_NOW): "z.rate",
-    Row(s.Y_NEW): "z.y_new", Row(s.RATE_NEW): "z.rate_new",
-    **{Total(total): f"z.totals[{i}]" for i, total in enumerate(_TOTALS)},
-    **{Row(s.PIECES + i): f"z.pieces[{i}]" for i in range(s.MAX_PIECES)},
-    **{Row(s.STAGES + i): f"z.stages[{i}]" for i in range(s.ROWS - s.STAGES)},
-}  # fmt: skip
-_CONSTANTS = {
-    s: "EXPLICIT STIFF RUNNING FINISHED TERMINATED UNDEFINED STALLED EXHAUSTED ZENO CYCLING "
-    "EVENT TIMED COMPARISON LOWER UPPER NONE PENDING FIRING CROSSED GRAZING SIMULTANEOUS "
-    "SCAN_POINTS COINCIDENT SAFETY TOP_TERM",
-    e: "START END DIRECTION MAX_STEPS STATUS STEP_COUNT DOUBTED SUMMARY",
+    GIVEN: "given",
+    **{InScalars(i): f"z.step.{name}" for i, name in enumerate(TrialStep.kinds)},
+    **{InSums(i): f"z.norms.{name}" for i, name in enumerate(Norms.kinds)},
+    **{
+        place: f"(z.work.{name} + {i} * LENGTH)"
+        for name, count in VECTORS.items()
+        for i, place in enumerate(rows(name, count))
+    },
 }
 
 
-def _guards(system: System) -> list[Any]:
-    return [guard for guard in system.guards if guard.kind != s.EXIT]
-
-
-def check_model(system: System, opaque: bool) -> None:
+def check_model(plan: SolvePlan, opaque: bool) -> None:
     """Refuse a model that one thread cannot run."""
     if opaque:
         raise DeviceError(
             "The model calls rd.opaque code, or code that cannot be traced, and a GPU cannot call "
             'Python. Write that part in NumPy, or pass device="cpu".'
         )
+    if plan.methods[0].has_stepper:
+        raise DeviceError(f'{plan.methods[0].name} does not run on a GPU. Pass device="cpu".')
+    system = plan.system
     sizes = [
         (system.n, MAX_DENSE, "states"),
         (system.equations.rate.function.work, MAX_UNROLLED, "operations"),
         (system.equations.parameters, MAX_NUMBERS, "parameters, constants and entries of tables"),
-        (len(_guards(system)), MAX_GUARDS, "events and switches"),
+        (len(system.guards) - system.slides, MAX_GUARDS, "events and switches"),
     ]
     for size, most, what in sizes:
         if size > most:
@@ -80,165 +79,190 @@ def check_model(system: System, opaque: bool) -> None:
             )
 
 
-def _control(explicit: Tableau, method: int) -> str:
-    def terms(graph: Graph, *inputs: Indices) -> list[Term]:
-        return [Term(graph, slot) for slot in np.concatenate(inputs).tolist()]
+@cache
+def _translated(with_guards: bool) -> tuple[str, str]:
+    # These import Numba, which an ensemble on the CPU need not wait for.
+    from ....kernels.native import tools
+    from ...driver.stepping import advance, begin, finish
+    from ...events.crossings import cross_guards
+    from ...events.location import locate
+    from ...native import host, logs, solution
 
-    def aimed(graph: Graph, t: Indices, size: Indices, settings: Indices) -> list[Any]:
-        given = terms(graph, np.array([ZERO]), t, t, size)
-        lane = dict(zip((e.VERDICT, s.T, s.T_NEW, e.SIZE), given, strict=True))
-        return [aim(lane, terms(graph, settings))[s.T_NEW].slots]
-
-    def weighed(graph: Graph, *inputs: Indices) -> list[Any]:
-        names = s.T, s.H, e.REJECTED, e.STREAK, -1, *_TOTALS
-        lane = dict(zip(names, terms(graph, *inputs[:-1]), strict=True))
-        return [x.slots for x in weigh(explicit, method, lane, terms(graph, inputs[-1]), lane[-1])]
-
-    return c_function("aim", define(aimed, 1, 1, e.SETTINGS)) + c_function(
-        "weigh", define(weighed, *[1] * 5, len(_TOTALS), e.SETTINGS)
-    )
-
-
-def _by_guard(name: str, functions: dict[int, Function], duals: int = 0) -> str:
-    """`name(guard, t, y, p, result)`, which does nothing for a guard that has no function."""
-    cases = "".join(f"case {g}: return {name}{g}(t, y, p, result);\n" for g in functions)
-    return "".join(c_function(f"{name}{g}", each, duals) for g, each in functions.items()) + (
-        f"__device__ __noinline__ void {name}(int g, const double* t, const double* y, "
-        f"const double* p, double* result) {{ switch (g) {{\n{cases}}} }}\n"
-    )
+    roots: list[Python] = [
+        begin,
+        advance,
+        finish,
+        solution.plain,
+        *[locate, cross_guards] * with_guards,
+    ]
+    return c_loops(roots, given=(host, logs, tools))
 
 
-def _table(values: Sequence[Any]) -> str:
-    return "{" + ", ".join(map(str, values)) + "}"
+def _dispatch(kind: str, functions: Mapping[int, Function], duals: int) -> Iterator[str]:
+    """`kernel_KIND(z, index, inputs..., outputs...)`. `duals` is as for `c_function`."""
+    if not functions:
+        yield f"#define kernel_{kind}(...)\n"  # No code that calls it is ever reached.
+        return
+    for index, function in functions.items():
+        yield c_function(f"{kind}_{index}", function, duals)
+    names = [f"x{i}" for i in range(len(function.inputs) + len(function.outputs))]
+    heads = [f"{'const ' * (i < len(function.inputs))}double* {x}" for i, x in enumerate(names)]
+    cases = "".join(f"case {i}: return {kind}_{i}({', '.join(names)});\n" for i in functions)
+    yield f"CALLEE void kernel_{kind}(SolverState& z, Long index, {', '.join(heads)}) {{\n"
+    yield f"switch (index) {{\n{cases}default: lacks_motion(z, index); }} }}\n"
 
 
-class Program:
-    """A model whose numbers have `duals` entries, as in `on_duals`.
+def _values(record: Structure, *runtime: str) -> dict[str, float]:
+    """The fields of a record that are compiled in."""
+    return {name: getattr(record, name) for name in record.kinds if name not in runtime}
 
-    With `inside`, a sample may lie inside a step. Without, the stages need not outlive the step.
+
+class CudaProgram:
+    """The kernels of a plan. With `inside`, a sample may lie inside a step.
+
+    `seeds` is by active parameter and direction, each ZERO or ONE; or None if they are not known.
     """
 
-    def __init__(
-        self, system: System, explicit: Tableau, inside: bool, active: Indices, seeds: Indices
-    ) -> None:
-        """`seeds` is by active parameter and direction: ZERO, ONE, or −1 where it is not known."""
-        self.system, self.explicit, self.inside, self.active = system, explicit, inside, active
-        self.duals, self.seeds = 1 + seeds.shape[1], None if (seeds < 0).any() else seeds
-        self.guards, self.length = _guards(system), system.n * self.duals
-        self.saved = 9 + 2 * self.length + self.duals + system.n  # The doubles of `Saved`.
-        self.saved += bool(self.guards) * (7 * len(self.guards) + system.memory + 1)
-        self._texts: dict[int, tuple[str, int]] = {}
+    def __init__(self, plan: SolvePlan, inside: bool, seeds: Indices | None) -> None:
+        self.plan, self.seeds, self.guards = plan, seeds, plan.system.guards
+        self.dense = inside or bool(self.guards)  # Without, the stages need not outlive the step.
+        self.nodes = points_and_matrix()[: None if self.guards else 0]
+        # Sliding along a switch is compiled once a member of any ensemble has needed it.
+        self.motions = plan.system.kept("cuda motions", lambda: {0})
+        self.size = sizes_of(plan, plan.lanes)
+        self.size.guard_stride = len(self.guards)
+        self.carried = [*CARRIED, "work.history", *CARRIED_WITH_GUARDS * bool(self.guards)]
+        self._texts: dict[tuple[int, ...], tuple[str, int]] = {}
+        self.saved = self.size.memory + 1 + sum(map(self._words, self.carried))
 
-    def _function(self, kind: int, plain: tuple[int, ...] = (0,), index: int = 0) -> Function:
-        function = self.system.function(kind, index)
-        if self.duals == 1:
-            return function
-        return on_duals(function, self.duals, self.active, plain, self.seeds)
+    def _lengths(self, method: Method, factors: int) -> dict[str, dict[str, int]]:
+        """A thread has no more vectors than its method needs, and nothing of the adjoint's."""
+        lengths, traits = array_lengths(self.size, 0), method.traits
+        history = max(x.traits.history for x in self.plan.methods)
+        counts = dict.fromkeys(("adjoint", "dense_adjoint", "history_adjoint"), 0)
+        counts |= dict.fromkeys(("defect", "correction"), traits.stiff) | {"relaxed": 0, "spare": 0}
+        counts |= {"dense": traits.coefficients, "stages": traits.stages}
+        counts |= {"history": history, "history_new": history}
+        lengths["work"] |= {name: count * self.size.length for name, count in counts.items()}
+        lengths["jump"]["saved"] = 0
+        return lengths | {"linear": {"matrix": factors}, "span": {}, "host": {}, "logs": {}}
 
-    def _stiff(self) -> tuple[dict[str, Function], int]:
-        factorise, pattern = factorisation(self.system.function(s.JACOBIAN))
-        solve = substitution(pattern, self._function(s.CURVATURE, (0, 2)), self.duals)
-        if (work := max(factorise.work, solve.work)) > MAX_STIFF_WORK:
-            raise DeviceError(
-                f"The stiff method's linear algebra takes {work:,} operations for this model, and "
-                f'a thread of a GPU takes at most {MAX_STIFF_WORK:,}. Pass device="cpu", or an '
-                'explicit method such as "Tsit5".'
-            )
-        functions = {"drift": self._function(s.DRIFT), "factorise": factorise, "solve": solve}
-        return functions, int(pattern.sum())
+    def _words(self, path: str) -> int:
+        record, _, field = path.partition(".")
+        lengths = self._lengths(self.plan.methods[0], 0).get(record, {})
+        fields = [field] if field else getattr(SolverState.kinds[record], "kinds", ())
+        return sum(max(lengths.get(name, 1), 1) for name in fields)
 
-    def _guard_text(self) -> str:
-        system, count = self.system, len(self.guards)
-        declared = range(len(system.equations.events))
+    def _function(self, kind: int, index: int = 0) -> Function:
+        plan = self.plan
+        return plan.system.on_duals(kind, index, plan.lanes, plan.active, self.seeds)
 
-        def guards(graph: Graph, *inputs: Indices) -> list[Indices]:
-            values, free = system.function(s.GUARDS).inline(graph, *inputs)
-            return [values[:count], np.append(np.full(len(declared), ZERO), free)[:count]]
-
-        gradients = {
-            g: gradient_function(system.function(s.GRADIENT, g), self.active) for g in range(count)
+    def _functions(self, stiff: bool, motions: list[int]) -> dict[str, dict[int, Function]]:
+        """The model's kernels, by kind and index."""
+        guards, moves = [*enumerate(self.guards)], self.plan.lanes > 1
+        crossing = [i for i, guard in guards if guard.kind != codes.EXIT]
+        indices = {
+            "RATE": motions, "DRIFT": motions * stiff, "GUARDS": motions * bool(guards),
+            "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
+            "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT],
+            "RESET": [i for i, guard in guards if guard.acts],
+            "FLOW": [0] * (moves and bool(guards)),
+        }  # fmt: skip
+        functions = {
+            kind: {i: self._function(getattr(codes, kind), i) for i in chosen}
+            for kind, chosen in indices.items()
         }
-        resets = {g: self._function(s.RESET, (), g) for g in declared if self.guards[g].acts}
-        fields, nodes = ", ".join(self.guards[0]._fields), points_and_matrix().ravel()
-        facts = _table([_table([*map(int, guard)]) for guard in self.guards])
-        return "".join(
-            [
-                f"struct Facts {{ int {fields}; }};\n__constant__ Facts FACTS[] = {facts};\n",
-                f"__constant__ double NODES[] = {_table([*map(literal, nodes)])};\n",
-                c_function("model_guards", define(guards, 1, system.n, system.size), 1),
-                _by_guard("model_gradient", gradients),
-                _by_guard("model_enabled", {g: system.function(s.ENABLED, g) for g in declared}, 1),
-                _by_guard("model_reset", resets, self.duals),
-            ]
-        )
+        functions |= {"HULL": {0: hull_function()} if guards else {}, "FACTORISE": {}, "SOLVE": {}}
+        for i in motions * stiff:
+            factorise, pattern = factorisation(self._function(codes.JACOBIAN, i))
+            solve = substitution(pattern, self._function(codes.CURVATURE, i), self.plan.lanes)
+            functions["FACTORISE"][i], functions["SOLVE"][i] = factorise, solve
+            if (work := max(factorise.work, solve.work)) > MAX_STIFF_WORK:
+                raise DeviceError(
+                    f"The stiff method's linear algebra takes {work:,} operations for this model, "
+                    f'and a thread of a GPU takes at most {MAX_STIFF_WORK:,}. Pass device="cpu", '
+                    'or an explicit method such as "Tsit5".'
+                )
+        return functions
 
-    def _build(self, method: int) -> tuple[str, int]:
-        system, steps = self.system, RODAS5P if method == s.STIFF else self.explicit
-        functions, factors = self._stiff() if method == s.STIFF else ({}, 1)
-        rate = self._function(s.RATE)
-        work = rate.work + sum(function.work for function in functions.values())
-        stages, numbers = len(rows_of_stages(steps)), system.size + len(self.active) * self.duals
-        unrolled = self.length <= _SHORT_VECTOR and numbers <= _FEW_NUMBERS
-        inlined = unrolled and work <= _INLINED and not self.guards
-        constants = {
-            name: getattr(module, name)
-            for module, names in _CONSTANTS.items()
-            for name in names.split()
-        } | {
-            "METHOD": method, "STATES": system.n, "DUALS": self.duals, "LENGTH": self.length,
-            "PARAMETERS": system.size, "MEMORY": system.memory, "ACTIVES": len(self.active),
-            "GUARDS": len(self.guards), "GUARDS_READ_STATE": int(system.guards_read_state),
-            "STAGES": stages, "PIECES": piece_count(steps), "FACTORS": factors, "OWN": f"{OWN}LL",
-            "EXPONENT": literal(method_facts(self.explicit)[method * s.FACTS + s.EXPONENT]),
-            "INSIDE": int(self.inside), "SAVED": self.saved, "SLIDES": SLIDES, "RTOL": RTOL,
-            "SETTINGS": SETTINGS, "NEEDS_PIVOTS": NEEDS_PIVOTS,
-            "COSTLIER": literal(dense_stiff_cost(system.n)),
-            "UNROLL": '_Pragma("unroll")' if unrolled else '_Pragma("unroll 1")',
-            "CALLEE": "INLINE" if inlined else "COLD",
+    def _head(self, index: int, factors: int, work: int) -> Iterator[str]:
+        """The sizes and the records."""
+        plan, size, method = self.plan, self.size, self.plan.methods[index]
+        short = size.length <= _SHORT_VECTOR
+        in_registers = short and not self.guards and work <= _INLINED
+        in_registers &= size.parameters + size.actives * size.lanes <= _FEW_NUMBERS
+        unroll, called = '_Pragma("unroll")', "__device__ __noinline__"
+        macros = {
+            "INLINE": "__device__ __forceinline__", "UNROLL": unroll * in_registers,
+            # Guards are compared for equality, and inlined copies might be rounded differently.
+            "LOOPING": "INLINE" if in_registers else called, "CALLEE": "LOOPING",
+            "EACH": f"{unroll * short} for (int i = 0; i < LENGTH; i++)",
+            "METHOD": index, "LANES": size.lanes, "LENGTH": size.length, "MEMORY": size.memory,
+            "GUARD_COUNT": size.guards, "FACTOR_COUNT": factors, "SAVED": self.saved,
+            "NODE_COUNT": self.nodes.size, "NEEDS_PIVOTS": NEEDS_PIVOTS,
+            **{name: getattr(records, name) for name in _SUMMARY}, "OWN": records.OWN,
+            "CARRIED(X)": " ".join(f"X({path})" for path in [*self.carried, "unpivoted"]),
+            "GUARD_TABLE(X)": " ".join(f"X({name})" for name in GuardTable.kinds),
         }  # fmt: skip
-        kinds = {
-            "step": s.STEP, "dense": s.DENSE,
-            "interpolant": s.INTERPOLATE, "interpolant_slope": s.SLOPE,
-        }  # fmt: skip
-        files = ["inside", *["scan", "settle", "instant"] * bool(self.guards), "march"]
+        yield from (f"#define {name} {value}\n" for name, value in macros.items())
+        constants: dict[str, dict[str, float]] = {
+            "size": _values(size),
+            "settings": _values(settings_of(plan), "rtol", "atol", "max_step", "max_steps"),
+            "span": {"moving_start": 0, "moving_samples": 0},
+            "method": _values(facts_of(method)),
+            "logs": {"logging": 0, "tape_limit": 0},
+        }
+        yield c_structure(SolverState, constants, self._lengths(method, factors))
+        table = ", ".join(map(str, [*plan.active.tolist(), 0]))
+        yield f"INLINE int active(int i) {{ constexpr int all[] = {{{table}}}; return all[i]; }}\n"
+
+    def _build(self, index: int, *motions: int) -> tuple[str, int]:
+        method, lanes, length = self.plan.methods[index], self.plan.lanes, self.size.length
+        functions = self._functions(method.traits.stiff, [*motions])
+        factors = max((len(x.outputs[-1]) for x in functions["FACTORISE"].values()), default=0)
+        called = [functions[kind] for kind in ("RATE", "DRIFT", "FACTORISE", "SOLVE")]
+        work = sum(max(x.work for x in by_motion.values()) for by_motion in called if by_motion)
+        declarations, loops = _translated(bool(self.guards))
         parts = [
-            *[f"#define {name} {value}\n" for name, value in constants.items()],
-            "__device__ inline int active(int i) { "
-            f"constexpr int all[] = {_table([*self.active.tolist(), 0])}; return all[i]; }}\n",
-            *[c_function(f"model_{name}", function) for name, function in functions.items()],
-            c_function("model_rate", rate, self.duals),
-            self._guard_text() if self.guards else "",
-            _control(self.explicit, method),
+            *self._head(index, factors, work),
+            declarations,
             text_beside(__file__, "thread.cu"),
-            *[c_sweep(x, *step_function(steps, k), _SPELLING, _CALLEES) for x, k in kinds.items()],
-            *[text_beside(__file__, f"{name}.cu") for name in files],
         ]
-        looks = bool(self.guards) * (system.latched.work + 20 * (self.length + len(self.guards)))
-        return "".join(parts), stages * (work + stages * self.length) + 3 * s.SCAN_POINTS * looks
+        exact = {
+            "RATE": lanes,
+            "RESET": lanes,
+            "GUARDS": 1,
+            "ENABLED": 1,
+        }  # The model's own values.
+        for kind, by_index in functions.items():
+            parts += _dispatch(kind, by_index, exact.get(kind, 0))
+        parts.append(text_beside(__file__, "calls.cu"))
+        for kind in ("STEP", "DENSE", "INTERPOLATE", "SLOPE"):
+            head = f"CALLEE void method_{kind}(SolverState& z, double* given)"
+            generated = step_function(method, getattr(codes, kind))
+            needed = self.dense or kind == "STEP"
+            parts.append(
+                c_entrywise(head, *generated, _SPELLING, _CALLEES) if needed else head + "{}"
+            )
+        stages, guards = method.traits.stages + 2, len(self.guards)
+        looks = bool(guards) * (self.plan.system.latched.work + 20 * (length + guards))
+        text = "".join([*parts, loops, text_beside(__file__, "march.cu")])
+        return text, stages * (work + stages * length) + 3 * SAMPLE_POINTS * looks
 
     def text(self, method: int) -> tuple[str, int]:
         """The kernel `march`, and about how many operations one of its steps takes."""
-        if method not in self._texts:
-            self._texts[method] = self._build(method)
-        return self._texts[method]
+        if (key := (method, *sorted(self.motions))) not in self._texts:
+            self._texts[key] = self._build(*key)
+        return self._texts[key]
 
 
-@lru_cache(maxsize=64)
-def _program(
-    system: System, explicit: Tableau, inside: bool, directions: int, active: bytes, seeds: bytes
-) -> Program:
-    columns = np.frombuffer(active, np.intp)
-    table = np.frombuffer(seeds, np.intp).reshape(len(columns), directions)
-    return Program(system, explicit, inside, columns, table)
-
-
-def program(
-    system: System, explicit: Tableau, inside: bool, origin: Indices, passes: Indices
-) -> Program:
+def program(plan: SolvePlan, inside: bool, origin: Indices, passes: Indices) -> CudaProgram:
     """The one program for all `passes`, each a row of the columns to differentiate by.
 
     `origin` is that of the parameters. The seeds of a single pass are compiled in.
     """
-    active = np.flatnonzero(np.isin(origin, passes))
-    seeds = np.where(len(passes) == 1, origin[active, None] == passes[0], -1).astype(np.intp)
-    return _program(system, explicit, inside, passes.shape[1], active.tobytes(), seeds.tobytes())
+    active, directions = np.flatnonzero(np.isin(origin, passes)), passes.shape[1]
+    seeds = (origin[active, None] == passes[0]).astype(np.intp) if len(passes) == 1 else None
+    plan = replace(plan, lanes=1 + directions, directions=directions, active=active)
+    key = plan.methods, inside, directions, active.tobytes(), seeds is None or seeds.tobytes()
+    return plan.system.kept(("cuda", *key), lambda: CudaProgram(plan, inside, seeds))

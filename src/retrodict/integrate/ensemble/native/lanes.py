@@ -1,174 +1,176 @@
-"""A member's way between its lane and its single solver, and from there to the results."""
+"""A member's way between its SIMD lane and its single solver, and from there to the results."""
 
 import math
-from typing import Any
 
-from ....kernels.native.tools import at, copy, doubles, fill, invoke, loop, reader
-from ...events.guards import look_at_guards
-from ...native import records as s
-from ...native.calls import guard_array, row, run_at
-from . import records as e
+from ....kernels.kernel import Doubles, Integers
+from ....kernels.native.tools import at, copy, doubles, fill, invoke, loop
+from ...events.guards import take_up_slack, update_guards
+from ...native import codes
+from ...native.host import solver_at
+from ...native.layout import VECTORS
+from ...native.records import SolverState
+from .records import (
+    AWAY,
+    DOUBTED,
+    KERNELS,
+    NOT_TAKEN,
+    STATUS,
+    STEP_COUNT,
+    SUMMARY,
+    UNAVAILABLE,
+    WorkerState,
+)
 
-crew_at = reader(e.Crew)
+_ALL_VECTORS = sum(VECTORS.values())
 
 
 @loop
-def scalar(crew: Any, index: int) -> Any:
-    return at(crew.scalars, index * crew.width)
-
-
-@loop
-def wide_row(crew: Any, index: int) -> Any:
-    return at(crew.work, index * crew.length)
-
-
-@loop
-def kernel(crew: Any, kind: int, method: int) -> int:
+def kernel(worker: WorkerState, kind: int, method: int) -> int:
     """A kernel's handle, or 0 if Python has raised."""
-    if crew.kernels[method * e.KERNELS + kind] == 0 and not crew.raised:
-        crew.request[0], crew.request[1] = kind, method
-        crew.raised = invoke(crew.provider, (crew.request,))
-    return 0 if crew.raised else crew.kernels[method * e.KERNELS + kind]
+    host = worker.host
+    if host.kernels[method * KERNELS + kind] == 0 and not host.raised:
+        host.request[0], host.request[1] = kind, method
+        host.raised = invoke(host.provider, (host.request,))
+    return 0 if host.raised else host.kernels[method * KERNELS + kind]
 
 
 @loop
-def _scatter(crew: Any, lane: int, run: Any, wide: Any, single: Any, count: int) -> None:
-    """Put numbers with their derivatives into a lane."""
-    spread, width = crew.spread, crew.width
-    for i in range(count * (1 + run.directions)):
+def _scatter(worker: WorkerState, lane: int, wide: Doubles, single: Doubles, entries: int) -> None:
+    """Put dual numbers into a lane."""
+    spread, width = worker.lanes.spread, worker.lanes.width
+    for i in range(entries):
         wide[i * width + lane] = single[spread[i]]
 
 
 @loop
-def gather(crew: Any, lane: int, run: Any, wide: Any, single: Any) -> None:
-    """Take a state with its derivatives out of a lane."""
-    spread, width = crew.spread, crew.width
-    for i in range(run.n * (1 + run.directions)):
-        single[spread[i]] = wide[i * width + lane]
+def gather(worker: WorkerState, lane: int, solver: SolverState, wide: Doubles, y: Doubles) -> None:
+    """Take a vector out of a lane."""
+    spread, width = worker.lanes.spread, worker.lanes.width
+    for i in range(solver.size.n * (1 + solver.size.directions)):
+        y[spread[i]] = wide[i * width + lane]
 
 
 @loop
-def _adopt(crew: Any, lane: int, run: Any) -> None:
-    width = crew.width
-    for index in (s.Y, s.RATE_NOW, s.TOLERANCE):
-        _scatter(crew, lane, run, wide_row(crew, index), row(run, index), run.n)
-    for i in range(run.parameters):
-        crew.p[i * width + lane] = run.p[i]
-    tangents = at(crew.p, run.parameters * width)
-    _scatter(crew, lane, run, tangents, at(run.p, run.parameters), crew.seeded)
-    if run.method == s.STIFF:
-        for i in range(run.n):
-            crew.stiff[(1 + i) * width + lane] = run.mode[i]
-    scalar(crew, s.T)[lane], scalar(crew, e.SIZE)[lane] = run.t, run.h
-    scalar(crew, e.METHOD)[lane], scalar(crew, e.REJECTED)[lane] = run.method, run.rejected
-    scalar(crew, e.STEPS)[lane], scalar(crew, e.STREAK)[lane] = run.steps, run.streak
-    scalar(crew, e.PATIENCE)[lane], scalar(crew, e.VERDICT)[lane] = run.patience, e.NOT_TAKEN
-    scalar(crew, e.DUE)[lane] = run.times[(1 + run.sample) * run.lanes]
+def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
+    """Take a member over from its single solver."""
+    size, control, scalars, width = solver.size, solver.control, worker.scalars, worker.lanes.width
+    duals, p = 1 + size.directions, solver.model.p
+    _scatter(worker, lane, worker.work.y, solver.work.y, size.n * duals)
+    _scatter(worker, lane, worker.work.rate, solver.work.rate, size.n * duals)
+    _scatter(worker, lane, worker.work.tolerance, solver.work.tolerance, size.n * duals)
+    for i in range(size.parameters):
+        worker.model.p[i * width + lane] = p[i]
+    tangents = at(worker.model.p, size.parameters * width)
+    _scatter(worker, lane, tangents, at(p, size.parameters), worker.lanes.seeded * duals)
+    for i in range(size.n if solver.method.stiff else 0):
+        worker.model.mode[i * width + lane] = control.mode[i]
+    scalars.t[lane], scalars.h_next[lane] = solver.progress.t, control.h
+    scalars.method[lane], scalars.rejected[lane] = control.method, control.rejected
+    scalars.steps[lane], scalars.streak[lane] = solver.progress.steps, control.streak
+    scalars.patience[lane], scalars.verdict[lane] = control.patience, NOT_TAKEN
+    scalars.due[lane] = solver.span.times[(1 + solver.progress.sample) * size.lanes]
 
 
 @loop
-def lend(crew: Any, lane: int) -> None:
+def lend(worker: WorkerState, lane: int) -> None:
     """Leave the step that was just tried to the lane's single solver."""
-    run = run_at(crew.runs[lane])
-    gather(crew, lane, run, wide_row(crew, s.Y), row(run, s.Y))
-    gather(crew, lane, run, wide_row(crew, s.RATE_NOW), row(run, s.RATE_NOW))
-    run.t, run.h = scalar(crew, s.T)[lane], abs(scalar(crew, s.H)[lane])
-    run.steps, run.streak = int(scalar(crew, e.STEPS)[lane]) - 1, int(scalar(crew, e.STREAK)[lane])
-    if run.guards:
-        values, slack = look_at_guards(run), guard_array(run, s.SLACK)
-        for guard in range(run.guards):
-            if guard_array(run, s.SIDE)[guard] * values[guard] > slack[guard]:
-                slack[guard] = 0.0
-        crew.raised |= run.status == s.RAISED
-    scalar(crew, e.METHOD)[lane], scalar(crew, e.VERDICT)[lane] = e.AWAY, e.NOT_TAKEN
+    solver, scalars = solver_at(worker.lanes.solvers[lane]), worker.scalars
+    gather(worker, lane, solver, worker.work.y, solver.work.y)
+    gather(worker, lane, solver, worker.work.rate, solver.work.rate)
+    solver.progress.t, solver.progress.steps = scalars.t[lane], int(scalars.steps[lane]) - 1
+    solver.control.h, solver.control.streak = abs(scalars.h[lane]), int(scalars.streak[lane])
+    if solver.size.guards:
+        update_guards(solver)
+        take_up_slack(solver)
+        worker.host.raised |= solver.progress.status == codes.RAISED
+    scalars.method[lane], scalars.verdict[lane] = AWAY, NOT_TAKEN
 
 
 @loop
-def tend(crew: Any, lane: int) -> None:
+def tend(worker: WorkerState, lane: int) -> None:
     """Fill an empty lane, or step its member singly until it can rejoin the others."""
-    run = run_at(crew.runs[lane])
-    while crew.budget > 0 and not crew.raised:
-        starting = crew.members[lane] < 0
-        if starting and crew.taken == crew.count:
+    host, members, lanes = worker.host, worker.members, worker.lanes
+    solver = solver_at(lanes.solvers[lane])
+    while host.budget > 0 and not host.raised:
+        starting = lanes.members[lane] < 0
+        if starting and members.taken == members.count:
             return
         if starting:
-            own = at(crew.own, crew.taken * crew.own_size)
-            for i in range(crew.varying):
-                crew.inputs[crew.places[i]] = own[crew.sources[i]]
-            crew.members[lane], run.steps = crew.taken, 0
-            crew.taken += 1
-        before = run.steps
-        run.pause_every = 1 - starting if crew.wide else crew.budget
-        crew.raised = invoke(
-            crew.runs[lane], (crew.inputs if starting else doubles(0), run.outputs)
-        )
-        crew.single_steps += run.steps - before
-        crew.budget -= max(run.steps - before, 1)
-        if crew.raised:
+            own = at(members.own, members.taken * members.own_size)
+            for i in range(members.varying):
+                members.inputs[members.places[i]] = own[members.sources[i]]
+            lanes.members[lane], solver.progress.steps = members.taken, 0
+            members.taken += 1
+        before, inputs = solver.progress.steps, members.inputs if starting else doubles(0)
+        solver.host.pause_every = 1 - starting if lanes.wide else host.budget
+        host.raised = invoke(lanes.solvers[lane], (inputs, solver.logs.outputs))
+        host.single_steps += solver.progress.steps - before
+        host.budget -= max(solver.progress.steps - before, 1)
+        if host.raised:
             return
-        if run.status != s.PAUSED:
-            deliver(crew, lane)
         # The step after a crossing starts on its guard's zero, so it would only come back.
-        elif (
-            crew.wide
-            and not (run.motion or run.hit or run.rejected)
-            and kernel(crew, e.STEP, run.method) != e.UNAVAILABLE
-        ):
-            _adopt(crew, lane, run)
+        unusual = solver.events.motion or solver.events.hit or solver.control.rejected
+        method = solver.control.method
+        if solver.progress.status != codes.PAUSED:
+            deliver(worker, lane)
+        elif lanes.wide and not unusual and kernel(worker, codes.STEP, method) != UNAVAILABLE:
+            _adopt(worker, lane, solver)
             return
 
 
 @loop
-def finish(crew: Any, lane: int) -> None:
+def finish(worker: WorkerState, lane: int) -> None:
     """End a solve whose last step the lanes took."""
-    run = run_at(crew.runs[lane])
-    run.status, run.steps = s.FINISHED, int(scalar(crew, e.STEPS)[lane])
-    end = at(run.outputs, run.samples * run.n * run.lanes)
-    copy(end, at(run.times, run.samples * run.lanes), run.lanes)
-    scalar(crew, e.METHOD)[lane] = e.AWAY
-    deliver(crew, lane)
+    solver = solver_at(worker.lanes.solvers[lane])
+    samples, lanes = solver.span.samples, solver.size.lanes
+    solver.progress.status, solver.progress.steps = codes.FINISHED, int(worker.scalars.steps[lane])
+    end = at(solver.logs.outputs, samples * solver.size.n * lanes)
+    copy(end, at(solver.span.times, samples * lanes), lanes)
+    worker.scalars.method[lane] = AWAY
+    deliver(worker, lane)
 
 
 @loop
-def deliver(crew: Any, lane: int) -> None:
+def deliver(worker: WorkerState, lane: int) -> None:
     """Write a member's values and derivatives, or the products of those with its cotangents."""
-    run, member = run_at(crew.runs[lane]), crew.members[lane]
-    lanes, directions, picked, outputs = run.lanes, run.directions, crew.picked, run.outputs
-    summary = at(crew.summaries, member * e.SUMMARY)
-    summary[e.STATUS], summary[e.STEP_COUNT] = run.status, run.steps
-    summary[e.DOUBTED] = run.doubted
-    crew.members[lane] = -1
-    crew.done += 1
-    if run.status >= s.UNDEFINED:
-        end = at(outputs, run.samples * run.n * lanes)
-        fill(end, math.nan, lanes)
-        end[0] = run.t
-        if lanes > 1 + directions:  # A stiff step does not overwrite a NaN in the unused lanes.
-            fill(run.work, 0.0, s.ROWS * run.length)
-    if crew.rows == 0:
-        split = picked - run.n - 1
-        _write(run, crew.picks, split, member, crew.samples, crew.sample_slopes)
-        _write(run, at(crew.picks, split), run.n + 1, member, crew.ends, crew.end_slopes)
-    for r in range(member * crew.rows, (member + 1) * crew.rows):
-        products = at(crew.products, r * directions)
+    solver, member = solver_at(worker.lanes.solvers[lane]), worker.lanes.members[lane]
+    size, results, outputs = solver.size, worker.results, solver.logs.outputs
+    summary, picked, picks = at(results.summaries, member * SUMMARY), results.picked, results.picks
+    summary[STATUS], summary[STEP_COUNT] = solver.progress.status, solver.progress.steps
+    summary[DOUBTED], worker.lanes.members[lane] = solver.events.doubted, -1
+    worker.members.done += 1
+    if solver.progress.status >= codes.UNDEFINED:
+        end = at(outputs, solver.span.samples * size.n * size.lanes)
+        fill(end, math.nan, size.lanes)
+        end[0] = solver.progress.t
+        if size.lanes > 1 + size.directions:  # A stiff step leaves a NaN in an unused lane there.
+            fill(solver.work.y, 0.0, _ALL_VECTORS * size.length)
+    if results.rows == 0:
+        split = picked - size.n - 1
+        _write(solver, picks, split, member, results.samples, results.sample_slopes)
+        _write(solver, at(picks, split), size.n + 1, member, results.ends, results.end_slopes)
+    for r in range(member * results.rows, (member + 1) * results.rows):
+        products = at(results.products, r * size.directions)
         for j in range(picked):
-            dual, weight = at(outputs, crew.picks[j] * lanes), crew.cotangents[r * picked + j]
-            if weight != 0 and not _is_past_the_end(run, dual):
-                for d in range(directions):
+            dual, weight = at(outputs, picks[j] * size.lanes), results.cotangents[r * picked + j]
+            if weight != 0 and not _is_past_the_end(solver, dual):
+                for d in range(size.directions):
                     products[d] += weight * dual[1 + d]
 
 
 @loop
-def _is_past_the_end(run: Any, dual: Any) -> bool:
+def _is_past_the_end(solver: SolverState, dual: Doubles) -> bool:
     """A sample after a terminal event stays NaN, so it has no derivative."""
-    return dual[0] != dual[0] and run.status == s.TERMINATED
+    return dual[0] != dual[0] and solver.progress.status == codes.TERMINATED
 
 
 @loop
-def _write(run: Any, picks: Any, count: int, member: int, values: Any, slopes: Any) -> None:
-    outputs, lanes, directions = run.outputs, run.lanes, run.directions
+def _write(
+    solver: SolverState, picks: Integers, count: int, member: int, values: Doubles, slopes: Doubles
+) -> None:
+    outputs, lanes, directions = solver.logs.outputs, solver.size.lanes, solver.size.directions
     for j in range(count):
         dual, first = at(outputs, picks[j] * lanes), member * directions * count + j
-        values[member * count + j], flat = dual[0], _is_past_the_end(run, dual)
+        values[member * count + j], flat = dual[0], _is_past_the_end(solver, dual)
         for d in range(directions):
             slopes[first + d * count] = 0.0 if flat else dual[1 + d]

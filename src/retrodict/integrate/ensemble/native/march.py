@@ -1,162 +1,160 @@
-"""The loop that steps a member in each lane, and refills a lane when its member ends.
+"""The loop that steps a member in each SIMD lane, and refills a lane when its member ends.
 
 The lanes take the steps in which nothing happens. Each also has a single solver, which starts its
 member and takes any step with a crossing, a change of method, or a number that is not finite. So
 events, sliding and failures have one implementation, and no lane's result depends on another lane.
 """
 
-from typing import Any
-
-from ....kernels.native.tools import at, invoke, loop
-from ...driver.control import top_term
+from ....kernels.kernel import Doubles, Integers
+from ....kernels.native.tools import at, doubles, invoke, loop, reader
 from ...events.location import is_far
-from ...native import records as s
-from ...native.calls import run_at, window
-from . import records as e
-from .lanes import crew_at, finish, gather, kernel, lend, scalar, tend, wide_row
+from ...native import codes
+from ...native.formulas import is_due
+from ...native.host import solver_at
+from ...native.layout import SAMPLE_POINTS
+from .lanes import finish, gather, kernel, lend, tend
+from .records import AIM, AWAY, COMMIT, GUARDS_IN_STEP, JUDGE, SAMPLED, TAKEN, TROUBLE, WorkerState
+
+worker_at = reader(WorkerState)
 
 
-def march(arguments: Any) -> int:
+def march(arguments: Integers) -> int:
     """Go on until all members are done, or the budget is spent."""
-    crew = crew_at(arguments[0])
-    methods = scalar(crew, e.METHOD)
-    while crew.done < crew.count and crew.budget > 0 and not crew.raised:
-        for lane in range(crew.width if _any(crew, methods, e.AWAY) else 0):
-            if methods[lane] == e.AWAY:
-                tend(crew, lane)
+    worker = worker_at(arguments[0])
+    methods, host = worker.scalars.method, worker.host
+    while worker.members.done < worker.members.count and host.budget > 0 and not host.raised:
+        for lane in range(worker.lanes.width if _any(worker, methods, AWAY) else 0):
+            if methods[lane] == AWAY:
+                tend(worker, lane)
         for method in range(2):
-            if _any(crew, methods, method):
-                _attempt(crew, method)
-    return crew.raised
+            if _any(worker, methods, method):
+                _attempt(worker, method)
+    return host.raised
 
 
 @loop
-def _any(crew: Any, wide: Any, value: float) -> bool:
+def _any(worker: WorkerState, wide: Doubles, value: float) -> bool:
     found = False
-    for lane in range(crew.width):
+    for lane in range(worker.lanes.width):
         found |= wide[lane] == value
     return found
 
 
 @loop
-def _call(crew: Any, kind: int, method: int, pointers: Any) -> None:
-    handle = kernel(crew, kind, method)
+def _call(worker: WorkerState, kind: int, method: int, pointers: tuple[Doubles, ...]) -> None:
+    handle = kernel(worker, kind, method)
     if handle:
         invoke(handle, pointers)
 
 
 @loop
-def _sweep(crew: Any, kind: int, method: int) -> None:
-    _call(crew, kind, method, (crew.work, crew.scalars, crew.table, wide_row(crew, s.POINT)))
+def _call_method(worker: WorkerState, kind: int, method: int) -> None:
+    pointers = (worker.work.y, worker.scalars.t, doubles(worker.step_context), worker.work.y_point)
+    _call(worker, kind, method, pointers)
 
 
 @loop
-def _attempt(crew: Any, method: int) -> None:
+def _attempt(worker: WorkerState, method: int) -> None:
     """One step of all lanes that use this method."""
-    verdicts, controls = scalar(crew, e.VERDICT), (crew.scalars, crew.settings, crew.stiff)
-    crew.budget -= 1
-    crew.wide_steps += 1
-    _call(crew, e.AIM, method, controls)
-    _sweep(crew, e.STEP, method)
-    _call(crew, e.JUDGE, method, controls)
-    if crew.raised:
+    verdicts, host = worker.scalars.verdict, worker.host
+    controls = (worker.scalars.t, worker.norms.size, doubles(worker.settings), worker.model.radius)
+    host.budget -= 1
+    host.wide_steps += 1
+    _call(worker, AIM, method, controls)
+    _call_method(worker, codes.STEP, method)
+    _call(worker, JUDGE, method, controls)
+    if host.raised:
         return
-    for lane in range(crew.width if _any(crew, verdicts, e.TROUBLE) else 0):
-        if verdicts[lane] == e.TROUBLE:
-            lend(crew, lane)
-    dense = _scan(crew, method) if crew.scan_length[0] else False
-    if _any(crew, verdicts, e.SAMPLED):
-        _sample(crew, method, dense)
-    _sweep(crew, e.COMMIT, method)
+    for lane in range(worker.lanes.width if _any(worker, verdicts, TROUBLE) else 0):
+        if verdicts[lane] == TROUBLE:
+            lend(worker, lane)
+    dense = _lend_crossings(worker, method) if worker.hull_context.length else False
+    if _any(worker, verdicts, SAMPLED):
+        _sample(worker, method, dense)
+    _call_method(worker, COMMIT, method)
 
 
 @loop
-def _scan(crew: Any, method: int) -> bool:
-    """Lend each step in which a guard comes near zero. Says whether it built the interpolant."""
-    first, length = run_at(crew.runs[0]), crew.scan_length[0]
-    if first.guards_read_state:
-        _sweep(crew, e.DENSE, method)
-    for k in range(s.SCAN_POINTS):
-        values = at(crew.scan, k * length)
-        _call(crew, e.LOOK, method, (at(first.nodes, k), crew.scalars, crew.work, crew.p, values))
-    _call(crew, e.HULL, method, (crew.scan, crew.scalars, crew.scan_length))
-    for lane in range(crew.width):
-        if scalar(crew, e.VERDICT)[lane] >= e.TAKEN and not _is_clear(crew, lane):
-            lend(crew, lane)
-    return first.guards_read_state != 0
+def _lend_crossings(worker: WorkerState, method: int) -> bool:
+    """Lend each step in which a guard comes near zero. Says whether it made the dense output."""
+    first, model, t = solver_at(worker.lanes.solvers[0]), worker.model, worker.scalars.t
+    if first.settings.guards_read_state:
+        _call_method(worker, codes.DENSE, method)
+    for k in range(SAMPLE_POINTS):
+        theta, values = (
+            at(first.location.nodes, k),
+            at(model.samples, k * worker.hull_context.length),
+        )
+        _call(worker, GUARDS_IN_STEP, method, (theta, t, worker.work.dense, model.p, values))
+    _call(worker, codes.HULL, method, (model.samples, t, doubles(worker.hull_context), t))
+    for lane in range(worker.lanes.width):
+        if worker.scalars.verdict[lane] >= TAKEN and not _is_clear(worker, lane):
+            lend(worker, lane)
+    return first.settings.guards_read_state != 0
 
 
 @loop
-def _is_clear(crew: Any, lane: int) -> bool:
-    run, length = run_at(crew.runs[lane]), crew.scan_length[0]
-    for guard in range(run.guards):
-        hull = at(crew.scan, guard * crew.width + lane)
-        low, high = hull[s.LOWS * length], hull[s.HIGHS * length]
-        run.scan[s.LOWS * run.scan_length + guard] = low
-        run.scan[s.HIGHS * run.scan_length + guard] = high
-        rests = low == high == run.guard_state[s.SIDE * run.guards + guard] == 0
-        if not (rests or is_far(run, guard)):
+def _is_clear(worker: WorkerState, lane: int) -> bool:
+    solver = solver_at(worker.lanes.solvers[lane])
+    for guard in range(solver.size.guards):
+        place = guard * worker.lanes.width + lane
+        low, high = worker.model.lows[place], worker.model.highs[place]
+        rests = low == high == solver.guards.side[guard] == 0
+        if not (rests or is_far(solver, guard, low, high)):
             return False
     return True
 
 
 @loop
-def _sample(crew: Any, method: int, dense: bool) -> None:
-    """In rounds: each lane writes its samples up to the next that needs the interpolant."""
-    verdicts, waiting = scalar(crew, e.VERDICT), False
-    for lane in range(crew.width):
-        if verdicts[lane] == e.SAMPLED:
-            waiting |= _next_sample(crew, lane)
+def _sample(worker: WorkerState, method: int, dense: bool) -> None:
+    """In rounds: each lane writes its samples up to the next that needs the dense output."""
+    verdicts, width, waiting = worker.scalars.verdict, worker.lanes.width, False
+    for lane in range(width):
+        if verdicts[lane] == SAMPLED:
+            waiting |= _next_sample(worker, lane)
     if waiting and not dense:
-        _sweep(crew, e.DENSE, method)
-    for lane in range(crew.width if waiting else 0):
-        if verdicts[lane] == e.SAMPLED and _is_wild(crew, lane, method):
-            lend(crew, lane)
-    while waiting and not crew.raised:
-        _sweep(crew, e.INTERPOLATE, method)
+        _call_method(worker, codes.DENSE, method)
+    for lane in range(width if waiting else 0):
+        solver = solver_at(worker.lanes.solvers[lane])
+        wild = worker.norms.dense_error[lane] > solver.size.n * solver.size.lanes
+        if verdicts[lane] == SAMPLED and solver.method.dense_cost and wild:
+            lend(worker, lane)
+    while waiting and not worker.host.raised:
+        _call_method(worker, codes.INTERPOLATE, method)
         waiting = False
-        for lane in range(crew.width):
-            if verdicts[lane] != e.SAMPLED:
+        for lane in range(width):
+            if verdicts[lane] != SAMPLED:
                 continue
-            run = run_at(crew.runs[lane])
-            point = at(run.outputs, run.sample * run.n * run.lanes)
-            gather(crew, lane, run, wide_row(crew, s.POINT), point)
-            defined = True  # The interpolant may have stages that the step lacks.
-            for i in range(run.n * run.lanes):
-                defined &= point[i] == point[i] or i & (run.lanes - 1) > run.directions
+            solver = solver_at(worker.lanes.solvers[lane])
+            size = solver.size
+            point = at(solver.logs.outputs, solver.progress.sample * size.n * size.lanes)
+            gather(worker, lane, solver, worker.work.y_point, point)
+            defined = True  # The dense output may have stages that the step lacks.
+            for i in range(size.n * size.lanes):
+                defined &= point[i] == point[i] or i & (size.lanes - 1) > size.directions
             if defined:
-                run.sample += 1
-                waiting |= _next_sample(crew, lane)
+                solver.progress.sample += 1
+                waiting |= _next_sample(worker, lane)
             else:
-                lend(crew, lane)
+                lend(worker, lane)
 
 
 @loop
-def _is_wild(crew: Any, lane: int, method: int) -> bool:
-    """As `interpolant_error`, for a lane."""
-    run = run_at(crew.runs[lane])
-    if not run.facts[method * s.FACTS + s.DENSE_COST]:
-        return False
-    count = run.n * (1 + run.directions)
-    return top_term(run, at(crew.work, lane), crew.length, count, crew.width) > 1
-
-
-@loop
-def _next_sample(crew: Any, lane: int) -> bool:
+def _next_sample(worker: WorkerState, lane: int) -> bool:
     """Write the samples at the step's ends, and say whether the next one is inside it."""
-    run, t, new = run_at(crew.runs[lane]), scalar(crew, s.T)[lane], scalar(crew, s.T_NEW)[lane]
-    last = new == crew.settings[e.END]
-    while run.sample < run.samples:
-        time = scalar(crew, e.DUE)[lane] = run.times[(1 + run.sample) * run.lanes]
-        if not last and run.direction * (new - time) <= window(run, new):
-            break  # A sample at the end of the step waits for any event there.
-        if time != new and time != t:
-            scalar(crew, s.THETA)[lane] = (time - t) / scalar(crew, s.H)[lane]
+    solver, scalars, work = solver_at(worker.lanes.solvers[lane]), worker.scalars, worker.work
+    span, progress, t, t_new = solver.span, solver.progress, scalars.t[lane], scalars.t_new[lane]
+    while progress.sample < span.samples:
+        time = scalars.due[lane] = span.times[(1 + progress.sample) * solver.size.lanes]
+        if t_new != span.end and not is_due(time, t_new, span.direction, span.start):
+            break
+        if time != t_new and time != t:
+            scalars.theta[lane] = (time - t) / scalars.h[lane]
             return True
-        point = at(run.outputs, run.sample * run.n * run.lanes)
-        gather(crew, lane, run, wide_row(crew, s.Y_NEW if time == new else s.Y), point)
-        run.sample += 1
-    scalar(crew, e.VERDICT)[lane] = e.TAKEN
-    if last:
-        finish(crew, lane)
+        point = at(solver.logs.outputs, progress.sample * solver.size.n * solver.size.lanes)
+        gather(worker, lane, solver, work.y_new if time == t_new else work.y, point)
+        progress.sample += 1
+    scalars.verdict[lane] = TAKEN
+    if t_new == span.end:
+        finish(worker, lane)
     return False

@@ -7,8 +7,11 @@ import numpy as np
 
 from ....errors import DataError
 from ....graph.graph import Floats, Indices
-from ...driver.solver import Plan, Run
-from ...native import records as s
+from ...driver.plan import SolvePlan
+from ...driver.solver import Solver
+from ...methods.ida import IdaStepper
+from ...native import codes
+from ...native.records import TapeRecord
 from .slopes import Slopes
 
 CLOSED = -1  # The kind of a record that is added after the last.
@@ -18,26 +21,30 @@ MAX_BYTES = 2 << 30
 _BRIEF = 1e-10  # Relative to the time. Inside such a step a node could pass for one after it.
 
 
-class Solution:
-    """A run with a tape, and its states inside its steps. It can be run again."""
+class TapedSolution:
+    """A solver with a tape, and its states inside its steps. It can be solver again."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.run = Run(plan, tape_limit=2**62)
-        self._sampler: Run | None = None
+    def __init__(self, plan: SolvePlan) -> None:
+        self.solver = Solver(plan)
+        self.solver.keep_tape()
+        self.solver.state.logs.tape_limit = 2**62
+        self._sampler: Solver | None = None
 
     def solve(self, inputs: Floats) -> None:
         self.inputs = inputs
-        self.run.start(inputs)
-        self.run.complete()
+        self.solver.start(inputs)
+        self.solver.complete()
 
     def states(self, times: Floats) -> Floats:
-        """Solving again takes the same steps. Spare samples, at the end, let that run be kept."""
-        plan, inputs, count = self.run.plan, self.inputs, len(times)
-        if self.run.stepper is not None:
-            return self.run.stepper.states(times)
+        """Solving again takes the same steps. With spare samples, that solver can be kept."""
+        plan, inputs, count = self.solver.plan, self.inputs, len(times)
+        if isinstance(stepper := self.solver.steppers[0], IdaStepper):
+            return stepper.states(times)
         if self._sampler is None or not count < self._sampler.plan.samples <= 2 * count + 1:
             samples = count + count // 8 + 1
-            self._sampler = Run(replace(plan, samples=samples, event_rows=0, moving=False))
+            self._sampler = Solver(
+                replace(plan, samples=samples, event_rows=0, moving_samples=False)
+            )
         rows, end = (
             np.zeros((self._sampler.plan.samples - 1, plan.lanes)),
             plan.samples * plan.lanes,
@@ -51,29 +58,37 @@ class Solution:
         return values.reshape(-1, plan.system.observed)[:, : plan.system.n]
 
 
-class Mesh:
-    """The records of a finished run's tape, and nodes. Record r is at node `nodes[r]`.
+class TimeMesh:
+    """The records of a finished solve's tape, and nodes. Record r is at node `nodes[r]`.
 
     Attributes:
+        records: Their headers, as a structured array of `TapeRecord`.
         points: For each record, (t, x, memory).
         samples: The same for each sample that the solve reached, but for the end.
         changes: For each record, whether its equations differ from those of the one before.
     """
 
-    def __init__(self, solution: Solution, p: Floats, rate: Callable[[int], Slopes]) -> None:
-        self.run = run = solution.run
-        system = run.plan.system
-        size = s.HEADER + system.n + system.memory
-        tape = run.logs[s.TAPE][: run.state.taped * size].reshape(-1, size)
+    def __init__(self, solution: TapedSolution, p: Floats, rate: Callable[[int], Slopes]) -> None:
+        self.solver = solver = solution.solver
+        system, size, header = (
+            solver.plan.system,
+            solver.state.logs.record_size,
+            len(TapeRecord.kinds),
+        )
+        tape = solver.logs[codes.TAPE][: solver.state.counts.records * size].reshape(-1, size)
         # A step without length before each crossing, and one at the end, keep segments non-empty.
-        copies = 1 + (tape[:, s.KIND] == s.ARRIVED)
-        self.records = records = np.vstack([tape.repeat(copies, axis=0), tape[-1:]])
+        copies = 1 + (tape[:, TapeRecord.word_of("kind")].view(np.int64) == codes.ARRIVED)
+        tape = np.vstack([tape.repeat(copies, axis=0), tape[-1:]])
+        self.records = records = tape[:, :header].copy().view(TapeRecord)[:, 0]
         added = copies.cumsum()[copies > 1] - 2
-        records[added, s.KIND], records[added, s.FIRST], records[-1, s.KIND] = s.STEPPED, 0, CLOSED
-        self.points = np.column_stack([records[:, s.START], records[:, s.HEADER :]])
-        self.motions = records[:, s.MOTION].astype(np.intp)
-        held = len(system.latched.inputs[-1]) - system.equations.parameters  # Not Newton's part.
-        cells = records[:, s.HEADER + system.n :][:, :held].view(np.int64)
+        records["kind"][added], records["kind"][-1] = codes.STEPPED, CLOSED
+        records["first_sample"][added] = records["end_sample"][added]
+        self.points = np.column_stack(
+            [records["t"], tape[:, header:][:, : system.n + system.memory]]
+        )
+        self.motions = records["motion"]
+        latched = system.latched_size - system.equations.parameters  # Not Newton's part.
+        cells = self.points[:, 1 + system.n :][:, :latched].view(np.int64)
         self.changes = np.append(
             True, np.any(cells[1:] != cells[:-1], axis=1) | (np.diff(self.motions) != 0)
         )
@@ -92,7 +107,7 @@ class Mesh:
 
     def _parts(self, lengths: Floats, p: Floats, rate: Callable[[int], Slopes]) -> Indices:
         """Into how many equal parts each record's step is cut."""
-        plan, options = self.run.plan, self.run.plan.options
+        plan, options = self.solver.plan, self.solver.plan.options
         if options.adjoint_step:
             # Halving adjoint_step then halves each part, so the error falls regularly.
             parts = 2 ** np.ceil(np.log2(np.abs(lengths) / options.adjoint_step) - 1e-12)
@@ -102,7 +117,7 @@ class Mesh:
             parts = roots * np.sqrt(roots.sum() / DEFECT)
             parts = parts.clip(1 if options.dt else LEAST_PARTS, MOST_PARTS)
         parts[np.abs(lengths) <= _BRIEF * np.abs(self.points[:, 0])] = 1
-        parts[self.records[:, s.KIND] != s.STEPPED] = 1  # A jump's sides are a little apart.
+        parts[self.records["kind"] != codes.STEPPED] = 1  # A jump's sides are a little apart.
         parts = np.ceil(parts).clip(1)
         if 8 * parts.sum() * (plan.lanes + 2) * (plan.system.observed + 2) > MAX_BYTES:
             raise DataError(
@@ -113,10 +128,10 @@ class Mesh:
 
     def _defects(self, lengths: Floats, p: Floats, rate: Callable[[int], Slopes]) -> Floats:
         """How far each whole step is from satisfying the rule, relative to the states' sizes."""
-        plan = self.run.plan
+        plan = self.solver.plan
         moving = slice(0, 1 + plan.system.n)
         x, defects = self.points[:, moving][:, 1:], np.zeros(len(lengths))
-        sizes = np.abs(x).max(axis=0) + 1e3 * plan.options.atol + 1e-300
+        sizes = np.abs(x).max(axis=0) + 1e3 * plan.options.atol[: plan.system.n] + 1e-300
         for motion in set(self.motions.tolist()):
             steps = np.flatnonzero((self.motions == motion) & (lengths != 0))
             ends = self.points[steps]
@@ -129,9 +144,11 @@ class Mesh:
 
     def _place_samples(self, inputs: Floats, lengths: Floats, parts: Indices) -> None:
         """Find each sample's step, and how far into it the sample is."""
-        plan, records = self.run.plan, self.records
-        counts = (records[:, s.LAST] - records[:, s.FIRST]) * (records[:, s.KIND] == s.STEPPED)
-        owners = np.arange(len(records)).repeat(counts.astype(np.intp))[:-1]
+        plan, records = self.solver.plan, self.records
+        counts = (records["end_sample"] - records["first_sample"]) * (
+            records["kind"] == codes.STEPPED
+        )
+        owners = np.arange(len(records)).repeat(counts)[:-1]
         times = inputs[plan.lanes :: plan.lanes][: len(owners)]
         spans = np.where(lengths[owners] == 0, np.inf, lengths[owners])
         along = ((times - self.points[owners, 0]) / spans).clip(0, 1) * parts[owners]
@@ -141,6 +158,6 @@ class Mesh:
         self.sample_starts = steps.searchsorted(np.arange(len(self.times) + 1))
 
         n, observed = plan.system.n, plan.system.observed
-        values = self.run.outputs[:: plan.lanes][: len(owners) * observed].reshape(-1, observed)
+        values = self.solver.outputs[:: plan.lanes][: len(owners) * observed].reshape(-1, observed)
         self.samples, self.sample_records = self.points[owners], owners
         self.samples[:, 0], self.samples[:, 1 : 1 + n] = times, values[:, :n]

@@ -11,21 +11,22 @@ from ....kernels.compiler import compiled
 from ....kernels.interpreter import interpret
 from ....kernels.kernel import Kernel
 from ....kernels.loops import native_loop
-from ...model.system import System
-from ...native import records as s
+from ...model.system import BY_GUARD, System
+from ...native import codes
 
 
-class _Pattern:
+class _SlopePattern:
     """A kernel's maker, and where its entries lie. Those of the derivative by x come first."""
 
-    def __init__(self, system: System, kind: int, index: int, active: bytes) -> None:
+    def __init__(self, system: System, kind: int, index: int, motion: int, active: bytes) -> None:
         function = system.function(kind, index)
-        self.size = len(function.outputs[0])
+        self.size, timing = len(function.outputs[0]), kind == codes.CROSSING_TIME
 
         # Infinite slopes are dropped: the solve carried probes, and fails if one meets any.
         def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
             inputs = np.concatenate([t, x, p[np.frombuffer(active, np.intp)]])
-            (values,) = function.inline(graph, t, x, p)
+            rate = system.function(codes.RATE, motion).inline(graph, t, x, p) if timing else []
+            (values,) = function.inline(graph, t, x, *rate, p)
             if len(values) < len(inputs) / 2:
                 matrix = reverse(graph, 0, inputs, identity(len(values)), values, Steep.DROP)
             else:
@@ -37,21 +38,20 @@ class _Pattern:
             self.inner = int(np.count_nonzero(~outer))
             return [np.concatenate([values, matrix[self.rows, self.places]])]
 
-        both = define(body, *map(len, function.inputs))
-        seldom = kind in (s.GRADIENT, s.RESET)
-        maker = (lambda: interpret(both)) if seldom else compiled(both)
-        self.maker = system.prepare(maker, both, kind, index)
+        both = define(body, 1, system.n, system.size)
+        maker = (lambda: interpret(both)) if kind in BY_GUARD else compiled(both)
+        self.maker = system.prepare(maker, both, motion, resets=kind == codes.RESET)
 
 
-_pattern = lru_cache(maxsize=1024)(_Pattern)
+_pattern = lru_cache(maxsize=1024)(_SlopePattern)
 
 
 class Slopes:
-    """One of RATE, GRADIENT, RESET and OBSERVE, with memory of its own."""
+    """One of RATE, OBSERVE, CROSSING_TIME and RESET, in one motion, with memory of its own."""
 
-    def __init__(self, system: System, kind: int, index: int, active: Indices) -> None:
+    def __init__(self, system: System, kind: int, index: int, motion: int, active: Indices) -> None:
         self.system = system
-        self.pattern = _pattern(system, kind, index, active.tobytes())
+        self.pattern = _pattern(system, kind, index, motion, active.tobytes())
         self.kernel = self.pattern.maker()
         self.outputs = self.pattern.size + len(self.pattern.rows)
         loop = native_loop(

@@ -12,17 +12,17 @@ opposite order they are the adjoint, so the two modes agree to rounding.
 """
 
 import math
-from typing import Any
 
+from .....kernels.kernel import Doubles, Integers
 from .....kernels.native.tools import at, clock, copy, fill, invoke, loop, overdue, reader
-from .records import LENGTH, March
+from .records import LENGTH, SegmentMarch
 
-march_at = reader(March)
+march_at = reader(SegmentMarch)
 _STAGES = 6
 _TERMS = 20  # Of the series, before the step counts as stiff.
 
 
-def march(arguments: Any) -> int:
+def march(arguments: Integers) -> int:
     """Take steps for a while. The one to the first node has no length, and only sets δf."""
     m, since = march_at(arguments[0]), clock()
     while m.done <= m.last - m.first:
@@ -47,18 +47,18 @@ def march(arguments: Any) -> int:
 
 
 @loop
-def _results(m: Any, node: int) -> Any:
+def _results(m: SegmentMarch, node: int) -> Doubles:
     return at(m.results, node % 2 * (m.n + m.entries))
 
 
 @loop
-def _call(m: Any, handle: int, pointers: Any) -> None:
+def _call(m: SegmentMarch, handle: int, pointers: tuple[Doubles, ...]) -> None:
     if not m.raised:
         m.raised = invoke(handle, pointers)
 
 
 @loop
-def _evaluate(m: Any, node: int) -> None:
+def _evaluate(m: SegmentMarch, node: int) -> None:
     results = _results(m, node)
     _call(m, m.slopes, (at(m.times, node), at(m.states, node * m.n), m.p, results))
     for i in range(m.n + m.entries if m.ended else 0):
@@ -67,7 +67,7 @@ def _evaluate(m: Any, node: int) -> None:
 
 
 @loop
-def _add(m: Any, target: Any, weight: float, source: Any, size: int) -> None:
+def _add(m: SegmentMarch, target: Doubles, weight: float, source: Doubles, size: int) -> None:
     """target += weight · source."""
     if m.transposed:
         target, source = source, target
@@ -76,7 +76,9 @@ def _add(m: Any, target: Any, weight: float, source: Any, size: int) -> None:
 
 
 @loop
-def _advance(m: Any, target: Any, time: Any, a: float, f0: Any, b: float, f1: Any) -> None:
+def _advance(
+    m: SegmentMarch, target: Doubles, time: Doubles, a: float, f0: Doubles, b: float, f1: Doubles
+) -> None:
     """target += (a f₀ + b f₁) · time."""
     if m.transposed:
         total = 0.0
@@ -89,7 +91,9 @@ def _advance(m: Any, target: Any, time: Any, a: float, f0: Any, b: float, f1: An
 
 
 @loop
-def _multiply(m: Any, target: Any, weight: float, entries: Any, count: int, source: Any) -> None:
+def _multiply(
+    m: SegmentMarch, target: Doubles, weight: float, entries: Doubles, count: int, source: Doubles
+) -> None:
     """target += weight · Df source, with the first `count` entries of Df."""
     rows, places = m.rows, m.places
     if m.transposed:
@@ -99,7 +103,9 @@ def _multiply(m: Any, target: Any, weight: float, entries: Any, count: int, sour
 
 
 @loop
-def _stage(m: Any, stage: int, column: int, before: int, k: int, h: float, share: float) -> None:
+def _stage(
+    m: SegmentMarch, stage: int, column: int, before: int, k: int, h: float, share: float
+) -> None:
     n, f0, f1 = m.n, _results(m, before), _results(m, k)
     dt, df = at(m.columns, column * m.width), at(m.rates, column * n)
     dx, dL = at(dt, 1), at(dt, m.width + LENGTH)
@@ -132,7 +138,7 @@ def _stage(m: Any, stage: int, column: int, before: int, k: int, h: float, share
 
 
 @loop
-def _sum_series(m: Any, node: int, h: float, u: Any) -> bool:
+def _sum_series(m: SegmentMarch, node: int, h: float, u: Doubles) -> bool:
     """u ← (I − h/2 ∂f/∂x)⁻¹ u by Neumann's series, which keeps sparsity. False if it is slow."""
     n, entries = m.n, at(_results(m, node), m.n)
     total, term, following = m.work, at(m.work, n + 1), at(m.work, 2 * n + 2)
@@ -158,7 +164,7 @@ def _sum_series(m: Any, node: int, h: float, u: Any) -> bool:
 
 
 @loop
-def _substitute(m: Any, node: int, h: float, u: Any) -> None:
+def _substitute(m: SegmentMarch, node: int, h: float, u: Doubles) -> None:
     """The same by the stiff method's factors of 2/h I − ∂f/∂x."""
     if not m.factorise:
         _call(m, m.provider, (m.work,))

@@ -12,7 +12,7 @@ END, LENGTH = -2, -1  # The last entries of a column.
 
 
 @structure
-class March(Structure):
+class SegmentMarch(Structure):
     function: int
 
     # The mesh. Step k leads to node k, and holds the samples from sample_starts[k] on.

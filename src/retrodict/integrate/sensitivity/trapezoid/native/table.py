@@ -1,11 +1,10 @@
 """A kernel at many points in one call."""
 
-from typing import Any
-
+from .....kernels.kernel import Integers
 from .....kernels.native.tools import at, clock, copy, doubles, integers, invoke, overdue
 
 
-def tabulate(arguments: Any) -> int:
+def tabulate(arguments: Integers) -> int:
     """(facts, p, rows of (t, x, memory), results). The memory goes to the end of p.
 
     The facts are the kernel, and the numbers of rows, states, parameters, cells and results.

@@ -5,15 +5,15 @@ import numpy as np
 from ...errors import GradientWarning, warn
 from ...graph.graph import Floats, Indices
 from ...kernels.cuda.runtime import fetch
-from ..native import records as s
-from .native import records as e
+from ..native import codes
+from .native.records import DOUBTED, STATUS
 
-_FAILED = s.DOUBTS  # A further bit, after those of a solve's doubts.
+_FAILED = codes.DOUBTS  # A further bit, after those of a solve's doubts.
 _CAUSES = {
-    s.GRAZING: "an event is grazing: a tiny change may add or remove it, so the derivative may not "
-    "be valid.",
-    s.SIMULTANEOUS: "simultaneous events do not commute, so the derivative is undefined. That of "
-    "list order is given.",
+    codes.GRAZING: "an event is grazing: a tiny change may add or remove it, so the derivative may "
+    "not be valid.",
+    codes.SIMULTANEOUS: "simultaneous events do not commute, so the derivative is undefined. That "
+    "of list order is given.",
     _FAILED: "the solve or its derivative fails, so the derivatives of later samples are NaN, as "
     "is any sum over them. Leave those out of the loss, as with runs.y[runs.success], or give them "
     "zero cotangents.",
@@ -27,7 +27,7 @@ def listed(members: Indices, count: int) -> str:
 
 def _odd(summaries: Indices) -> Indices:
     """The members with a doubt or a failure. On a GPU, only these are fetched."""
-    return np.flatnonzero(summaries[:, e.DOUBTED] | (summaries[:, e.STATUS] >= s.UNDEFINED))
+    return np.flatnonzero(summaries[:, DOUBTED] | (summaries[:, STATUS] >= codes.UNDEFINED))
 
 
 def excused(summaries: Indices, cotangents: Floats, gradients: Floats) -> Indices:
@@ -35,8 +35,8 @@ def excused(summaries: Indices, cotangents: Floats, gradients: Floats) -> Indice
     if len(odd := _odd(summaries)) == 0:
         return summaries
     summaries, within = summaries.copy(), tuple(range(1, cotangents.ndim))
-    summaries[odd[~cotangents[odd].any(axis=within)], e.DOUBTED] = 0
-    summaries[odd[np.isfinite(gradients[odd]).all(axis=within)], e.STATUS] = s.FINISHED
+    summaries[odd[~cotangents[odd].any(axis=within)], DOUBTED] = 0
+    summaries[odd[np.isfinite(gradients[odd]).all(axis=within)], STATUS] = codes.FINISHED
     return summaries
 
 
@@ -47,7 +47,7 @@ class Doubts:
     def note(self, span: slice, summaries: Indices) -> None:
         if len(odd := _odd(summaries)):
             rows = fetch(summaries[odd])
-            bits = rows[:, e.DOUBTED] | (rows[:, e.STATUS] >= s.UNDEFINED) << _FAILED
+            bits = rows[:, DOUBTED] | (rows[:, STATUS] >= codes.UNDEFINED) << _FAILED
             self.bits[span][fetch(odd)] |= bits.astype(np.uint8)
 
     def report(self, failures: bool = True) -> None:

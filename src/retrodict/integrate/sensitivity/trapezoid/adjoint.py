@@ -1,15 +1,16 @@
 """A solve, linearised as a chain of trapezoidal segments and event blocks.
 
 The method is that of Matei, Zhenirovskyy and Wong (arXiv 2605.05395), with z eliminated by the
-implicit function theorem. A segment ends where a constraint φ holds: a guard, or a given time. Its
-length L is the unknown that goes with φ, so neither sweep knows all that it needs when it enters:
+implicit function theorem. A segment ends where a constraint φ = τ − t = 0 holds, where τ is a given
+time or a guard's `crossing_time` (events/saltation.py). The rule's own nodes stretch with the
+segment, which takes the place of that module's `flow`. The length L is the unknown that goes with
+φ, so neither sweep knows all that it needs when it enters:
 
     forward, one more column carries δL = 1, and δφ = 0 then fixes δL;
     backward, one more carries the pending multiplier c = 1 of φ, and ∂Λ/∂L = 0 then fixes c.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -17,15 +18,17 @@ from scipy.sparse import coo_array
 from ....graph.graph import Floats
 from ....kernels.kernel import Kernel, callback
 from ....kernels.loops import native_loop
-from ...driver.solver import Plan, Run
-from ...native import records as s
-from .mesh import CLOSED, Mesh, Solution
-from .native.records import END, LENGTH, March
+from ...driver.plan import SolvePlan
+from ...driver.solver import Solver
+from ...methods.rosenbrock import RODAS5P
+from ...native import codes
+from .mesh import CLOSED, TapedSolution, TimeMesh
+from .native.records import END, LENGTH, SegmentMarch
 from .slopes import Slopes
 
 
 @dataclass
-class _Assign:
+class _LinearMap:
     """A part of each column becomes a linear function of the column, as in a reset."""
 
     part: slice
@@ -57,7 +60,7 @@ class _Note:
 class _Segment:
     """The steps between two records, and the gradient of the constraint that ends them."""
 
-    sweep: "Sweep"
+    sweep: "TrapezoidalAdjoint"
     first: int
     last: int
     constraint: Floats
@@ -81,45 +84,51 @@ class _Segment:
         columns[:-1] += multipliers * columns[-1]
 
 
-class Sweep:
+class TrapezoidalAdjoint:
     """Derivatives of a plan's outputs by its times, state and active parameters.
 
     The plan's lanes carry probes, which make the steps resolve the derivatives too, and tell
     simultaneous events that move together from those that do not.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SolvePlan) -> None:
         self.plan, self.n = plan, plan.system.n
         self.width = self.n + len(plan.active) + 3
-        self.solution = Solution(plan)
-        options = replace(plan.options, ida=False, switching=False)
-        self.stiff = stiff = Run(replace(plan, options=options, lanes=1, directions=0))
-        self.p = self.stiff.part("p")
-        state: Any = March()
-        self.state = state
+        self.solution = TapedSolution(plan)
+        options = replace(plan.options, method=RODAS5P)  # Only its linear algebra is used.
+        self.stiff = stiff = Solver(replace(plan, options=options, lanes=1, directions=0))
+        self.p = self.stiff.arena["model.p"]
+        self.state = state = SegmentMarch()
+        self._is_fresh = False  # Whether the last solve has not been linearised yet.
         loop = native_loop(
             "integrate.sensitivity.trapezoid.native.march", "march", "the trapezoidal adjoint"
         )
         self._kernel = Kernel(loop.address, state=state)
-        self._slopes: dict[tuple[int, int], Slopes] = {}
+        self._slopes: dict[tuple[int, int, int], Slopes] = {}
         self.state.hold(p=self.p, work=np.zeros(3 * self.n + 3), spare=np.zeros(self.width))
 
         def provide() -> None:
-            kinds = s.FACTORISE, s.SOLVE, s.SOLVE_PULL
+            kinds = codes.FACTORISE, codes.SOLVE, codes.SOLVE_PULL
             state.factorise, state.solve, state.solve_pull = (stiff.handle(i, 0) for i in kinds)
 
         self._provider = callback(provide, ())
         state.n, state.width, state.provider = self.n, self.width, self._provider.handle
 
-    def slopes(self, kind: int, index: int) -> Slopes:
-        if (kind, index) not in self._slopes:
-            self._slopes[kind, index] = Slopes(self.plan.system, kind, index, self.plan.active)
-        return self._slopes[kind, index]
+    def slopes(self, kind: int, motion: int, guard: int | None = None) -> Slopes:
+        if (key := (kind, motion if guard is None else guard, motion)) not in self._slopes:
+            self._slopes[key] = Slopes(self.plan.system, *key, self.plan.active)
+        return self._slopes[key]
 
-    def push(self, inputs: Floats, tangents: Floats) -> Floats:
+    def solve(self, inputs: Floats) -> Floats:
+        """The plan's outputs. The next sweep uses this solve up, so that a second solves again."""
+        self.solution.solve(inputs.copy())
+        self._is_fresh = True
+        return self.solution.solver.outputs
+
+    def push(self, tangents: Floats) -> Floats:
         """For each row of tangents, those of the outputs."""
         samples = self.plan.samples
-        blocks, readout = self._linearise(inputs)
+        blocks, readout = self._linearise()
         columns, points = self._start(len(tangents), transposed=False)
         columns[:-1, 0], columns[:-1, END] = tangents[:, 0], tangents[:, samples]
         columns[:-1, 1:END] = tangents[:, 1 + samples :]
@@ -129,9 +138,9 @@ class Sweep:
         read = np.hstack([points[:-1].reshape(len(tangents), -1), columns[:-1, 1 + self.n : END]])
         return (readout @ read.T).T.reshape(len(tangents), -1)
 
-    def pull(self, inputs: Floats, cotangents: Floats) -> Floats:
+    def pull(self, cotangents: Floats) -> Floats:
         """For each row of cotangents of the outputs, those of the times, state and parameters."""
-        blocks, readout = self._linearise(inputs)
+        blocks, readout = self._linearise()
         columns, points = self._start(len(cotangents), transposed=True)
         read = (readout.T @ cotangents.T).T.reshape(len(cotangents), -1)
         points[:-1] = read[:, : points[0].size].reshape(points[:-1].shape)
@@ -145,53 +154,55 @@ class Sweep:
         state = self.state
         state.transposed, state.count, state.raised = transposed, rows + 1, 0
         state.point_count = self.plan.samples + 2 * self.plan.event_rows
-        self.stiff.state.status = s.RUNNING
+        self.stiff.state.progress.status = codes.RUNNING
         columns = np.zeros((rows + 1, self.width))
         points = np.zeros((rows + 1, state.point_count, 1 + self.n))
         self.state.hold(columns=columns, points=points, rates=np.zeros((rows + 1, self.n)))
         return columns, points
 
-    def _linearise(self, inputs: Floats) -> tuple[list[Any], Any]:
-        """Solve. The blocks in order of time, and the matrix from the points to the outputs."""
+    def _linearise(self) -> tuple[list[_Note | _LinearMap | _Segment], coo_array]:
+        """The blocks in order of time, and the matrix from the points to the outputs."""
         plan, n = self.plan, self.n
-        self.solution.solve(inputs)
-        self.p[: plan.system.size] = self.solution.run.part("p")[: plan.system.size]
-        self.mesh = mesh = Mesh(self.solution, self.p, lambda i: self.slopes(s.RATE, i))
+        if not self._is_fresh:
+            self.solution.solve(self.solution.inputs)
+        self._is_fresh = False
+        self.p[: plan.system.size] = self.solution.solver.arena["model.p"][: plan.system.size]
+        self.mesh = mesh = TimeMesh(self.solution, self.p, lambda i: self.slopes(codes.RATE, i))
         self.state.hold(times=mesh.times, states=mesh.states, fractions=mesh.fractions)
         self.state.hold(sample_starts=mesh.sample_starts)
 
-        kinds, unit = mesh.records[:, s.KIND], np.eye(1, self.width)
-        flowing = (kinds == s.STEPPED) | (kinds == s.LEFT)
-        blocks: list[Any] = []
+        kinds, unit = mesh.records["kind"], np.eye(1, self.width)
+        flowing = np.isin(kinds, (codes.STARTED, codes.STEPPED, codes.LEFT))
+        blocks: list[_Note | _LinearMap | _Segment] = []
         first, ended = None, False
         noted = {plan.samples - 1: len(kinds) - 1}  # For each point, its record.
         for r in np.flatnonzero(
-            (kinds != s.STEPPED) | mesh.changes | ~np.roll(flowing, 1)
+            (kinds != codes.STEPPED) | mesh.changes | ~np.roll(flowing, 1)
         ).tolist():
-            record, point = mesh.records[r], mesh.points[r]
-            guard, event = int(record[s.FIRST]), int(record[s.LAST])
+            kind, motion, guard, event = mesh.records[r][
+                ["kind", "motion", "guard", "event"]
+            ].item()
+            at = mesh.points[r], self.p, self.width
             if first is not None:
-                constraint = unit[0].copy()  # The time stays, as where a smooth change comes.
-                if kinds[r] == s.ARRIVED:
-                    (constraint,) = self.slopes(s.GRADIENT, guard).matrix(point, self.p, self.width)
-                elif kinds[r] == CLOSED:
-                    constraint[END] = -1
+                constraint = -unit[0]  # The time stays, as where a smooth change comes.
+                if kind == codes.ARRIVED:
+                    constraint += self.slopes(codes.CROSSING_TIME, motion, guard).matrix(*at)[0]
+                elif kind == CLOSED:
+                    constraint[END] = 1
                 blocks.append(_Segment(self, first, r, constraint, ended))
             first = r if flowing[r] else None
-            if kinds[r] == s.FIRED:  # Two records stand round each reset, and END says which.
-                after = bool(record[s.END])
-                if event < plan.event_rows:
-                    noted[plan.samples + 2 * event + after] = r
-                    blocks.append(_Note(plan.samples + 2 * event + after))
-                if record[s.STOP]:
-                    blocks.append(_Assign(slice(END, END + 1), unit))
-                    ended = True
-                if not after and plan.system.guards[guard].acts:
-                    reset = self.slopes(s.RESET, guard).matrix(point, self.p, self.width)
-                    blocks.append(_Assign(slice(1, 1 + n), reset))
+            if kind == codes.ENDED:
+                blocks.append(_LinearMap(slice(END, END + 1), unit))
+                ended = True
+            if kind in (codes.BEFORE_RESET, codes.AFTER_RESET) and event < plan.event_rows:
+                noted[point := plan.samples + 2 * event + (kind == codes.AFTER_RESET)] = r
+                blocks.append(_Note(point))
+            if kind == codes.BEFORE_RESET and plan.system.guards[guard].acts:
+                reset = self.slopes(codes.RESET, 0, guard).matrix(*at)
+                blocks.append(_LinearMap(slice(1, 1 + n), reset))
         return [*blocks, _Note(plan.samples - 1)], self._readout(noted)
 
-    def _readout(self, noted: dict[int, int]) -> Any:
+    def _readout(self, noted: dict[int, int]) -> coo_array:
         """The derivatives of the outputs by the points, and then by the active parameters."""
         plan, mesh, size = self.plan, self.mesh, 1 + self.n
         observed, count = plan.system.observed, plan.samples + 2 * plan.event_rows
@@ -206,7 +217,7 @@ class Sweep:
         records = np.concatenate([mesh.sample_records, list(noted.values())])
         states = np.vstack([mesh.samples, mesh.points[list(noted.values())]])
         for motion in set(mesh.motions[records].tolist()):
-            observe, chosen = self.slopes(s.OBSERVE, motion), mesh.motions[records] == motion
+            observe, chosen = self.slopes(codes.OBSERVE, motion), mesh.motions[records] == motion
             rows, places = observe.pattern.rows, observe.pattern.places
             places = np.where(places < size, points[chosen, None], count - 1) * size + places
             triples.append(
@@ -215,14 +226,14 @@ class Sweep:
         entries, rows, places = (
             np.concatenate(part, axis=None) for part in zip(*triples, strict=True)
         )
-        shape = plan.outputs // plan.lanes, count * size + len(plan.active)
+        shape = plan.outputs // plan.lanes - codes.SUMMARY, count * size + len(plan.active)
         return coo_array((entries, (rows, places)), shape=shape)
 
     def march(self, segment: _Segment) -> None:
         """Carry the columns across a segment."""
         state, mesh, system = self.state, self.mesh, self.plan.system
-        self.stiff.state.motion = motion = int(mesh.motions[segment.first])
-        rate = self.slopes(s.RATE, motion)
+        self.stiff.state.events.motion = motion = int(mesh.motions[segment.first])
+        rate = self.slopes(codes.RATE, motion)
         if state.slopes != rate.kernel.handle:
             pattern, state.slopes = rate.pattern, rate.kernel.handle
             state.hold(rows=pattern.rows, places=pattern.places, results=np.empty(2 * rate.outputs))

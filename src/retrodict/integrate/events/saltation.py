@@ -1,0 +1,92 @@
+"""The saltation matrix: how derivatives jump at an event (Kong et al., arXiv 2306.06862).
+
+    Ξ = ∂R/∂x + (f⁺ − ∂R/∂x f⁻ − ∂R/∂t) ∇gᵀ / (∂g/∂t + ∇g·f⁻)
+
+R is the reset, g the guard, and f⁻ and f⁺ the rates before and after. No code forms that matrix.
+The jump is a graph, whose value is R(t, x) and whose derivatives are those of the exact jump:
+
+    τ = crossing_time(g, t, x, f⁻)      the time at which the guard is zero
+    x = flow(τ, x, f⁻, +1)              the state at τ
+    x = R(τ, x)
+    x = flow(τ, x, f⁺, −1)              the state back at the fixed time t
+
+The shift δ = τ − t has the value zero, so a Taylor series in δ up to the k-th power is exact for k
+derivatives. In the place of f, each function takes that `series`: x′, x″ and so on, k terms in all.
+
+Which resets come between the two flows is known only as the solve runs, so the three functions are
+separate kernels. Forward mode runs them on dual numbers, on a CPU or a GPU, and the adjoint runs
+their pullbacks. The start and the samples use `flow` too, if their times are differentiated.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...graph.derivatives import Steep, forward, independent
+from ...graph.graph import ONE, Graph, Indices
+from ...graph.operations import FROZEN, Op, Term
+
+OfState = Callable[[Indices, Indices], Indices]  # A function of (t, x).
+
+# δ·v, which is zero where δ is, even if v is undefined. Being `steep`, so are its derivatives.
+_SCALED = Op(
+    "scaled",
+    lambda delta, v: np.where(delta == 0, 0.0, delta * v),
+    (lambda y, delta, v: v, lambda y, delta, v: delta),
+    "{r}.c = fcmp oeq {T} {0}, zeroinitializer\n"
+    "{r}.p = fmul {T} {0}, {1}\n"
+    "{r} = select {B} {r}.c, {T} zeroinitializer, {T} {r}.p",
+    c="{0} == 0 ? 0.0 : {0} * {1}",
+    steep=True,
+)
+
+
+def _along(graph: Graph, function: OfState, t: Indices, x: Indices, rate: Indices) -> Indices:
+    """The total derivative of a function of (t, x) by time, where x′ is the rate."""
+    t, x = independent(graph, t), independent(graph, x)
+    start, seeds = len(graph.blocks), np.append(ONE, rate)[None]
+    return forward(graph, start, np.append(t, x), seeds, function(t, x), Steep.DROP)[1][0]
+
+
+def taylor_series(graph: Graph, rate: OfState, t: Indices, x: Indices, order: int) -> list[Indices]:
+    """x′, x″ and so on, for x′ = rate(t, x). To first order that is the rate alone."""
+
+    def derivative(k: int) -> OfState:
+        return (lambda t, x: _along(graph, derivative(k - 1), t, x, rate(t, x))) if k else rate
+
+    return [derivative(k)(t, x) for k in range(order)]
+
+
+def _moved(x: Indices, series: Sequence[Indices], delta: Term) -> Indices:
+    """x + δ(x′ + δ/2 (x″ + …)). The last term's own derivatives would count one order higher."""
+    graph = delta.graph
+    total = FROZEN(Term(graph, series[-1]))
+    for k in reversed(range(1, len(series))):
+        total = Term(graph, series[k - 1]) + _SCALED(delta * (1 / (k + 1)), total)
+    return (Term(graph, x) + _SCALED(delta, total)).slots
+
+
+def crossing_time(
+    graph: Graph, guard: OfState, t: Indices, x: Indices, series: Sequence[Indices]
+) -> Indices:
+    """The time τ at which a guard has the value that it has now, as the state and p change.
+
+    It is Newton's method on g(t + δ, x(t + δ)), with the guard's speed held fixed. The residual
+    g − frozen(g) has the value zero, and each iteration makes one more derivative right.
+    """
+    fixed = [graph.apply(FROZEN, slots) for slots in (t, x, series[0])]
+    speed = FROZEN(Term(graph, _along(graph, guard, *fixed)))
+    g = Term(graph, guard(t, x))
+    delta = (FROZEN(g) - g) / speed
+    for _ in series[1:]:
+        g = Term(graph, guard((Term(graph, t) + delta).slots, _moved(x, series, delta)))
+        delta = delta + (FROZEN(g) - g) / speed
+    return (Term(graph, t) + delta).slots
+
+
+def flow(
+    graph: Graph, time: Indices, x: Indices, series: Sequence[Indices], sign: Indices
+) -> Indices:
+    """The state at a moving time, from that at its fixed value; for the sign −1, the reverse."""
+    tau = Term(graph, time)
+    return _moved(x, series, Term(graph, sign) * (tau - FROZEN(tau)))
