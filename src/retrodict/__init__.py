@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from . import physika
     from .energy.energy import Energy
     from .energy.fields import Connectivity, Field
-    from .energy.linear import linear_solve
     from .errors import (
         DataError,
         DeviceError,
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     )
     from .fitting.fit import fit
     from .fitting.minimize import minimize
-    from .fitting.parameters import Param
+    from .fitting.param import Param
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
@@ -28,9 +27,11 @@ if TYPE_CHECKING:
     from .integrate.odeint import odeint
     from .interop.jax import to_jax
     from .interop.torch import to_torch
-    from .solids.contact.settings import Contact, Plane
+    from .linalg.solve import linear_solve
+    from .solids.contact.energies import Contact
+    from .solids.contact.obstacles import Plane
     from .solids.equilibrium import equilibrium
-    from .solids.mesh import Mesh
+    from .solids.mesh.mesh import Mesh
     from .solids.simulation import simulate
     from .solids.solid import Solid
     from .transforms.check import check_grad
@@ -83,7 +84,7 @@ __all__ = [
 _HOMES = {
     "energy.energy": ("Energy",),
     "energy.fields": ("Connectivity", "Field"),
-    "energy.linear": ("linear_solve",),
+    "linalg.solve": ("linear_solve",),
     "errors": (
         "DataError",
         "DeviceError",
@@ -95,7 +96,7 @@ _HOMES = {
     ),
     "fitting.fit": ("fit",),
     "fitting.minimize": ("minimize",),
-    "fitting.parameters": ("Param",),
+    "fitting.param": ("Param",),
     "fitting.result": ("FitResult",),
     "integrate.dae": ("solve_dae",),
     "integrate.ensemble.solve": ("solve_ensemble",),
@@ -104,9 +105,10 @@ _HOMES = {
     "integrate.odeint": ("odeint",),
     "interop.jax": ("to_jax",),
     "interop.torch": ("to_torch",),
-    "solids.contact.settings": ("Contact", "Plane"),
+    "solids.contact.energies": ("Contact",),
+    "solids.contact.obstacles": ("Plane",),
     "solids.equilibrium": ("equilibrium",),
-    "solids.mesh": ("Mesh",),
+    "solids.mesh.mesh": ("Mesh",),
     "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
     "transforms.check": ("check_grad",),

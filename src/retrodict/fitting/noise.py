@@ -11,7 +11,8 @@ from ..tables.sources import reordered
 from ..tables.table import Table
 from ..trace.adapt import adapt
 from ..trace.array import asarray
-from .parameters import Param, listing
+from .param import Param
+from .parameters import listing
 
 KINDS = ("normal", "lognormal")
 FIT, FUNCTION = "fit", "function"  # A result records a fitted sigma as one of these.

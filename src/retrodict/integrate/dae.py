@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..runtime.memory import within_memory
 from .driver.options import check_options, with_gradient
 from .ivp import extra_arguments, initial_state
 from .model.event import as_events
@@ -14,6 +15,7 @@ from .problem import pose, real_vector
 from .result import OdeResult
 
 
+@within_memory
 def solve_dae(
     f: Callable[..., Any],
     g: Callable[..., Any],

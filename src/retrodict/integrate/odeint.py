@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
+from ..runtime.memory import within_memory
 from ..trace.array import Traced, as_pythons, concrete
 from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
@@ -14,6 +15,7 @@ from .model.tracing import UserModel
 from .problem import pose, real_vector
 
 
+@within_memory
 def odeint(
     func: Callable[..., Any],
     y0: ArrayLike,

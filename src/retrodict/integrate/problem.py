@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SolveError, user_place, warn
+from ..errors import DataError, FailedSolveWarning, SolveError, user_place, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
 from ..graph.operations import FROZEN
 from ..runtime.memory import check_memory
@@ -176,7 +176,7 @@ class InitialValueProblem:
                 if tape.derivatives:
                     raise SolveError(solver.outcome())
             if not self.failed:
-                warn(solver.outcome(), RuntimeWarning)
+                warn(solver.outcome(), FailedSolveWarning)
             self.failed = True
         elif tape is not None and (
             (self.traced and tape is self.tape) or isinstance(samples, Traced)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, GradientWarning, warn
+from ..errors import DataError, NonFiniteGradientWarning, warn
 from ..graph.derivatives import forward, identity, independent, reverse, taped
 from ..graph.function import extract
 from ..graph.graph import CONSTANT, MAX_SLOTS, SYMBOLIC, Graph, Indices, check_size
@@ -28,7 +28,7 @@ _NOT_FINITE = (
     "infinite here, as that of a root or a norm is at zero. Move the point, or rewrite the "
     "function there, as in np.sqrt(x + 1e-12), or scipy.special.expit(x) for 1 / (1 + exp(-x))."
 )
-_FINITE = Check(lambda: warn(_NOT_FINITE, GradientWarning))
+_FINITE = Check(lambda: warn(_NOT_FINITE, NonFiniteGradientWarning))
 
 
 def _checked(tape: Tape, derivatives: Indices) -> Traced:

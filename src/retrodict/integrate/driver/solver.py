@@ -171,7 +171,7 @@ class Solver:
         entry = max(state.logs.record_size, (2 + 2 * state.size.observed) * state.size.lanes)
         more = max(len(old), 16 * entry, 256)
         what = f"keeping the steps beyond t = {state.progress.t:.9g}"
-        check_memory(8 * (len(old) + more), what, "Pass t_eval, without dense_output")
+        check_memory(8 * (len(old) + 2 * more), what, "Pass t_eval, without dense_output")
         self.use_log(log, np.concatenate([old, np.empty(more)]))
 
     def _provide(self, kind: int, index: int) -> None:

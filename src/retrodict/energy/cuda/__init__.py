@@ -1,1 +1,0 @@
-"""Loops over elements, and linear algebra, on a GPU."""

@@ -1,1 +1,0 @@
-"""Mesh files: meshio's parsers, given only input that they read correctly."""
