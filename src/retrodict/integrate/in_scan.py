@@ -22,18 +22,19 @@ from ..transforms.control_flow.loop import Loop
 from ..transforms.control_flow.step import in_step, nested_model
 from ..transforms.opaque import example_values
 from .driver.options import Options
-from .driver.solver import Plan
-from .model.tracing import Model, in_order, trace_system
-from .native import records as s
+from .driver.plan import SolvePlan
+from .model.tracing import UserModel, in_order, trace_system
+from .native import codes
+from .native.formulas import COINCIDENT
 from .problem import OPEN_END, checked_span, delayed, pose, real_vector, with_memory
 from .result import OdeResult
-from .sensitivity.nodes import Solve
+from .sensitivity.nodes import OdeSolve
 
 MAX_EVENTS = 16  # Those that a step can look up, of one solve.
 
 
 def solution(
-    model: Model,
+    model: UserModel,
     t_span: ArrayLike,
     start: np.ndarray | Traced,
     options: Options,
@@ -67,15 +68,15 @@ def solution(
     tape.rtols.append(options.rtol)
     tape.jumps |= any(e.reset and (e.times is None or has_traced(e.times)) for e in model.events)
     rows = len(model.events) if all(e.terminal == 1 for e in model.events) else MAX_EVENTS
-    plan = Plan(system, options, len(wanted) + 1, rows * with_events, failures)
+    plan = SolvePlan(system, options, len(wanted) + 1, rows * with_events, failures)
     inputs = np.append(
         lift(clock - delay).slots, with_memory(system, lift(start).slots, parameters)
     )
     outputs = Traced(tape, _solved(tape, plan, valid, inputs))
 
-    size, summary = system.observed, outputs[-s.SUMMARY :]
+    size, summary = system.observed, outputs[-codes.SUMMARY :]
     states = outputs[: plan.samples * size].reshape(-1, size)
-    table = outputs[states.size + 1 : -s.SUMMARY].reshape(-1, 2 + 2 * size)
+    table = outputs[states.size + 1 : -codes.SUMMARY].reshape(-1, 2 + 2 * size)
     if t_eval is None:
         length, ends = _Unknown(tape, 0), lift([span[0], outputs[states.size] + delay]).slots
         t, y = (stretching(Elastic(length, x, x, x.ndim - 1)) for x in (ends, states.slots.T))
@@ -83,41 +84,41 @@ def solution(
         t, y = +wanted, states[order.argsort()].T
         if any(event.terminal for event in model.events):
             cause = "an event ends the solve before the last of t_eval. Leave that out"
-            fail_unless(summary[s.REACHED] == len(wanted), f"{cause}, and read sol.y[:, -1].")
+            fail_unless(summary[codes.REACHED] == len(wanted), f"{cause}, and read sol.y[:, -1].")
 
     def count(index: int) -> Traced:
         return Traced(tape, summary[index].slots, "i")
 
     def by_event(column: Traced) -> list[_Occurrences] | None:
-        total, events = count(s.EVENT_COUNT), range(len(model.events))
+        total, events = count(codes.EVENT_COUNT), range(len(model.events))
         found = [_Occurrences(column, table[:, 0], i, total) for i in events]
         return found if with_events else None
 
     return OdeResult(
         message="The solve succeeded.",  # Or else the scan raises.
         success=True,
-        status=(summary[s.STATUS] == s.TERMINATED).astype(int),
+        status=(summary[codes.STATUS] == codes.TERMINATED).astype(int),
         t=t,
         y=y,
         sol=None,
         t_events=by_event(table[:, 1] + delay),
         y_events=by_event(table[:, 2 : 2 + size]),
-        nfev=count(s.NFEV),
-        njev=count(s.NJEV),
-        nlu=count(s.NJEV),
-        nsteps=count(s.STEP_COUNT),
+        nfev=count(codes.NFEV),
+        njev=count(codes.NJEV),
+        nlu=count(codes.NJEV),
+        nsteps=count(codes.STEP_COUNT),
     )
 
 
-def _checked_times(model: Model, span: Traced, samples: Traced, direction: float) -> Traced:
+def _checked_times(model: UserModel, span: Traced, samples: Traced, direction: float) -> Traced:
     """Fail any step whose times cannot be solved for, and say whether they can."""
     (t0, t1), open_ended = span, any(event.terminal for event in model.events)
     finite = (abs(t0) < np.inf) & ((t1 == t1) if open_ended else (abs(t1) < np.inf))
     conditions = [(finite, "t_span must be finite, unless an event ends the solve.")]
     if len(samples):
         sign = np.where(t1 < t0, -1.0, 1.0)
-        inside = (sign * (samples[0] - t0) >= -s.COINCIDENT * abs(t0)) & (
-            sign * (t1 - samples[-1]) >= -s.COINCIDENT * abs(t1)
+        inside = (sign * (samples[0] - t0) >= -COINCIDENT * abs(t0)) & (
+            sign * (t1 - samples[-1]) >= -COINCIDENT * abs(t1)
         )
         ordered = inside & np.all(sign * np.diff(samples) >= 0)
         conditions.append((ordered, "the times to sample must be in order, and inside t_span."))
@@ -133,10 +134,10 @@ def _checked_times(model: Model, span: Traced, samples: Traced, direction: float
     return lift([holds for holds, _ in conditions]).all()
 
 
-def _solved(tape: Tape, plan: Plan, valid: Traced, inputs: Indices) -> Indices:
+def _solved(tape: Tape, plan: SolvePlan, valid: Traced, inputs: Indices) -> Indices:
     """The outputs of a plan, from a loop of one step, which is skipped off this path."""
     assert tape.paths is not None
-    function = define(lambda graph, none, p, _: [none, Solve(plan)(graph, p)], 0, len(inputs), 0)
+    function = define(lambda graph, none, p, _: [none, OdeSolve(plan)(graph, p)], 0, len(inputs), 0)
     enabled = times(tape.graph, tape.paths.condition(), valid.slots)
     return Loop(Body(function, []), 1)(tape.graph, enabled, inputs)
 

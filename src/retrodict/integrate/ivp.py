@@ -12,7 +12,7 @@ from ..trace.adapt import adapt
 from .driver.options import check_options
 from .in_scan import solution
 from .model.event import as_events
-from .model.tracing import Model
+from .model.tracing import UserModel
 from .problem import real_vector
 from .result import OdeResult
 
@@ -84,5 +84,5 @@ def solve_ivp(
         return function(t, y, *more, *last)
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun
-    model = Model(rate, None, as_events(events), call, n)
+    model = UserModel(rate, None, as_events(events), call, n)
     return solution(model, t_span, start, options, t_eval, dense_output, events is not None)

@@ -13,7 +13,7 @@ from ..trace.array import Traced, as_pythons, concrete
 from . import in_scan
 from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
-from .model.tracing import Model
+from .model.tracing import UserModel
 from .problem import real_vector
 
 
@@ -79,7 +79,7 @@ def odeint(
         t = as_pythons(t) if type(t) is Traced else float(t)  # SciPy passes Python's own float.
         return function(t, y, *more) if tfirst else function(y, t, *more)
 
-    solution = in_scan.solution(Model(func, None, [], call, n), span, start, options, times)
+    solution = in_scan.solution(UserModel(func, None, [], call, n), span, start, options, times)
     y = solution.y.T
     if len(y) < len(times):
         y = np.full((len(times), n), np.nan)
