@@ -278,6 +278,18 @@ def test_a_step_that_raises_is_named():
         rd.grad(lambda c: rd.scan(lambda c, k: (c * TABLE[k], None), c, np.arange(6))[0])(1.0)
 
 
+def test_a_failure_that_is_caught_is_not_replayed():
+    @rd.jit
+    @rd.grad
+    def slope(c):
+        try:
+            return rd.scan(lambda c, _: (math.log(c), None), c, length=1)[0]
+        except rd.SolveError:
+            return 0 * c
+
+    assert [slope(c) for c in (-1.0, 2.0, 4.0, -1.0, 0.5)] == [0, 0.5, 0.25, 0, 2]
+
+
 def test_what_cannot_be_traced_runs_in_python():
     def halvings(c, x):
         while c > x:
@@ -339,6 +351,14 @@ def test_scratch_space_is_allowed_and_a_record_is_not_lost():
     with pytest.warns(RuntimeWarning, match="Return them as y"):
         rd.scan(recording, 1.0, range(4))
     assert record.tolist() == [1, 2, 4, 8]
+
+    def logged(c):
+        path = [c]
+        rd.scan(lambda c, _: (2 * c, path.append(c)), c, length=2)
+        return sum(path)
+
+    with pytest.raises(rd.TraceError, match="Return them as y"):
+        rd.grad(logged)(1.0)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def real_vector(name: str, value: Any) -> Any:
     try:
         if np.iscomplexobj(value):
             raise DataError(
-                f"{name} is complex. OdeSolve for real and imaginary parts as separate states."
+                f"{name} is complex. Solve for real and imaginary parts as separate states."
             )
         vector = asarray(value)
     except DataError:

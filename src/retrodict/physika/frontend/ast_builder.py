@@ -49,7 +49,7 @@ def _flat(statements: Iterable[s.AST | list[s.AST]]) -> s.ASTs:
     return tuple(s for item in statements for s in (item if isinstance(item, list) else [item]))
 
 
-class Builder:
+class ASTBuilder:
     """One method for each rule. It is given the rule's place and its children."""
 
     def __init__(self, source: SourceFile) -> None:

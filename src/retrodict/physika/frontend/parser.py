@@ -12,7 +12,7 @@ from ...errors import DataError
 from ...runtime.files import read_text
 from ..errors import PhysikaError, Place, SourceFile, fault_at
 from ..syntax import ASTs
-from .ast_builder import Builder, place_of
+from .ast_builder import ASTBuilder, place_of
 
 MAX_BYTES = 10_000_000
 MAX_BLOCKS = 16  # Inside one another. Python compiles no more than 20 nested loops.
@@ -92,7 +92,7 @@ def parse(text: str, name: str) -> ASTs:
     except UnexpectedToken as error:
         token, cause = _unexpected(line, set(error.expected))
         raise fault_at(place_of(source, token), cause) from None
-    return Builder(source).build(tree)
+    return ASTBuilder(source).build(tree)
 
 
 def _layout(source: SourceFile, tokens: Iterator[Any]) -> Iterator[Token]:

@@ -15,7 +15,7 @@ from ..registry import replaces
 from ..tape import Tape, current, using
 from .elementwise import COMPLEX, REAL, as_complex
 from .reductions import sum_by
-from .routines import Call, Routine, linear
+from .routines import Routine, RoutineCall, linear
 
 # Beyond this many terms a transform is one call of a library, for which a model leaves native code.
 MAX_TERMS, MAX_TERMS_IN_MODELS = 2**13, 2**16
@@ -53,7 +53,7 @@ def by_columns(places: Indices) -> bool:
     return bool(abs(first[1, 0] - first[0, 0]) < abs(first[0, 1] - first[0, 0]))
 
 
-class Product(Call):
+class Product(RoutineCall):
     """a @ b, for stacks of matrices."""
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:

@@ -34,15 +34,17 @@ class Routine:
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (resolve_name, (self.home,)) if self.home else super().__reduce_ex__(protocol)
 
-    def __call__(self, shape: Shape, *operands: Any, node: type["Call"] | None = None) -> Any:
+    def __call__(
+        self, shape: Shape, *operands: Any, node: type["RoutineCall"] | None = None
+    ) -> Any:
         """The result, of this shape. It is NaN where LAPACK fails."""
         tape, values = current(), [lift(operand) for operand in operands]
-        call = (node or Call)(self, shape, tuple(value.shape for value in values))
+        call = (node or RoutineCall)(self, shape, tuple(value.shape for value in values))
         return Traced(tape, call(tape.graph, *[value.slots for value in values]).reshape(shape))
 
 
 @dataclass(frozen=True)
-class Call(Node):
+class RoutineCall(Node):
     routine: Routine
     shape: Shape
     shapes: tuple[Shape, ...]

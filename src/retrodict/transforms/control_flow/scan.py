@@ -1,6 +1,7 @@
 """`rd.scan`: a Python loop whose step is traced once, and runs as a `Loop` node."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from ...errors import DataError, Error, SolveError, TraceError, user_place, warn
 from ...graph.graph import CONSTANT, ONE, SYMBOLIC, ZERO, Floats, joined
 from ...runtime.memory import check_memory, within_memory
 from ...trace.adapt import adapt
-from ...trace.array import Traced, concrete, lift, map_traced
+from ...trace.array import Traced, concrete, from_flat, lift, map_traced
 from ...trace.slots import DTYPES, unpack
 from ...trace.tape import Tape, Watch, active, as_plain, forgiving, recording
 from ..opaque import example_values, same
@@ -18,9 +19,9 @@ from ..traces import is_inexact
 from ..trees import Array, flatten
 from ..trials import failed_solve, held_warnings
 from .driver import name_step
-from .loop import loop_of
+from .loop import Loop, loop_of
 from .schema import Form, Schema, arrays_of, pair
-from .step import Remembers, StepFunction, StepRaises, flattened, in_step, trace_step, unflattened
+from .step import Remembers, StepFunction, StepRaises, in_step, trace_step
 
 _UNROLLED = 2000  # In a solver's model, a loop of no more operations than this is written out.
 
@@ -53,13 +54,13 @@ def scan(
             with forgiving(tape):
                 return loop.traced(tape)
         except Exception as error:
+            tape.replayable = False  # What happens next depends on this failure.
             final = isinstance(error, Remembers | DataError | SolveError | MemoryError)
             if (final and not isinstance(error, StepRaises)) or tape.derivatives or tape.paths:
                 raise
             obstacle = str(error) if isinstance(error, Error) else repr(error)
     if outer is None or outer.shadows:  # Arrays that hold traced values have no plain ones yet.
         return loop.in_python(obstacle)
-    outer.replayable = False
     loop.start, loop.rows = map_traced(Traced.peek, (loop.start, loop.rows))
     with as_plain(outer):
         return loop.in_python(obstacle)
@@ -120,7 +121,7 @@ class _Scan:
 
         def first(carry: Schema) -> list[Floats]:
             x = table[0] if length else np.full(table.shape[1], ZERO)
-            return [example_values(graph, slots) for slots in (flattened(self.start, carry), x)]
+            return [example_values(graph, slots) for slots in (carry.slots(self.start), x)]
 
         try:
             body, parameters, carry, y, smooth = trace_step(
@@ -135,35 +136,22 @@ class _Scan:
             return self.in_python(None)
         check_memory(8 * length * y.size, f"{length:,} steps of rd.scan", "Return less as y")
         enabled = ONE if tape.paths is None else tape.paths.condition()
-        results = flattened(self.start, carry)
+        results = carry.slots(self.start)
         inputs = joined([np.array([enabled]), results, parameters, table.ravel()])
-        if length and carry.size + y.size:
-            loop, level = loop_of(body, length), graph.level(inputs)
-            if level == CONSTANT and tape.paths is None:
-                return self._plain(loop.value(graph.values[inputs]), carry, y)
-            results = loop(graph, inputs)
-            if level < SYMBOLIC:
+        loop = loop_of(body, length) if length and carry.size + y.size else None
+        flat: np.ndarray
+        make: Callable[..., Array] = partial(from_flat, tape)
+        if (level := graph.level(inputs)) == CONSTANT and tape.paths is None:
+            flat = loop.value(graph.values[inputs]) if loop else graph.values[results]
+            make = unpack
+        else:
+            flat = loop(graph, inputs) if loop else results
+            if loop and level < SYMBOLIC:
                 graph.settle()  # So that a failure is raised here, where it may be caught.
-            if level < SYMBOLIC and tape.callbacks > callbacks:
-                again = partial(
-                    _is_same, partial(loop.value, graph.value(inputs)), graph.value(results)
-                )
-                tape.watches.append(Watch(f"{user_place()}: the opaque code in this scan", again))
-        elif graph.level(inputs) == CONSTANT and tape.paths is None:
-            return self._plain(graph.values[results], carry, y)
-        ys = results[carry.size :].reshape(length, y.size)
-        return self._finished(
-            carry, unflattened(tape, results, carry), y, unflattened(tape, ys, y, length)
-        )
-
-    def _plain(self, numbers: Floats, carry: Schema, y: Schema) -> tuple[Any, Any]:
-        last, ys = np.split(numbers, [carry.size])
-        return self._finished(
-            carry,
-            _unpacked(last, carry),
-            y,
-            _unpacked(ys.reshape(self.length, y.size), y, self.length),
-        )
+                if tape.callbacks > callbacks:
+                    tape.watches.append(_watch(loop, graph.value(inputs), graph.value(flat)))
+        ys = y.split(flat[carry.size :].reshape(length, y.size), make)
+        return self._finished(carry, carry.split(flat[: carry.size], make), y, ys)
 
     def in_python(self, obstacle: str | None) -> tuple[Any, Any]:
         """Call the step again and again: on plain values, if there is an obstacle to tracing it."""
@@ -210,13 +198,7 @@ def _own(array: Array) -> Any:
     return array.__copy__() if type(array) is Traced else np.array(array)
 
 
-def _unpacked(numbers: Floats, schema: Schema, *rows: int) -> list[Any]:
-    arrays, start = [], 0
-    for form in schema.forms:
-        part = numbers[..., start : (start := start + form.size)]
-        arrays.append(unpack(part.flatten(), (*rows, *form.shape), form.kind))
-    return arrays
-
-
-def _is_same(solve: partial[Floats], before: Floats) -> bool:
-    return same(solve(), before)
+def _watch(loop: Loop, inputs: Floats, results: Floats) -> Watch:
+    """Watch a loop that calls opaque code, by running it again."""
+    what = f"{user_place()}: the opaque code in this scan"
+    return Watch(what, lambda: same(loop.value(inputs), results))

@@ -4,11 +4,13 @@ It is what JAX calls a pytree of abstract values. Every step must keep the same 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import DataError, user_place
+from ...graph.graph import Indices, joined
 from ...trace.array import Traced, has_traced, lift, map_traced
 from ...trace.tape import active
 from ..trees import Array, TreeDef, flatten
@@ -34,6 +36,19 @@ class Schema(NamedTuple):
     @property
     def size(self) -> int:
         return sum(form.size for form in self.forms)
+
+    def split(self, flat: np.ndarray, make: Callable[..., Array]) -> list[Array]:
+        """The leaves, each as `make(numbers, shape, kind)`, from one row or from many."""
+        arrays, start = [], 0
+        for form in self.forms:
+            part = flat[..., start : (start := start + form.size)]
+            arrays.append(make(part.flatten(), flat.shape[:-1] + form.shape, form.kind))
+        return arrays
+
+    def slots(self, arrays: list[Array]) -> Indices:
+        """The slots of these leaves in a row, with the kinds that this schema gives them."""
+        pairs = zip(map(lift, arrays), self.forms, strict=True)
+        return joined(Traced(x.tape, x.slots_as(kind), kind).flat_slots for x, (_, kind) in pairs)
 
     def build(self, arrays: list[Array]) -> object:
         leaves: list[Array | None] = list(arrays)

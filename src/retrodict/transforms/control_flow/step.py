@@ -16,28 +16,25 @@ import numpy as np
 from ...errors import SolveError, TraceError, user_place
 from ...graph.function import Function, extract, needed_blocks
 from ...graph.graph import SYMBOLIC, ZERO, Block, Floats, Graph, Indices, joined
-from ...graph.operations import ABS, EQ, LE, SUB, Term, times
+from ...graph.operations import EQ, times
 from ...graph.structure import Check, Node, Search
 from ...graph.ties import tie_broken
 from ...trace.adapt import adapt
-from ...trace.array import Traced, from_flat, has_traced, lift
-from ...trace.branches import Paths
-from ...trace.library import routines
+from ...trace.array import Traced, from_flat, has_traced
+from ...trace.branches import Paths, is_finite
 from ...trace.library.elementwise import EXACT
+from ...trace.library.routines import RoutineCall
 from ...trace.model import affected, explored
 from ...trace.side_effects import Change
 from ...trace.snapshot import Snapshot
 from ...trace.tape import Tape
 from ..cache import BoundedDict
-from ..trees import Array
 from .body import Body
 from .loop import Loop
 from .schema import Schema, arrays_of, pair
 
 StepFunction: TypeAlias = Callable[[Any, Any], object]
-Failures: TypeAlias = list[
-    tuple[int, str]
-]  # The slot of a condition, and what is wrong if it holds.
+Failures: TypeAlias = list[tuple[int, str]]  # The slot of each condition, and its message.
 
 _BODIES: BoundedDict[Body] = BoundedDict(32)  # By their graphs, with their derivatives and code.
 _STEP: ContextVar[Paths | None] = ContextVar("step", default=None)
@@ -79,23 +76,6 @@ def nested_model(tape: Tape) -> Iterator[None]:
         vars(tape).update(saved)
 
 
-def unflattened(tape: Tape, slots: Indices, schema: Schema, *rows: int) -> list[Array]:
-    """The leaves of a schema from a row of slots, or from each of so many rows."""
-    arrays, start = [], 0
-    for form in schema.forms:
-        part = slots[..., start : (start := start + form.size)]
-        arrays.append(from_flat(tape, part.flatten(), (*rows, *form.shape), form.kind))
-    return arrays
-
-
-def flattened(arrays: list[Array], schema: Schema) -> Indices:
-    """The slots of these leaves, of the kinds that the schema gives them."""
-    parts = []
-    for array, form in zip(map(lift, arrays), schema.forms, strict=True):
-        parts.append(Traced(array.tape, array.slots_as(form.kind), form.kind).flat_slots)
-    return joined(parts)
-
-
 class _FlatStep:
     """Calls the step on flat values, and learns the schemas of its results."""
 
@@ -108,7 +88,7 @@ class _FlatStep:
     def __call__(self, carry: Traced, x: Traced) -> Traced:
         tape = self.tape
         given = [
-            schema.build(unflattened(tape, flat.slots, schema))
+            schema.build(schema.split(flat.slots, partial(from_flat, tape)))
             for flat, schema in ((carry, self.carry), (x, self.x))
         ]
         token = _STEP.set(tape.paths if self.outermost else None)
@@ -123,7 +103,7 @@ class _FlatStep:
         self.carry, self.y = schemas
         if promoted:
             raise _Promoted
-        return Traced(tape, joined([flattened(carried, self.carry), flattened(kept, self.y)]))
+        return Traced(tape, joined([self.carry.slots(carried), self.y.slots(kept)]))
 
 
 class _Promoted(BaseException):
@@ -169,7 +149,7 @@ def trace_step(
     n, holds = flat_step.carry.size, [graph.apply(EQ, fails, ZERO) for fails, _ in failures]
     results = outputs[:n], outputs[n:], np.array(holds, np.intp)
     function, parameters = extract(graph, inputs, results, start=start, level=SYMBOLIC)
-    body = body_of(function, [form.size for form in flat_step.carry.forms], user_place(), failures)
+    body = _body(function, [form.size for form in flat_step.carry.forms], user_place(), failures)
     assert flat_step.y is not None
     return TracedStep(body, parameters, flat_step.carry, flat_step.y, _is_smooth(body.function))
 
@@ -178,16 +158,14 @@ def _failures(tape: Tape, outputs: Indices, flat_step: _FlatStep) -> Failures:
     """The paths that raise, the errors of `math`, and integers that a float would round."""
     graph, failures = tape.graph, list(tape.failures)
     for result, reached, text in tape.faults:
-        zero = graph.apply(SUB, result, result)
-        failures.append(
-            (times(graph, reached, graph.apply(EQ, graph.apply(EQ, zero, zero), ZERO)), text)
-        )
+        raises = ~is_finite(Traced(tape, result))
+        failures.append((times(graph, reached, raises.slots), text))
     assert flat_step.y is not None
     forms = flat_step.carry.forms + flat_step.y.forms
     if flat_step.outermost and any(form.kind == "i" for form in forms):
         integers = outputs[np.repeat([x.kind == "i" for x in forms], [x.size for x in forms])]
-        beyond = Traced(tape, LE(EXACT, ABS(Term(graph, integers))).slots, "b").any()
-        failures.append((lift(beyond).slots, "an integer is beyond 2**53. Use floats."))
+        beyond = (abs(Traced(tape, integers)) >= EXACT).any()
+        failures.append((beyond.slots, "an integer is beyond 2**53. Use floats."))
     return failures
 
 
@@ -196,10 +174,18 @@ def _is_lost(graph: Graph, outputs: Indices, change: Change) -> bool:
     if not change.older:
         return False
     if not isinstance(change.container, np.ndarray):
-        return has_traced(change.after) and not has_traced(change.before)
+        old = set(map(id, _items(change.before)))
+        return any(id(item) not in old and has_traced(item) for item in _items(change.after))
     written = np.ravel(change.after[change.before != change.after]).view(np.intp)
     needed = needed_blocks(graph, 0, [outputs], SYMBOLIC)[1][written]
     return graph.level(written) == SYMBOLIC and not needed.any()
+
+
+def _items(contents: object) -> list[object]:
+    """Those of a dict, a list or a closure's cell."""
+    if isinstance(contents, dict):
+        return list(contents.values())
+    return contents if isinstance(contents, list) else [contents]
 
 
 def _is_smooth(function: Function) -> bool:
@@ -211,7 +197,7 @@ def _has_solver(function: Function) -> bool:
     """Whether it has a solver or opaque code. The tracer's own nodes are equal if they do alike."""
     ops = [block.op for block in function.blocks if isinstance(block.op, Node)]
     return any(
-        _has_solver(op.body.function) if isinstance(op, Loop) else not isinstance(op, routines.Call)
+        _has_solver(op.body.function) if isinstance(op, Loop) else not isinstance(op, RoutineCall)
         for op in ops
     )
 
@@ -220,7 +206,7 @@ def _fail(cause: str) -> NoReturn:
     raise StepRaises(cause)
 
 
-def body_of(function: Function, sizes: list[int], place: str, failures: Failures) -> Body:
+def _body(function: Function, sizes: list[int], place: str, failures: Failures) -> Body:
     """From a function of (carry, x, parameters) to (carry, y, that each failure is avoided)."""
     causes = [cause for _, cause in failures]
     key = function.key, tuple(sizes), place, *causes
