@@ -91,7 +91,9 @@ def is_guarded(function: Function) -> bool:
 def by_sparsity(known: dict[Hashable, T], derive: Callable[..., T], *patterns: Mask) -> T:
     """`derive(*patterns)`, made only once: a derivative for seeds with these nonzero entries."""
     key = tuple([(pattern.shape, pattern.tobytes()) for pattern in patterns])
-    return known[key] if key in known else known.setdefault(key, derive(*patterns))
+    if (derivative := known.get(key)) is None:
+        derivative = known[key] = derive(*patterns)
+    return derivative
 
 
 def unknowns(graph: Graph, size: int) -> Indices:

@@ -1,19 +1,19 @@
 """A loop of fixed length as one `Loop` node, like JAX's `scan`. Its derivatives are loops too."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
 from ...graph.derivatives import independent, reverse
-from ...graph.graph import CONSTANT, ONE, ZERO, Block, Floats, Graph, Indices, Slots, joined
+from ...graph.graph import CONSTANT, ONE, ZERO, Block, Floats, Graph, Indices, Slots
 from ...graph.structure import Node
+from ..cache import BoundedDict
 from .body import Body
-from .composite import IDLE, Composite, Mask, Workspace, borrowed
+from .composite import IDLE, Composite, Mask, Workspace, borrowed, by_sparsity
 from .driver import LoopDriver
 
 
-def _used(derivatives: Indices) -> Mask:
+def _used(derivatives: np.ndarray) -> Mask:
     """Which entries are not structurally zero all along the first axis."""
     return derivatives.max(axis=0) != ZERO
 
@@ -36,7 +36,7 @@ class _Steps(Composite[LoopDriver]):
             IDLE.append(workspace)
         return results
 
-    def by_step(self, rows: Indices) -> Indices:
+    def by_step(self, rows: np.ndarray) -> np.ndarray:
         """Rows of derivatives of all the xs or all the ys, with axes for step, row and entry."""
         return rows.reshape(len(rows), self.length, -1).swapaxes(0, 1)
 
@@ -53,7 +53,7 @@ class Loop(_Steps):
         self._ends = 1 + self.carried, 1 + self.carried + len(body.function.inputs[1])
         nodes = [block.op for block in body.function.blocks if isinstance(block.op, Node)]
         self.adjoint_cost = max([node.adjoint_cost for node in nodes], default=1)
-        self._adjoints: dict[Hashable, LoopAdjoint] = {}
+        self._adjoints: BoundedDict[LoopAdjoint] = BoundedDict(8)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Only the graph travels to a worker, which makes its own kernels."""
@@ -62,7 +62,7 @@ class Loop(_Steps):
     def build(self, workspace: Workspace) -> LoopDriver:
         return LoopDriver(self.body, self.length)
 
-    def _parted(self, rows: Indices) -> tuple[Indices, Indices, Indices]:
+    def _parted(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows over the inputs, as those over the carry, the parameters, and the xs by step."""
         first, second = self._ends
         return rows[:, 1:first], rows[:, first:second], self.by_step(rows[:, second:])
@@ -84,7 +84,7 @@ class Loop(_Steps):
         return np.append(results[:n], table[:, :width]), pushed
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
-        inputs, n = block.operands[0], self.carried
+        inputs = block.operands[0]
         wanted = wanted & (inputs > ONE)
         pulled = np.full((len(cotangents), len(inputs)), ZERO)
         if self.body.steep:
@@ -96,16 +96,18 @@ class Loop(_Steps):
             (moved,) = self.push(graph, block, probe[None])
             pulled[:, wanted] = reverse(graph, start, probe[wanted], cotangents, moved)
             return pulled
-        carry, parameters, xs = self._parted(wanted[None].astype(np.intp))
-        sought = joined([carry[0], parameters[0], xs[:, 0].max(axis=0)]) > 0
-        of_y = _used(self.by_step(cotangents[:, n:]))
-        body, carried, of_x = self.body.adjoint(_used(cotangents[:, :n]), of_y, sought)
-        if body not in self._adjoints:
-            self._adjoints[body] = LoopAdjoint(body, self, carried, of_y, of_x)
-        if (adjoint := self._adjoints[body]).size:
-            seeds = np.append(cotangents, ZERO)[adjoint.seed_positions()]
-            pulled.flat[adjoint.result_positions()] = adjoint(graph, inputs, seeds)
+        adjoint = by_sparsity(self._adjoints, self._adjoint, cotangents != ZERO, wanted)
+        if adjoint.size:
+            seeds = np.append(cotangents, ZERO)[adjoint.seed_positions]
+            pulled.flat[adjoint.result_positions] = adjoint(graph, inputs, seeds)
         return pulled
+
+    def _adjoint(self, seeded: Mask, wanted: Mask) -> "LoopAdjoint":
+        carry, parameters, xs = self._parted(wanted[None])
+        sought, n = np.concatenate([carry[0], parameters[0], _used(xs[:, 0])]), self.carried
+        of_y = _used(self.by_step(seeded[:, n:]))
+        body, carried, of_x = self.body.adjoint(_used(seeded[:, :n]), of_y, sought)
+        return LoopAdjoint(body, self, carried, of_y, of_x)
 
 
 def loop_of(body: Body, length: int) -> Loop:
@@ -125,32 +127,24 @@ class LoopAdjoint(_Steps):
 
     def __init__(self, body: Body, loop: Loop, carried: Mask, of_y: Mask, of_x: Mask) -> None:
         super().__init__(body, loop.length)
-        self.loop, self._carried, self._of_y, self._of_x = loop, carried, of_y, of_x
-        self._shape = len(of_y), 1 + len(carried) + loop.length * len(of_x)  # Of the gradients.
+        self.loop, rows, n, end = loop, len(of_y), loop.carried, 1 + len(carried)
+        self._shape = rows, end + loop.length * len(of_x)  # Of the gradients.
+        # Where its seeds are in c, flattened. The sums for the parameters start at −1, for zero.
+        c = np.arange(rows * loop.size).reshape(rows, -1)
+        first = np.hstack([c[:, :n], np.full((rows, len(carried) - n), -1)])
+        self.seed_positions = np.append(first[:, carried], self.by_step(c[:, n:])[:, of_y])
+        # Where its results are in the gradients, flattened.
+        g = np.arange(np.prod(self._shape)).reshape(self._shape)
+        xs = self.by_step(g[:, end:])[:, :, of_x]
+        self.result_positions = np.append(g[:, 1:end][:, carried], xs)
 
     def build(self, workspace: Workspace) -> LoopDriver:
         return LoopDriver(self.body, self.length, self.loop.built(workspace))
 
-    def seed_positions(self) -> Indices:
-        """Where its seeds are in c, flattened. The sums for the parameters start at −1: zero."""
-        n, rows = self.loop.carried, self._shape[0]
-        positions = np.arange(rows * self.loop.size).reshape(rows, -1)
-        carried = np.hstack([positions[:, :n], np.full((rows, len(self._carried) - n), -1)])
-        return np.append(carried[:, self._carried], self.by_step(positions[:, n:])[:, self._of_y])
-
-    def result_positions(self) -> Indices:
-        """Where its results are in the gradients, flattened."""
-        positions, end = (
-            np.arange(np.prod(self._shape)).reshape(self._shape),
-            len(self._carried) + 1,
-        )
-        xs = self.by_step(positions[:, end:])[:, :, self._of_x]
-        return np.append(positions[:, 1:end][:, self._carried], xs)
-
     def _cotangents(self, inputs: Indices) -> Indices:
         """All of c, or of its tangent, from this node's inputs or theirs."""
         c = np.full(self._shape[0] * self.loop.size + 1, ZERO)
-        c[self.seed_positions()] = inputs[self._shape[1] :]
+        c[self.seed_positions] = inputs[self._shape[1] :]
         return c[:-1].reshape(self._shape[0], -1)
 
     def _along(self, graph: Graph, block: Block, by: Mask, v: Indices) -> tuple[Indices, Indices]:
@@ -161,7 +155,7 @@ class LoopAdjoint(_Steps):
         return u[by], np.vstack([value, tangents])
 
     def linearise(self, graph: Graph, block: Block, tangents: Indices) -> tuple[Slots, Indices]:
-        c, positions = self._cotangents(block.operands[0]), self.result_positions()
+        c, positions = self._cotangents(block.operands[0]), self.result_positions
         by = np.isin(np.arange(self._shape[1]), positions)
         # With the same structural zeros, all the rows share one pair of loops.
         blank = (tangents == ZERO) & _used(tangents)
@@ -178,8 +172,8 @@ class LoopAdjoint(_Steps):
         pulled, by = np.full((len(cotangents), len(wanted)), ZERO), wanted[:size]
         for row, result in zip(cotangents, pulled, strict=True):
             start, v = len(graph.blocks), np.full(self._shape, ZERO)
-            v.flat[self.result_positions()] = row
+            v.flat[self.result_positions] = row
             u, results = self._along(graph, block, by, v)
             result[:size][by] = reverse(graph, start, u, c, results[1:].ravel())[0]
-            result[size:] = np.append(results[1:], ZERO)[self.seed_positions()]
+            result[size:] = np.append(results[1:], ZERO)[self.seed_positions]
         return pulled

@@ -119,9 +119,11 @@ class _Scan:
         columns = [lift(x).flat_slots.reshape(length, form.size) for x, form in parts]
         table = np.hstack(columns) if columns else np.empty((length, 0), np.intp)
 
+        start = list(map(lift, self.start))
+
         def first(carry: Schema) -> list[Floats]:
             x = table[0] if length else np.full(table.shape[1], ZERO)
-            return [example_values(graph, slots) for slots in (carry.slots(self.start), x)]
+            return [example_values(graph, slots) for slots in (carry.slots(start), x)]
 
         try:
             body, parameters, carry, y, smooth = trace_step(
@@ -136,7 +138,7 @@ class _Scan:
             return self.in_python(None)
         check_memory(8 * length * y.size, f"{length:,} steps of rd.scan", "Return less as y")
         enabled = ONE if tape.paths is None else tape.paths.condition()
-        results = carry.slots(self.start)
+        results = carry.slots(start)
         inputs = joined([np.array([enabled]), results, parameters, table.ravel()])
         loop = loop_of(body, length) if length and carry.size + y.size else None
         flat: np.ndarray

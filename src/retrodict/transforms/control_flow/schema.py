@@ -48,7 +48,7 @@ class Schema(NamedTuple):
     def slots(self, arrays: list[Array]) -> Indices:
         """The slots of these leaves in a row, with the kinds that this schema gives them."""
         pairs = zip(map(lift, arrays), self.forms, strict=True)
-        return joined(Traced(x.tape, x.slots_as(kind), kind).flat_slots for x, (_, kind) in pairs)
+        return joined(np.ravel(x.slots_as(kind)).view(np.intp) for x, (_, kind) in pairs)
 
     def build(self, arrays: list[Array]) -> object:
         leaves: list[Array | None] = list(arrays)
