@@ -47,11 +47,12 @@ class Variants(Generic[T]):
                 continue
             if trace is not traces[0]:
                 self.traces = [trace, *[other for other in traces if other is not trace]]
-            self.served()
+            self._misses, self._patience = 0, 1
             return result
         raise Stale
 
     def served(self) -> None:
+        """End the wait that `is_due` has built up, as a replay does."""
         self._misses, self._patience = 0, 1
 
     def is_due(self, warm_up: int = 0) -> bool:

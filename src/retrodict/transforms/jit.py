@@ -14,7 +14,7 @@ from ..trace.array import lift
 from ..trace.slots import is_wide
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, active
-from .cache import TraceCache
+from .cache import TraceCache, Variants
 from .derivatives import in_trace
 from .mutation import Arguments, make_plain
 from .traces import STATIC, Trace, is_inexact, record_call
@@ -37,25 +37,14 @@ def jit(f: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(f, updated=())
     def jitted(*args: P.args, **kwargs: P.kwargs) -> R:
-        given = (args, kwargs) if kwargs else args
-        leaves, structure = flatten(given)
+        leaves, structure = flatten((args, kwargs) if kwargs else args)
         tape = active()
         signature, arrays = _signature(leaves, tape)
         if signature is None:
             return adapt(f)(*args, **kwargs)
         variants = cache[structure, bool(kwargs), signature]
-
-        def replay(trace: Trace) -> R:
-            if not trace.snapshot.unchanged():
-                raise Stale
-            if tape is None:
-                return trace.replay(arrays)
-            if trace.opaque or trace.reads_shadows(tape):
-                raise _MustRun
-            return trace.inline(tape, arrays)
-
         try:
-            return variants.replay(replay)
+            return variants.replay(partial(_replay, tape, arrays))
         except _MustRun:
             due = False
         except (Stale, SolveError):  # `f` itself decides what a failure means: it may catch it.
@@ -64,28 +53,7 @@ def jit(f: Callable[P, R]) -> Callable[P, R]:
             due = variants.is_due() or list in map(type, leaves)
         if not due:
             return adapt(f)(*args, **kwargs)
-
-        def call(leaves: list[object]) -> R:
-            built = structure.build(leaves)
-            before = Arguments(given, built)
-            result = adapt(f)(*built[0], **built[1]) if kwargs else adapt(f)(*built)
-            before.write_back()
-            return result
-
-        def record(tape: Tape) -> Any:
-            snapshot = Snapshot(f, *[leaf for leaf in leaves if callable(leaf)])
-            result, trace = record_call(tape, call, leaves)
-            if trace is None or snapshot.has_streams or not snapshot.unchanged():
-                tape.replayable = False
-                tape.on_close.append(partial(make_plain, f))
-                return result
-            trace.snapshot = snapshot
-            if not trace.reads_shadows(tape):
-                variants.add(trace)
-                variants.served()
-            return result
-
-        return in_trace(record)
+        return in_trace(partial(_record, f, args, kwargs, variants))
 
     vars(jitted)["_traces"] = cache
     return jitted
@@ -93,6 +61,46 @@ def jit(f: Callable[P, R]) -> Callable[P, R]:
 
 class _MustRun(Exception):
     """A trace cannot be inlined, since the enclosing trace has to watch what its function reads."""
+
+
+def _replay(tape: Tape | None, arrays: list[Any], trace: Trace) -> Any:
+    if not trace.snapshot.unchanged():
+        raise Stale
+    if tape is None:
+        return trace.replay(arrays)
+    if trace.opaque or trace.reads_shadows(tape):
+        raise _MustRun
+    return trace.inline(tape, arrays)
+
+
+def _record(
+    f: Callable[..., R],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    variants: Variants[Trace],
+    tape: Tape,
+) -> R:
+    """Call `f` in a trace, and keep that if a replay would do the same."""
+    leaves, structure = flatten(given := (args, kwargs))
+
+    def call(leaves: list[object]) -> R:
+        built = structure.build(leaves)
+        before = Arguments(given, built)
+        result = adapt(f)(*built[0], **built[1])
+        before.write_back()
+        return result
+
+    snapshot = Snapshot(f, *[leaf for leaf in leaves if callable(leaf)])
+    result, trace = record_call(tape, call, leaves)
+    if trace is None or snapshot.has_streams or not snapshot.unchanged():
+        tape.replayable = False
+        tape.on_close.append(partial(make_plain, f))
+        return result
+    trace.snapshot = snapshot
+    if not trace.reads_shadows(tape):
+        variants.add(trace)
+        variants.served()
+    return result
 
 
 def is_jitted(f: object) -> bool:

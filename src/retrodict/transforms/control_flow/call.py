@@ -79,7 +79,7 @@ class Subgraph:
     def run(self) -> Floats:
         """The outputs, for what has been written into `inputs`. For one thread at a time."""
         if len(self.results):
-            self.results[:] = self.node.value(self.inputs[self.read])
+            self.node.run(self.inputs[self.read], self.results)
         return self.table[self.layout]
 
     def apply(self, graph: Graph, inputs: Indices, whole: bool = True) -> Indices:
@@ -125,6 +125,7 @@ class Call(Composite[_Buffered]):
         super().__init__(function, len(function.outputs[0]))
         self.function = function
         self.repeated = False  # Whether it is a node of some graph.
+        self._last: tuple[Workspace, _Buffered] | None = None  # Saves a look-up in each replay.
         self._derived: dict[Hashable, Subgraph] = {}
 
     def build(self, workspace: Workspace) -> _Buffered:
@@ -134,15 +135,21 @@ class Call(Composite[_Buffered]):
         kernel = compiled(function)() if hot else interpret(function)
         return _Buffered(kernel, len(function.inputs[0]), self.size)
 
-    def value(self, *operands: Floats) -> Floats:
+    def run(self, inputs: Floats, results: Floats) -> None:
         workspace = borrowed()
         try:
-            built = self.built(workspace)
-            built.inputs[:] = operands[0]
+            if (last := self._last) is None or last[0] is not workspace:
+                last = self._last = workspace, self.built(workspace)
+            built = last[1]
+            built.inputs[...] = inputs
             built.run()
-            return built.results.copy()
+            results[...] = built.results
         finally:
             IDLE.append(workspace)
+
+    def value(self, *operands: Floats) -> Floats:
+        self.run(operands[0], results := np.empty(self.size))
+        return results
 
     def _tangent(self, pattern: Mask) -> Subgraph:
         graph = Graph()
