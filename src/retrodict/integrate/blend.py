@@ -15,7 +15,7 @@ def _logistic(x: Any) -> Any:
     return (1 + np.tanh(x / 2)) / 2
 
 
-def _plain(values: Any) -> Floats:
+def _plain(values: Floats | Traced) -> Floats:
     return values.peek() if isinstance(values, Traced) else values
 
 

@@ -1,15 +1,16 @@
 """`solve_dae`, for semi-explicit systems of index 1."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..graph.graph import Floats
 from ..runtime.memory import within_memory
+from ..trace.array import Traced
 from .driver.options import check_options, with_gradient
 from .ivp import extra_arguments, initial_state
-from .model.event import as_events
+from .model.event import Events, UserFunction, as_events
 from .model.tracing import UserModel
 from .problem import pose, real_vector
 from .result import OdeResult
@@ -17,15 +18,15 @@ from .result import OdeResult
 
 @within_memory
 def solve_dae(
-    f: Callable[..., Any],
-    g: Callable[..., Any],
+    f: UserFunction,
+    g: UserFunction,
     t_span: ArrayLike,
     x0: ArrayLike,
     z0: ArrayLike,
     *,
-    args: Any = (),
+    args: Iterable[object] | None = (),
     t_eval: ArrayLike | None = None,
-    events: Any = None,
+    events: Events = None,
     method: str = "auto",
     gradient: str = "auto",
     adjoint_step: float | None = None,
@@ -59,7 +60,7 @@ def solve_dae(
     options = check_options(n, len(start), method, rtol, atol, dt, first_step, max_step, max_steps)
     options = with_gradient(options, gradient, adjoint_step, blend)
 
-    def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
+    def call(function: UserFunction, t: object, y: Floats | Traced, *last: object) -> object:
         return function(t, y[:n], y[n:], *more, *last)
 
     model = UserModel(f, g if len(z) else None, as_events(events), call, n)

@@ -1,4 +1,7 @@
-"""A solution as a function of time."""
+"""Dense output: a solution as a function of time, which is a result's `sol`.
+
+Users pickle these, so the module and its names stay where they are.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +22,7 @@ _ANGLES = np.pi * (np.arange(_POINTS) + 0.5) / _POINTS
 Sampler = Callable[[Any], tuple[Any, Any]]  # From times, to those reached and the states there.
 
 
-def _only_at(time: float, state: Floats, times: Any) -> tuple[Any, Any]:
+def _only_at(time: float, state: Floats, times: Floats) -> tuple[Floats, Floats]:
     reached = times[times == time]
     return reached, state.repeat(len(reached), axis=1)
 
@@ -86,17 +89,11 @@ class DenseOutput:
         elif not inside.all():
             raise outside
         self.keep(self._sample)
-        what = f"the solution at {t.size:,} times"
-        check_memory(
-            8 * (_POINTS + 4) * self._series.shape[-1] * t.size, what, "Ask for fewer at once"
-        )
+        size = 8 * (_POINTS + 4) * self._series.shape[-1] * t.size
+        check_memory(size, f"the solution at {t.size:,} times", "Ask for fewer at once")
         direction, pick = self._direction, look_up if traced else np.ndarray.__getitem__
         step = np.searchsorted(direction * self.ts[1:-1], direction * t + slack, side="right")
-        start, end, series = (
-            pick(self.ts[:-1], step),
-            pick(self.ts[1:], step),
-            pick(self._series, step),
-        )
+        start, end, series = (pick(x, step) for x in (self.ts[:-1], self.ts[1:], self._series))
         x = np.expand_dims((2 * t - start - end) / (end - start), -1)
         total = before = 0.0
         for degree in range(_POINTS - 1, 0, -1):  # Clenshaw's recurrence.

@@ -1,6 +1,6 @@
 """`solve_ivp`, as SciPy's."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..errors import DataError, warn
 from ..runtime.memory import within_memory
 from ..trace.adapt import adapt
 from .driver.options import check_options
-from .model.event import as_events
+from .model.event import Events, UserFunction, as_events
 from .model.tracing import UserModel
 from .problem import pose, real_vector
 from .result import OdeResult
@@ -18,7 +18,7 @@ from .result import OdeResult
 _UNNEEDED = {"jac", "jac_sparsity", "lband", "uband", "min_step"}
 
 
-def extra_arguments(args: Any) -> tuple[Any, ...]:
+def extra_arguments(args: Iterable[object] | None) -> tuple[object, ...]:
     try:
         return () if args is None else tuple(args)
     except TypeError:
@@ -27,7 +27,7 @@ def extra_arguments(args: Any) -> tuple[Any, ...]:
         ) from None
 
 
-def initial_state(name: str, value: Any) -> Any:
+def initial_state(name: str, value: object) -> Any:
     state = real_vector(name, value)
     if len(state) == 0:
         raise DataError(f"{name} is empty. Give a number for each state.")
@@ -36,15 +36,15 @@ def initial_state(name: str, value: Any) -> Any:
 
 @within_memory
 def solve_ivp(
-    fun: Callable[..., Any],
+    fun: UserFunction,
     t_span: ArrayLike,
     y0: ArrayLike,
     method: str = "auto",
     t_eval: ArrayLike | None = None,
     dense_output: bool = False,
-    events: Any = None,
+    events: Events = None,
     vectorized: bool = False,
-    args: Any = None,
+    args: Iterable[object] | None = None,
     *,
     rtol: float = 1e-8,
     atol: ArrayLike = 1e-10,
@@ -52,7 +52,7 @@ def solve_ivp(
     first_step: float | None = None,
     max_step: float = np.inf,
     max_steps: int | None = None,
-    **unneeded: Any,
+    **unneeded: object,
 ) -> OdeResult:
     """Solve y′ = fun(t, y, *args) from y(t_span[0]) = y0. The result can be differentiated.
 
@@ -79,7 +79,7 @@ def solve_ivp(
     n = len(start)
     options = check_options(n, n, method, rtol, atol, dt, first_step, max_step, max_steps)
 
-    def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
+    def call(function: UserFunction, t: object, y: object, *last: object) -> object:
         return function(t, y, *more, *last)
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun

@@ -1,6 +1,6 @@
 """`odeint`, as SciPy's."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,33 +11,34 @@ from ..runtime.memory import within_memory
 from ..trace.array import Traced, as_pythons, concrete
 from .driver.options import MAX_STEPS, check_options
 from .ivp import extra_arguments, initial_state
+from .model.event import UserFunction
 from .model.tracing import UserModel
 from .problem import pose, real_vector
 
 
 @within_memory
 def odeint(
-    func: Callable[..., Any],
+    func: UserFunction,
     y0: ArrayLike,
     t: ArrayLike,
-    args: Any = (),
-    Dfun: Any = None,
-    col_deriv: Any = 0,
-    full_output: Any = 0,
-    ml: Any = None,
-    mu: Any = None,
-    rtol: Any = None,
-    atol: Any = None,
-    tcrit: Any = None,
+    args: Iterable[object] | None = (),
+    Dfun: UserFunction | None = None,
+    col_deriv: int = 0,
+    full_output: int = 0,
+    ml: int | None = None,
+    mu: int | None = None,
+    rtol: ArrayLike | None = None,
+    atol: ArrayLike | None = None,
+    tcrit: ArrayLike | None = None,
     h0: float = 0.0,
     hmax: float = 0.0,
     hmin: float = 0.0,
-    ixpr: Any = 0,
+    ixpr: int = 0,
     mxstep: int = 0,
-    mxhnil: Any = 0,
-    mxordn: Any = 12,
-    mxords: Any = 5,
-    printmessg: Any = 0,
+    mxhnil: int = 0,
+    mxordn: int = 12,
+    mxords: int = 5,
+    printmessg: int = 0,
     tfirst: bool = False,
 ) -> Any:
     """Solve y′ = func(y, t, *args) from y(t[0]) = y0, and return times by states.
@@ -53,26 +54,17 @@ def odeint(
     n, later = len(start), concrete((times >= times[0]).all())
     if not (later or concrete((times <= times[0]).all())):
         raise DataError("t[0] is the initial time, so all of t must be numbers on one side of it.")
-    options = check_options(
-        n,
-        n,
-        "auto",
-        rtol=1e-8 if rtol is None else rtol,
-        atol=1e-10 if atol is None else atol,
-        dt=None,
-        first_step=abs(h0) or None,
-        max_step=hmax or np.inf,
-        max_steps=max(MAX_STEPS, mxstep * len(times)),
-    )
+    tolerances = 1e-8 if rtol is None else rtol, 1e-10 if atol is None else atol
+    steps = abs(h0) or None, hmax or np.inf, max(MAX_STEPS, mxstep * len(times))
+    options = check_options(n, n, "auto", *tolerances, None, *steps)
 
-    def call(function: Any, t: Any, y: Any) -> Any:
+    def call(function: UserFunction, t: float | Traced, y: object) -> object:
         t = as_pythons(t) if type(t) is Traced else float(t)  # SciPy passes Python's own float.
         return function(t, y, *more) if tfirst else function(y, t, *more)
 
     span = [times[0], times.max() if later else times.min()]
-    solution = pose(UserModel(func, None, [], call, n), span, start, options).result(
-        times, False, False
-    )
+    problem = pose(UserModel(func, None, [], call, n), span, start, options)
+    solution = problem.result(times, False, False)
     y = solution.y.T
     if len(y) < len(times):
         y = np.full((len(times), n), np.nan)

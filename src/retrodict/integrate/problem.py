@@ -1,4 +1,4 @@
-"""From a user's model and times to a result, through a plan and, in a trace, its node."""
+"""An initial value problem: from a user's model and times, through a plan, to a result."""
 
 from dataclasses import replace
 from typing import Any
@@ -38,7 +38,7 @@ def real_vector(name: str, value: Any) -> Any:
     try:
         if np.iscomplexobj(value):
             raise DataError(
-                f"{name} is complex. OdeSolve for real and imaginary parts as separate states."
+                f"{name} is complex. Solve for real and imaginary parts as separate states."
             )
         vector = asarray(value)
     except DataError:
@@ -52,12 +52,12 @@ def real_vector(name: str, value: Any) -> Any:
     return vector if vector.ndim else vector.reshape(1)
 
 
-def _values(vector: Any) -> Floats:
+def _values(vector: Floats | Traced) -> Floats:
     return np.asarray(vector.peek(), float) if isinstance(vector, Traced) else vector
 
 
 def _delayed(model: UserModel, delay: Traced) -> UserModel:
-    def call(function: Any, t: Any, *rest: Any) -> Any:
+    def call(function: object, t: Any, *rest: object) -> object:
         return model.call(function, t + delay, *rest)
 
     events = [
@@ -101,9 +101,8 @@ class InitialValueProblem:
         self, tape: Tape, model: UserModel, span: Any, start: Any, options: Options, nested: bool
     ) -> None:
         t0, t1 = ends = _values(span)
-        if not (abs(t0) < np.inf and t1 == t1) or (
-            abs(t1) == np.inf and not any(e.terminal for e in model.events)
-        ):
+        may_be_open = any(event.terminal for event in model.events)
+        if not (abs(t0) < np.inf and t1 == t1) or (abs(t1) == np.inf and not may_be_open):
             raise DataError(f"t_span must be finite, unless an event ends the solve; it is {ends}.")
         self.span = +span if abs(t1) < np.inf else np.append(span[:1], np.sign(t1) * _OPEN_END)
         self.direction = -1.0 if concrete(span[1] < span[0]) else 1.0
@@ -134,9 +133,8 @@ class InitialValueProblem:
         start = lift(start).slots
         # Guesses for the algebraic variables are the end of the memory.
         memory = np.concatenate([np.full(system.memory, ZERO), start[model.n :][system.guessed]])
-        self.rest = Traced(
-            tape, np.concatenate([start[: model.n], parameters, memory[len(system.guessed) :]])
-        )
+        memory = memory[len(system.guessed) :]
+        self.rest = Traced(tape, np.concatenate([start[: model.n], parameters, memory]))
         self.numbers = tape.graph.value(self.rest.slots)  # An ensemble's are its first member's.
         self.traced = nested and (self.rest.level > CONSTANT or isinstance(span, Traced))
         if not np.isfinite(self.numbers[: model.n]).all():
@@ -191,9 +189,8 @@ class InitialValueProblem:
         ordered = times[order]
         if len(order):
             t0, t1, first, last = self.span[0], self.span[1], ordered[0], ordered[-1]
-            inside = (self.direction * (first - t0) >= -COINCIDENT * abs(t0)) & (
-                self.direction * (t1 - last) >= -COINCIDENT * abs(t1)
-            )
+            after_start = self.direction * (first - t0) >= -COINCIDENT * abs(t0)
+            inside = after_start & (self.direction * (t1 - last) >= -COINCIDENT * abs(t1))
             if not concrete(inside):
                 low, high = np.sort(_values(self.span))
                 outside = next(t for t in _values(ordered)[[0, -1]] if not low <= t <= high)
@@ -216,13 +213,10 @@ class InitialValueProblem:
     def at_steps(self) -> tuple[Solver, Any, Any, Any]:
         """As `sample`, at the ends of the solver's own steps."""
         options, span, size = self.plan.options, _values(self.span), self.plan.system.observed
-        if (
-            options.dt
-            and 8 * size * abs(span[1] - span[0]) / options.dt > MAX_RESULT_BYTES
-            and abs(span[1]) < _OPEN_END
-        ):
+        steps = abs(span[1] - span[0]) / options.dt if options.dt else 0.0
+        if 8 * size * steps > MAX_RESULT_BYTES and abs(span[1]) < _OPEN_END:
             raise DataError(
-                f"keeping all {abs(span[1] - span[0]) / options.dt:.3g} steps would take over "
+                f"keeping all {steps:.3g} steps would take over "
                 f"{MAX_RESULT_BYTES >> 30} GB. Pass t_eval, or lengthen dt."
             )
         solver, outputs = self.solve(self.span[:1], logging=True)
@@ -247,9 +241,8 @@ class InitialValueProblem:
     def _mesh(self, solver: Solver, outputs: Any) -> Elastic:
         """The times of a traced solve's steps. Only the first and the last have derivatives."""
         given = self.inputs(np.empty(0))
-        times = StepTimes(self.plan, step_log(solver)[:, 0].copy(), len(given))(
-            self.tape.graph, given
-        )
+        node = StepTimes(self.plan, step_log(solver)[:, 0].copy(), len(given))
+        times = node(self.tape.graph, given)
         length = Length(self.tape, times.item(0))
         end = outputs[solver.plan.samples * self.plan.system.observed]
         end = end if self.delay is None else end + self.delay
@@ -267,7 +260,7 @@ class InitialValueProblem:
         times = table[:, 1] if self.delay is None else table[:, 1] + self.delay
         return concrete(table[:, 0]), times, table[:, 2 : 2 + size], table[:, 2 + size :]
 
-    def result(self, t_eval: Any, dense_output: bool, with_events: bool) -> OdeResult:
+    def result(self, t_eval: object, dense_output: bool, with_events: bool) -> OdeResult:
         if t_eval is None:
             solver, outputs, t, y = self.at_steps()
         else:
@@ -290,10 +283,10 @@ class InitialValueProblem:
             value = outputs[index - codes.SUMMARY]
             return Traced(value.tape, value.slots, "i") if traced else int(value)
 
-        def outcome(value: Any) -> Any:
+        def outcome(value: object) -> object:
             """A field that a failure would change. A replay that reads it has to solve."""
 
-            def read() -> Any:
+            def read() -> object:
                 concrete(outputs[codes.STATUS - codes.SUMMARY])
                 return value
 
@@ -347,7 +340,7 @@ class InitialValueProblem:
         return self._resample(times)
 
 
-def pose(model: UserModel, t_span: Any, start: Any, options: Options) -> InitialValueProblem:
+def pose(model: UserModel, t_span: object, start: Any, options: Options) -> InitialValueProblem:
     span = real_vector("t_span", t_span)
     if len(span) != 2:
         raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 class Later:
     """A field that is computed when it is first read."""
 
-    def __init__(self, compute: Callable[[], Any]) -> None:
+    def __init__(self, compute: Callable[[], object]) -> None:
         self.compute = compute
 
 
@@ -31,7 +31,7 @@ class OdeResult(dict[str, Any]):
             self[name]
         return super().__iter__()
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: object = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
     def items(self) -> Any:
@@ -49,7 +49,7 @@ class OdeResult(dict[str, Any]):
             )
         return self[name]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self[name] = value
 
     def __dir__(self) -> list[str]:

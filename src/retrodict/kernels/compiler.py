@@ -22,10 +22,13 @@ _VECTOR, _MAX_VECTORS = 64, 1500  # The length of a long vector, and operations 
 Maker = Callable[[], Kernel]
 
 
+def _size(function: Function) -> int:
+    return function.work + sum(map(len, function.outputs))
+
+
 def is_small(function: Function) -> bool:
-    return function.work + sum(map(len, function.outputs)) <= MAX_UNROLLED and not any(
-        isinstance(block.op, Node | Check) for block in function.blocks
-    )
+    calls = any(isinstance(block.op, Node | Check) for block in function.blocks)
+    return _size(function) <= MAX_UNROLLED and not calls
 
 
 def _unrolls(function: Function) -> bool:
@@ -38,9 +41,7 @@ def _unrolls(function: Function) -> bool:
 
 def _is_long(function: Function) -> bool:
     """Whether loops repay their compiling, which they do not round a few calls of Python."""
-    return function.work + sum(map(len, function.outputs)) > _MAX_VECTORS or any(
-        map(products_of, function.blocks)
-    )
+    return _size(function) > _MAX_VECTORS or any(map(products_of, function.blocks))
 
 
 def compiled(function: Function, updates: int | None = None) -> Maker:
@@ -72,19 +73,15 @@ def on_duals(
     sizes[-1] = count + len(active) * lanes
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
-        rows = {
-            i: slots.reshape(-1, lanes) for i, slots in enumerate(inputs[:-1]) if i not in plain
-        }
+        rows = {i: x.reshape(-1, lanes) for i, x in enumerate(inputs[:-1]) if i not in plain}
         values = [rows[i][:, 0] if i in rows else slots for i, slots in enumerate(inputs[:-1])]
         parameters, tangents = inputs[-1][:count], inputs[-1][count:].reshape(-1, lanes)
-        tangents = np.column_stack(
-            [parameters[active], tangents[:, 1:] if seeds is None else seeds]
-        )
+        given = tangents[:, 1:] if seeds is None else seeds
+        tangents = np.column_stack([parameters[active], given])
         duals = np.concatenate([*rows.values(), tangents])
         outputs = function.inline(graph, *values, parameters)
-        results, derivatives = forward(
-            graph, 0, duals[:, 0], duals[:, 1:].T, np.concatenate(outputs), Steep.ZERO_WINS
-        )
+        ends = duals[:, 0], duals[:, 1:].T, np.concatenate(outputs)
+        results, derivatives = forward(graph, 0, *ends, Steep.ZERO_WINS)
         whole = np.column_stack([results, derivatives.T])
         return np.split(whole, np.cumsum([len(slots) for slots in outputs])[:-1])
 
@@ -120,15 +117,10 @@ def _in_lanes(
         if i in plain:
             parts = [(slots, Port(i + 1))]
         elif i == last:
-            parts = [
-                (slots[:count], Port(i + 1)),
-                (slots[count + 1 :: 2], Port(i + 1, count, lanes, True)),
-            ]
+            tangents = slots[count + 1 :: 2], Port(i + 1, count, lanes, True)
+            parts = [(slots[:count], Port(i + 1)), tangents]
         else:
-            parts = [
-                (slots[0::2], Port(i + 1, 0, lanes)),
-                (slots[1::2], Port(i + 1, 0, lanes, True)),
-            ]
+            parts = [(slots[k::2], Port(i + 1, 0, lanes, wide=k == 1)) for k in range(2)]
         for part, port in parts:
             (inputs if i <= last else outputs).append(part)
             ports.append(port)

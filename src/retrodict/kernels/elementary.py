@@ -108,10 +108,8 @@ def _turned(x: Term, quarters: int) -> Term:
     r = x - n * _HALF_PI[0] - n * _HALF_PI[1] - n * _HALF_PI[2]
     terms = [(-1) ** (k // 2) / math.factorial(k) for k in range(2, 18)]
     square, turns = r * r, 0.25 * (n + quarters)
-    sine, cosine = (
-        r + r * square * _polynomial(square, terms[1::2]),
-        1 + square * _polynomial(square, terms[::2]),
-    )
+    sine = r + r * square * _polynomial(square, terms[1::2])
+    cosine = 1 + square * _polynomial(square, terms[::2])
     quadrant = 4 * (turns - FLOOR(turns))
     size = SELECT(quadrant - 2 * FLOOR(0.5 * quadrant), cosine, sine)
     return SELECT(LT(ABS(x), 1e6), SELECT(LT(quadrant, 2), size, -size), np.nan)

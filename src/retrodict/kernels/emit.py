@@ -71,9 +71,8 @@ class Emitter:
         self.lines.append(f"store {self.type(value.wide)} {value.name}, ptr {where}, align 8")
 
     def with_first_lane(self, lanes: str, value: Register) -> Register:
-        return Register(
-            self.set(f"insertelement {self.vector} {lanes}, double {value.name}, i64 0"), True
-        )
+        name = self.set(f"insertelement {self.vector} {lanes}, double {value.name}, i64 0")
+        return Register(name, True)
 
     def splat(self, value: Register) -> Register:
         if value.wide:
@@ -99,11 +98,11 @@ class Emitter:
             passed = ", ".join(map(" ".join, zip(kinds, [*names, "0"], strict=False)))
             return Register(self.set(f"call double @{symbol}({passed})"))
         result = self.name()
-        template = (
-            op.llvm.replace(" {T}", " contract {T}") if fuse and op in (ADD, SUB, MUL) else op.llvm
-        )
+        fused = fuse and op in (ADD, SUB, MUL)
+        template = op.llvm.replace(" {T}", " contract {T}") if fused else op.llvm
         mask, suffix = self.kinds(wide)
-        self.lines.append(template.format(*names, r=result, T=self.type(wide), B=mask, S=suffix))
+        types = {"T": self.type(wide), "B": mask, "S": suffix, "I": mask.replace("i1", "i64")}
+        self.lines.append(template.format(*names, r=result, **types))
         return Register(result, wide)
 
     @contextmanager
@@ -125,13 +124,6 @@ class Emitter:
 
     def finish(self, status: str = "0") -> Kernel:
         head = f'define i64 @{ENTRY}(ptr %arguments) nounwind "min-legal-vector-width"="512" {{'
-        text = [
-            *self.declarations,
-            head,
-            "start:",
-            *self.stack,
-            *self.lines,
-            f"ret i64 {status}",
-            "}",
-        ]
+        body = "start:", *self.stack, *self.lines, f"ret i64 {status}"
+        text = [*self.declarations, head, *body, "}"]
         return Kernel.of(load("\n".join(text)))

@@ -105,9 +105,8 @@ class _EntrywiseEmitter(Emitter):
                 first.setdefault(slot, i)
         last.update({slot: len(self.calls) for slot, _ in self.outputs})
         for slot, (_, operands) in reversed(self.formulas.items()):
-            computed = first.get(
-                slot, last.get(slot, 0)
-            )  # A call's operand is stored from then on.
+            # A call's operand is stored from then on.
+            computed = first.get(slot, last.get(slot, 0))
             for operand in operands:
                 last[operand] = max(last.get(operand, 0), computed)
         return last
@@ -141,9 +140,8 @@ class _EntrywiseEmitter(Emitter):
             if slot in self.stored:
                 varying = slot in self.varying
                 pointer = self.pointer(self.stored[slot])
-                known[slot] = self.load(
-                    pointer, index if varying else 0, (varying or self.apart) and self.width > 1
-                )
+                wide = (varying or self.apart) and self.width > 1
+                known[slot] = self.load(pointer, index if varying else 0, wide)
             elif slot in self.formulas:
                 op, operands = self.formulas[slot]
                 values = [self.get(operand, index, known) for operand in operands]
@@ -172,9 +170,8 @@ class _EntrywiseEmitter(Emitter):
             values = [self.widen(self.get(slot, i, known)) for slot, _ in targets]
             for (_, place), pointer, value in zip(targets, pointers, values, strict=True):
                 if type(place) is InSums:
-                    self.store(
-                        self.apply(ADD, [self.load(pointer, 0, wide), value], True), pointer, 0
-                    )
+                    total = self.apply(ADD, [self.load(pointer, 0, wide), value], fuse=True)
+                    self.store(total, pointer, 0)
                 else:
                     self.store(value, pointer, i)
 

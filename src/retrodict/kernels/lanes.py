@@ -1,7 +1,6 @@
 """A small function as machine code for several independent sets of inputs, one in each lane."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,6 @@ class _LaneUnroller(Unroller):
 
     def emit(self, op: Op, operands: Sequence[Register], fuse: bool) -> Register:
         if op is TWO_TO or op is EXPONENT:
-            op = replace(op, llvm=op.llvm.replace("{I}", f"<{self.width} x i64>"))
             operands = [self.splat(operand) for operand in operands]
         elif not op.llvm and any(operand.wide for operand in operands):
             return self.by_lane(lambda i: self.apply(op, [self.lane(x, i) for x in operands]))

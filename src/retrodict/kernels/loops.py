@@ -44,9 +44,8 @@ def native_loop(module: str, name: str, purpose: str) -> Code:
         print(f"retrodict: compiling {purpose} (once per install)", file=sys.stderr, flush=True)
         function = getattr(import_module(f"..{module}", __package__), name)
         compiled = import_module(".native.tools", __package__).entry(function)
-        llvm = re.sub(
-            rf'@"?{re.escape(compiled.native_name)}"?', f"@{ENTRY}", compiled.inspect_llvm()
-        )
+        symbol = rf'@"?{re.escape(compiled.native_name)}"?'
+        llvm = re.sub(symbol, f"@{ENTRY}", compiled.inspect_llvm())
         # Numba reports an exception by way of this call. Without it, none of its runtime is used.
         return re.sub(r"declare (.*@numba_gil_ensure\(.*?\)).*", r"define \1 { unreachable }", llvm)
 

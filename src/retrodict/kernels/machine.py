@@ -36,7 +36,7 @@ def once(build: F) -> F:
     built: dict[tuple[Any, ...], Any] = {}
 
     @wraps(build)
-    def kept(*arguments: Any) -> Any:
+    def kept(*arguments: object) -> Any:
         if arguments not in built:
             with _LOCK:
                 if arguments not in built:
@@ -86,7 +86,7 @@ def _machine_code(text: str, optimise: bool) -> bytes:
     return _target().emit_object(module)
 
 
-def exported(capsule: Any) -> tuple[bytes, int]:
+def exported(capsule: object) -> tuple[bytes, int]:
     """The C signature and the address of a function in a Cython module's `__pyx_capi__`."""
     api = ctypes.pythonapi
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..graph.function import Function
 from ..graph.graph import Block, Indices
-from ..graph.operations import ADD, LE, SELECT
+from ..graph.operations import ADD, LE, SELECT, Op
 from ..graph.structure import Sum, Take
 from .emit import Emitter, Register, number
 from .kernel import Kernel
@@ -112,8 +112,8 @@ class Unroller(Emitter):
         look_up = self.take if isinstance(op, Take) else self.search
         return look_up(*self.table(np.array(slots)), len(slots), self.get(key))
 
-    def operate(self, op: object, *operands: Register) -> Register:
-        return self.apply(op, operands, fuse=any(value.wide for value in operands))  # type: ignore[arg-type]
+    def operate(self, op: Op, *operands: Register) -> Register:
+        return self.apply(op, operands, fuse=any(value.wide for value in operands))
 
     def total(self, terms: list[int]) -> Register:
         if len(terms) > 8:  # Two shorter chains of additions run side by side.
@@ -130,11 +130,8 @@ class Unroller(Emitter):
         if source[0] >= 0 and (source == source[0]).all() and len(set(steps.tolist())) == 1:
             port = self.ports[source[0]]
             first = port.offset + self.entry[slots[0]] * port.stride
-            return (
-                self.offset(self.pointers[port.argument], first),
-                steps[0] * port.stride,
-                port.wide,
-            )
+            pointer = self.offset(self.pointers[port.argument], first)
+            return pointer, steps[0] * port.stride, port.wide
         values = [self.get(slot) for slot in slots.tolist()]
         wide = any(value.wide for value in values)
         stride = self.width if wide else 1
@@ -150,9 +147,8 @@ class Unroller(Emitter):
         safe = self.set(f"select i1 {inside}, double {index.name}, double 0.0")
         position = self.set(f"mul i64 {self.set(f'fptosi double {safe} to i64')}, {stride}")
         found = self.load(table, position, wide)
-        return self.operate(
-            SELECT, Register(self.set(f"uitofp i1 {inside} to double")), found, number(np.nan)
-        )
+        holds = Register(self.set(f"uitofp i1 {inside} to double"))
+        return self.operate(SELECT, holds, found, number(np.nan))
 
     def search(self, table: str, stride: int, wide: bool, length: int, x: Register) -> Register:
         """A binary search without branches: each probe halves the range that is left."""
@@ -166,7 +162,6 @@ class Unroller(Emitter):
             passed = self.set(f"fcmp ole double {entry.name}, {x.name}")
             base = self.set(f"select i1 {passed}, i64 {probe}, i64 {base}")
             length -= half
-        count = self.operate(
-            ADD, Register(self.set(f"sitofp i64 {base} to double")), self.operate(LE, entry, x)
-        )
+        below = Register(self.set(f"sitofp i64 {base} to double"))
+        count = self.operate(ADD, below, self.operate(LE, entry, x))
         return self.operate(SELECT, self.operate(LE, x, x), count, x)

@@ -1,4 +1,4 @@
-"""The structure of 0 = g(t, x, z): match equations to unknowns, order them in blocks, and tear.
+"""The block lower triangular (BLT) form of 0 = g(t, x, z): matching, ordering and tearing.
 
 Duff, Erisman & Reid, Direct Methods for Sparse Matrices (1986), ch. 6; Elmqvist & Otter (1994).
 A switch's position is an input of g, so the structure is the union of those of all modes.
@@ -6,7 +6,6 @@ A switch's position is an input of g, so the structure is the union of those of 
 
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,11 +51,11 @@ def _whole(equations: Indices, unknowns: Indices) -> EquationBlock:
     return EquationBlock(equations, unknowns, unknowns, equations)
 
 
-def _mask(pairs: Pairs, size: int) -> Any:
+def _mask(pairs: Pairs, size: int) -> csr_matrix:
     return csr_matrix((np.ones(len(pairs[0]), bool), pairs), (size, size))
 
 
-def _crowded(pattern: Any, matched: Indices) -> tuple[Indices, Indices]:
+def _crowded(pattern: csr_matrix, matched: Indices) -> tuple[Indices, Indices]:
     """Rows that have too few columns between them, and those columns (Dulmage & Mendelsohn 1958).
 
     `matched` is each row's column in a maximum matching, or −1.
@@ -70,7 +69,7 @@ def _crowded(pattern: Any, matched: Indices) -> tuple[Indices, Indices]:
         rows = reached
 
 
-def _match(pattern: Any) -> Indices:
+def _match(pattern: csr_matrix) -> Indices:
     """The equation for each unknown."""
     equation_of = maximum_bipartite_matching(pattern, "row")
     if (equation_of >= 0).all():
@@ -115,9 +114,8 @@ def _torn(block: EquationBlock, assigners: Indices, rounds: Indices) -> Equation
     ]
     used = set(assigners[unknowns].tolist())
     residuals = block.equations[[i not in used for i in block.equations.tolist()]]
-    return EquationBlock(
-        block.equations, unknowns, unknowns[rounds < 0], residuals, False, tuple(assignments)
-    )
+    torn = unknowns[rounds < 0]
+    return EquationBlock(block.equations, unknowns, torn, residuals, False, tuple(assignments))
 
 
 def _levels(needs: Pairs, size: int) -> tuple[Indices, list[list[int]]]:

@@ -12,7 +12,7 @@ from ...graph import operations as ops
 from ...graph.function import Function, define
 from ...graph.graph import ZERO, Block, Floats, Graph, Indices
 from ...graph.structure import Node, sum_last
-from ...kernels.kernel import Kernel, address
+from ...kernels.kernel import Kernel
 from ...kernels.loops import native_loop
 from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
@@ -68,26 +68,17 @@ class _Solutions(Node):
         upper = max(int((place[columns] - place[rows]).max()), 0) + lower  # Pivoting widens it.
         stride = min(lower + upper, n)
         if n > _FEW and stride > _NARROW:
-            shared[key] = LU(
-                Pattern(self.rows, self.columns, n), "the algebraic equations' factors"
-            )
+            pattern = Pattern(self.rows, self.columns, n)
+            shared[key] = LU(pattern, "the algebraic equations' factors")
             return self.native_among(shared)
-        memory = (
-            place,
-            place[rows],
-            place[columns],
-            np.zeros(n, np.int64),
-            np.full(len(rows), np.nan),
-            np.zeros(n * (stride + 1)),
-            *np.zeros((2, n)),
-        )
-        state = BandedSystem(
-            0, n, len(rows), self.count, lower, upper, stride, *map(address, memory)
-        )
+        state = BandedSystem(0, n, len(rows), self.count, lower, upper, stride)
+        state.hold(place=place, rows=place[rows], columns=place[columns], pivots=0 * place)
+        state.hold(factorised=np.full(len(rows), np.nan), factors=np.zeros(n * (stride + 1)))
+        state.hold(scales=np.zeros(n), x=np.zeros(n))
         loop = native_loop("integrate.algebraic.native.band", "solve", "the banded solver")
-        return Kernel(loop.address, memory, state=state)
+        return Kernel(loop.address, state=state)
 
-    def value(self, *operands: Any) -> Floats:
+    def value(self, *operands: Floats) -> Floats:
         self.native()(operands[0], solutions := np.empty(self.size))
         return solutions
 
@@ -103,7 +94,7 @@ class _Solutions(Node):
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         return self._solved(graph, block, tangents[:, len(self.rows) :], False)
 
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
         pulled = self._solved(graph, block, cotangents, True)
         return np.hstack([np.full((len(pulled), len(self.rows)), ZERO), pulled])
 

@@ -1,11 +1,11 @@
-"""z as a function of (t, x, p), so that the loops see an ODE in x alone.
+"""The state-space form of a DAE: z as a function of (t, x, p), so that the loops see an ODE in x.
 
 Linear blocks are operations of the graph. Torn unknowns are read from the model's memory, where a
 wrapper round each kernel has just put their solution.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ...graph.operations import Term
 from ...graph.structure import Node, sum_last
 from ...kernels.compiler import Maker, compiled
 from ...kernels.interpreter import interpret
-from ...kernels.kernel import Kernel, address
+from ...kernels.kernel import Kernel
 from ...kernels.loops import native_loop
 from .blt import EquationBlock, ordered_blocks
 from .linear import frozen
@@ -109,7 +109,7 @@ class AlgebraicVariables:
     def _makers(self, functions: list[Function]) -> list[Maker]:
         if len(functions) <= _MAX_COMPILED:
             return [compiled(function) for function in functions]
-        return [lambda f=function: interpret(f) for function in functions]  # type: ignore[misc]
+        return [partial(interpret, function) for function in functions]
 
     @cached_property
     def _own_makers(self) -> list[Maker]:
@@ -134,35 +134,24 @@ class AlgebraicVariables:
         makers = self._makers([viewed(f, view) for f in self._newton]) if view else self._own_makers
         sizes = np.concatenate([stage.sizes for stage in self.iterated])
         angles = sum(len(stage.angles.outputs[0]) for stage in self.iterated)
-        fields = {
-            "n": self.n,
-            "unknowns": len(self.torn),
-            "stages": len(self.iterated),
-            "angles": angles,
-            "lanes": lanes,
-            "last": inputs,
-            "record": self.latched if view else self.record,
-            "guesses": int(self.guesses[0]),
-            "loose": -1 if view or self.loose is None else self.loose,
-            "latched": self.latched,
-            "continuous": self.continuous and not view,
-            "resets": resets,
-        }
 
         def make() -> Kernel:
             kernel, *stages = (maker() for maker in (inner, *makers))
-            memory = {
-                "kernels": np.array([stage.handle for stage in stages], np.int64),
-                "first_blocks": np.cumsum([0, *[len(stage.blocks) for stage in self.iterated]]),
-                "starts": np.cumsum([0, *sizes]),
-                "points": np.zeros(a.POINTS * (1 + self.n)),
-                "phases": np.zeros(2 * angles),
-                "work": np.zeros(a.ROWS * len(self.torn)),
-            }
-            addresses = {name: address(array) for name, array in memory.items()}
-            state = a.NewtonState(inner=kernel.handle, **fields, **addresses)
+            state = a.NewtonState(0, kernel.handle, lanes, inputs, self.n, len(self.torn))
+            state.stages, state.angles, state.resets = len(self.iterated), angles, resets
+            state.record, state.guesses = self.latched if view else self.record, self.guesses[0]
+            state.loose = -1 if view or self.loose is None else self.loose
+            state.latched, state.continuous = self.latched, self.continuous and not view
+            state.hold(
+                kernels=np.array([stage.handle for stage in stages], np.int64),
+                first_blocks=np.cumsum([0, *[len(stage.blocks) for stage in self.iterated]]),
+                starts=np.cumsum([0, *sizes]),
+                points=np.zeros(a.POINTS * (1 + self.n)),
+                phases=np.zeros(2 * angles),
+                work=np.zeros(a.ROWS * len(self.torn)),
+            )
             loop = native_loop("integrate.algebraic.native.newton", "newton", "Newton's method")
-            return Kernel(loop.address, kernel, stages, memory, state=state)
+            return Kernel(loop.address, kernel, stages, state=state)
 
         return make
 

@@ -8,15 +8,8 @@ import math
 
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import at, loop
-from ..native import codes
-from ..native.formulas import (
-    allowed_error,
-    changes_method,
-    combined_error,
-    favours_explicit,
-    favours_stiff,
-    next_streak,
-)
+from ..native import codes, formulas
+from ..native.formulas import allowed_error, favours_explicit, favours_stiff
 from ..native.host import ask, connect
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, interpolate, make_dense_output, observe
@@ -47,10 +40,8 @@ def start_tolerances(solver: SolverState) -> None:
             if i >= size.n:
                 dual = at(parameters, (i - size.n) * size.lanes)
             if dual[lane] != 0:
-                seed, relative = (
-                    max(seed, abs(dual[lane])),
-                    max(relative, abs(dual[lane] / dual[0])),
-                )
+                seed = max(seed, abs(dual[lane]))
+                relative = max(relative, abs(dual[lane] / dual[0]))
         solver.control.atol_ceiling[lane] = relative
         _set_tolerance(solver, lane, min(seed, relative) if min(seed, relative) > 0 else 1.0)
     for i in range(size.n * size.lanes, size.length):
@@ -110,7 +101,7 @@ def squared_error(solver: SolverState) -> float:
         if not size + error + rough + defect < math.inf:
             solver.progress.culprit = lane
             return math.inf
-        error = combined_error(error, rough, defect)
+        error = formulas.combined_error(error, rough, defect)
         if error > worst:
             worst, solver.progress.culprit = error, lane
     return worst / solver.size.n
@@ -168,8 +159,8 @@ def reconsider_method(solver: SolverState, left: float) -> None:
         if other and not settings.stiff_cost:
             ask(solver, codes.APPRAISE, 0)
             other = favours_stiff(h, left, rates, states, settings.stability, settings.worthwhile)
-    control.streak = next_streak(control.streak, other)
-    if changes_method(control.streak, control.patience):
+    control.streak = formulas.next_streak(control.streak, other)
+    if formulas.changes_method(control.streak, control.patience):
         if solver.method.stiff:
             control.patience *= 2
             evaluate_rate(solver, solver.progress.t, solver.work.y, solver.work.rate)

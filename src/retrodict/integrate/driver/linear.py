@@ -20,11 +20,8 @@ def factorise(arguments: Integers) -> int:
     """(t, 1/(γh), y, p): LU with partial pivoting. The diagonal holds the pivots' reciprocals."""
     solver = solver_at(integers(arguments[0])[1])
     n, matrix, sparse = solver.size.n, solver.linear.matrix, solver.settings.sparse
-    t, shift, x = (
-        doubles(arguments[1]),
-        doubles(arguments[2])[0],
-        plain(solver, doubles(arguments[3])),
-    )
+    t, shift = doubles(arguments[1]), doubles(arguments[2])[0]
+    x = plain(solver, doubles(arguments[3]))
     solver.counts.njev += 1
     kind = codes.ENTRIES if sparse else codes.JACOBIAN
     call(solver, kind, solver.events.motion, (t, x, solver.model.p, matrix))

@@ -30,9 +30,8 @@ def _undefined(plan: SolvePlan, arena: Arena[SolverState]) -> str:
     if plan.options.dt and progress.steps and np.abs(y).max() > 1e10:
         return "the solution overflows. It may blow up, or dt may be too long to be stable"
     which = np.flatnonzero(~np.isfinite(rate))
-    where = (
-        f"for state {which[0]}" if len(which) and not progress.steps else "just beyond that point"
-    )
+    at_start = len(which) and not progress.steps
+    where = f"for state {which[0]}" if at_start else "just beyond that point"
     cause = f"the right-hand side is NaN or infinite {where}"
     if plan.failures:
         return f"{cause}. On some paths the model raises: {'; '.join(plan.failures)}"
@@ -114,13 +113,7 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
         ),
     }
     cause = _algebraic(plan, arena) or causes[progress.status]()
-    y = np.array2string(
-        _values(arena, "y"),
-        precision=6,
-        threshold=12,
-        separator=", ",
-        max_line_width=10**4,
-    )
+    y = np.array2string(_values(arena, "y"), 10**4, precision=6, threshold=12, separator=", ")
     return f"The solve failed at t = {progress.t:.9g}, in the state y = {y}: {cause}."
 
 
@@ -133,10 +126,9 @@ def doubts(plan: SolvePlan, arena: Arena[SolverState]) -> list[str]:
         "is given.",
     }
     guards = (arena[f"events.doubt_{name}"].view(np.int64) for name in ("guard", "other"))
+    found = zip(texts.items(), arena["events.doubt_time"], *guards, strict=True)
     return [
         text.format(_guard(plan, first), _guard(plan, second), t=t)
-        for (reason, text), t, first, second in zip(
-            texts.items(), arena["events.doubt_time"], *guards, strict=True
-        )
+        for (reason, text), t, first, second in found
         if arena.state.events.doubted & (1 << reason)
     ]

@@ -63,14 +63,14 @@ def _positive(name: str, value: object) -> float:
 
 
 def _tolerance(name: str, value: object, n: int, observed: int) -> Floats:
+    if type(value) is float and 0 <= value < np.inf:  # The usual case, quickly.
+        return np.full(n, value)
     try:
         values = np.asarray(concrete(value), dtype=float)
     except (TypeError, ValueError):
         values = np.array(np.nan)
-    if (
-        values.shape not in ((), (1,), (n,), (observed,))
-        or not 0 <= values.min() <= values.max() < np.inf
-    ):
+    fits = values.shape in ((), (1,), (n,), (observed,))
+    if not (fits and 0 <= values.min() <= values.max() < np.inf):
         raise DataError(
             f"{name} must be a number that is not negative, or one for each of the {n} states, "
             f"not {value!r:.40}."
@@ -92,26 +92,19 @@ def check_options(
     chosen = method_named(method)
     if dt is None and chosen is not None and not chosen.error_order:
         raise DataError(f"{chosen.name} takes a fixed step. Pass dt, or choose an adaptive method.")
-    relative = (
-        rtol
-        if type(rtol) is float and 0 <= rtol < 1
-        else float(_tolerance("rtol", rtol, n, observed).min())
-    )
+    relative = float(_tolerance("rtol", rtol, n, observed).min())
     if relative < MIN_RTOL:
         warn(f"rtol={relative:g} is below what rounding allows, so {MIN_RTOL:.1e} is used.")
     default = MAX_STEPS if dt is None else MAX_FIXED_STEPS
+    steps = default if max_steps is None else min(_positive("max_steps", max_steps), 2**62)
     options = Options(
         method=chosen or (None if dt is None else TSIT5),
         rtol=max(relative, MIN_RTOL),
-        atol=np.full(n, atol)
-        if type(atol) is float and 0 <= atol < np.inf
-        else _tolerance("atol", atol, n, observed),
+        atol=_tolerance("atol", atol, n, observed),
         dt=0.0 if dt is None else min(_positive("dt", dt), 1e300),
         first_step=0.0 if first_step is None else _positive("first_step", first_step),
         max_step=_positive("max_step", max_step),
-        max_steps=default
-        if max_steps is None
-        else int(min(_positive("max_steps", max_steps), 2**62)),
+        max_steps=int(steps),
     )
     return _for_ida(options, observed, atol) if chosen is IDA else options
 

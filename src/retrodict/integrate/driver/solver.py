@@ -18,14 +18,7 @@ from ..methods.method import Method
 from ..methods.step_kernels import step_kernel
 from ..native import codes
 from ..native.layout import CARRIED, CARRIED_WITH_GUARDS, array_lengths, loop_kernel
-from ..native.records import (
-    GuardTable,
-    MethodFacts,
-    Settings,
-    Sizes,
-    SolverState,
-    TapeRecord,
-)
+from ..native.records import GuardTable, MethodFacts, Settings, Sizes, SolverState, TapeRecord
 from . import messages
 from .plan import SolvePlan
 
@@ -107,14 +100,10 @@ class Solver:
     def __init__(self, plan: SolvePlan, assisted: bool = False, logging: bool = False) -> None:
         system, lanes, methods = plan.system, plan.lanes, plan.methods
         self.plan, n = plan, system.n
-        size = sizes_of(
-            plan, max(lanes, simd_width()) if n >= (16 if lanes == 1 else 64) else lanes
-        )
-        check_memory(
-            8 * (_VECTORS_USED * size.length + 3 * plan.outputs),
-            f"a solve of {n:,} states at {plan.samples - 1:,} times",
-            SMALLER,
-        )
+        width = max(lanes, simd_width()) if n >= (16 if lanes == 1 else 64) else lanes
+        size = sizes_of(plan, width)
+        what = f"a solve of {n:,} states at {plan.samples - 1:,} times"
+        check_memory(8 * (_VECTORS_USED * size.length + 3 * plan.outputs), what, SMALLER)
         self.state = state = SolverState(0, size, settings_of(plan))
         self.arena = arena = Arena(state, _layout(bytes(size), plan.samples))
         span, host, logs = state.span, state.host, state.logs

@@ -8,30 +8,13 @@ import math
 
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
-from ..native import codes
+from ..native import codes, solution
 from ..native.formulas import COINCIDENT, growth, is_due, shortest_step, snapped, step_end
 from ..native.host import call, call_method, connect, solver_at
 from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
 from ..native.records import SolverState
-from ..native.solution import (
-    evaluate_rate,
-    fail,
-    flow,
-    interpolate,
-    make_dense_output,
-    relax,
-    sample_slope,
-    window,
-)
-from .control import (
-    algebraic_error,
-    dense_error,
-    first_step,
-    follow_sizes,
-    reconsider_method,
-    squared_error,
-    start_tolerances,
-)
+from ..native.solution import fail, flow
+from . import control as rules
 
 
 def solve(arguments: Integers) -> int:
@@ -74,19 +57,15 @@ def _load(solver: SolverState, inputs: Doubles) -> None:
 @loop
 def begin(solver: SolverState) -> None:
     """Start from the span, the state and the parameters that have been loaded."""
-    progress, control, counts, events = (
-        solver.progress,
-        solver.control,
-        solver.counts,
-        solver.events,
-    )
+    progress, control = solver.progress, solver.control
+    counts, events = solver.counts, solver.events
     progress.status, progress.t, control.patience = codes.RUNNING, solver.span.start, 8
     progress.culprit = progress.sample = progress.steps = progress.grid = 0
     control.method = control.streak = control.rejected = 0
     counts.nfev = counts.njev = counts.events = counts.records = counts.logged = 0
     events.hit = events.motion = events.terminal = events.doubted = 0
     fill(control.mode, 0.0, solver.size.n)
-    start_tolerances(solver)
+    rules.start_tolerances(solver)
 
     if solver.size.guards:  # Set the switches, and mark the events that are due.
         call(solver, codes.CROSS, 0, ())
@@ -103,7 +82,7 @@ def begin(solver: SolverState) -> None:
         log_step(solver)
     control.h = solver.settings.first_step
     if progress.status == codes.RUNNING and not (control.h or solver.settings.dt):
-        control.h = first_step(solver) if solver.span.end != progress.t else 0.0
+        control.h = rules.first_step(solver) if solver.span.end != progress.t else 0.0
 
 
 @loop
@@ -114,7 +93,7 @@ def _restart(solver: SolverState) -> None:
     y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
     solver.control.h_before = 0.0
     connect(solver, False)
-    evaluate_rate(solver, solver.progress.t, y, rate)
+    solution.evaluate_rate(solver, solver.progress.t, y, rate)
     for i in range(0, solver.size.n * lanes, lanes):
         if not abs(y[i]) + abs(rate[i]) < math.inf:
             fail(solver, codes.UNDEFINED, 0)
@@ -156,12 +135,12 @@ def advance(solver: SolverState) -> None:
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
 
-        error, h = squared_error(solver), abs(step.h)
+        error, h = rules.squared_error(solver), abs(step.h)
         if error <= 1 and solver.method.dense_cost and not settings.dt:
-            excess = dense_error(solver)
+            excess = rules.dense_error(solver)
             error = excess if 1 < excess < math.inf else error
         if settings.resolves_algebraic and error <= 1 and h > finest:
-            error = max(error, algebraic_error(solver))
+            error = max(error, rules.algebraic_error(solver))
         # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
         # Then the shortest step that there is must do, if it comes near the tolerance.
         shortest = progress.culprit > 0 and error < 1e8 and h < 2 * COINCIDENT * abs(step.t_new)
@@ -175,7 +154,7 @@ def advance(solver: SolverState) -> None:
         if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED
         if settings.switching and error <= 1 and progress.status == codes.RUNNING:
-            reconsider_method(solver, left)
+            rules.reconsider_method(solver, left)
 
 
 @loop
@@ -199,14 +178,14 @@ def _accept(solver: SolverState) -> None:
         progress.grid += 1
     elif solver.size.guards:
         if stop != t:
-            interpolate(solver, stop, work.y_point)
+            solution.interpolate(solver, stop, work.y_point)
             if solver.method.stiff and events.hit and not solver.settings.dt:
-                relax(solver, stop, work.y_point)
+                solution.relax(solver, stop, work.y_point)
             copy(work.y, work.y_point, length)
         # A step that is cut says little about a longer one.
         control.h = min(control.h, max(10 * abs(stop - t), 0.5 * abs(step.h)))
     progress.t = stop
-    follow_sizes(solver)
+    rules.follow_sizes(solver)
     if events.hit and progress.status == codes.RUNNING:
         call(solver, codes.CROSS, 0, ())
     if solver.size.guards and (events.hit or stop != step.t_new):
@@ -229,7 +208,7 @@ def _sample_step(solver: SolverState) -> bool:
             break
         end, inside = end + 1, inside or (t != step.t and t != step.t_new)
     if inside:  # Before the loop, so that a GPU need not keep the stages in registers meanwhile.
-        make_dense_output(solver)
+        solution.make_dense_output(solver)
     while progress.sample < end and progress.status == codes.RUNNING:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
         point = at(solver.logs.outputs, progress.sample * length) if direct else work.y_point
@@ -256,7 +235,7 @@ def _emit(solver: SolverState, time: Doubles, moving: int, stepped: bool) -> Non
     """Write `y_point` as the next sample, with the derivatives that a moving time adds."""
     point = solver.work.y_point
     if moving and solver.size.lanes > 1:
-        flow(solver, time, point, sample_slope(solver, time[0], point, stepped), 1.0)
+        flow(solver, time, point, solution.sample_slope(solver, time[0], point, stepped), 1.0)
     write_sample(solver, time, point)
 
 
@@ -269,7 +248,7 @@ def finish(solver: SolverState) -> None:
     solver.step.t_new = solver.step.stop = t
     while progress.sample < span.samples - ended and sound:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
-        if span.direction * (time[0] - t) > window(solver, t):
+        if span.direction * (time[0] - t) > solution.window(solver, t):
             break
         copy(work.y_point, work.y, solver.size.length)
         _emit(solver, time, span.moving_samples, False)

@@ -23,9 +23,8 @@ from ..native import formulas
 from ..native.records import Norms
 from .native.records import SAMPLED, TAKEN, TROUBLE, LaneScalars, LaneSettings
 
-Terms = Mapping[
-    str, Term
-]  # By the names of `LaneScalars`, `Norms` and `LaneSettings`; and "radius".
+# By the names of the fields of `LaneScalars`, `Norms` and `LaneSettings`; and "radius".
+Terms = Mapping[str, Term]
 
 
 def _aim(x: Terms) -> Terms:
@@ -37,12 +36,8 @@ def _aim(x: Terms) -> Terms:
 
 def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
     """The verdict on a step, and the size of the next. Lanes of another method keep theirs."""
-    method, stability, h, t_new = (
-        methods[index],
-        methods[0].traits.stability,
-        ABS(x["h"]),
-        x["t_new"],
-    )
+    method, stability = methods[index], methods[0].traits.stability
+    h, t_new = ABS(x["h"]), x["t_new"]
     errors = x["error"], x["rough_error"], x["defect"]
     error = on_terms(formulas.combined_error, *errors) * (1 / x["states"])
     growth = on_terms(formulas.growth, error, 1 / (method.error_order + 1), x["rejected"])

@@ -131,12 +131,9 @@ class Members:
         """
         count, directions = by_own.shape[:2]
         check_memory(8 * count * directions * len(self.picks), "the ensemble's derivatives", FEWER)
-        places = np.hstack(
-            [
-                len(shared) + np.arange(by_shared.size).reshape(by_shared.shape),
-                OWN + own.shape[1] + np.arange(np.prod(by_own.shape[1:])).reshape(by_own.shape[1:]),
-            ]
-        )
+        common = len(shared) + np.arange(by_shared.size).reshape(by_shared.shape)
+        personal = np.arange(np.prod(by_own.shape[1:])).reshape(by_own.shape[1:])
+        places = np.hstack([common, OWN + own.shape[1] + personal])
         column = columns.searchsorted(self.origin).clip(max=len(columns) - 1)
         tangents = np.where(columns[column] == self.origin, places[:, column], ZERO)
         shared = np.concatenate([shared, by_shared.ravel()])
@@ -158,9 +155,8 @@ class Members:
         elif len(columns):
             seeds = self._seeds(columns)
             for rows in self._passes(seeds):
-                yield EnsembleJob(
-                    *self._with_tangents(seeds[rows]), shared, self.picks, columns[rows]
-                )
+                plan, origin = self._with_tangents(seeds[rows])
+                yield EnsembleJob(plan, origin, shared, self.picks, columns[rows])
 
     def pull(
         self, shared: Floats, own: Floats, columns: Indices, cotangents: Floats

@@ -52,7 +52,6 @@ class Ensemble(SolverNode[None]):
     def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: NDArray[np.bool_]) -> Floats:
         (common, personal), rows = self._columns(wanted), len(cotangents.values)
         given = cotangents.dense().reshape(rows, self.count, -1).swapaxes(0, 1)
-        shared, own = self.members.pull(
-            *self.split(inputs), np.append(common, OWN + personal), given
-        )
+        columns = np.append(common, OWN + personal)
+        shared, own = self.members.pull(*self.split(inputs), columns, given)
         return np.hstack([shared, own.swapaxes(0, 1).reshape(rows, -1)])

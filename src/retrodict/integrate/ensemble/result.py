@@ -54,7 +54,7 @@ class EnsembleResult:
     """
 
     def __init__(
-        self, source: EnsembleInputs, t: Any, solved: Solved, carried: Sequence[str]
+        self, source: EnsembleInputs, t: Floats, solved: Solved, carried: Sequence[str]
     ) -> None:
         """`carried` names the arguments whose derivatives came with the solution."""
         y, ends, self._summaries, slopes = solved
@@ -65,7 +65,7 @@ class EnsembleResult:
         self.t, self.y_end, self.t_end = put(t, is_remote(y)), ends[:, :-1], ends[:, -1]
         self.y = y.reshape(*self.y_end.shape, len(t))
 
-    def _summary(self, of: Callable[[Any], Any], column: int = STATUS) -> Any:
+    def _summary(self, of: Callable[[Indices], np.ndarray], column: int = STATUS) -> Any:
         """In a trace, only a replay that reads one of these depends on it."""
         with using(self._source.members.gpu):
             found = of(self._summaries[:, column])
@@ -80,9 +80,8 @@ class EnsembleResult:
     def status(self) -> np.ndarray:
         """As SciPy's: 0 at the end of the span, 1 at a terminal event, and −1 at a failure."""
         with using(self._source.members.gpu):
-            return np.where(
-                self.success, self._summary(lambda status: status == codes.TERMINATED), -1
-            )
+            terminated = self._summary(lambda status: status == codes.TERMINATED)
+            return np.where(self.success, terminated, -1)
 
     @cached_property
     def nsteps(self) -> np.ndarray:

@@ -70,13 +70,11 @@ class SimdModel:
         radius, mode, factors = (self.parameters + i for i in (0, 1, 1 + n))
         given = port(1), port(2), port(3, 0, self.duals), port(4), port(4, mode)
         left = port(4, radius), port(4, mode), port(4, factors)
-        return {
-            **self.explicit,
+        reads = port(1), port(2), port(3), port(5, factors), port(5), port(6)
+        return self.explicit | {
             codes.DRIFT: self._kernel(drift),
             codes.FACTORISE: self._kernel(factorise, *given, *left),
-            codes.SOLVE: self._kernel(
-                solve, port(1), port(2), port(3), port(5, factors), port(5), port(6)
-            ),
+            codes.SOLVE: self._kernel(solve, *reads),
         }
 
     def guards_in_step(self, method: Method) -> Kernel:

@@ -1,6 +1,5 @@
 """`solve_ensemble`: from a user's model and arrays to members, and to a result."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +8,14 @@ from numpy.typing import ArrayLike
 
 from ...errors import DataError, DeviceError, TraceError, warn
 from ...graph.graph import CONSTANT, ONE, SYMBOLIC, ZERO, Floats, Indices, joined
-from ...kernels.cuda.runtime import (
-    check_device,
-    check_gpu_memory,
-    cupy,
-    fetch,
-    is_remote,
-    put,
-    using,
-)
+from ...kernels.cuda import runtime
+from ...kernels.cuda.runtime import check_gpu_memory, cupy, fetch, is_remote, put, using
 from ...runtime.memory import check_memory
 from ...runtime.parallel import check_client
 from ...trace.array import Traced, asarray, lift
 from ...trace.tape import active, recording
-from ..driver.options import Options, check_options, method_named
-from ..model.event import as_events
+from ..driver.options import check_options, method_named
+from ..model.event import Events, UserFunction, as_events
 from ..model.tracing import UserModel
 from ..problem import pose, real_vector, watch_model
 from .cuda.members import OnGpu
@@ -33,12 +25,13 @@ from .native.records import OWN, SUMMARY
 from .nodes import Ensemble
 from .result import ARGUMENTS, ArgumentLayout, EnsembleInputs, EnsembleResult
 
+Rows = Floats | Traced  # `y0` or `params`. A CuPy array stands in for NumPy's.
 _CARRIED = {None: (), "y0": ("y0",), "params": ("params",), "both": ARGUMENTS}
 _TRACED_BYTES = 150  # For each result in a trace, with its share of a loss and of derivatives.
 
 
 def solve_ensemble(
-    fun: Callable[..., Any],
+    fun: UserFunction,
     t_span: ArrayLike,
     y0: ArrayLike,
     params: ArrayLike,
@@ -47,7 +40,7 @@ def solve_ensemble(
     method: str = "auto",
     rtol: float = 1e-8,
     atol: ArrayLike = 1e-10,
-    events: Any = None,
+    events: Events = None,
     device: str = "cpu",
     client: Any = None,
     sensitivities: str | None = None,
@@ -72,7 +65,7 @@ def solve_ensemble(
         `y`, shaped (batch, n, times), `success`, shaped (batch,), and `vjp` for gradients. A member
         that fails is NaN from there on, and a warning names it. The others are unaffected.
     """
-    gpu = check_device(device)
+    gpu = runtime.check_device(device)
     check_client(client)
     remote = is_remote(y0) or is_remote(params)
     _check_sides(gpu, client, remote)
@@ -88,7 +81,8 @@ def solve_ensemble(
     if t_eval is None:
         raise DataError("t_eval is needed, because each member takes its own steps. Give times.")
     times = real_vector("t_eval", fetch(t_eval))
-    options = _options(n, method, rtol, fetch(atol), max_step, max_steps)
+    _check_method(method)
+    options = check_options(n, n, method, rtol, fetch(atol), None, None, max_step, max_steps)
     own = {name: x for name, x in arrays.items() if x.ndim == 2 and len(x) == count}
     arrays = {name: x if name in own else asarray(fetch(x)) for name, x in arrays.items()}
     numbers = n * len(times) * (1 + sum(arrays[name].shape[-1] for name in carried))
@@ -96,11 +90,9 @@ def solve_ensemble(
     nested = active() is not None
 
     with using(gpu), recording() as tape:
-        (check_gpu_memory if remote else check_memory)(
-            (_TRACED_BYTES if nested else 8) * count * numbers,
-            f"an ensemble of {count:,} members, whose y has shape {(count, n, len(times))},",
-            FEWER,
-        )
+        what = f"an ensemble of {count:,} members, whose y has shape {(count, n, len(times))},"
+        size = (_TRACED_BYTES if nested else 8) * count * numbers
+        (check_gpu_memory if remote else check_memory)(size, what, FEWER)
         parameters = _Parameters(_example(arrays["params"]))
         model = UserModel(fun, None, as_events(events), parameters.call, n)
         start = _example(arrays["y0"]) if "y0" in own else arrays["y0"].reshape(n)
@@ -134,10 +126,8 @@ def solve_ensemble(
             tape.graph.settle()  # So that a failure is reported at the line that asked.
             table = results[: node.results].reshape(count, -1)
             summaries = results[node.results :].reshape(count, -1)
-            solved, carried = (
-                Solved(table[:, : samples.size], table[:, samples.size :], summaries),
-                (),
-            )
+            solved = Solved(table[:, : samples.size], table[:, samples.size :], summaries)
+            carried = ()
             source = EnsembleInputs(members, shared, rows, arguments, watch)
         else:
             source = EnsembleInputs(members, shared.peek(), _values(rows), arguments, watch)
@@ -148,7 +138,7 @@ def solve_ensemble(
         return EnsembleResult(source, times.copy(), solved, carried)
 
 
-def _check_sides(gpu: int | None, client: Any, remote: bool) -> None:
+def _check_sides(gpu: int | None, client: object, remote: bool) -> None:
     if remote and gpu is None:
         raise DataError('y0 or params is a CuPy array. Pass device="cuda", or call its .get().')
     if gpu is not None and client is not None:
@@ -160,7 +150,7 @@ def _check_sides(gpu: int | None, client: Any, remote: bool) -> None:
         )
 
 
-def _side_by_side(count: int, parts: list[Any], remote: bool) -> Any:
+def _side_by_side(count: int, parts: list[Rows], remote: bool) -> Any:
     """The members' own numbers, as a copy: `vjp` must not see what the caller changes later."""
     if not remote:
         return np.concatenate([np.empty((count, 0)), *parts], axis=1)
@@ -170,14 +160,13 @@ def _side_by_side(count: int, parts: list[Any], remote: bool) -> Any:
     return rows
 
 
-def _options(n: int, method: Any, rtol: Any, atol: Any, max_step: Any, max_steps: Any) -> Options:
+def _check_method(method: object) -> None:
     chosen = method_named(method)
     if chosen is not None and (chosen.traits.external or not chosen.error_order):
         raise DataError(
             f'method={method!r} does not run ensembles. Choose an adaptive one, such as "auto", '
             '"Tsit5" or "Rodas5P"; max_step bounds its steps.'
         )
-    return check_options(n, n, method, rtol, atol, None, None, max_step, max_steps)
 
 
 def _rows(name: str, value: Any, size: str) -> Any:
@@ -198,7 +187,7 @@ def _rows(name: str, value: Any, size: str) -> Any:
     return array if array.ndim else array.reshape(1)
 
 
-def _count(y0: Any, params: Any) -> int:
+def _count(y0: Rows, params: Rows) -> int:
     counts = {len(array) for array in (y0, params) if array.ndim == 2} - {1}
     if len(counts) > 1:
         raise DataError(
@@ -220,11 +209,11 @@ def _check_column(params: ArgumentLayout, origin: Indices, count: int) -> None:
             )
 
 
-def _values(array: Any) -> Floats:
+def _values(array: Rows) -> Floats:
     return array.peek() if isinstance(array, Traced) else array
 
 
-def _example(array: Any) -> Floats:
+def _example(array: Rows) -> Floats:
     """Numbers at which to trace the model: the first member's, where they are finite."""
     if array.size == 0:
         return np.ones(array.shape[-1])
@@ -240,7 +229,7 @@ class _Parameters:
         # Each traced function has symbols of its own, so that they share no work. By its time:
         self._symbols: dict[int, Indices] = {}
 
-    def call(self, function: Any, t: Any, y: Any, *last: Any) -> Any:
+    def call(self, function: UserFunction, t: object, y: object, *last: object) -> object:
         if not isinstance(t, Traced):
             return function(t, y, self.example.copy(), *last)
         if t.slots not in self._symbols:
@@ -255,8 +244,8 @@ def _arrange(
     inputs: Indices,
     first: int,
     parameters: _Parameters,
-    arrays: dict[str, Any],
-    own: dict[str, Any],
+    arrays: dict[str, Rows],
+    own: dict[str, Rows],
 ) -> tuple[Indices, Indices, dict[str, ArgumentLayout]]:
     """The shared slots, the origin of each of a solve's inputs, and where the arguments are."""
     origin, arguments, column = 2 + np.arange(len(inputs)), {}, OWN

@@ -81,9 +81,8 @@ class Worker:
         start, end = self.arena["members.inputs"][[0, plan.samples * plan.lanes]]
         # For a sparse matrix, the single solver has the last word on whether going stiff pays.
         shared = {name: getattr(single, name) for name in LaneSettings.kinds.keys() & single.kinds}
-        state.settings = LaneSettings(
-            start, end, -1 if end < start else 1, states=plan.system.n, **shared
-        )
+        direction = -1 if end < start else 1
+        state.settings = LaneSettings(start, end, direction, states=plan.system.n, **shared)
         numbers = np.arange(max(plan.system.n, len(plan.active)))
         spread = numbers[:, None] * plan.lanes + np.arange(model.duals)
         self.arena.hold("lanes.spread", spread.ravel())

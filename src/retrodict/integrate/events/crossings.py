@@ -15,22 +15,10 @@ from ..native.host import call, save_guards, solver_at
 from ..native.logs import record
 from ..native.records import SolverState
 from ..native.solution import fail, flow, pointer_to, window
-from .guards import (
-    cell_of,
-    doubt,
-    guard_error,
-    guard_sensitivity,
-    guard_speed,
-    heading_of,
-    is_pending,
-    is_switch,
-    next_pending,
-    set_comparison,
-    update_guards,
-    update_rate,
-)
+from .guards import cell_of, doubt, is_pending, is_switch, next_pending, set_side, update_guards
 from .one_sided import is_astray, step_aside, step_back
 from .resets import cross, decide_firing, settle, settle_switches, take_sides
+from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of, update_rate
 
 _MAX_CRAMPED = 500
 
@@ -108,7 +96,7 @@ def _start_guards(solver: SolverState) -> None:
         # A switch in time at the very start, as with a lag of zero, is about to happen.
         on_it = guards.side[guard] == 0 and guards.value[guard] == 0
         if on_it and facts.time_only[guard] and not facts.kink[guard]:
-            set_comparison(solver, guard, -heading_of(solver, guard))
+            set_side(solver, guard, -heading_of(solver, guard))
     solver.events.rate_scale, solver.events.reach = 0.0, math.inf
     update_rate(solver)
     take_sides(solver)

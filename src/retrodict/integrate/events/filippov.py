@@ -12,15 +12,8 @@ from ...kernels.native.tools import at, copy, loop
 from ..native import codes
 from ..native.records import SolverState
 from ..native.solution import fail
-from .guards import (
-    cell_of,
-    guard_speed,
-    heading_of,
-    is_switch,
-    set_comparison,
-    sign_of,
-    update_guards,
-)
+from .guards import cell_of, is_switch, set_side, sign_of, update_guards
+from .speeds import guard_speed, heading_of
 
 
 @loop
@@ -70,7 +63,7 @@ def starts_sliding(solver: SolverState) -> bool:
         if guards.sliding[guard]:
             guards.mark[guard], kind = codes.UNMARKED, solver.facts.kind[guard]
             if kind == codes.COMPARISON:
-                set_comparison(solver, guard, guards.sliding[guard])
+                set_side(solver, guard, guards.sliding[guard])
                 cell_of(solver, guard)[1] = -2 * guards.sliding[guard]
             elif kind != codes.EVENT:
                 cell_of(solver, guard)[1] = -1 if kind == codes.LOWER else 1
@@ -93,7 +86,7 @@ def stop_sliding(solver: SolverState, positive: bool) -> None:
         kind, at_zero = solver.facts.kind[guard], guard
         side = guards.sliding[guard] if positive else -guards.sliding[guard]
         if kind == codes.COMPARISON:
-            set_comparison(solver, guard, side)
+            set_side(solver, guard, side)
         elif kind == codes.EVENT:
             guards.heading[guard] = side
         elif not positive:

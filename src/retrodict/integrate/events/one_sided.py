@@ -19,10 +19,9 @@ def is_astray(solver: SolverState, mark: int) -> bool:
     """Whether the guard of a jump with this mark is not strictly on the side that is latched."""
     guards, facts = solver.guards, solver.facts
     for guard in range(solver.size.declared, solver.size.guards):
-        jumps = (
-            guards.mark[guard] == mark and is_switch(facts.kind[guard]) and not facts.kink[guard]
-        )
-        if jumps and guards.side[guard] and guards.side[guard] * guards.value[guard] <= 0:
+        jumps = is_switch(facts.kind[guard]) and not facts.kink[guard]
+        side = guards.side[guard] if guards.mark[guard] == mark else 0.0
+        if jumps and side and side * guards.value[guard] <= 0:
             return True
     return False
 

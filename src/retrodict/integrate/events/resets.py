@@ -14,19 +14,8 @@ from ..native.logs import log_event, record
 from ..native.records import SolverState
 from ..native.solution import fail, plain, pointer_to, window
 from .filippov import starts_sliding, stop_sliding
-from .guards import (
-    cell_of,
-    guard_error,
-    guard_sensitivity,
-    guard_speed,
-    heading_of,
-    is_pending,
-    margin,
-    next_pending,
-    set_comparison,
-    sign_of,
-    update_guards,
-)
+from .guards import cell_of, is_pending, margin, next_pending, set_side, sign_of, update_guards
+from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of
 
 
 @loop
@@ -52,7 +41,7 @@ def cross(solver: SolverState, guard: int, time: Doubles) -> None:
         _fire(solver, guard, time)
     guards.mark[guard] = codes.CROSSED
     if kind == codes.COMPARISON:
-        set_comparison(solver, guard, guards.heading[guard])
+        set_side(solver, guard, guards.heading[guard])
         solver.events.kinked |= solver.facts.kink[guard]
     elif kind == codes.EXIT:
         stop_sliding(solver, guards.free[guard] >= 0)
@@ -127,7 +116,7 @@ def _settle_switch(solver: SolverState, guard: int) -> bool:
         changes = changes or mark != codes.UNMARKED or lands or clamped
         changes = changes and guards.side[guard] != sign_of(value)
         if changes:
-            set_comparison(solver, guard, sign_of(value))
+            set_side(solver, guard, sign_of(value))
     else:
         cell, free = cell_of(solver, guard), guards.free[guard]
         # An upper bound belongs to the next interval, and a cell starts as NaN.

@@ -26,6 +26,7 @@ from ...graph.derivatives import Steep, forward, independent
 from ...graph.graph import ONE, Graph, Indices
 from ...graph.operations import FROZEN, Op, Term
 
+Series = Sequence[Indices]
 OfState = Callable[[Indices, Indices], Indices]  # A function of (t, x).
 
 # δ·v, which is zero where δ is, even if v is undefined. Being `steep`, so are its derivatives.
@@ -41,11 +42,18 @@ _SCALED = Op(
 )
 
 
+def directional(
+    graph: Graph, body: Callable[..., Indices], arguments: Sequence[Indices], seeds: Indices
+) -> Indices:
+    """The derivatives of body(*arguments) in the direction of each row of seeds."""
+    fresh = [independent(graph, slots) for slots in arguments]
+    start = len(graph.blocks)
+    return forward(graph, start, np.concatenate(fresh), seeds, body(*fresh), Steep.DROP)[1]
+
+
 def _along(graph: Graph, function: OfState, t: Indices, x: Indices, rate: Indices) -> Indices:
     """The total derivative of a function of (t, x) by time, where x′ is the rate."""
-    t, x = independent(graph, t), independent(graph, x)
-    start, seeds = len(graph.blocks), np.append(ONE, rate)[None]
-    return forward(graph, start, np.append(t, x), seeds, function(t, x), Steep.DROP)[1][0]
+    return directional(graph, function, (t, x), np.append(ONE, rate)[None])[0]
 
 
 def taylor_series(graph: Graph, rate: OfState, t: Indices, x: Indices, order: int) -> list[Indices]:
@@ -57,7 +65,7 @@ def taylor_series(graph: Graph, rate: OfState, t: Indices, x: Indices, order: in
     return [derivative(k)(t, x) for k in range(order)]
 
 
-def _moved(x: Indices, series: Sequence[Indices], delta: Term) -> Indices:
+def _moved(x: Indices, series: Series, delta: Term) -> Indices:
     """x + δ(x′ + δ/2 (x″ + …)). The last term's own derivatives would count one order higher."""
     graph = delta.graph
     total = FROZEN(Term(graph, series[-1]))
@@ -66,9 +74,7 @@ def _moved(x: Indices, series: Sequence[Indices], delta: Term) -> Indices:
     return (Term(graph, x) + _SCALED(delta, total)).slots
 
 
-def crossing_time(
-    graph: Graph, guard: OfState, t: Indices, x: Indices, series: Sequence[Indices]
-) -> Indices:
+def crossing_time(graph: Graph, guard: OfState, t: Indices, x: Indices, series: Series) -> Indices:
     """The time τ at which a guard has the value that it has now, as the state and p change.
 
     It is Newton's method on g(t + δ, x(t + δ)), with the guard's speed held fixed. The residual
@@ -84,9 +90,7 @@ def crossing_time(
     return (Term(graph, t) + delta).slots
 
 
-def flow(
-    graph: Graph, time: Indices, x: Indices, series: Sequence[Indices], sign: Indices
-) -> Indices:
+def flow(graph: Graph, time: Indices, x: Indices, series: Series, sign: Indices) -> Indices:
     """The state at a moving time, from that at its fixed value; for the sign −1, the reverse."""
     tau = Term(graph, time)
     return _moved(x, series, Term(graph, sign) * (tau - FROZEN(tau)))

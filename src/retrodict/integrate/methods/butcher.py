@@ -9,7 +9,8 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from ...graph.operations import Term
-from .method import Method, StepEnd, StepStart, Traits, Weights, combination, rate
+from .method import Method, StepEnd, StepStart, Traits, Weights, combination
+from .model_calls import rate
 
 Tree = tuple["Tree", ...]  # A rooted tree is the sorted tuple of its root's subtrees.
 

@@ -5,12 +5,8 @@ from .ida import IDA
 from .method import Method
 from .rosenbrock import RODAS5P
 
-METHODS: dict[str, Method] = {
-    **{method.name: method for method in (TSIT5, RK23, RK45, DOP853, EULER, RK4, RODAS5P)},
-    "Radau": RODAS5P,
-    "BDF": RODAS5P,
-    "IDA": IDA,
-}
+METHODS: dict[str, Method] = {x.name: x for x in (TSIT5, RK23, RK45, DOP853, EULER, RK4, RODAS5P)}
+METHODS |= {"Radau": RODAS5P, "BDF": RODAS5P, "IDA": IDA}
 AUTOMATIC = "auto", "LSODA"
 
 

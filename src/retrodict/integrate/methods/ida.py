@@ -98,13 +98,10 @@ class _Integrator:
         self.size = size = n if motion else system.observed
         reduced = [system.maker(kind, motion, 1, plain)() for kind in (codes.RATE, codes.JACOBIAN)]
         kernels = reduced if size == n else [maker() for maker in _coupled(system)]
-        self.rate, self.jacobian = (
-            _on_arrays(reduced[0], p, n, n),
-            _on_arrays(reduced[1], p, n, n, n),
-        )
-        self.observe = _on_arrays(
-            system.maker(codes.OBSERVE, motion, 2, plain)(), p, 2 * n, 2 * system.observed
-        )
+        self.rate = _on_arrays(reduced[0], p, n, n)
+        self.jacobian = _on_arrays(reduced[1], p, n, n, n)
+        observe = system.maker(codes.OBSERVE, motion, 2, plain)()
+        self.observe = _on_arrays(observe, p, 2 * n, 2 * system.observed)
         equations = _on_arrays(kernels[0], p, size, size)
         slopes = _on_arrays(kernels[1], p, size, size, size)
         mass = 1.0 * (np.arange(size) < n)
@@ -162,10 +159,8 @@ class IdaStepper:
             padded = arena[f"work.{name}"].reshape(-1, size.length)
             return padded[:, : size.n * size.lanes].reshape(-1, size.n, size.lanes)
 
-        names = "y", "rate", "tolerance", "y_new", "rate_new"
-        self.y, self.rate, self.tolerance, self.y_new, self.rate_new = (
-            vectors(x)[0] for x in names
-        )
+        self.y, self.rate, self.tolerance = (vectors(x)[0] for x in ("y", "rate", "tolerance"))
+        self.y_new, self.rate_new = vectors("y_new")[0], vectors("rate_new")[0]
         self.coefficients = vectors("dense")[: len(_BASIS)]
         self._sizes = np.zeros(size.lanes - 1)  # The largest that each probe has been.
         self._expected: object = None  # Where IDA stands, and on which equations.

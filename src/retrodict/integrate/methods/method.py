@@ -1,8 +1,8 @@
 """An integration method: its step, its error estimate, its dense output and its history.
 
 A method is written once, for a single state, on a graph's terms. It reaches the model through
-`rate`, `drift`, `factorise` and `solve`. Its kernels for vectors of any length, its forward
-derivatives, its adjoint and its CUDA text are all generated from that (`step_kernels.py`).
+`model_calls.py`. Its kernels for vectors of any length, its forward derivatives, its adjoint and
+its CUDA text are all generated from that (`step_kernels.py`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,13 +13,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...graph.derivatives import forward, independent
-from ...graph.graph import ONE, ZERO, Block, Floats, Graph, Indices
+from ...graph.graph import ONE, ZERO, Floats
 from ...graph.operations import Term
-from ...kernels.entrywise import KernelCall
 from ...kernels.kernel import Kernel
 from ...kernels.native.arena import Arena
 from ..model.system import System
-from ..native import codes
 from ..native.records import SolverState
 
 Weights = tuple[float | Fraction, ...]
@@ -51,9 +49,8 @@ class StepStart(NamedTuple):
     history: Sequence[Term]
 
     def time(self, c: float | Fraction) -> Term:
-        return (
-            self.t_new if c == 1 else self.t + float(c) * self.h
-        )  # t + h may round past the span.
+        """t + ch. At the step's end that is t_new itself, since t + h may round past the span."""
+        return self.t_new if c == 1 else self.t + float(c) * self.h
 
 
 class StepEnd(NamedTuple):
@@ -70,7 +67,7 @@ class StepEnd(NamedTuple):
     state_gap: Term | None = None  # states. They reveal stiffness.
 
 
-class Stepper(Protocol):
+class MethodStepper(Protocol):
     """One solver's instance of a method that has memory and kernels of its own."""
 
     kernels: Mapping[int, Kernel]  # By their `codes`. They take the place of generated ones.
@@ -122,7 +119,7 @@ class Method:
         _, slope = forward(graph, first, fresh, np.array([[ONE]]), np.array([value.slots]))
         return value, Term(graph, slope.item())
 
-    def stepper(self, system: System, arena: Arena[SolverState]) -> Stepper | None:
+    def stepper(self, system: System, arena: Arena[SolverState]) -> MethodStepper | None:
         """Its kernels read `step`, and write `work` and `norms`, as the generated ones do.
 
         Its STEP may end the step sooner, by setting `step.t_new` and `step.h`.
@@ -149,43 +146,3 @@ def combination(weights: Weights, vectors: Sequence[Term]) -> Term:
     """Σ wᵢ vᵢ, over as many terms as both have."""
     terms = [float(w) * v for w, v in zip(weights, vectors, strict=False) if w]
     return sum(terms, Term(vectors[0].graph, ZERO))
-
-
-class _ModelCall(KernelCall):
-    """f(t, y) or its ∂/∂t. The pullback is the model's own, which adds to the parameters' too."""
-
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
-        adjoint = KernelCall(self.callee + codes.RATE_PULL, scalars=1, accumulates=True)
-        return np.array([[ZERO, *adjoint(graph, block.operands[0], cotangents)]])
-
-
-class _SolveCall(KernelCall):
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
-        adjoint = KernelCall(codes.SOLVE_PULL, scalars=1, size=2, accumulates=True)
-        pulled = adjoint(graph, block.operands[0][:2], block.results, cotangents)
-        return np.array([[ZERO, *pulled, ZERO]])
-
-
-def _called(call: KernelCall, *operands: Term) -> Term:
-    graph = operands[0].graph
-    return Term(graph, call(graph, *[term.slots for term in operands]).item())
-
-
-def rate(t: Term, y: Term) -> Term:
-    """f(t, y)."""
-    return _called(_ModelCall(codes.RATE, 1), t, y)
-
-
-def drift(t: Term, y: Term) -> Term:
-    """∂f/∂t."""
-    return _called(_ModelCall(codes.DRIFT, 1), t, y)
-
-
-def factorise(t: Term, y: Term, shift: Term) -> Term:
-    """Factorise W = shift·I − ∂f/∂y, once in a step. The result is a token for `solve`."""
-    return _called(KernelCall(codes.FACTORISE, 2), t, shift, y)
-
-
-def solve(t: Term, y: Term, r: Term, factors: Term) -> Term:
-    """W⁻¹r, where W was factorised at (t, y)."""
-    return _called(_SolveCall(codes.SOLVE, 1), t, y, r, factors)

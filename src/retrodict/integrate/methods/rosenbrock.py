@@ -10,18 +10,8 @@ import numpy as np
 from ...graph.graph import ZERO
 from ...graph.operations import Term
 from .butcher import Tree, density, rooted_trees
-from .method import (
-    Method,
-    StepEnd,
-    StepStart,
-    Traits,
-    Weights,
-    combination,
-    drift,
-    factorise,
-    rate,
-    solve,
-)
+from .method import Method, StepEnd, StepStart, Traits, Weights, combination
+from .model_calls import drift, factorise, rate, solve
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

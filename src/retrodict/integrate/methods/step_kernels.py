@@ -4,7 +4,7 @@ All are generated from the method's formulas for a single state, so they do not 
 or on its size. They treat a vector's derivative lanes as further states.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -20,7 +20,8 @@ from ..native import codes
 from ..native.formulas import allowed_error
 from ..native.layout import FIRST_VECTOR, VECTORS
 from ..native.records import Norms, TrialStep
-from .method import Method, StepEnd, StepStart, rate
+from .method import Method, StepEnd, StepStart
+from .model_calls import rate
 
 Results = Iterable[tuple[Place, Term]]
 GIVEN = InArgument(0)  # The vector that the caller names.
@@ -37,7 +38,7 @@ def rows(name: str, count: int) -> list[Place]:
     return [InRow(FIRST_VECTOR[name] + i) for i in range(count)]
 
 
-class _Builder:
+class _KernelGraph:
     """One kernel's graph. Reading a place makes it an input."""
 
     def __init__(self, method: Method) -> None:
@@ -100,9 +101,7 @@ class _Builder:
         _, slope = self.method.with_slope(self.scalar("theta"), coefficients)
         yield GIVEN, slope * (1 / self.start.h)
 
-    def pulled(
-        self, inputs: Sequence[Term], outputs: Sequence[Term], seeds: list[Term]
-    ) -> list[Term]:
+    def pulled(self, inputs: list[Term], outputs: list[Term], seeds: list[Term]) -> list[Term]:
         x, y, given = (np.array([x.slots for x in terms]) for terms in (inputs, outputs, seeds))
         cotangents = reverse(self.graph, 0, x, given[None], y)[0]
         return [Term(self.graph, slot) for slot in cotangents.tolist()]
@@ -128,21 +127,21 @@ class _Builder:
         return zip([GIVEN, *rows("history_adjoint", count)], pulled, strict=True)
 
 
-_BUILDERS: dict[int, Callable[[_Builder], Results]] = {
-    codes.STEP: _Builder.step,
-    codes.DENSE: _Builder.dense,
-    codes.INTERPOLATE: _Builder.interpolate,
-    codes.SLOPE: _Builder.slope,
+_BUILDERS: dict[int, Callable[[_KernelGraph], Results]] = {
+    codes.STEP: _KernelGraph.step,
+    codes.DENSE: _KernelGraph.dense,
+    codes.INTERPOLATE: _KernelGraph.interpolate,
+    codes.SLOPE: _KernelGraph.slope,
     codes.STEP_PULL: lambda builder: builder.step_pull(dense=False),
     codes.DENSE_PULL: lambda builder: builder.step_pull(dense=True),
-    codes.INTERPOLATE_PULL: _Builder.interpolate_pull,
+    codes.INTERPOLATE_PULL: _KernelGraph.interpolate_pull,
 }
 
 
 @cache
 def step_function(method: Method, kind: int) -> tuple[Function, list[Place]]:
     """One of the functions from STEP to INTERPOLATE_PULL, and its inputs' and outputs' places."""
-    builder = _Builder(method)
+    builder = _KernelGraph(method)
     outputs = dict(_BUILDERS[kind](builder))
     slots = ([term.slots for term in side.values()] for side in (builder.inputs, outputs))
     return extract(builder.graph, *slots)[0], [*builder.inputs, *outputs]
@@ -155,8 +154,7 @@ def step_kernel(method: Method, kind: int, width: int, apart: bool = False) -> K
     Lanes that are `apart` are members of an ensemble, each with a time and a step of its own.
     """
     first = FIRST_VECTOR["stages"]
-    kernel, end = entrywise(
-        *step_function(method, kind), width, first + method.traits.stages, apart
-    )
+    spare = first + method.traits.stages
+    kernel, end = entrywise(*step_function(method, kind), width, spare, apart)
     rows("stages", end - first)
     return kernel

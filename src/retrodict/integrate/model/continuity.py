@@ -1,4 +1,4 @@
-"""Which of a large model's comparisons make no jump, as those of upwinding and limiters make none.
+"""A test of continuity: which of a large model's comparisons make no jump, as in upwinding.
 
 Stopping at each of thousands of such kinks would take a step for each, and they add nothing to a
 derivative. The test gives the states and all parameters small whole values, at which many
@@ -24,7 +24,7 @@ from ...graph import operations as ops
 from ...graph.dependence import flow
 from ...graph.derivatives import COPY
 from ...graph.function import Function
-from ...graph.graph import Block, Indices, evaluate, spread
+from ...graph.graph import Block, Floats, Indices, evaluate, spread
 from ...graph.structure import Node, Search, Sum
 from ...trace.library.products import Product
 
@@ -192,14 +192,14 @@ class _Trials:
         met = self._vanish(block, np.where(inner, sides[:, results], gaps), crossed)
         return ~(hidden | blank | met)
 
-    def _change(self, slots: Any) -> Any:
+    def _change(self, slots: Indices | slice) -> Floats:
         return np.abs(self.sides[1, slots] - self.sides[0, slots])
 
-    def _cancel(self, sums: Any, jumps: Any) -> Any:
+    def _cancel(self, sums: Indices | slice, jumps: Floats) -> Mask:
         """Whether jumps of these sizes in the terms are gone from the sums."""
         return self._change(sums) < self.small * jumps
 
-    def _vanish(self, block: Block, pairs: Any, wanted: Any) -> Any:
+    def _vanish(self, block: Block, pairs: Floats, wanted: Mask) -> Mask:
         """Which of the wanted pairs are as small as the nudge. A zero may be only a shut gate."""
         size = np.abs(pairs).max(axis=0)
         small = wanted & (size > 0) & (size < self.small)

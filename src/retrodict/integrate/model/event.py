@@ -1,13 +1,16 @@
 """Declared events: state-dependent guards, and resets at given times."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import DataError
 from ...trace.array import Traced, map_traced
+
+UserFunction = Callable[..., object]  # What one returns is checked when it is traced.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +25,16 @@ class Event:
         when: Takes the same arguments, and says whether the event may fire.
     """
 
-    guard: Callable[..., Any] | None
-    reset: Callable[..., Any] | None = None
+    guard: UserFunction | None
+    reset: UserFunction | None = None
     direction: float = 0
     terminal: bool | int = False
-    when: Callable[..., Any] | None = None
+    when: UserFunction | None = None
     times: Any = field(default=None, init=False, repr=False)
     values: Any = field(default=None, init=False, repr=False)
 
     @classmethod
-    def at(cls, times: Any, reset: Callable[..., Any] | None, values: Any = None) -> "Event":
+    def at(cls, times: ArrayLike, reset: UserFunction | None, values: object = None) -> "Event":
         """A reset at given times, such as doses. With `values`, values[i] is its last argument.
 
         The times may be unsorted, repeated or none. Both they and the values may be differentiated.
@@ -50,16 +53,18 @@ class Event:
                 yield times[i], [values if np.ndim(values) == 0 else np.asarray(values)[i]]
 
 
-def as_events(events: Any) -> list[Event]:
+Events = Event | UserFunction | Iterable[Event | UserFunction] | None
+
+
+def as_events(events: Events) -> list[Event]:
     """Events from one or several, which may be SciPy's functions with attributes."""
     if events is None:
         return []
     result = []
-    for i, event in enumerate(events if np.iterable(events) else [events]):
+    for i, event in enumerate(events if isinstance(events, Iterable) else [events]):
         if callable(event):
-            event = Event(
-                event, None, getattr(event, "direction", 0), getattr(event, "terminal", False)
-            )
+            attributes = getattr(event, "direction", 0), getattr(event, "terminal", False)
+            event = Event(event, None, *attributes)
         if not isinstance(event, Event):
             raise DataError(f"event {i} must be an rd.Event or a function, not {event!r:.40}.")
         parts = {"reset": event.reset, "when": event.when}
@@ -69,11 +74,8 @@ def as_events(events: Any) -> list[Event]:
         if event.times is None and not callable(event.guard):
             raise DataError(f"event {i} needs a function as its guard, or rd.Event.at with times.")
         terminal = event.terminal or 0
-        if (
-            not isinstance(terminal, int | np.integer | np.bool_ | float)
-            or terminal < 0
-            or terminal % 1
-        ):
+        is_number = isinstance(terminal, int | np.integer | np.bool_ | float)
+        if not is_number or terminal < 0 or terminal % 1:
             raise DataError(
                 f"event {i}: `terminal` must be True, False or a count, not {terminal!r}."
             )

@@ -23,9 +23,8 @@ from .domains import past_edges
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
 KINKS = (ops.MAX, ops.MIN, ops.ABS)
-MAX_KINKS = (
-    100  # In the state. With more, each step would stop at several: error control takes them.
-)
+# In the state. With more, each step would stop at several, so error control takes them.
+MAX_KINKS = 100
 
 
 class GuardFacts(NamedTuple):
@@ -269,9 +268,8 @@ class _Latcher:
             part = graph.append(SEARCH, (knots, np.array([below.slots])), 1).item()
             self.known[key] = self._latched_value(ops.SELECT(k, Term(graph, part), k), free)
             self._guard(codes.LOWER, time_only, ops.SELECT(k, x - below, np.inf), free)
-            self._guard(
-                codes.UPPER, time_only, ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf), free
-            )
+            upper = ops.SELECT(ops.LT(k, len(knots)), above - x, np.inf)
+            self._guard(codes.UPPER, time_only, upper, free)
         return self.known[key]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...graph import operations as ops
-from ...graph.derivatives import Steep, forward, identity, independent, reverse
+from ...graph.derivatives import Steep, identity, reverse
 from ...graph.function import Function, define, extract
 from ...graph.graph import ONE, ZERO, Graph, Indices, Slots
 from ...graph.operations import Term
@@ -18,7 +18,7 @@ from ...graph.structure import Search
 from ...kernels.blas import products_of
 from ...kernels.compiler import MAX_UNROLLED, Maker, compiled, compiled_on_duals, is_small, on_duals
 from ...kernels.interpreter import interpret
-from ..events.saltation import crossing_time, flow
+from ..events.saltation import crossing_time, directional, flow
 from ..native import codes
 from .equations import Equations, ModelFunction
 from .switches import KINKS, MAX_KINKS, STATE, GuardFacts, latch, motions
@@ -66,7 +66,7 @@ class System:
         def joint(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
             parts = [equations.rate, equations.constraint]
             rate, constraint = (self._inline(graph, part, t, y, p) for part in parts)
-            guards = [self._inline(graph, e.guard, t, y, p, i) for i, e in enumerate(events)]
+            guards = [self._inline(graph, e.guard, t, y, p, event=i) for i, e in enumerate(events)]
             return [rate, constraint, np.concatenate([t[:0], *guards])]
 
         first_cell = 1 + len(events) + (equations.constraint is not None)
@@ -85,14 +85,12 @@ class System:
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
         bits = motions(self.latched, moving)
-        self.guards_read_state = bool(
-            (bits[np.concatenate(self.latched.outputs[2:4])] & STATE).any()
-        )
+        guards = np.concatenate(self.latched.outputs[2:4])
+        self.guards_read_state = bool((bits[guards] & STATE).any())
         parts = [part.function for part in (equations.rate, equations.constraint) if part]
         self.rough = any(_is_rough(part, moving) for part in parts)
-        self.small = is_small(
-            self.function(codes.RATE) if self.algebra else equations.rate.function
-        )
+        rate = self.function(codes.RATE) if self.algebra else equations.rate.function
+        self.small = is_small(rate)
         self.large = not self.small and (self.sparse or equations.parameters > MAX_UNROLLED)
         # Whether dense layers make a stage dearer to compute again than to keep.
         products = [pair for block in equations.rate.function.blocks for pair in products_of(block)]
@@ -104,14 +102,12 @@ class System:
         return system, (self.equations,)
 
     def _algebra(self, loose: int | None) -> "AlgebraicVariables":
-        from ..algebraic import (
-            variables as solver,  # It imports scipy.sparse, which an ODE need not wait for.
-        )
+        from ..algebraic.variables import AlgebraicVariables  # An ODE need not wait for SciPy.
 
         graph = Graph()
         inputs = [graph.symbols(len(slots)) for slots in self.latched.inputs]
         constraint, _ = extract(graph, inputs, self.latched.inline(graph, *inputs)[1:2])
-        return solver.AlgebraicVariables(constraint, self.n, loose, mirrored=self.slides)
+        return AlgebraicVariables(constraint, self.n, loose, mirrored=self.slides)
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something that is built from this system once, and lives as long as it does."""
@@ -124,14 +120,10 @@ class System:
         return self.size - self.equations.parameters
 
     def _inline(
-        self,
-        graph: Graph,
-        part: ModelFunction | None,
-        t: Indices,
-        y: Indices,
-        p: Indices,
-        event: int = 0,
+        self, graph: Graph, part: ModelFunction | None, *at: Indices, event: int = 0
     ) -> Indices:
+        """One of the model's functions, at (t, y, p)."""
+        t, y, p = at
         if part is None:
             return t[:0]
         count = p[self.equations.parameters + 1 + event :][: len(part.function.inputs) - 3]
@@ -169,11 +161,8 @@ class System:
     def _beyond(self, graph: Graph, p: Indices) -> Indices:
         """p on the negative side of the surface that the solution slides along."""
         other = self.algebra.mirror(p) if self.algebra else p.copy()
-        cells = {
-            g.cell
-            for g in self.guards
-            if codes.COMPARISON <= g.kind < codes.EXIT and not g.time_only
-        }
+        switches = [g for g in self.guards if codes.COMPARISON <= g.kind < codes.EXIT]
+        cells = {guard.cell for guard in switches if not guard.time_only}
         for cell in sorted(cells):
             place = self.equations.parameters + cell
             other[place] = ops.plus(graph, p.item(place), p.item(place + 1))
@@ -187,7 +176,7 @@ class System:
 
         other = self._beyond(graph, p)
         rates = [self.parts(graph, t, x, side, order)[0] for side in (p, other)]
-        plus, minus = _pushed(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
+        plus, minus = directional(graph, guard, (t, x), np.array([[ONE, *f] for f in rates]))
         return _Sliding(Term(graph, plus), Term(graph, minus), rates, other)
 
     def moving(
@@ -235,16 +224,17 @@ class System:
             if kind == codes.GUARDS:
                 return self.moving(graph, t, x, p, index, order)[1:]
             if kind == codes.CROSSING_TIME:
-                guard = self.guard(index)
-                return [
-                    crossing_time(graph, lambda *y: guard.inline(graph, *y, p)[0], t, x, rest[:1])
-                ]
+
+                def guard(t: Indices, x: Indices) -> Indices:
+                    return self.guard(index).inline(graph, t, x, p)[0]
+
+                return [crossing_time(graph, guard, t, x, rest[:1])]
             if kind == codes.DRIFT:
-                return [_pushed(graph, lambda t: rate(t, x), (t,), identity(1))]
+                return [directional(graph, lambda t: rate(t, x), (t,), identity(1))]
             if kind == codes.JACOBIAN:
-                return [_pushed(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
+                return [directional(graph, lambda x: rate(t, x), (x,), identity(self.n)).T]
             if kind == codes.CURVATURE:
-                return [_pushed(graph, lambda x: rate(t, x), (x,), rest[0][None])]
+                return [directional(graph, lambda x: rate(t, x), (x,), rest[0][None])]
             y = self.complete(graph, t, x, p, order)
             if event is None:
                 if index:
@@ -253,7 +243,7 @@ class System:
                     y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])
                 return [y]
             part = event.reset if kind == codes.RESET else event.when
-            return [ONE if part is None else self._inline(graph, part, t, y, p, index)]
+            return [ONE if part is None else self._inline(graph, part, t, y, p, event=index)]
 
         vectors = 2 if kind in (codes.CURVATURE, codes.CROSSING_TIME) else 1
         return define(body, 1, *[self.n] * vectors, self.size)
@@ -308,14 +298,10 @@ class System:
 
 
 _PULLED = {
-    codes.RATE_PULL: codes.RATE,
-    codes.DRIFT_PULL: codes.DRIFT,
-    codes.CURVATURE_PULL: codes.CURVATURE,
-    codes.RESET_PULL: codes.RESET,
-    codes.OBSERVE_PULL: codes.OBSERVE,
-    codes.CROSSING_TIME_PULL: codes.CROSSING_TIME,
-    codes.FLOW_PULL: codes.FLOW,
-}
+    codes.RATE_PULL: codes.RATE, codes.DRIFT_PULL: codes.DRIFT, codes.RESET_PULL: codes.RESET,
+    codes.CURVATURE_PULL: codes.CURVATURE, codes.OBSERVE_PULL: codes.OBSERVE,
+    codes.CROSSING_TIME_PULL: codes.CROSSING_TIME, codes.FLOW_PULL: codes.FLOW,
+}  # fmt: skip
 # The kernels that take dual numbers, and which of their inputs are plain all the same.
 _PLAIN_INPUTS = {
     codes.RATE: (0,), codes.DRIFT: (0,), codes.CURVATURE: (0, 2), codes.CROSSING_TIME: (0,),
@@ -352,14 +338,6 @@ def _is_rough(function: Function, moving: np.ndarray) -> bool:
         or (block.op in KINKS and (bits[block.span] & STATE).any())
         for block in function.blocks
     )
-
-
-def _pushed(
-    graph: Graph, body: Callable[..., Indices], arguments: Sequence[Indices], seeds: Indices
-) -> Indices:
-    fresh = [independent(graph, slots) for slots in arguments]
-    start = len(graph.blocks)
-    return forward(graph, start, np.concatenate(fresh), seeds, body(*fresh), Steep.DROP)[1]
 
 
 # An adjoint may drop infinite slopes: the solve that it reverses carried tangents, and would have

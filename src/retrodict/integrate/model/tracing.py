@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ...trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
 from ...transforms.opaque import opaque
 from ..native import codes
 from .equations import Equations, EventFunctions, ModelFunction
-from .event import Event
+from .event import Event, UserFunction
 from .switches import GuardFacts
 from .system import System, system
 
@@ -34,19 +34,26 @@ _GUARD, _WHEN = "the guard of event", "`when` of event"
 class UserModel:
     """A user's functions, and how to call them."""
 
-    rate: Callable[..., Any]
-    constraint: Callable[..., Any] | None
+    rate: UserFunction
+    constraint: UserFunction | None
     events: list[Event]
     call: Caller
     n: int
 
 
-def _name(function: Any) -> str:
+class TracedSystem(NamedTuple):
+    system: System  # The same object for all models that compute the same.
+    parameters: Indices  # The slots of the numbers that it reads.
+    failures: tuple[str, ...]  # What the model raises on some paths.
+    writing: list[int]  # The events whose resets have side effects.
+
+
+def _name(function: object) -> str:
     code = getattr(function, "__code__", None)
     return "" if code is None else f" ({code.co_filename}:{code.co_firstlineno})"
 
 
-def _shared_memory(writer: Any) -> TraceError:
+def _shared_memory(writer: object) -> TraceError:
     return TraceError(
         f"the function{_name(writer)} changes a global, an attribute or a container that another "
         "part of the model may read, and a solver calls those parts at trial points, in any order. "
@@ -54,16 +61,14 @@ def _shared_memory(writer: Any) -> TraceError:
     )
 
 
-def _numbers(result: Any, size: int, what: str, function: Any) -> Traced:
+def _numbers(result: object, size: int, what: str, function: object) -> Traced:
     """What a user's function returned, as `size` real numbers."""
     try:
         if isinstance(result, tuple | list):
             # SciPy lets scalars and arrays of one element stand side by side.
             parts = [lift(item) for item in result]
             if all(part.size == 1 for part in parts):
-                result = [
-                    part if part.ndim == 0 else part.like(part.array.reshape(())) for part in parts
-                ]
+                result = [x if x.ndim == 0 else x.like(x.array.reshape(())) for x in parts]
         value = lift(result)
     except (TypeError, ValueError):
         got = "nothing; it needs a `return`" if result is None else f"{result!r:.60}"
@@ -100,23 +105,23 @@ class _Tracer:
         self.writing: list[int] = []  # The events whose resets have side effects.
         self.compiled = True
 
-    def plainly(self, function: Any, *more: Any) -> Any:
+    def plainly(self, function: object, *more: object) -> Any:
         """Call the function itself at the initial point, where traced values act as plain ones."""
         t0, y0 = self.point
         with as_plain(self.tape), np.errstate(all="ignore"):
             return self.model.call(function, t0, y0.copy(), *more)
 
-    def trace(self, body: Callable[..., Traced], *more: float, function: Any = None) -> int:
+    def trace(self, body: Callable[..., Traced], *more: float, function: object = None) -> int:
         examples: tuple[Any, ...] = (*self.point, *more)
         traced = trace_model(self.tape, body, examples, (function, self.model.call))
         self.traced.append(replace(traced, function=regrouped(traced.function)))
         self.bodies.append((function, body, examples))
         return len(self.traced) - 1
 
-    def users(self, function: Any, size: int, what: str, values: Any = None) -> int:
+    def users(self, function: UserFunction, size: int, what: str, values: Any = None) -> int:
         """Trace one of the user's functions; if it cannot be, and need not be, call it instead."""
 
-        def attempt(callee: Any) -> int:
+        def attempt(callee: UserFunction) -> int:
             def body(t: Traced, y: Traced, *count: Traced) -> Traced:
                 more = [look_up(values, k) for k in count]
                 return _numbers(self.model.call(adapt(callee), t, y, *more), size, what, function)
@@ -147,16 +152,16 @@ class _Tracer:
             self.give_up(error)
         return attempt(opaque(function))
 
-    def _returns_integers(self, function: Any, values: Any) -> bool:
+    def _returns_integers(self, function: object, values: Any) -> bool:
         result = self.plainly(function, *([] if values is None else [values[0]]))
         return isinstance(result, np.ndarray) and result.dtype.kind in "iu"
 
-    def reset(self, i: int, event: Event, values: Any) -> int:
+    def reset(self, i: int, reset: UserFunction, values: Any) -> int:
         """Trace a reset. What it writes elsewhere, as to a log, is written after the solve."""
-        before = Snapshot(event.reset, self.model.call)
-        index = self.users(event.reset, self.model.n, f"the reset of event {i}", values)
+        before = Snapshot(reset, self.model.call)
+        index = self.users(reset, self.model.n, f"the reset of event {i}", values)
         if not before.unchanged() or (self.traced[index].effects and not self.compiled):
-            raise _shared_memory(event.reset)
+            raise _shared_memory(reset)
         if self.traced[index].effects:
             self.writing.append(i)
         return index
@@ -172,23 +177,21 @@ class _Tracer:
         if self.tape.derivatives:
             raise error
         self.compiled = False
-        warn(
-            f"the model cannot be traced, so it runs uncompiled and slowly. {error}", RuntimeWarning
-        )
+        message = f"the model cannot be traced, so it runs uncompiled and slowly. {error}"
+        warn(message, RuntimeWarning)
 
     def event(self, i: int, event: Event) -> tuple[GuardFacts, int, int | None, int | None]:
-        if event.times is None:
+        if event.guard is not None:
             guard, values = self.users(event.guard, 1, f"{_GUARD} {i}"), None
             facts = GuardFacts(codes.EVENT, int(np.sign(event.direction)), int(event.terminal or 0))
         else:
             times, values = _schedule(i, event, self.direction)
-            guard = self.trace(
-                lambda t, y, k: lift([self.direction * (look_up(times, k) - t)]), 0.0
-            )
+            sign = self.direction
+            guard = self.trace(lambda t, y, k: lift([sign * (look_up(times, k) - t)]), 0.0)
             facts = GuardFacts(codes.TIMED)
             if len(times) == 1:
                 return facts, guard, None, None
-        reset = event.reset and self.reset(i, event, values)
+        reset = event.reset and self.reset(i, event.reset, values)
         when = event.when and self.users(event.when, 1, f"{_WHEN} {i}")
         return facts._replace(acts=reset is not None), guard, reset, when
 
@@ -196,11 +199,9 @@ class _Tracer:
         self, rate: int, constraint: int | None, events: list[Any]
     ) -> tuple[System, Indices]:
         work = sum(traced.function.work for traced in self.traced)
-        check_memory(
-            _BYTES[bool(self.tape.derivatives)] * work,
-            f"compiling a model of {self.model.n:,} states and {work:,} operations",
-            "Use a coarser grid, or a smaller model",
-        )
+        what = f"compiling a model of {self.model.n:,} states and {work:,} operations"
+        size = _BYTES[bool(self.tape.derivatives)] * work
+        check_memory(size, what, "Use a coarser grid, or a smaller model")
         if len(self.traced) == 1:
             slots = self.traced[0].parameters
         else:
@@ -209,31 +210,26 @@ class _Tracer:
         def part(index: int | None) -> Any:
             if index is None:
                 return None
-            return ModelFunction(
-                self.traced[index].function, slots.searchsorted(self.traced[index].parameters)
-            )
+            traced = self.traced[index]
+            return ModelFunction(traced.function, slots.searchsorted(traced.parameters))
 
         declared = tuple([EventFunctions(facts, *map(part, parts)) for facts, *parts in events])
         return system(Equations(len(slots), part(rate), part(constraint), declared)), slots
 
-    def mismatch(self, function: Any, index: int) -> TraceError | None:
+    def mismatch(self, function: object, index: int) -> TraceError | None:
         """Whether the graph differs from the function itself, called twice at the initial point."""
         traced = self.traced[index]
         (expected,) = traced.function(*self.point, self.tape.graph.value(traced.parameters))
         for _ in range(2):
             try:
                 result = self.plainly(function)
-                actual = (
-                    np.hstack([asarray(x).ravel() for x in result])
-                    if isinstance(result, tuple | list)
-                    else asarray(result).ravel()
-                )
+                parts = result if isinstance(result, tuple | list) else [result]
+                actual = np.hstack([asarray(x).ravel() for x in parts])
             except (ArithmeticError, ValueError):
                 return None  # The graph gives NaN or infinity there, which the solver reports.
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            if np.isfinite(actual).all() and not np.allclose(
-                actual, expected, 1e-6, 1e-9 * scale + 1e-12
-            ):
+            slack = 1e-9 * scale + 1e-12
+            if np.isfinite(actual).all() and not np.allclose(actual, expected, 1e-6, slack):
                 return TraceError(
                     f"the model{_name(function)} gives {actual} at the initial point, and its "
                     f"trace gives {expected}. It may draw random numbers, or keep something from "
@@ -274,8 +270,8 @@ def in_order(times: Any, direction: float) -> Indices:
 
 def trace_system(
     tape: Tape, model: UserModel, t0: float, y0: Floats, direction: float
-) -> tuple[System, Indices, tuple[str, ...], list[int]]:
-    """The system, its parameters' slots, what some paths raise, and the events that write."""
+) -> TracedSystem:
+    """The one step from a user's functions to a `System` and the numbers that it reads."""
     tracer = _Tracer(tape, model, t0, y0, direction)
     rate = tracer.users(model.rate, model.n, "the right-hand side")
     g, unknowns = model.constraint, len(y0) - model.n
@@ -296,4 +292,4 @@ def trace_system(
             found, slots = tracer.system(rate, constraint, events)
         found.verified.add(author)
     failures = tuple([text for traced in tracer.traced for text in traced.failures])
-    return found, slots, failures, tracer.writing
+    return TracedSystem(found, slots, failures, tracer.writing)

@@ -54,13 +54,9 @@ GRAZING, SIMULTANEOUS, DOUBTS = range(3)
 ) = range(6)  # fmt: skip
 
 # What a guard does at the present instant.
-(
-    UNMARKED,
-    PENDING,  # It is about to cross, and no event fires.
-    FIRING,  # It is about to cross, and its event fires.
-    CROSSED,
-    RELEASED,  # The solution has stopped sliding along it.
-) = range(5)
+# PENDING and FIRING guards are about to cross, and only the latter's event fires. A RELEASED one is
+# a guard that the solution has stopped sliding along.
+UNMARKED, PENDING, FIRING, CROSSED, RELEASED = range(5)
 
 # The logs, and the kinds of record on the tape.
 TAPE, STEP_LOG, EVENT_LOG, LOGS = range(4)

@@ -6,21 +6,12 @@ Once Python has raised, every call does nothing, so a loop need only check the s
 import inspect
 
 from ...kernels.kernel import Doubles
-from ...kernels.native.tools import (
-    at,
-    clock,
-    copy,
-    doubles,
-    integers,
-    invoke,
-    loop,
-    overdue,
-    reader,
-)
+from ...kernels.native import tools
+from ...kernels.native.tools import at, clock, copy, doubles, integers, invoke, loop, overdue
 from . import codes, formulas
 from .records import Guards, MethodFacts, SolverState
 
-solver_at = reader(SolverState)
+solver_at = tools.reader(SolverState)
 _FACTS, _GUARD_ARRAYS = len(MethodFacts.kinds), len(Guards.kinds)
 
 # They are also evaluated on terms, where Numba must not be imported, so they are not decorated.

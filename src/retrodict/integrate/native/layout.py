@@ -16,12 +16,9 @@ MAX_HISTORY = 8
 SAMPLE_POINTS = 9  # At which the guards are sampled in an interval.
 
 # How many vectors each field of `Vectors` has, and how many come before it.
-VECTORS = (
-    dict.fromkeys(Vectors.kinds, 1)
-    | dict.fromkeys(("dense", "dense_adjoint"), MAX_COEFFICIENTS)
-    | dict.fromkeys(("history", "history_new", "history_adjoint"), MAX_HISTORY)
-    | {"stages": MAX_STAGES}
-)
+VECTORS = dict.fromkeys(Vectors.kinds, 1) | {"stages": MAX_STAGES}
+VECTORS |= dict.fromkeys(("dense", "dense_adjoint"), MAX_COEFFICIENTS)
+VECTORS |= dict.fromkeys(("history", "history_new", "history_adjoint"), MAX_HISTORY)
 FIRST_VECTOR = dict(zip(VECTORS, accumulate(VECTORS.values(), initial=0), strict=False))
 
 # What carries over from one step to the next, beside the model's memory and the method's history.

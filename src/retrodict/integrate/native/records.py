@@ -69,7 +69,7 @@ class ModelInputs(Structure):
 
 
 @structure
-class Progress(Structure):
+class SolveProgress(Structure):
     status: int
     culprit: int  # The guard or the lane behind a failure.
     t: float
@@ -335,7 +335,7 @@ class SolverState(Structure):
     settings: Settings
     span: TimeSpan
     model: ModelInputs
-    progress: Progress
+    progress: SolveProgress
     counts: WorkCounts
     control: StepControl
     method: MethodFacts

@@ -88,10 +88,9 @@ def relax(solver: SolverState, t: float, y: Doubles) -> None:
     evaluate_rate(solver, t, y, defect)
     for i in range(size.n * size.lanes):
         defect[i] -= change[i]
-    start, matrix, p = pointer_to(solver, solver.step.t), solver.linear.matrix, solver.model.p
-    call(
-        solver, codes.SOLVE, solver.events.motion, (start, solver.work.y, defect, matrix, p, change)
-    )
+    start, matrix = pointer_to(solver, solver.step.t), solver.linear.matrix
+    motion, p = solver.events.motion, solver.model.p
+    call(solver, codes.SOLVE, motion, (start, solver.work.y, defect, matrix, p, change))
     for i in range(0, size.n * size.lanes, size.lanes):
         y[i] += change[i] if change[i] == change[i] else 0.0
 

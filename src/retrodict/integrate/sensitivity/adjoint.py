@@ -16,7 +16,7 @@ from ..driver.plan import SolvePlan
 from ..driver.solver import Checkpoint, Solver
 from ..native import codes
 from ..native.layout import loop_kernel
-from ..native.records import Progress
+from ..native.records import SolveProgress
 
 TAPE_BYTES = 8 << 20
 CHECKPOINT_BYTES = 32 << 20
@@ -64,7 +64,7 @@ class DiscreteAdjoint:
         self.inputs, self._pass, state = inputs.copy(), None, self.forward.state
         solved = self._advance(None, None)
         if self.quiet:
-            self.ending = Progress.from_buffer_copy(state.progress)
+            self.ending = SolveProgress.from_buffer_copy(state.progress)
             self.doubted = state.events.doubted
         else:
             self.forward.complete()

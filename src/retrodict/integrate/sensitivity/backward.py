@@ -62,15 +62,13 @@ def _add(solver: SolverState, target: Doubles, source: Doubles) -> None:
 
 
 @loop
-def _pull_flow(
-    solver: SolverState, t: float, cotangent: Doubles, rate: Doubles, sign: float
-) -> float:
-    """Pull a cotangent back through `flow`, in its place, and return that of the time."""
+def _pull_flow(solver: SolverState, t: float, bar: Doubles, rate: Doubles, sign: float) -> float:
+    """Pull the cotangent `bar` back through `flow`, in its place, and return that of the time."""
     handle, result, total = kernel(solver, codes.FLOW_PULL, 0), solver.adjoint.result, 0.0
     time, y, given = pointer_to(solver, t), solver.work.y, solver.model.sign
     given[0] = sign
     for i in range(solver.size.n if handle else 0):
-        entry = at(cotangent, i)
+        entry = at(bar, i)
         invoke(handle, (time, at(y, i), at(rate, i), entry, result, given, result, entry, result))
         total += result[0]
     return total
@@ -166,8 +164,7 @@ def _pull_jump(solver: SolverState, header: TapeRecord) -> None:
     if codes.BEFORE_RESET <= kind <= codes.AFTER_RESET and header.event < solver.logs.event_rows:
         after, table = kind == codes.AFTER_RESET, solver.span.samples * size.observed + 1
         row = at(adjoint.outputs, table + header.event * event_size(solver))
-        adjoint.crossing_time += _pull_outputs(
-            solver, t, work.y, at(row, 2 + after * size.observed)
-        )
+        outputs = at(row, 2 + after * size.observed)
+        adjoint.crossing_time += _pull_outputs(solver, t, work.y, outputs)
         adjoint.crossing_time += 0.0 if after else row[1]
         _add(solver, work.adjoint, work.spare)

@@ -46,9 +46,8 @@ def with_lanes(
         moving_start=bool(varied[0]),
         moving_samples=bool(varied[1 : 1 + plan.samples].any()),
     )
-    return plan, np.concatenate(
-        [rows[:first].ravel(), inputs[first:], rows[first + active].ravel()]
-    )
+    parts = rows[:first], inputs[first:], rows[first + active]
+    return plan, np.concatenate(parts, axis=None)
 
 
 class OdeSolve(SolverNode[None]):
@@ -82,9 +81,8 @@ class OdeSolve(SolverNode[None]):
         if self.plan.lanes > 1:
             plain, inputs, padded, kept = self._as_plain(block.operands[0], tangents)
             results, pushed = plain.linearise(graph, block._replace(operands=(inputs,)), padded)
-            return self._from_plain(results, kept, block.results), self._from_plain(
-                pushed, kept, ZERO
-            )
+            results = self._from_plain(results, kept, block.results)
+            return results, self._from_plain(pushed, kept, ZERO)
         if self.plan.options.trapezoidal:
             node, probed = self._probed(graph, block, tangents)
             rows = np.full((len(tangents), len(probed.operands[0])), ZERO)
@@ -140,11 +138,8 @@ class OdeSolve(SolverNode[None]):
         """
         plan, lanes = self.plan, self.plan.lanes
         times = (1 + plan.samples) * lanes
-        if (
-            not all(guard.kink for guard in plan.system.guards)
-            or plan.system.observed > plan.system.n
-            or inputs[:times].reshape(-1, lanes)[:, 1:].any()
-        ):
+        smooth = all(guard.kink for guard in plan.system.guards) and not plan.system.algebra
+        if not smooth or plan.moving_start or plan.moving_samples:
             raise TraceError(
                 "second derivatives are not available through events, switches, algebraic "
                 "equations or differentiated times. Take differences of the gradient instead."
@@ -152,9 +147,8 @@ class OdeSolve(SolverNode[None]):
         system = plan.system.augmented(lanes, plan.active)
         options = replace(plan.options, atol=plan.options.atol.repeat(lanes))
         both = np.vstack([inputs, rows])
-        both = np.hstack(
-            [both[:, :times:lanes], both[:, times:], np.full((len(both), system.memory), ZERO)]
-        )
+        memory = np.full((len(both), system.memory), ZERO)
+        both = np.hstack([both[:, :times:lanes], both[:, times:], memory])
         plain = OdeSolve(SolvePlan(system, options, plan.samples, failures=plan.failures))
         return plain, both[0], both[1:], plan.samples * system.n + 1
 
@@ -180,10 +174,10 @@ class _Probed(SolverNode["DiscreteAdjoint | TrapezoidalAdjoint"]):
     def __init__(self, plain: OdeSolve, plan: SolvePlan) -> None:
         self.of, self.plan, self.size = plain, plan, plain.size
         self.adjoint_cost, first = plain.adjoint_cost, 1 + plan.samples + plan.system.n
-        self.plain = np.append(  # Where the plain solve's inputs are among ours.
-            plan.lanes * np.arange(first), plan.lanes * first + np.arange(plan.system.size)
-        )
-        self._swept = np.append(self.plain[:first], self.plain[first + plan.active])  # The varied.
+        # Where the plain solve's inputs are among ours, and those of them that a sweep varies.
+        duals = plan.lanes * np.arange(first)
+        self.plain = np.append(duals, plan.lanes * first + np.arange(plan.system.size))
+        self._swept = np.append(duals, self.plain[first + plan.active])
         self._idle: list[DiscreteAdjoint | TrapezoidalAdjoint] = []
         if plan.options.trapezoidal:
             self.first_order_only = (

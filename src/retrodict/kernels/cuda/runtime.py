@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def cupy() -> Any:
         ) from None
 
 
-def check_device(device: Any) -> int | None:
+def check_device(device: object) -> int | None:
     """The number of the GPU that a user's `device` names, or None for the CPU."""
     if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", device.lower()):
         raise DataError(f'device={device!r:.60} is unknown. Choose "cpu", "cuda" or "cuda:1".')
@@ -98,7 +99,7 @@ def check_gpu_memory(size: float, what: str, cure: str) -> None:
             )
 
 
-def is_remote(array: Any) -> bool:
+def is_remote(array: object) -> bool:
     """Whether an array is CuPy's."""
     module = type(array) is not np.ndarray and sys.modules.get("cupy")
     return bool(module) and isinstance(array, getattr(module, "ndarray", ()))
@@ -114,7 +115,7 @@ def put(array: Any, remote: bool = True) -> Any:
     return cupy().asarray(array, order="C") if remote else array
 
 
-def namespace(array: Any) -> Any:
+def namespace(array: object) -> Any:
     """NumPy or CuPy, to make new arrays beside this one. Other NumPy functions take either."""
     return cupy() if is_remote(array) else np
 
@@ -126,7 +127,7 @@ def text_beside(module_file: str, name: str) -> str:
 
 
 @lru_cache(256)
-def _module(library: Any, text: str) -> Any:
+def _module(library: ModuleType, text: str) -> Any:
     """CuPy keeps the machine code on disk, and loads it on each GPU that it is used on."""
     return library.RawModule(
         code=text_beside(__file__, "prelude.cu") + text,
@@ -138,7 +139,7 @@ def kernel(text: str, name: str) -> Launch:
     """`launch(count, *arguments)`, for a KERNEL whose arguments are Long, double or pointers."""
     function = _module(cupy(), text).get_function(name)
 
-    def launch(count: int, *arguments: Any) -> None:
+    def launch(count: int, *arguments: object) -> None:
         if count:
             passed = tuple(map(_argument, (count, *arguments)))
             function(((count + _BLOCK - 1) // _BLOCK,), (_BLOCK,), passed)

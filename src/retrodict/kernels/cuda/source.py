@@ -63,9 +63,8 @@ def c_function(name: str, function: Function, duals: int = 0) -> str:
         else:
             if (entries := tuple(row[:-1])) not in tables:
                 tables[entries] = f"t{slot}"
-                lines.append(
-                    f"const double t{slot}[] = {{{', '.join(map(names.__getitem__, entries))}}};"
-                )
+                listed = ", ".join(names[entry] for entry in entries)
+                lines.append(f"const double t{slot}[] = {{{listed}}};")
             look_up = "take" if isinstance(op, Take) else "search"
             define(slot, f"{look_up}({tables[entries]}, {len(entries)}, {names[row[-1]]})")
     for position, slots in enumerate(function.outputs):

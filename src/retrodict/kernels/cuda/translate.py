@@ -20,6 +20,7 @@ from ..native.on_terms import syntax_of
 from .runtime import text_beside
 from .source import literal
 
+ByField = Mapping[str, Mapping[str, float]]  # By record, and then by field.
 Python = Callable[..., object]
 
 _FIELDS = {"int": "Long", "float": "double", "Doubles": "double", "Integers": "Long"}
@@ -39,10 +40,7 @@ def c_number(value: float) -> str:
 
 
 def c_structure(
-    structure: type[Structure],
-    constants: Mapping[str, Mapping[str, float]],
-    lengths: Mapping[str, Mapping[str, int]],
-    record: str = "",
+    structure: type[Structure], constants: ByField, lengths: ByField, record: str = ""
 ) -> str:
     """A structure of records, as a thread keeps it for itself.
 
@@ -74,20 +72,17 @@ def c_loops(roots: Sequence[Python], given: Collection[ModuleType]) -> tuple[str
     functions, constants = list(roots), dict[str, None]()
     heads, bodies = [], []
     for function in functions:
-        translator = _Translator(function)
+        translator = _FunctionTranslator(function)
         heads.append(translator.head())
         bodies.append("\n".join([heads[-1], *translator.block(syntax_of(function).body), ""]))
         constants |= translator.constants
-        functions += [
-            callee
-            for callee in translator.callees
-            if callee not in functions and inspect.getmodule(callee) not in given
-        ]
+        new = [callee for callee in translator.callees if callee not in functions]
+        functions += [callee for callee in new if inspect.getmodule(callee) not in given]
     declarations = [text_beside(__file__, "loops.cu"), *constants, *[f"{x};" for x in heads], ""]
     return "\n".join(declarations), "".join(bodies)
 
 
-class _Translator:
+class _FunctionTranslator:
     """One function. Locals get a trailing underscore, so that none is a keyword of C++."""
 
     def __init__(self, function: Python) -> None:

@@ -1,4 +1,4 @@
-"""Find the loops in a large function.
+"""Loop fusion: find the loops in a large function.
 
 A value is *kept* in memory if it is an output, or if several kept values read it and it is not
 cheap. Each kept value is then a formula of inputs and of other kept values. The 40,000 rates of a
@@ -40,10 +40,13 @@ class Leaf(NamedTuple):
     constant: bool = False
 
 
+Formula = tuple[int | tuple[Op, tuple[int, ...]], ...]
+
+
 class FusedLoop(NamedTuple):
     """Each step of the formula is a leaf's number, or an operation and earlier steps' numbers."""
 
-    formula: tuple[int | tuple[Op, tuple[int, ...]], ...]
+    formula: Formula
     leaves: list[Leaf]
     target: Leaf
 
@@ -87,7 +90,7 @@ class Fusion:
         self._keep_shared()
         self._describe()
 
-    def _add(self, op: Any, *operands: Slots) -> Indices:
+    def _add(self, op: Op, *operands: Slots) -> Indices:
         size = max(np.size(slots) for slots in operands)
         flat = tuple([slots if np.ndim(slots) else spread(slots, (size,)) for slots in operands])
         self.blocks.append(Block(op, flat, self.size, size))
@@ -140,9 +143,8 @@ class Fusion:
         order: Any = "F" if by_columns(slots) else "C"
         copies, start = self._gathered(self.names[slots.ravel(order)])
         read.append(copies)
-        matrix = StridedMatrix.at(
-            OWN, start + np.arange(slots.size).reshape(slots.shape, order=order)
-        )
+        places = start + np.arange(slots.size).reshape(slots.shape, order=order)
+        matrix = StridedMatrix.at(OWN, places)
         assert matrix is not None
         return matrix
 
@@ -181,9 +183,8 @@ class Fusion:
             if port.wide:
                 operands = [self.names[outputs.pop()[1]], *operands]
             else:  # What is updated in place may be unchanged.
-                changed = (self.source[0, slots] != port.argument) | (
-                    self.source[1, slots] != places
-                )
+                argument, position = self.source[:, slots]
+                changed = (argument != port.argument) | (position != places)
                 places, operands = places[changed], [operands[0][changed]]
             if len(places):
                 written = self._add(DUAL if port.wide else COPY, *operands)

@@ -6,7 +6,6 @@ depends on the formula and the spacing alone, so a finer grid compiles nothing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from ...graph.graph import Block, Floats, Graph, Indices
 from ...graph.operations import ADD, MUL, Op, Term
 from ...graph.regroup import regrouped
 from ..blas import BlasProduct
-from ..elementary import EXPONENT, FORMULAS, TWO_TO
+from ..elementary import FORMULAS
 from ..emit import Emitter, Register, number
 from ..interpreter import Assembler
 from ..kernel import Kernel, aligned
@@ -214,9 +213,6 @@ class _LoopEmitter(Emitter):
             return Register(self.shuffle(self.width, first, rest, picks), True)
         if op in FORMULAS:
             return self.expand(op, operands)
-        if op is TWO_TO or op is EXPONENT:
-            integers = op.llvm.replace("{I}", f"<{self.entries(wide)} x i64>")
-            return self.apply(replace(op, llvm=integers), operands)
         if op.llvm:
             return self.apply(op, operands, fuse=wide)
         kind, result = self.type(wide), "poison"

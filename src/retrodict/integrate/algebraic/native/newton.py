@@ -1,4 +1,4 @@
-"""A kernel that solves for the torn unknowns, and then calls another kernel.
+"""Newton's method with continuation: a kernel that finds the torn unknowns, then calls another.
 
 Between resets and switches z must stay on its branch, however wild the point that a step tries.
 So it is followed from the last solution, along a line in (t, x), in stretches short enough for
@@ -113,11 +113,8 @@ def _find(state: NewtonState, record: Doubles) -> bool:
 @loop
 def _follow(state: NewtonState, anchor: Doubles) -> bool:
     """Carry z from the anchor to the target. Each stretch is a fraction of what is left."""
-    target, reached, trial = (
-        _point(state, a.TARGET),
-        _point(state, a.REACHED),
-        _point(state, a.TRIAL),
-    )
+    target, reached = _point(state, a.TARGET), _point(state, a.REACHED)
+    trial = _point(state, a.TRIAL)
     safe, fraction, patience = _row(state, a.SAFE), 0.5, _PATIENCE
     copy(reached, anchor, 1 + state.n)
     copy(safe, state.z, state.unknowns)
@@ -149,11 +146,8 @@ def _follow(state: NewtonState, anchor: Doubles) -> bool:
 @loop
 def _is_straight(state: NewtonState, start: Doubles, before: Doubles, end: Doubles) -> bool:
     """Whether z keeps near its chord over a stretch, and so has not landed on another branch."""
-    inside, after, correction = (
-        _point(state, a.INSIDE),
-        _row(state, a.AFTER),
-        _row(state, a.CORRECTION),
-    )
+    inside, after = _point(state, a.INSIDE), _row(state, a.AFTER)
+    correction = _row(state, a.CORRECTION)
     if state.angles and _turns(state, start, before, end):
         return False
     straight, moved = True, False
@@ -182,9 +176,8 @@ def _turns(state: NewtonState, start: Doubles, before: Doubles, end: Doubles) ->
     for point, z, phases in ((start, before, old), (end, after, new)):
         copy(state.z, z, state.unknowns)
         if not state.raised:
-            state.raised = invoke(
-                state.kernels[state.stages], (point, at(point, 1), state.p, phases)
-            )
+            pointers = (point, at(point, 1), state.p, phases)
+            state.raised = invoke(state.kernels[state.stages], pointers)
     state.turn = 0.0
     for i in range(state.angles):
         state.turn = max(state.turn, abs(new[i] - old[i]))
@@ -277,11 +270,8 @@ def _search(state: NewtonState, block: int, finite: bool) -> bool:
     """
     z, correction = state.z, _row(state, a.CORRECTION)
     base, direction, merit = _row(state, a.BASE), _row(state, a.DIRECTION), _row(state, a.MERIT)
-    start, end, damping = (
-        state.starts[block],
-        state.starts[block + 1],
-        _row(state, a.DAMPING)[block],
-    )
+    start, end = state.starts[block], state.starts[block + 1]
+    damping = _row(state, a.DAMPING)[block]
     along = length = 0.0
     for i in range(start, end):
         along, length = along + correction[i] * direction[i], length + direction[i] ** 2

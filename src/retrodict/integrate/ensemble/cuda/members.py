@@ -2,22 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from ....errors import DeviceError
 from ....graph.graph import Floats, Indices
-from ....kernels.cuda.runtime import (
-    check_gpu_memory,
-    cupy,
-    fetch,
-    is_remote,
-    kernel,
-    put,
-    text_beside,
-    using,
-)
+from ....kernels.cuda import runtime
+from ....kernels.cuda.runtime import check_gpu_memory, cupy, fetch, is_remote, kernel, put, using
 from ....runtime.memory import check_memory
 from ..gradient_warnings import Doubts, excused
 from ..members import FEWER, NO_COLUMNS, Members, Solved
@@ -30,12 +22,12 @@ BATCH, _BATCH_BYTES = 1 << 20, 1 << 30  # The members that run together, and the
 THREAD_BUDGET, _BUDGET = 10**7, 3 * 10**11
 
 
-def contracted(slopes: Any, weights: Any) -> Any:
+def contracted(slopes: Floats, weights: Floats) -> Floats:
     """By member, row and column, from slopes by member and column and weights by member and row."""
     (count, columns, width), rows = slopes.shape, weights.shape[1]
     products = cupy().empty((count, rows, columns))
     slopes, weights = map(cupy().ascontiguousarray, (slopes, weights))
-    launch = kernel(text_beside(__file__, "contract.cu"), "contract")
+    launch = kernel(runtime.text_beside(__file__, "contract.cu"), "contract")
     launch(products.size, slopes, weights, rows, columns, width, products)
     return products
 
@@ -57,12 +49,8 @@ class _BatchSolver:
         self.step = -(-len(columns) // passes)
         table = np.append(columns, columns[-1:].repeat(passes * self.step - len(columns)))
         start, *t_eval, end = shared[times].tolist()
-        self.program = program(
-            plan,
-            not {start, end}.issuperset(t_eval),
-            origin[system.n :],
-            table.reshape(passes, self.step),
-        )
+        inside = not {start, end}.issuperset(t_eval)
+        self.program = program(plan, inside, origin[system.n :], table.reshape(passes, self.step))
         self.settings = start, end, options.max_step, options.max_steps, options.rtol
         duals = np.outer(shared[times], np.arange(1 + self.step) == 0)
         numbers = options.atol, self.program.nodes, duals, shared
@@ -76,7 +64,9 @@ class _BatchSolver:
         size = max(min(BATCH, _BATCH_BYTES // each, count), 1)
         return [slice(i, min(i + size, count)) for i in range(0, count, size)], size * each
 
-    def __call__(self, span: slice, own: Any, slopes: Any, summaries: Any, *values: Any) -> None:
+    def __call__(
+        self, span: slice, own: Floats, slopes: Floats, summaries: Indices, *values: Floats
+    ) -> None:
         """Fill the batch's slopes and summaries, and its `values`, if given: y and the ends."""
         count, total = len(own), len(self.columns)
         saved = cupy().empty((count, self.program.saved))
@@ -117,15 +107,15 @@ class _BatchSolver:
 class OnGpu(Members):
     """The members' own numbers may be on either side, and the results go where those are."""
 
-    def values(self, shared: Floats, own: Any, columns: Indices = NO_COLUMNS) -> Solved:
+    def values(self, shared: Floats, own: Floats, columns: Indices = NO_COLUMNS) -> Solved:
         return self._solved(shared, own, columns, len(self.picks) - self.plan.system.n - 1)
 
-    def _solved(self, shared: Floats, own: Any, columns: Indices, width: int) -> Solved:
+    def _solved(self, shared: Floats, own: Floats, columns: Indices, width: int) -> Solved:
         count, n = len(own), self.plan.system.n
         shapes = [(len(self.picks) - n - 1,), (n + 1,), (SUMMARY,), (len(columns), width)]
         numbers = sum(int(np.prod(shape)) for shape in shapes)
 
-        def arrays(module: Any, count: int) -> Solved:
+        def arrays(module: ModuleType, count: int) -> Solved:
             y, ends, summaries, slopes = ((count, *shape) for shape in shapes)
             empty = module.empty
             return Solved(empty(y), empty(ends), module.zeros(summaries, np.int64), empty(slopes))
@@ -161,8 +151,8 @@ class OnGpu(Members):
         return pushed
 
     def _products(
-        self, job: _BatchSolver, own: Any, cotangents: Any
-    ) -> Iterator[tuple[slice, Any, Any]]:
+        self, job: _BatchSolver, own: Floats, cotangents: Floats
+    ) -> Iterator[tuple[slice, Floats, Indices]]:
         """For each batch, its gradients by member, row and column, and its summaries."""
         (count, rows, width), columns = cotangents.shape, len(job.columns)
         numbers = own.shape[1] + SUMMARY + (columns + rows) * width + rows * columns
@@ -176,7 +166,9 @@ class OnGpu(Members):
             products = contracted(slopes, weights)
             yield span, products, excused(summaries, weights, products)
 
-    def pull(self, shared: Floats, own: Any, columns: Indices, cotangents: Any) -> tuple[Any, Any]:
+    def pull(
+        self, shared: Floats, own: Floats, columns: Indices, cotangents: Floats
+    ) -> tuple[Floats, Floats]:
         (count, rows, width), remote = cotangents.shape, is_remote(own)
         columns, doubts = np.intersect1d(columns, self.origin), Doubts(count)
         split = int(columns.searchsorted(OWN))

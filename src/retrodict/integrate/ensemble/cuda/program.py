@@ -9,7 +9,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -41,6 +41,7 @@ NEEDS_PIVOTS = codes.SLIDES_TWICE + 1  # A status that only a GPU has.
 _SHORT_VECTOR, _FEW_NUMBERS = 24, 100
 _INLINED = 500  # A model of more operations is called, so that its text is compiled only once.
 
+_beside = partial(text_beside, __file__)
 _SUMMARY = "STATUS", "STEP_COUNT", "DOUBTED", "SUMMARY"
 _CALLEES = {getattr(codes, x): f"callee_{x}" for x in ("RATE", "DRIFT", "FACTORISE", "SOLVE")}
 _SPELLING: dict[Place, str] = {
@@ -88,14 +89,8 @@ def _translated(with_guards: bool) -> tuple[str, str]:
     from ...events.location import locate
     from ...native import host, logs, solution
 
-    roots: list[Python] = [
-        begin,
-        advance,
-        finish,
-        solution.plain,
-        *[locate, cross_guards] * with_guards,
-    ]
-    return c_loops(roots, given=(host, logs, tools))
+    events: list[Python] = [locate, cross_guards] if with_guards else []
+    return c_loops([begin, advance, finish, solution.plain, *events], given=(host, logs, tools))
 
 
 def _dispatch(kind: str, functions: Mapping[int, Function], duals: int) -> Iterator[str]:
@@ -223,30 +218,22 @@ class CudaProgram:
         called = [functions[kind] for kind in ("RATE", "DRIFT", "FACTORISE", "SOLVE")]
         work = sum(max(x.work for x in by_motion.values()) for by_motion in called if by_motion)
         declarations, loops = _translated(bool(self.guards))
-        parts = [
-            *self._head(index, factors, work),
-            declarations,
-            text_beside(__file__, "thread.cu"),
-        ]
-        exact = {
-            "RATE": lanes,
-            "RESET": lanes,
-            "GUARDS": 1,
-            "ENABLED": 1,
-        }  # The model's own values.
+        parts = [*self._head(index, factors, work), declarations, _beside("thread.cu")]
+        # The model's own values round as NumPy's do.
+        exact = {"RATE": lanes, "RESET": lanes, "GUARDS": 1, "ENABLED": 1}
         for kind, by_index in functions.items():
             parts += _dispatch(kind, by_index, exact.get(kind, 0))
-        parts.append(text_beside(__file__, "calls.cu"))
+        parts.append(_beside("calls.cu"))
         for kind in ("STEP", "DENSE", "INTERPOLATE", "SLOPE"):
             head = f"CALLEE void method_{kind}(SolverState& z, double* given)"
-            generated = step_function(method, getattr(codes, kind))
+            formula = step_function(method, getattr(codes, kind))
             needed = self.dense or kind == "STEP"
             parts.append(
-                c_entrywise(head, *generated, _SPELLING, _CALLEES) if needed else head + "{}"
+                c_entrywise(head, *formula, _SPELLING, _CALLEES) if needed else head + "{}"
             )
         stages, guards = method.traits.stages + 2, len(self.guards)
         looks = bool(guards) * (self.plan.system.latched.work + 20 * (length + guards))
-        text = "".join([*parts, loops, text_beside(__file__, "march.cu")])
+        text = "".join([*parts, loops, _beside("march.cu")])
         return text, stages * (work + stages * length) + 3 * SAMPLE_POINTS * looks
 
     def text(self, method: int) -> tuple[str, int]:

@@ -9,17 +9,8 @@ from ...native import codes
 from ...native.host import solver_at
 from ...native.layout import VECTORS
 from ...native.records import SolverState
-from .records import (
-    AWAY,
-    DOUBTED,
-    KERNELS,
-    NOT_TAKEN,
-    STATUS,
-    STEP_COUNT,
-    SUMMARY,
-    UNAVAILABLE,
-    WorkerState,
-)
+from . import records
+from .records import AWAY, KERNELS, NOT_TAKEN, UNAVAILABLE, WorkerState
 
 _ALL_VECTORS = sum(VECTORS.values())
 
@@ -135,11 +126,12 @@ def deliver(worker: WorkerState, lane: int) -> None:
     """Write a member's values and derivatives, or the products of those with its cotangents."""
     solver, member = solver_at(worker.lanes.solvers[lane]), worker.lanes.members[lane]
     size, results, outputs = solver.size, worker.results, solver.logs.outputs
-    summary, picked, picks = at(results.summaries, member * SUMMARY), results.picked, results.picks
-    summary[STATUS], summary[STEP_COUNT] = solver.progress.status, solver.progress.steps
-    summary[DOUBTED], worker.lanes.members[lane] = solver.events.doubted, -1
+    summary = at(results.summaries, member * records.SUMMARY)
+    picked, picks, status = results.picked, results.picks, solver.progress.status
+    summary[records.STATUS], summary[records.STEP_COUNT] = status, solver.progress.steps
+    summary[records.DOUBTED], worker.lanes.members[lane] = solver.events.doubted, -1
     worker.members.done += 1
-    if solver.progress.status >= codes.UNDEFINED:
+    if status >= codes.UNDEFINED:
         end = at(outputs, solver.span.samples * size.n * size.lanes)
         fill(end, math.nan, size.lanes)
         end[0] = solver.progress.t

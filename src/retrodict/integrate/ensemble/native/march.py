@@ -81,10 +81,8 @@ def _lend_crossings(worker: WorkerState, method: int) -> bool:
     if first.settings.guards_read_state:
         _call_method(worker, codes.DENSE, method)
     for k in range(SAMPLE_POINTS):
-        theta, values = (
-            at(first.location.nodes, k),
-            at(model.samples, k * worker.hull_context.length),
-        )
+        theta = at(first.location.nodes, k)
+        values = at(model.samples, k * worker.hull_context.length)
         _call(worker, GUARDS_IN_STEP, method, (theta, t, worker.work.dense, model.p, values))
     _call(worker, codes.HULL, method, (model.samples, t, doubles(worker.hull_context), t))
     for lane in range(worker.lanes.width):

@@ -24,7 +24,9 @@ from ...methods.rosenbrock import RODAS5P
 from ...native import codes
 from .mesh import CLOSED, TapedSolution, TimeMesh
 from .native.records import END, LENGTH, SegmentMarch
-from .slopes import Slopes
+from .slopes import LOOPS, Slopes
+
+_FIELDS = "kind", "motion", "guard", "event"
 
 
 @dataclass
@@ -100,9 +102,7 @@ class TrapezoidalAdjoint:
         self.p = self.stiff.arena["model.p"]
         self.state = state = SegmentMarch()
         self._is_fresh = False  # Whether the last solve has not been linearised yet.
-        loop = native_loop(
-            "integrate.sensitivity.trapezoid.native.march", "march", "the trapezoidal adjoint"
-        )
+        loop = native_loop(f"{LOOPS}.march", "march", "the trapezoidal adjoint")
         self._kernel = Kernel(loop.address, state=state)
         self._slopes: dict[tuple[int, int, int], Slopes] = {}
         self.state.hold(p=self.p, work=np.zeros(3 * self.n + 3), spare=np.zeros(self.width))
@@ -176,12 +176,9 @@ class TrapezoidalAdjoint:
         blocks: list[_Note | _LinearMap | _Segment] = []
         first, ended = None, False
         noted = {plan.samples - 1: len(kinds) - 1}  # For each point, its record.
-        for r in np.flatnonzero(
-            (kinds != codes.STEPPED) | mesh.changes | ~np.roll(flowing, 1)
-        ).tolist():
-            kind, motion, guard, event = mesh.records[r][
-                ["kind", "motion", "guard", "event"]
-            ].item()
+        breaks = (kinds != codes.STEPPED) | mesh.changes | ~np.roll(flowing, 1)
+        for r in np.flatnonzero(breaks).tolist():
+            kind, motion, guard, event = (mesh.records[name].item(r) for name in _FIELDS)
             at = mesh.points[r], self.p, self.width
             if first is not None:
                 constraint = -unit[0]  # The time stays, as where a smooth change comes.
@@ -220,12 +217,9 @@ class TrapezoidalAdjoint:
             observe, chosen = self.slopes(codes.OBSERVE, motion), mesh.motions[records] == motion
             rows, places = observe.pattern.rows, observe.pattern.places
             places = np.where(places < size, points[chosen, None], count - 1) * size + places
-            triples.append(
-                (observe.at(states[chosen], self.p)[1], starts[chosen, None] + rows, places)
-            )
-        entries, rows, places = (
-            np.concatenate(part, axis=None) for part in zip(*triples, strict=True)
-        )
+            entries = observe.at(states[chosen], self.p)[1]
+            triples.append((entries, starts[chosen, None] + rows, places))
+        entries, rows, places = (np.concatenate(x, axis=None) for x in zip(*triples, strict=True))
         shape = plan.outputs // plan.lanes - codes.SUMMARY, count * size + len(plan.active)
         return coo_array((entries, (rows, places)), shape=shape)
 

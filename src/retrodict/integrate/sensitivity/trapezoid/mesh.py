@@ -38,21 +38,16 @@ class TapedSolution:
     def states(self, times: Floats) -> Floats:
         """Solving again takes the same steps. With spare samples, that solver can be kept."""
         plan, inputs, count = self.solver.plan, self.inputs, len(times)
+        lanes = plan.lanes
         if isinstance(stepper := self.solver.steppers[0], IdaStepper):
             return stepper.states(times)
         if self._sampler is None or not count < self._sampler.plan.samples <= 2 * count + 1:
             samples = count + count // 8 + 1
-            self._sampler = Solver(
-                replace(plan, samples=samples, event_rows=0, moving_samples=False)
-            )
-        rows, end = (
-            np.zeros((self._sampler.plan.samples - 1, plan.lanes)),
-            plan.samples * plan.lanes,
-        )
+            sampling = replace(plan, samples=samples, event_rows=0, moving_samples=False)
+            self._sampler = Solver(sampling)
+        rows, end = np.zeros((self._sampler.plan.samples - 1, lanes)), plan.samples * lanes
         rows[:count, 0], rows[count:, 0] = times, inputs[end]
-        outputs = self._sampler.start(
-            np.concatenate([inputs[: plan.lanes], rows.ravel(), inputs[end:]])
-        )
+        outputs = self._sampler.start(np.concatenate([inputs[:lanes], rows.ravel(), inputs[end:]]))
         self._sampler.finish()
         values = outputs[:: plan.lanes][: count * plan.system.observed]
         return values.reshape(-1, plan.system.observed)[:, : plan.system.n]
@@ -70,11 +65,8 @@ class TimeMesh:
 
     def __init__(self, solution: TapedSolution, p: Floats, rate: Callable[[int], Slopes]) -> None:
         self.solver = solver = solution.solver
-        system, size, header = (
-            solver.plan.system,
-            solver.state.logs.record_size,
-            len(TapeRecord.kinds),
-        )
+        system, size = solver.plan.system, solver.state.logs.record_size
+        header = len(TapeRecord.kinds)
         tape = solver.logs[codes.TAPE][: solver.state.counts.records * size].reshape(-1, size)
         # A step without length before each crossing, and one at the end, keep segments non-empty.
         copies = 1 + (tape[:, TapeRecord.word_of("kind")].view(np.int64) == codes.ARRIVED)
@@ -83,15 +75,13 @@ class TimeMesh:
         added = copies.cumsum()[copies > 1] - 2
         records["kind"][added], records["kind"][-1] = codes.STEPPED, CLOSED
         records["first_sample"][added] = records["end_sample"][added]
-        self.points = np.column_stack(
-            [records["t"], tape[:, header:][:, : system.n + system.memory]]
-        )
+        states = tape[:, header : header + system.n + system.memory]
+        self.points = np.column_stack([records["t"], states])
         self.motions = records["motion"]
         latched = system.latched_size - system.equations.parameters  # Not Newton's part.
         cells = self.points[:, 1 + system.n :][:, :latched].view(np.int64)
-        self.changes = np.append(
-            True, np.any(cells[1:] != cells[:-1], axis=1) | (np.diff(self.motions) != 0)
-        )
+        switched = np.any(cells[1:] != cells[:-1], axis=1)
+        self.changes = np.append(True, switched | (np.diff(self.motions) != 0))
 
         starts = self.points[:, 0]
         lengths = np.diff(starts, append=starts[-1])
@@ -145,9 +135,8 @@ class TimeMesh:
     def _place_samples(self, inputs: Floats, lengths: Floats, parts: Indices) -> None:
         """Find each sample's step, and how far into it the sample is."""
         plan, records = self.solver.plan, self.records
-        counts = (records["end_sample"] - records["first_sample"]) * (
-            records["kind"] == codes.STEPPED
-        )
+        stepped = records["kind"] == codes.STEPPED
+        counts = stepped * (records["end_sample"] - records["first_sample"])
         owners = np.arange(len(records)).repeat(counts)[:-1]
         times = inputs[plan.lanes :: plan.lanes][: len(owners)]
         spans = np.where(lengths[owners] == 0, np.inf, lengths[owners])

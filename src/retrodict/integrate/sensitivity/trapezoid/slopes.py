@@ -14,6 +14,8 @@ from ....kernels.loops import native_loop
 from ...model.system import BY_GUARD, System
 from ...native import codes
 
+LOOPS = "integrate.sensitivity.trapezoid.native"
+
 
 class _SlopePattern:
     """A kernel's maker, and where its entries lie. Those of the derivative by x come first."""
@@ -54,9 +56,7 @@ class Slopes:
         self.pattern = _pattern(system, kind, index, motion, active.tobytes())
         self.kernel = self.pattern.maker()
         self.outputs = self.pattern.size + len(self.pattern.rows)
-        loop = native_loop(
-            "integrate.sensitivity.trapezoid.native.table", "tabulate", "the tables of slopes"
-        )
+        loop = native_loop(f"{LOOPS}.table", "tabulate", "the tables of slopes")
         self._tabulate = Kernel(loop.address)
 
     def at(self, points: Floats, p: Floats) -> tuple[Floats, Floats]:

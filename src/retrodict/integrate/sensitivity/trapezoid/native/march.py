@@ -111,10 +111,8 @@ def _stage(
     dx, dL = at(dt, 1), at(dt, m.width + LENGTH)
     if stage == 0 or stage == 5:
         for sample in range(m.sample_starts[k], m.sample_starts[k + 1] if before < k else 0):
-            ds, theta = (
-                at(m.points, (column * m.point_count + sample) * (1 + n)),
-                m.fractions[sample],
-            )
+            ds = at(m.points, (column * m.point_count + sample) * (1 + n))
+            theta = m.fractions[sample]
             point, beta = at(ds, 1), theta * theta / 2
             if stage == 5:
                 _add(m, point, h * beta, df, n)
