@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 from absorption import CASES, amounts, misses
 from absorption import rates as absorbed
+from outside_methods import AB2, RODAS3, pendulum, rebound, wall
 
 import retrodict as rd
 from retrodict.integrate.ensemble.cuda import members
@@ -259,3 +260,26 @@ def test_samples_in_long_steps_keep_near_the_tolerance(cupy):
         t = np.linspace(0, end, 500)
         runs = on_gpu(absorbed, (0, end), [1, 0], [[ka]], t, rtol=rtol, atol=rtol / 100)
         assert misses(runs.y, amounts(t, ka), rtol) < 50
+
+
+def test_only_some_members_slide(cupy):
+    """Dry friction stops a block at t = 1/(μ − 1) if μ > 1, and then holds it against the slope."""
+    mu = np.array([0.5, 0.9, 1.8, 3.0])
+
+    def block(t, y, p):
+        return [y[1], 1 - p[0] * np.sign(y[1])]
+
+    runs = on_gpu(block, (0, 2), [0, 1], mu[:, None], [2], sensitivities="params")
+    stops = mu > 1
+    agree(runs.y[:, 0], np.where(stops, 0.5 / (mu - 1), 4 - 2 * mu)[:, None])
+    agree(runs.dy_dparams[:, 0, 0], np.where(stops, -0.5 / (mu - 1) ** 2, -2)[:, None])
+
+
+@pytest.mark.parametrize("method", [RODAS3, AB2], ids=repr)
+def test_a_method_from_outside_runs_there_too(cupy, method, monkeypatch):
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
+    given = pendulum, (0, 3), [1, 0], [[2, 0.9], [3, 0.5]], [1, 3]
+    options = {"events": rd.Event(wall, rebound, -1), "sensitivities": "params", "method": method}
+    expected, runs = [solve(*given, rtol=1e-6, **options) for solve in (rd.solve_ensemble, on_gpu)]
+    agree(runs.y, expected.y, 1e-6)
+    agree(runs.dy_dparams, expected.dy_dparams, 1e-6)

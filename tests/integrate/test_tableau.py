@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import scipy.integrate
 
-from retrodict.integrate.methods import explicit as methods
+from retrodict.integrate.methods import explicit
 from retrodict.integrate.methods.butcher import Tableau, density, rooted_trees
 from retrodict.integrate.methods.explicit import DOP853, EULER, RK4, RK23, RK45, TSIT5
 
-METHODS = [value for value in vars(methods).values() if isinstance(value, Tableau)]
+METHODS = [value for value in vars(explicit).values() if isinstance(value, Tableau)]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 
 

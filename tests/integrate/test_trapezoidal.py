@@ -2,8 +2,6 @@
 
 import _thread
 import json
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ from hybrid_problems import PROBLEMS
 from support import both_modes, close, runs_of
 
 import retrodict as rd
+from retrodict.integrate.sensitivity.trapezoid.adjoint import TrapezoidalAdjoint
 
 REFERENCES = json.loads((Path(__file__).parents[1] / "data" / "hybrid.json").read_text())
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
@@ -207,21 +206,27 @@ def test_simultaneous_events_that_do_not_commute_warn(method):
         rd.grad(end)(np.ones(2))
 
 
-def test_ctrl_c_stops_a_sweep():
-    """The solve takes a moment, and carrying 400 columns over its 10⁵ nodes takes many seconds."""
+def test_ctrl_c_stops_a_sweep(monkeypatch):
+    """Of 10⁵ nodes, the loop carries 400 columns over only a few before Python runs again."""
+    march, done = TrapezoidalAdjoint.march, []
+
+    def interrupted(self, segment):
+        def kernel(loop=self._kernel):
+            loop()
+            done.append(self.state.done)
+            _thread.interrupt_main()
+
+        self._kernel = kernel
+        march(self, segment)
 
     def states(y0):
         options = {"t_eval": [100], "adjoint_step": 1e-3}
         return solve_as_dae(lambda t, y: np.roll(y, 1) - y, (0, 100), y0, **options).y
 
-    pull = rd.jit(lambda y0, rows: rd.jacobian(lambda y0: rows @ states(y0), mode="adjoint")(y0))
-    pull(np.arange(10.0), np.ones((1, 10)))
-    timer, start = threading.Timer(0.5, _thread.interrupt_main), time.perf_counter()
-    timer.start()
+    monkeypatch.setattr(TrapezoidalAdjoint, "march", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        pull(np.arange(10.0), np.ones((400, 10)))
-    timer.join()
-    assert time.perf_counter() - start < 3
+        rd.jacobian(lambda y0: np.ones((400, 10)) @ states(y0), mode="adjoint")(np.arange(10.0))
+    assert 0 < max(done) < 5000
 
 
 def decay(k, **options):

@@ -12,14 +12,14 @@ from retrodict.graph.function import define
 from retrodict.graph.regroup import regrouped
 from retrodict.graph.structure import sum_runs
 from retrodict.kernels.compiler import compiled, compiled_on_duals, on_duals
-from retrodict.kernels.fusion import vector_loops as fused
+from retrodict.kernels.fusion import vector_loops
 from retrodict.kernels.unrolled import Port
 
 
 def in_loops(function, *arguments):
     ports = [Port(i + 1) for i in range(len(arguments) + len(function.outputs))]
     results = [np.full(len(slots), np.nan) for slots in function.outputs]
-    fused.fuse(function, ports)()(*arguments, *results)
+    vector_loops.fuse(function, ports)()(*arguments, *results)
     return results
 
 
@@ -54,7 +54,7 @@ def test_a_finer_grid_compiles_nothing():
     def run(n):
         function = traced(lambda y, p: brusselator(0, y, p.reshape(n, n)), 2 * n * n, n * n)
         in_loops(function, np.ones(2 * n * n), np.ones(n * n))
-        return fused._kernel.cache_info().misses
+        return vector_loops._kernel.cache_info().misses
 
     assert run(40) == run(90)
 
