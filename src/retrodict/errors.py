@@ -49,7 +49,9 @@ class FailedSolveWarning(RuntimeWarning):
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _DEMOS = _PACKAGE + "demos" + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
-_LIBRARIES = ("numpy", "scipy", "pandas", "sklearn", "matplotlib", "rich", "numba", "_pytest")
+_CYTHON = (".pyx", ".pxi", ".pxd")
+_LIBRARIES = {"numpy", "scipy", "pandas", "sklearn", "numba"}
+_LIBRARIES |= {"matplotlib", "rich", "tqdm", "IPython", "_pytest"}
 
 
 @cache
@@ -60,17 +62,19 @@ def is_library(filename: str) -> bool:
     _, installed, inside = filename.rpartition("-packages" + os.sep)
     if installed:
         return inside.partition(os.sep)[0] in _LIBRARIES
-    return filename.startswith((_STANDARD, "<frozen ")) or filename.endswith((".pyx", ".pxi"))
+    is_cython = filename.startswith(("__pyx", "<stringsource")) or filename.endswith(_CYTHON)
+    return is_cython or filename.startswith((_STANDARD, "<frozen "))
 
 
 def is_ours(function: object) -> bool:
     """Whether Retrodict defines a function or a class."""
-    namespace = getattr(function, "__globals__", None)
-    module = namespace.get("__name__") if namespace else getattr(function, "__module__", None)
+    namespace: Any = getattr(function, "__globals__", None)
+    is_function = isinstance(namespace, dict)
+    module = namespace.get("__name__") if is_function else getattr(function, "__module__", None)
     return str(module).partition(".")[0] == __package__
 
 
-def _user_frame() -> tuple[FrameType, int]:
+def user_frame() -> tuple[FrameType, int]:
     """The innermost frame of users' code, and how many frames above the caller it is."""
     frame, depth = sys._getframe(1), 0
     while frame.f_back is not None and is_library(frame.f_code.co_filename):
@@ -80,13 +84,13 @@ def _user_frame() -> tuple[FrameType, int]:
 
 def user_place() -> str:
     """The line of users' code that is running, as `file:line`."""
-    frame, _ = _user_frame()
+    frame, _ = user_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of users' code that is running."""
-    warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)
+    warnings.warn(message, category, stacklevel=user_frame()[1] + 1)
 
 
 def first_few(items: Any, most: int = 5, name: Callable[[Any], str] = str) -> str:

@@ -101,6 +101,13 @@ def check():
     return check_idiom
 
 
+@pytest.fixture(params=["source", "bytecode"])
+def followed(request, monkeypatch):
+    """Runs a test twice: as it is, and as if no function had a source."""
+    if request.param == "bytecode":
+        monkeypatch.setattr("retrodict.trace.adapt.rewritten", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def model():
     return Model

@@ -316,6 +316,16 @@ def test_idiom(check, f):
     check(f)
 
 
+@pytest.mark.parametrize("f", [f for f in IDIOMS if f.__name__ != "loops"])  # Too many paths.
+def test_idiom_from_its_bytecode(monkeypatch, model, f):
+    points = np.random.default_rng(0).normal(size=(3, 6))
+    with_source = model(f)
+    monkeypatch.setattr("retrodict.trace.adapt.rewritten", lambda *_: None)
+    without = model(f)
+    for y in points:
+        np.testing.assert_allclose(*[m.function(y, m.parameters) for m in (with_source, without)])
+
+
 SOURCE = """
 import math
 import numpy as np

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import interpolate, sparse, stats
+from scipy import interpolate, sparse, special, stats
 from sklearn import metrics
 from support import both_modes, close, differences, final
 
@@ -21,6 +21,7 @@ BUILDERS = {
     "interp1d": lambda y: interpolate.interp1d(X, y),
     "cubic interp1d": lambda y: interpolate.interp1d(X, y, "cubic"),
     "CubicSpline": lambda y: interpolate.CubicSpline(X, y, bc_type="natural"),
+    "given ends": lambda y: interpolate.CubicSpline(X, y, bc_type=((1, y[0] ** 2), "natural")),
     "its derivative": lambda y: interpolate.CubicSpline(X, y).derivative(),
     "its antiderivative": lambda y: interpolate.CubicSpline(X, y).antiderivative(),
     "Pchip": lambda y: interpolate.PchipInterpolator(X, y),
@@ -30,6 +31,7 @@ BUILDERS = {
     "BSpline": lambda y: interpolate.BSpline(np.arange(-4.0, 5), y, 2).derivative(),
     "FITPACK": lambda y: interpolate.InterpolatedUnivariateSpline(X, y, k=2),
     "UnivariateSpline": lambda y: interpolate.UnivariateSpline(X, y, s=0),
+    "its slope": lambda y: interpolate.UnivariateSpline(X, y, s=0).derivative(),
     "splrep": lambda y: (lambda tck: lambda x: interpolate.splev(x, tck))(interpolate.splrep(X, y)),
     "poly1d": np.poly1d,
     "sparse": lambda y: (lambda A: lambda x: (A @ np.ravel(x))[0])(y[0] * sparse.eye(1)),
@@ -46,6 +48,21 @@ IDIOMS = {
     ),
     "interpn": lambda y: interpolate.interpn((X, V), Z, (y[0], y[1] / 2)),
     "integral": lambda y: interpolate.CubicSpline(X, y).integrate(0, y[0]),
+    "FITPACK's integral": lambda y: interpolate.UnivariateSpline(X, y, s=0).integral(-3, y[0]),
+    "by keyword": lambda y: [
+        stats.norm.logpdf(x=X, loc=y),
+        stats.poisson(np.exp(y[0])).logpmf(k=2),
+        stats.norm.isf(q=0.2, scale=np.exp(y)),
+        stats.multivariate_normal.logpdf(X, y, 2.0, allow_singular=True),
+    ],
+    "divergences": lambda y: [
+        special.kl_div(abs(V), np.exp(y[:4])),
+        special.pseudo_huber(0.7, y),
+        metrics.mean_poisson_deviance(abs(V), np.exp(y[:4])),
+        metrics.mean_gamma_deviance(X + 3, y + 2),
+        metrics.mean_tweedie_deviance(X + 3, y + 2, power=1.5),
+        metrics.mean_pinball_loss(X, y, alpha=0.3),
+    ],
     "frozen": lambda y: [stats.gamma(2 + y[0], scale=2).logpdf(3.0), stats.t(4).logpdf(y)],
     "multivariate": lambda y: [
         stats.multivariate_normal.logpdf(Z[:, :2], y[:2], np.eye(2) * 3 + y[2] / 2),
@@ -89,6 +106,7 @@ def test_interpolator_built_outside_a_model_and_read_in_it(name):
 
 
 SHAPES = {"n": 9, "p": 0.35, "a": 0.8, "b": 2.5, "c": 1.7, "s": 0.6, "df": 3.5, "mu": 1.4}
+SHAPES |= {"dfn": 3.0, "dfd": 7.5, "beta": 1.5, "K": 0.7, "kappa": 2.0}
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
@@ -106,6 +124,7 @@ def test_distribution_inside_and_outside_its_support(name):
         held = whole | ({"a", "df"} if "p" not in method else set())
         shapes = {key: SHAPES[key] * (1 if key in held else k) for key in names}
         shapes |= {"a": 2} if name == "erlang" else {}
+        shapes |= {"c": 0.3 * k} if name in ("triang", "genextreme") else {}
         place = {} if discrete else {"loc": 0.1 * k, "scale": 1.3 * k}
         return getattr(family, method)(x, **shapes, **place)
 
@@ -121,6 +140,14 @@ def test_invalid_parameters_give_nan_and_unknown_distributions_are_refused():
     assert np.isnan(rd.jit(lambda k: stats.poisson.logpmf(2, k))(-1.0))
     with pytest.raises(rd.TraceError, match=r"stats\.rice\.logpdf is not traced"):
         rd.grad(lambda k: stats.rice.logpdf(1.0, k))(1.0)
+
+
+@both_modes
+def test_a_density_drives_a_model_from_the_edge_of_its_support(mode):
+    def absorbed(scale):
+        return final(lambda t, y: [stats.gamma.pdf(t, 2, scale=scale)], 1, [0.0], rtol=1e-10)[0]
+
+    close(rd.value_and_grad(absorbed, mode=mode)(1.0), [1 - 2 / np.e, -1 / np.e])
 
 
 @both_modes

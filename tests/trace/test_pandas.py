@@ -1,5 +1,7 @@
 """pandas on traced values, against pandas on plain ones."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +80,21 @@ ANYWHERE = {
     "last before": lambda y: INPUTS.v.loc[: y[0] + 1].iloc[-1] * y[1],
     "mask": lambda y: INPUTS.loc[INPUTS.v <= 5 + y[0], "v"].sum() * y[1],
     "searchsorted": lambda y: INPUTS.v.iloc[INPUTS.index.searchsorted(y[0]) - 1] * y[1],
+    "last row": lambda y: INPUTS.loc[: y[0] + 1].iloc[-1]["v"] * y[1],
+    "rows by a mask": lambda y: [
+        NOTES[NOTES.dose <= 2 + y[0]].iloc[-1].dose * y[1],
+        INPUTS[INPUTS.v <= 5 + y[0]]["u"].sum() * y[1],
+        (INPUTS.u[INPUTS.v > 4 + y[0]] * y[1]).max(),
+        INPUTS.v[INPUTS.index <= y[0] + 1].tail(1).item() * y[1],
+        0.0 if INPUTS[INPUTS.index < y[0]].empty else y[1],
+    ],
+    "nearest": lambda y: [
+        INPUTS.v.iloc[(INPUTS.u - 3 * y[0]).abs().argmin()] * y[1],
+        INPUTS.v[(INPUTS.u - 3 * y[0]).abs().idxmax()] * y[1],
+        *[INPUTS.index.get_indexer(y, method) for method in ("nearest", "pad", "bfill")],
+    ],
+    "time along the rows": lambda y: INPUTS.T.iloc[1, int(y[0] + 1)] * y[1],
+    "membership": lambda y: [y[1] if int(2 * y[0]) in x else 0.0 for x in (DOSES, DOSES.index)],
     "isna": lambda y: np.where(pd.isna(y * SEEN.values), 0.0, y),
 }
 OUTER_CODE = {
@@ -99,6 +116,12 @@ OUTER_CODE = {
     "merge": lambda y: pd.DataFrame({"t": range(6), "m": y}).merge(STUDY[::2], on="t").m.values,
     "count": lambda y: (SEEN * y).count() * y[0] + (SEEN * y).mean(skipna=True),
     "stack": lambda y: (TABLE * y[:2]).stack().sum() + np.mean((TABLE.fillna(1) * y[0]).values),
+    "types": lambda y: [
+        STUDY.assign(m=y).select_dtypes(float).sum().sum(),
+        y[0] * ((SEEN * y).dtype == float) * pd.api.types.is_scalar(y[0]),
+    ],
+    "query": lambda y, least=2: STUDY.assign(m=y).query("t > @least").m.sum(),
+    "math": lambda y: (OTHER * y[0]).apply(math.exp).sum(),
     "nullable": lambda y: (SEEN.astype("Float64") * y).sum(),
     "reindex": lambda y: (OTHER * y[0]).reindex(SEEN.index).sum(),
 }
@@ -117,7 +140,8 @@ def test_idiom_of_outer_code(check, name):
 @pytest.mark.parametrize(
     ("f", "name"),
     [
-        (lambda y: (SEEN * y).rolling(2).mean().sum(), "mean"),
+        (lambda y: (SEEN * y).rolling(2).mean().sum(), "rolling.mean"),
+        (lambda y: (SEEN * y).nlargest(2).sum(), "nlargest"),
         (lambda y: (SEEN * y).skew(), "skew"),
         (lambda y: (SEEN * y).interpolate().sum(), "interpolate"),
         (lambda y: (SEEN * y).corr(OTHER), "corr"),

@@ -1,11 +1,16 @@
 """Traced code gives what Python gives, raises what Python raises, or is refused."""
 
+import abc
 import contextlib
 import copy
+import dataclasses
+import functools
+import io
 import json
 import logging
 import math
 import pickle
+import warnings
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -104,6 +109,61 @@ def sliced(p):
     return [*p, *head, bool(p[:1]), isinstance(p, list)]
 
 
+def overflowing(x):
+    try:
+        return 1 / (1 + x**400)
+    except OverflowError:
+        return 5.0
+
+
+def filled_on_the_way(x):
+    chain, scaled, total = np.ones(3), np.ones(2), np.array(1.0)
+    for i, last in enumerate(chain[:-1]):
+        chain[i + 1] = last * x[i]
+    same, i = total, 0
+    for value in scaled:
+        scaled[i], i = value * x[i], i + 1
+        total += x[0]
+    return [*chain, *scaled, same]
+
+
+def sorted_in_place(p):
+    q = p[:]
+    q.sort(reverse=True)
+    return q
+
+
+class Rate(abc.ABC):  # noqa: B024
+    def __init__(self, k):
+        assert isinstance(k, float)
+        self.k = k
+
+    @property
+    def k(self):
+        return self._k
+
+    @k.setter
+    def k(self, value):
+        self._k = float(value)
+
+    @functools.cached_property
+    def factor(self):
+        return math.exp(self.k)
+
+    def __mul__(self, other):
+        return self.k * other if isinstance(other, int | float) else 0.0
+
+    def __getitem__(self, t):
+        return math.exp(-self.k * t)
+
+
+@functools.singledispatch
+def doubled(x):
+    return 0.0
+
+
+doubled.register(float, lambda x: 2 * float(x))
+
 PAIR = np.array([1.0, 2.0])
 CASES = [
     (
@@ -135,6 +195,11 @@ CASES = [
     (caught, -1.0, 2.0),
     (caught, 1.0, 2.0),
     (suppressed, -1.0),
+    (overflowing, 10.0),
+    (filled_on_the_way, PAIR + 1),
+    (sorted_in_place, [1.0, 3.0, 2.0]),
+    (lambda k: [Rate(k) * k, Rate(k).factor, Rate(k)[k], doubled(k)], 0.5),
+    (lambda k: eval("math.exp(k)") + eval("max(x, 1)", {"x": k}), 0.5),
     (by_kind, 2.0),
     (lambda x: x[0], 2.0),
     (diagonal_view, PAIR),
@@ -147,7 +212,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=range(len(CASES)))
-def test_jit_gives_what_python_gives(case):
+def test_jit_gives_what_python_gives(case, followed):
     f, *args = case
     jitted = rd.jit(f)
     for _ in range(2):
@@ -190,11 +255,35 @@ def test_a_list_argument_is_refused_where_an_array_would_mean_something_else(f):
 
 
 class Checked:
-    def __getitem__(self, x):
+    def __add__(self, x):
         return x * np.isfinite(np.array([x, 1.0])).all()
 
 
+def through_a_file(x):
+    deck = io.StringIO()
+    deck.write(f"k = {x:.12f}")
+    return float(deck.getvalue().split()[-1])
+
+
+def through_a_message(x):
+    try:
+        raise ValueError(f"{x}")
+    except ValueError as error:
+        return float(str(error))
+
+
+def in_a_record(x):
+    record = np.zeros(1, [("k", float)])
+    record["k"] = x
+    return record["k"][0]
+
+
 UNTRACEABLE = {
+    "file": through_a_file,
+    "message": through_a_message,
+    "record": in_a_record,
+    "text in a test": lambda x: 0.0 if f"{x:.9f}" in {"9.9"} else x,
+    "text compared": lambda x: 0.0 if str(x) == "9.9" else x,
     "compiled code": lambda x: ndimage.gaussian_filter1d(np.array([x, 1.0, x]), 1.0)[0],
     "text as a key": lambda x: {"0": 1.0, "1": 3.0}.get(str(int(x)), 0.0) + 0 * float(str(x)),
     "f-string": lambda x: float(f"{x:.12f}"),
@@ -208,7 +297,7 @@ UNTRACEABLE = {
     "attribute": lambda x: float.fromhex(float(x).hex()),
     "operator": lambda x: (timedelta(seconds=1) * float(x)).total_seconds(),
     "callback": lambda x: optimize.least_squares(lambda z: z - x, 0.3).x[0],
-    "special method": lambda x: Checked()[x],
+    "special method": lambda x: Checked() + x,
     "thread": lambda x: ThreadPoolExecutor(1).submit(lambda: np.sin(x)).result(),
     "option": lambda x: np.median([x, x], overwrite_input=True),
 }
@@ -225,7 +314,7 @@ def swallowing(f):
 
 
 @pytest.mark.parametrize("name", UNTRACEABLE)
-def test_no_handler_swallows_a_refusal(name):
+def test_no_handler_swallows_a_refusal(name, followed):
     f = UNTRACEABLE[name]
 
     def solved(k, rate):
@@ -244,7 +333,7 @@ def test_no_handler_swallows_a_refusal(name):
     close(area, 2 * np.mean([f(t) for t in np.arange(0.005, 2, 0.01)]), 1e-5)
 
 
-def test_text_that_is_only_shown_is_no_obstacle(capsys):
+def test_text_that_is_only_shown_is_no_obstacle(capsys, caplog, followed):
     def rate(t, y, k):
         print(f"t = {t:.2f}", y, "%d %s" % (t, y))  # noqa: UP031
         logging.getLogger().debug("at " + str(t))
@@ -259,10 +348,75 @@ def test_text_that_is_only_shown_is_no_obstacle(capsys):
 
     def loss(k):
         print("k is {:.2f}".format(k), [k])  # noqa: UP032
+        history.append(", ".join(f"{x:.1f}" for x in (k, 2 * k)))
+        logging.getLogger().warning("k = %.3f, after %s", k, history[-1])
         return final(rate, 1, [1.0], args=(k,))[0]
 
+    history = []
     close(rd.grad(loss)(0.5), -np.exp(-0.5))
     assert "k is 0.50 [0.5]" in capsys.readouterr().out
+    assert "k = 0.500, after 0.5, 1.0" in caplog.text
+
+
+@contextlib.contextmanager
+def ignoring(kind):
+    with contextlib.suppress(kind):
+        yield
+
+
+def past_the_end(t):
+    dose = 0.5
+    with ignoring(IndexError):
+        dose = [1.0, 3.0][int(t)]
+    return dose  # noqa: RET504
+
+
+def of_another_type(t):
+    def early(t):
+        if t > 2:
+            raise TypeError("late")
+        return 2.0
+
+    try:
+        return early(t)
+    except TypeError:
+        return 0.5
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [past_the_end, of_another_type, lambda t: 2.0 if int(t) in {0: "a", 1: "b"} else 0.5],
+)
+def test_a_model_takes_the_side_that_python_takes(rate, followed):
+    close(rd.grad(lambda k: final(lambda t, y: [k * rate(t)], 4, [0.0])[0])(1.0), 5)
+
+
+@dataclasses.dataclass(slots=True)
+class Latch:
+    on: bool = False
+
+
+@pytest.mark.parametrize("make", [Latch, lambda: type("Latch", (), {"on": False})])
+def test_a_model_that_remembers_is_refused_wherever_it_does_so(make, followed):
+    latch = make()
+
+    def rate(t, y, k):
+        if y[0] > 1:
+            latch.on = True
+        return [-k if latch.on else k]
+
+    with pytest.raises(rd.TraceError, match="remembers"):
+        rd.grad(lambda k: final(rate, 2, [0.0], args=(k,))[0])(1.0)
+    assert latch.on is False
+
+
+def test_a_reset_prints_once_for_each_event(capsys, followed):
+    def dose(t, y):
+        print(f"dose at {t:.1f}")
+        return y + 1
+
+    final(lambda t, y: -y, 3, [0.0], events=rd.Event.at([1, 2], dose))
+    assert capsys.readouterr().out == "dose at 1.0\ndose at 2.0\n"
 
 
 def test_errors_of_math_fail_a_solve_even_if_only_a_comparison_sees_them():
@@ -284,6 +438,28 @@ def test_numpy_set_to_raise_is_refused_where_it_would():
         rd.grad(f)(-2.0)
 
 
+def test_warnings_set_to_raise_are_refused_where_they_would(followed):
+    def f(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            try:
+                return np.log(x) * final(lambda t, y: -y, 1, [np.e])[0]
+            except RuntimeWarning:
+                return 0.0
+
+    close(rd.grad(f)(2.0), 0.5)
+    with pytest.raises(rd.TraceError, match=r"test_semantics\.py:\d+: .*RuntimeWarning"):
+        rd.grad(f)(-2.0)
+
+
+def test_integers_stay_integers_in_piecewise_and_insert():
+    def f(x):
+        return [*np.piecewise(np.arange(2), [[True, False]], [x, 2 * x]), *np.insert([1], 0, x)]
+
+    with pytest.warns(UserWarning, match="truncated"):
+        assert rd.jit(f)(1.7) == f(1.7)
+
+
 def test_a_result_from_a_cache_is_refused():
     cache = {"at": None}
 
@@ -293,8 +469,9 @@ def test_a_result_from_a_cache_is_refused():
         return cache["value"]
 
     loss(PAIR)
-    with pytest.raises(rd.TraceError, match="cache"):
-        rd.grad(loss)(PAIR)
+    for f in (loss, lambda p: loss(p) + p[0]):
+        with pytest.raises(rd.TraceError, match="cache"):
+            rd.grad(f)(PAIR)
     assert rd.grad(lambda x: 1.0 if x == 0 else math.sin(x) / x)(0.0) == 0
 
 
@@ -362,6 +539,7 @@ def test_kinks_that_cancel_in_a_model_that_rests_on_them(mode, n, f, slope):
 def test_lone_kinks_keep_their_rules_and_squares_are_smooth():
     kinked = rd.grad(lambda x: abs(x[0]) + np.maximum(x[1], 0) + np.minimum(x[2], 0) + abs(x[0]))
     assert kinked(np.zeros(3)).tolist() == [0, 1, 0]
+    assert rd.grad(lambda x: np.copysign(np.log1p(abs(x)), x))(0.0) == 1
     assert rd.hessian(lambda x: abs(x) * abs(x))(0.0) == 2
     assert rd.grad(lambda x: np.sign(x) + abs(x) + x)(0.0) in (0, 1, 2)  # A true jump stays one.
     assert rd.value_and_grad(lambda x: np.sign(x) + abs(x))(0.0)[0] == 0
@@ -434,9 +612,9 @@ def statements(depth):
 
 
 @settings(max_examples=60)
-@example([["if a < 0:", "    out += [a, b]", "    out = out + a"], ["view += [a, b]"]])
-@given(st.lists(statements(2), min_size=2, max_size=5))
-def test_random_programs_agree_with_python(model, tmp_path_factory, parts):
+@example([["if a < 0:", "    out += [a, b]", "    out = out + a"], ["view += [a, b]"]], True)
+@given(st.lists(statements(2), min_size=2, max_size=5), st.booleans())
+def test_random_programs_agree_with_python(model, tmp_path_factory, parts, saved):
     lines = [
         "a, b, n, c = float(y[4]), 0.5, int(y[5]), float(y[0]) > 1",
         "out, items, grid = np.ones(2), [0.0, 2.0], np.arange(4.0).reshape(2, 2)",
@@ -444,10 +622,11 @@ def test_random_programs_agree_with_python(model, tmp_path_factory, parts):
         *[line for part in parts for line in part],
         "return [a, b, n, c, *out, *view, *items, *grid.flat]",
     ]
-    path = tmp_path_factory.mktemp("program") / "program.py"
-    path.write_text("def f(y):\n    " + "\n    ".join(lines))
+    source, path = "def f(y):\n    " + "\n    ".join(lines), tmp_path_factory.mktemp("f") / "f.py"
+    if saved:
+        path.write_text(source)
     namespace = {"np": np, "math": math, "NAN": NAN}
-    exec(compile(path.read_text(), str(path), "exec"), namespace)
+    exec(compile(source, str(path), "exec"), namespace)
     f, points = namespace["f"], np.random.default_rng(0).normal(size=(8, 6)) * 1.5
     expected, jitted = [outcome(f, y) for y in points], rd.jit(f)
     for y, plain in zip(points, expected, strict=True):

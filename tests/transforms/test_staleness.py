@@ -1,15 +1,19 @@
 """`rd.jit` notices every change in what its function reads, and loses none of its writes."""
 
 import io
+import logging
+import os
 import sys
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import interpolate, sparse
+from sklearn.dummy import DummyRegressor
 from support import close, final, runs_of
 
 import retrodict as rd
@@ -60,6 +64,26 @@ def in_a_model():
     return f, lambda: setup["inflow"].fill(2)
 
 
+def ending():
+    def full(t, y):
+        return y[0] - 1
+
+    full.terminal = True
+    f = lambda x: x * rd.solve_ivp(lambda t, y: [1], (0, 2), [0], events=full).y[0, -1]  # noqa: E731
+    return f, lambda: setattr(full, "terminal", False)
+
+
+def hidden_by_a_subclass():
+    class Base:
+        dose = 1.0
+
+    class Derived(Base):
+        def __call__(self, x):
+            return x * self.dose
+
+    return Derived(), lambda: setattr(Derived, "dose", 2.0)
+
+
 def in_place(table):
     table.loc[0, "a"] = 2.0
 
@@ -70,13 +94,29 @@ def imported(x):
     return x * retrodict_test_settings.DOSE
 
 
-def test_whatever_is_read_may_change(monkeypatch):
+def test_whatever_is_read_may_change(monkeypatch, tmp_path):
+    np.savetxt(path := tmp_path / "dose.txt", [1.0])
+    monkeypatch.setenv("DOSE", "1")
+    shared, dates = {"a": 1.0}, pd.Series(pd.to_datetime(["2020-01-01"]))
     settings, patient, bound = ModuleType("settings"), Patient(), partial(lambda x, k: k * x, k=1.0)
     settings.DOSE, settings.__file__ = 1.0, "settings.py"
     monkeypatch.setitem(sys.modules, "retrodict_test_settings", settings)
     for f, change in [
         closure(),
         in_a_model(),
+        ending(),
+        hidden_by_a_subclass(),
+        reading(path, lambda path: np.loadtxt(path), lambda path: np.savetxt(path, [2.0])),
+        reading("DOSE", lambda n: int(os.environ[n]), lambda n: monkeypatch.setenv(n, "2")),
+        reading(MappingProxyType(shared), lambda d: d["a"], lambda _: shared.update(a=2.0)),
+        reading(dates, lambda s: s[0].day, lambda s: s.__setitem__(0, pd.Timestamp("2020-01-02"))),
+        reading(np.ones(2000), np.max, lambda long: long.put(1500, 2)),
+        reading([1.0] * 2000, max, lambda long: long.__setitem__(1500, 2.0)),
+        reading(
+            DummyRegressor().fit([0], [1.0]),
+            lambda model: model.predict([0])[0],
+            lambda model: model.fit([0], [2.0]),
+        ),
         (lambda x: helper(x), lambda: monkeypatch.setitem(globals(), "DOSE", 2.0)),
         (imported, lambda: setattr(settings, "DOSE", 2.0)),
         (bound, lambda: bound.keywords.update(k=2.0)),
@@ -150,6 +190,48 @@ def test_no_write_is_lost():
     assert (state.calls, log, text.getvalue()) == (4, [1, 2, 3, 4], "aaaa")
     assert (*state.total, *buffer, *field.value) == (10, 10, 8, 8, 4, 4)
     assert {type(state.total), *map(type, log)} == {np.ndarray, np.float64}
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: type("Slot", (), {"__slots__": ["last"]})(), lambda: type("Class", (), {})]
+)
+def test_a_write_under_a_new_name_is_not_lost(make):
+    holder, history, best = make(), deque(), np.inf
+
+    @rd.jit
+    def store(x):
+        holder.last = 2 * x
+
+    @rd.jit
+    def record(x):
+        nonlocal best
+        best = min(best, x)
+        history.append((x, best))
+
+    for x in (3.0, 2.0, 1.0):
+        store(x), record(x)
+        assert [(type(v), v) for v in (holder.last / 2, best, *history[-1])] == [(float, x)] * 4
+
+
+def test_an_array_that_is_passed_twice_cannot_be_written():
+    with pytest.raises(rd.TraceError, match="twice"):
+        rd.jit(lambda a, b: [a.fill(2), b[0]][1])(x := np.ones(2), x)
+
+
+def test_a_seeded_draw_and_a_silent_logger_are_replayed(caplog):
+    logger = logging.getLogger("staleness")
+
+    def f(x):
+        logger.debug("at %.1f", x)
+        return x * np.random.default_rng(0).normal()
+
+    jitted, expected = rd.jit(f), f(2.0)
+    with runs_of(f) as runs:
+        assert [jitted(1.0), jitted(2.0)][1] == expected
+    assert len(runs) == 1
+    with caplog.at_level(logging.DEBUG, "staleness"):
+        jitted(3.0)
+    assert "at 3.0" in caplog.text
 
 
 def test_writes_into_arguments_reach_the_caller():

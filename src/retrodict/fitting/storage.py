@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..runtime.files import read_text
 from .covariance import Covariance, Factors
 from .noise import FIT, FUNCTION, KINDS
 from .provenance import Sample
@@ -23,6 +24,7 @@ from .summary import correlation
 from .unknowns import elements
 
 FORMAT = 3
+_MOST_BYTES = 2 * 10**9
 MOST_EXPANDED = 200  # Parameters of a fit with groups whose covariance is saved as a matrix.
 
 
@@ -173,7 +175,9 @@ def dumps(result: Any) -> str:
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fields of the FitResult saved in a file."""
     try:
-        saved = json.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        saved = json.loads(read_text(Path(path).expanduser(), _MOST_BYTES))
+    except DataError:
+        raise
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, RecursionError) as error:

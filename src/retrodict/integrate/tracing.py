@@ -17,6 +17,7 @@ from ..trace.library.indexing import look_up
 from ..trace.model import TracedModel, affected, trace_model
 from ..trace.snapshot import Snapshot
 from ..trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
+from ..trace.text import muted
 from ..transforms.opaque import opaque
 from .equations import Equations, EventPieces, Piece
 from .events import Event
@@ -152,10 +153,11 @@ class _Tracer:
     def reset(self, i: int, event: Event, values: Any) -> int:
         """Trace a reset. What it writes elsewhere, as to a log, is written after the solve."""
         before = Snapshot(event.reset, self.model.call)
-        index = self.users(event.reset, self.model.n, f"the reset of event {i}", values)
+        with muted(self.tape) as output:
+            index = self.users(event.reset, self.model.n, f"the reset of event {i}", values)
         if not before.unchanged() or (self.traced[index].effects and not self.compiled):
             raise _shared_memory(event.reset)
-        if self.traced[index].effects:
+        if self.traced[index].effects or (output and self.compiled):
             self.writing.append(i)
         return index
 

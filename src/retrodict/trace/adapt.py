@@ -1,62 +1,115 @@
 """What to call in place of any callable while tracing. No shared module is ever patched."""
 
 import builtins
+import dis
+import logging
 import random
 import types
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from ..errors import is_library, is_ours
-from .array import Traced, attempt, has_traced, lift, map_traced, method_named, see
-from .branches import contents_of, explore
+from ..graph.graph import SYMBOLIC
+from .array import Traced, attempt, example, has_traced, lift, map_traced, method_named, specimen
+from .branches import explore
 from .foreign import call_foreign, call_replacement
 from .handlers import handling
 from .registry import is_labelled, method_replacement, replacement, rule
-from .rewrite import HOOKS, rewritten
+from .rewrite import HOOKS, NEED_THEIR_FRAME, is_instrumented, rewritten
 from .shadows import shadow
-from .tape import active, showing
+from .tape import active
+from .text import UNKNOWN, call_minding_text, show
+from .world import is_random, is_saving, package_of
+
+Adapted = Callable[..., Any]
+
+_FRAME_READERS = {id(vars(builtins)[name]) for name in NEED_THEIR_FRAME}
+_SHARED_GENERATORS = (random, "_inst"), (np.random.mtrand, "_rand")
+_DISPLAYS = {"pprint", "rich", "IPython", "_pytest"}
+_WRITERS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_READING = {"get", "items", "keys", "values", "index", "count", "copy"}  # Of containers.
+_LOOKING_UP = {"get", "index", "count", "pop", "setdefault"}
 
 
 def adapt(function: Any) -> Any:
     """A callable that does what `function` does, and also takes traced values."""
-    tape = active()
-    if tape is None:
+    if active() is None:
         return function
     kind = type(function)
-    if kind is types.FunctionType and not is_library(function.__code__.co_filename):
-        followed = as_users_code(function)
-        return showing(False)(followed) if tape.showing else followed
     if kind is np.ufunc:
         return partial(_ufunc, function)
-    if (traced := replacement(function)) is not None:
-        return partial(_if_traced, traced, function)
+    if is_users(function):
+        return as_users_code(function)
     if kind is partial:
         return partial(adapt(function.func), *function.args, **function.keywords)
+    if (traced := replacement(function)) is not None:
+        return partial(call_minding_text, function, partial(_if_traced, traced, function))
     if kind is types.MethodType or kind is types.BuiltinMethodType:
         return _method(function)
-    if kind is StandIn or not callable(function):
+    if not callable(function):
         return function
     if isinstance(function, type):
         return _constructor(function)
     if kind is not types.FunctionType:
-        if _is_users(call := kind.__call__):
+        if is_users(call := kind.__call__):
             return partial(adapt(call), function)
         if (traced := method_replacement(function, "__call__")) is not None:
             return partial(_if_traced, partial(traced, function), function)
         # Behind a Numba dispatcher or functools.cache is a Python function.
         inner = getattr(function, "py_func", None) or getattr(function, "__wrapped__", None)
-        if _is_users(inner) and not is_ours(kind):
-            return partial(_unwrapped, inner, function)
-    return function if is_ours(function) else partial(call_foreign, function)
+        if is_users(inner) and not is_ours(kind):
+            return partial(call_minding_text, function, partial(_unwrapped, inner, function))
+    elif hasattr(function, "dispatch"):  # Of functools.singledispatch.
+        return lambda x, *args, **kwargs: adapt(function.dispatch(type(specimen(x))))(
+            x, *args, **kwargs
+        )
+    return _library(function)
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     return type(function) is types.FunctionType and not is_library(function.__code__.co_filename)
+
+
+def _library(function: Adapted, call: Adapted = call_foreign) -> Adapted:
+    """A function or a method that has no replacement."""
+    if is_ours(getattr(function, "__func__", function)) or id(function) in _FRAME_READERS:
+        return function
+    package = package_of(function)
+    if package in ("logging", "tqdm"):
+        return partial(_log, function)
+    if function is print or function is warnings.warn or package in _DISPLAYS:
+        return partial(show, function, function)
+    if is_saving(function) or package == "matplotlib":  # These may compute with what they get.
+        return partial(show, function, partial(call, function))
+    return partial(call_minding_text, function, partial(call, function))
+
+
+def _log(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """These libraries format numbers themselves, and so get plain ones."""
+    logger, level = getattr(function, "__self__", None), getattr(function, "__name__", "").upper()
+    if isinstance(logger, logging.Logger) and level in ("DEBUG", "INFO"):  # noqa: SIM102
+        if not logger.isEnabledFor(getattr(logging, level)):  # A snapshot watches its level.
+            return None
+    args, kwargs = map_traced(
+        lambda x: _Unknown() if x.level == SYMBOLIC else example(x), (args, kwargs)
+    )
+    return show(function, function, *args, **kwargs)
+
+
+class _Unknown(int):
+    """What is logged in the place of a value that a model does not have yet."""
+
+    def __float__(self) -> float:
+        return np.nan
+
+    def __repr__(self) -> str:
+        return UNKNOWN
 
 
 def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -71,16 +124,9 @@ def _if_traced(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: 
 
 def _builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Python's own functions work on traced values, if at all, by those values' methods."""
-    if getattr(function, "__name__", "") in _SPELLING:
-        map_traced(str, (args, kwargs))  # This refuses whatever may not become text.
     if any(type(x) is Traced for x in args):
         return attempt(function, function, *args, **kwargs)
     return function(*args, **kwargs)
-
-
-_SHARED_GENERATORS = (random, "_inst"), (np.random.mtrand, "_rand")
-_SPELLING = {"str", "repr", "ascii", "format", "format_map"}
-_WRITERS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 
 
 def _writing(target: Any) -> None:
@@ -96,13 +142,8 @@ def _writing(target: Any) -> None:
             _writing(item)
     elif isinstance(target, Iterator):
         tape.spoil()
-    elif _is_random(target):
+    elif is_random(target):
         tape.draw(target)
-
-
-def _is_random(value: Any) -> bool:
-    module = str(type(value).__module__)
-    return module == "random" or module.startswith("numpy.random")
 
 
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **options: Any) -> Any:
@@ -126,7 +167,7 @@ def _unwrapped(inner: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _method(method: Any) -> Any:
     owner = method.__self__
-    if _is_users(function := getattr(method, "__func__", None)):
+    if is_users(function := getattr(method, "__func__", None)):
         return partial(adapt(function), owner)
     name = getattr(method, "__name__", "")
     if type(owner) is np.ndarray:
@@ -134,40 +175,32 @@ def _method(method: Any) -> Any:
             _writing(owner)
         convert = shadow if writes else lift
         return partial(_if_traced, lambda *a, **k: getattr(convert(owner), name)(*a, **k), method)
-    if (name == "rvs" or _is_random(owner)) and (tape := active()) is not None:
+    if (name == "rvs" or is_random(owner)) and (tape := active()) is not None:
         shared = name == "rvs" or any(owner is vars(m)[key] for m, key in _SHARED_GENERATORS)
         tape.draw(None if shared else owner)
     if (traced := method_replacement(owner, name)) is not None:
         if is_labelled(owner) and has_traced(owner):
             return partial(attempt, traced, method_named(name), owner)
-        return partial(_if_traced, partial(traced, owner), method)
+        return partial(
+            call_minding_text, method, partial(_if_traced, partial(traced, owner), method)
+        )
     if isinstance(owner, list | dict | set | deque):
-        if name not in ("get", "items", "keys", "values", "index", "count", "copy"):
+        if name not in _READING:
             _writing(owner)
-        return method
-    if owner is builtins or isinstance(owner, str):
-        return partial(_builtin, method)
-    if is_ours(function):
-        return method
-    return partial(call_foreign, method)
+        return partial(call_minding_text, method, method) if name in _LOOKING_UP else method
+    return _library(method, _builtin if owner is builtins or type(owner) is str else call_foreign)
 
 
 def _constructor(cls: Any) -> Any:
     initialise = cls.__init__
-    if not (_is_users(initialise) and type(cls) is type and cls.__new__ is object.__new__):
-        if cls.__module__ == "builtins":
-            return partial(_builtin, cls)
-        return cls if is_ours(cls) else partial(call_foreign, cls)
+    is_usual = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
+    if not (is_users(initialise) and is_usual) or any(map(is_ours, cls.__mro__)):
+        if issubclass(cls, BaseException):
+            return cls
+        return _library(cls, _builtin if cls.__module__ == "builtins" else call_foreign)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
-        instance: Any = object.__new__(cls)
-        # A dataclass's generated __init__ has no source in which to adapt this call.
-        hooked = hasattr(cls, "__post_init__") and hasattr(instance, "__dict__")
-        if hooked:
-            vars(instance)["__post_init__"] = adapt(instance.__post_init__)
-        adapt(initialise)(instance, *args, **kwargs)
-        if hooked:
-            del vars(instance)["__post_init__"]
+        adapt(initialise)(instance := object.__new__(cls), *args, **kwargs)
         return instance
 
     return construct
@@ -176,98 +209,33 @@ def _constructor(cls: Any) -> Any:
 def as_users_code(function: Any) -> Any:
     """A Python function, with its calls and branches followed, wherever its source lies."""
     code = function.__code__
-    if HOOKS not in code.co_freevars:
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        new, namespace = rewritten(code, code.co_filename), function.__globals__
-        if new is None:
-            new, namespace = code, _Globals(namespace)
-            cells = {name: _stand_in_cell(cell) for name, cell in cells.items()}
-        cells[HOOKS] = types.CellType(import_module(".hooks", __package__))
-        closure = tuple([cells[name] for name in new.co_freevars])
-        original = function
-        function = types.FunctionType(new, namespace, None, original.__defaults__, closure)
-        function.__kwdefaults__ = original.__kwdefaults__
-        if new is code:
-            body = partial(_without_source, function)
-            return partial(explore, code, handling()(body) if code.co_exceptiontable else body)
-    return partial(explore, code, function)
+    if HOOKS in code.co_freevars:
+        return partial(explore, code, function)
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    cells[HOOKS] = types.CellType(import_module(".hooks", __package__))
+    new = code if is_instrumented(code) else rewritten(code, code.co_filename)
+    new = new or import_module(".instrument", __package__).instrumented(code, code.co_filename)
+    closure = tuple([cells[name] for name in new.co_freevars])
+    copy = types.FunctionType(new, function.__globals__, None, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return partial(explore, code, partial(_without_source, copy) if is_instrumented(new) else copy)
 
 
-# A function without source (from `exec` or a plain prompt) keeps its code, and runs
-# on globals in which modules and functions are stand-ins.
+def _without_source(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """Bytecode does not announce what it assigns or catches, so that is done for the whole call."""
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    if (tape := active()) is not None:
+        for name in _assigned_outside(code):
+            tape.touch(cells.get(name, function.__globals__))
+    if dis.opmap["PUSH_EXC_INFO"] not in code.co_code[::2]:  # No handler.
+        return function(*args, **kwargs)
+    with handling(code):
+        return function(*args, **kwargs)
 
 
-def _without_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    _writing((*args, *kwargs.values(), *map(contents_of, function.__closure__ or ())))
-    return function(*args, **kwargs)
-
-
-class StandIn:
-    """A module or a callable, whose functions are adapted when they are called."""
-
-    def __init__(self, original: Any) -> None:
-        object.__setattr__(self, "_original", original)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "dtype" and isinstance(self._original, type):
-            return np.dtype(self._original)  # So that `dtype=float` works.
-        return _stand_in(getattr(self._original, name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._original, name, value)
-
-    def __instancecheck__(self, instance: Any) -> bool:
-        return bool(adapt(isinstance)(instance, self._original))
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args = tuple(map(_original, args))
-        kwargs = {name: _original(value) for name, value in kwargs.items()}
-        result = adapt(self._original)(*args, **kwargs)
-        # Nothing sees such code assign into a plain array, so new arrays are traced from the start.
-        new = getattr(self._original, "__name__", "") in _CREATORS and active() is not None
-        real = type(result) is np.ndarray and result.dtype.kind in "fc"
-        return lift(result) if new and real else result
-
-
-_CREATORS = {"array", "copy", "eye", "identity"} | {
-    name + like for name in ("zeros", "ones", "empty", "full") for like in ("", "_like")
-}
-
-
-def _original(value: Any) -> Any:
-    return value._original if type(value) is StandIn else value
-
-
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, type):
-        wanted = replacement(value) is not None
-    else:
-        wanted = isinstance(value, types.ModuleType) or callable(value)
-        wanted = wanted and not hasattr(value, "__getitem__") and not _reads_its_frame(value)
-    return StandIn(value) if wanted and type(value) is not StandIn else value
-
-
-def _reads_its_frame(value: Any) -> bool:
-    return any(value is f for f in (eval, exec, locals, globals, vars))
-
-
-def _stand_in_cell(cell: types.CellType) -> types.CellType:
-    try:
-        contents = cell.cell_contents
-    except ValueError:  # Not assigned yet.
-        return cell
-    return cell if (new := _stand_in(contents)) is contents else types.CellType(new)
-
-
-class _Globals(dict[str, Any]):
-    """A function's globals and built-ins, as stand-ins."""
-
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        super().__init__(__name__=namespace.get("__name__"), __builtins__=builtins)
-        # A function that is defined inside another without source has that one's stand-ins.
-        self.namespace: dict[str, Any] = getattr(namespace, "namespace", namespace)
-
-    def __missing__(self, name: str) -> Any:
-        value = self.namespace[name] if name in self.namespace else vars(builtins)[name]
-        _writing(value)
-        return _stand_in(see(value))
+@lru_cache(maxsize=4096)
+def _assigned_outside(code: types.CodeType) -> list[str]:
+    """The globals and the closure's variables that some code may assign."""
+    steps = [s for s in dis.get_instructions(code) if s.opname in ("STORE_GLOBAL", "STORE_DEREF")]
+    return [step.argval for step in steps if step.argval not in code.co_cellvars]

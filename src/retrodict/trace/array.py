@@ -20,6 +20,7 @@ from .registry import is_labelled, method_replacement, rule
 from .slots import DTYPES, PAIR, laid_out_like, owner_of, paired, same_view, unpack
 from .substitutes import Deferred
 from .tape import OPAQUE, Tape, active, refuse, using
+from .text import UNKNOWN, spelled
 
 _NUMBERS = {float: "f", np.float64: "f", int: "i", np.int64: "i", bool: "b", np.bool_: "b"}
 _LIST = "this changes the length of an argument that was given as a list, and is traced as an array"
@@ -99,7 +100,10 @@ class Traced:
             )
         return self.concrete()
 
-    shape: Any = property(lambda self: () if type(self.slots) is int else self.slots.shape)
+    shape: Any = property(
+        lambda self: () if type(self.slots) is int else self.slots.shape,
+        lambda self, shape: setattr(self, "slots", self.array.reshape(shape)),
+    )
     ndim: Any = property(lambda self: 0 if type(self.slots) is int else self.slots.ndim)
     size: Any = property(lambda self: 1 if type(self.slots) is int else self.slots.size)
     dtype: Any = property(lambda self: np.dtype(DTYPES[self.kind]))
@@ -117,6 +121,11 @@ class Traced:
         lambda self: Traced(self.tape, self.slots_as("c")["imag"]),
         lambda self, value: self.imag.__setitem__(..., value),
     )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` in users' code that no hook reaches, the class of the plain value."""
+        return Traced if _asked_by_library() else type(specimen(self))
 
     @property
     def flat(self) -> Any:
@@ -163,7 +172,7 @@ class Traced:
         if self.python and type(key) is slice and value.shape[:1] not in ((), self[key].shape[:1]):
             raise refuse(_LIST, "Take list(p) first")
         if value.kind != self.kind:
-            value = _converted(value, self.kind)
+            value = converted(value, self.kind)
         if not self.slots.flags.writeable:
             raise refuse(
                 "this array is read-only, or stands for a view that tracing cannot write through",
@@ -234,34 +243,25 @@ class Traced:
         """An object array of traced scalars, on which much of NumPy works unaided."""
         return np.fromiter(self.flat, object, self.size).reshape(self.shape)
 
-    def _text(self, spell: Callable[[Any], str]) -> str:
-        """Text that is only shown loses nothing. Any other may become a key or a number again."""
+    def text(self, spell: Callable[[Any], str]) -> str:
         tape, level = self.tape, self.level
-        if tape.open and level > CONSTANT and not tape.showing:
-            if level == SYMBOLIC or tape.differentiates(self.flat_slots):
-                refusal = refuse(
-                    "turning a traced value into text would lose what it depends on",
-                    "Use the number itself as a key. To show it, format it inside print(), a "
-                    "logger's call or a raise statement",
-                )
-                if tape.paths is None:
-                    raise refusal
-                tape.paths.texts.append(refusal)  # It stands, unless this path ends in a `raise`.
-            tape.replayable &= self.kind in "bi" or level == SYMBOLIC
         if level == SYMBOLIC:
-            return "<traced>"
-        value = self.concrete()
-        return spell(value.tolist() if self.python else value)
+            return spelled(tape, self.flat_slots, UNKNOWN)
+        text = spell(self.concrete().tolist() if self.python else self.concrete())
+        if not tape.open or level == CONSTANT or self.kind in "bi":
+            return text
+        tape.replayable = False
+        return spelled(tape, self.flat_slots, text)
 
     def __format__(self, spec: str) -> str:
-        return self._text(lambda value: format(value, spec))
+        return self.text(lambda value: format(value, spec))
 
     def __str__(self) -> str:
-        return self._text(str)
+        return self.text(str)
 
     def __repr__(self) -> str:
-        if self.tape is active() and (self.tape.showing or not _asked_by_library()):
-            return self._text(repr)
+        if self.tape is active():
+            return self.text(repr)
         return f"Traced({f'shape={self.shape}' if self.level == SYMBOLIC else self.peek()})"
 
     def __reduce__(self) -> Any:
@@ -360,6 +360,14 @@ def example(value: Traced) -> Any:
     return plain.tolist() if value.python else plain
 
 
+def specimen(value: Any) -> Any:
+    """A plain value of the same class."""
+    if type(value) is not Traced:
+        return value
+    plain = np.empty(0, value.dtype) if value.ndim else value.dtype.type(0)
+    return plain.tolist() if value.python else plain
+
+
 def attempt(traced: Callable[..., Any], plain: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call the traced form of `plain`. An error that `plain` would not raise becomes a refusal."""
     try:
@@ -391,9 +399,9 @@ def stretching(elastic: Elastic) -> Traced:
     return value
 
 
-def _converted(value: Traced, kind: str) -> Any:
+def converted(value: Traced, kind: str) -> Any:
     """A value as NumPy converts it when it is assigned into an array of this kind."""
-    if value.kind == "c":
+    if value.kind == "c" and kind != "c":
         raise refuse(
             "a complex value is assigned into a real array",
             "Create the array with dtype=complex, or assign the value's .real",
@@ -524,6 +532,7 @@ def see(value: Any) -> Any:
     if (found := tape.shadows.get(id(owner_of(value)))) is None:
         return value
     slots = same_view(value, found.owner, found.slots)
-    if value.dtype == found.owner.dtype:
-        return Traced(tape, slots, found.kind)
-    return Traced(tape, slots, "c" if value.dtype.kind == "c" else "f")
+    kind = found.kind if value.dtype == found.owner.dtype else "fc"[value.dtype.kind == "c"]
+    array = Traced(tape, slots, kind)
+    array.slots = slots  # With no dimensions it is still an array, which can be changed in place.
+    return array

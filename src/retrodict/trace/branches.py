@@ -19,7 +19,7 @@ from ..errors import Error, user_place
 from ..graph.graph import ONE, SYMBOLIC, ZERO
 from ..graph.operations import EQ, choose, times
 from .array import Traced, common_kind, is_pythons, lift, see
-from .blame import as_python_would, is_raised_on_purpose, place_of
+from .blame import as_python_would, place_of
 from .shadows import shadow, slots_like
 from .slots import PAIR, owner_of, paired
 from .tape import OPAQUE, Tape, active, current, refuse
@@ -42,10 +42,31 @@ _FAILED = object()
 Decisions = list[tuple[int, bool]]
 
 
+class AttributeCell:
+    """An attribute that lies in no dict of its own, as a slot's or a class's, seen as a cell."""
+
+    def __init__(self, owner: object, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    @property
+    def cell_contents(self) -> Any:
+        return getattr(self.owner, self.name, UNBOUND)
+
+    @cell_contents.setter
+    def cell_contents(self, value: Any) -> None:
+        if value is not UNBOUND:
+            setattr(self.owner, self.name, value)
+        elif hasattr(self.owner, self.name):
+            delattr(self.owner, self.name)
+
+
+Cell = CellType | AttributeCell
+
+
 def contents_of(container: Any) -> Any:
     if isinstance(container, set | deque):
         return list(container)
-    if type(container) is not CellType:
+    if not isinstance(container, Cell):
         return container.copy()
     try:
         return container.cell_contents
@@ -58,7 +79,7 @@ def put(container: Any, contents: Any) -> None:
         for key in container.keys() - contents.keys():
             del container[key]
         dict.update(container, contents)
-    elif type(container) is CellType:
+    elif isinstance(container, Cell):
         container.cell_contents = contents
     elif isinstance(container, set | deque):
         container.clear()
@@ -83,7 +104,6 @@ class Paths:
         self.outcomes: list[tuple[Decisions, Any, dict[int, Any]]] = []
         self.ends: list[dict[int, Any]] = []  # For a whole model, what each path leaves.
         self.error: BaseException | None = None
-        self.texts: list[Exception] = []  # The refusals of text that this path has made.
         self.failed = False
         self.done = False
 
@@ -141,18 +161,14 @@ class Paths:
         self.written = {}
 
     def __enter__(self) -> "Paths":
-        self.taken, self.texts, self.failed = [], [], False
+        self.taken, self.failed = [], False
         self.tape.paths = self
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if self.tape.refusal in self.texts and is_raised_on_purpose(error):
-            self.tape.refusal = None  # The text was that error's message.
-        elif self.outer is not None:
-            self.outer.texts += self.texts
-        self.failed = isinstance(error, Exception) and bool(self.taken)
-        self.failed = self.failed and not isinstance(error, Error | TypeError | AttributeError)
-        if self.taken and self.outer is not None and (self.spoiled or self.failed & self.handled):
+        raised = isinstance(error, Exception) and not isinstance(error, Error) and bool(self.taken)
+        self.failed = raised and not isinstance(error, TypeError | AttributeError)
+        if self.taken and self.outer is not None and (self.spoiled or raised & self.handled):
             self.tape.paths = self.outer
             raise self.restart(self.site)
         if self.failed:

@@ -1,6 +1,5 @@
 """Calls of library code on traced values: by a replacement, or else with care."""
 
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -20,12 +19,7 @@ from .registry import (
 from .shadows import shadow
 from .substitutes import Deferred
 from .tape import active, refuse, suspended
-
-# The modules of Python whose functions neither change anything outside nor read it.
-_PURE = {"builtins", "math", "cmath", "operator", "functools", "itertools", "copy", "dataclasses"}
-_PURE |= {"collections", "types", "typing", "enum", "numbers", "fractions", "decimal", "statistics"}
-_PURE |= {"bisect", "heapq", "re", "string", "contextlib", "warnings", "inspect", "abc", "json"}
-_WORLDLY = {*sys.stdlib_module_names, "matplotlib", "rich"} - _PURE - {f"_{x}" for x in _PURE}
+from .world import is_worldly, package_of
 
 
 def _name(function: Any) -> str:
@@ -80,12 +74,10 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if tape is None:
         return function(*args, **kwargs)
     owner = getattr(function, "__self__", function)
-    module = getattr(function, "__module__", None) or type(owner).__module__
-    package = module.partition(".")[0]
-    if package == "pandas" or is_labelled(owner):
-        return import_module(".library.pandas", __package__).call(function, args, kwargs)
-    if package in _WORLDLY:
+    if is_worldly(function):
         tape.interact()
+    if (package := package_of(function)) == "pandas" or is_labelled(owner):
+        return import_module(".library.pandas", __package__).call(function, args, kwargs)
     given, size = has_traced((args, kwargs)), tape.graph.size
     if not given and type(out := kwargs.get("out", kwargs.get("output"))) is np.ndarray:
         tape.touch_plain(out)

@@ -1,10 +1,9 @@
 """What rewritten code calls. With nothing traced, each hook does what Python would have done."""
 
 import operator
+import re
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partialmethod
+from functools import cached_property, partialmethod
 from types import GeneratorType
 from typing import Any
 
@@ -12,22 +11,27 @@ import numpy as np
 
 from ..graph.graph import CONSTANT, SYMBOLIC
 from .adapt import adapt as callee
-from .array import Traced, as_pythons, attempt, has_traced, lift, map_traced, see
-from .branches import Statement, explore
+from .adapt import is_users
+from .array import Traced, as_pythons, attempt, example, has_traced, lift, map_traced, see
+from .branches import AttributeCell, Statement, explore
 from .handlers import handling
 from .registry import is_labelled, method_replacement, rule
 from .rewrite import OPERATORS
 from .shadows import shadow
 from .slots import is_wide
 from .substitutes import Substitute
-from .tape import OPAQUE, Truncation, active, refuse, showing
+from .tape import OPAQUE, Truncation, active, refuse
+from .text import compared, spelled
+from .world import is_worldly
 
-__all__ = ["Statement", "callee", "explore", "handling", "showing"]
+__all__ = ["Statement", "callee", "compared", "explore", "handling"]
 
 MAX_ROUNDS = 64  # Of a `while` loop whose end depends on the time or the state.
 _ITERATORS = {GeneratorType, enumerate, filter, map, reversed, zip, np.nditer} | {
     type(iter(items)) for items in ([0], (0,), range(1))
 }
+_CONVERSION = re.compile(r"%%|(%(?:\(.*?\))?)[-+#\d .]*[a-zA-Z]")  # Of printf-style text.
+_CONTAINERS = {list, tuple, dict, np.ndarray}
 _DENSE = {Traced, float, int, np.float64, np.ndarray}
 
 
@@ -51,6 +55,8 @@ def attribute(instance: Any, name: str) -> Any:
     getter = getattr(type(instance), name, None)
     if type(getter) is property and getter.fget is not None:
         return read(callee(getter.fget)(instance))
+    if type(getter) is cached_property and is_users(getter.func) and name not in vars(instance):
+        _changing_in_place(vars(instance))[name] = callee(getter.func)(instance)
     return read(getattr(instance, name))
 
 
@@ -67,34 +73,51 @@ def _traced_attribute(instance: Traced | Substitute, name: str) -> Any:
     )
 
 
-def owner(instance: Any) -> Any:
-    """An object, before one of its attributes is assigned."""
-    if (tape := active()) is None or type(instance) is Traced:
-        return instance
-    if is_labelled(instance):
-        return _Columns(instance)
-    if type(instance) is np.ndarray:
-        return shadow(instance) if instance.dtype.kind == "c" else instance  # z.real = ...
-    if type(getattr(instance, "__dict__", None)) is dict:
+def assign(instance: Any, name: str, value: Any) -> None:
+    """As `setattr`."""
+    kind = type(instance)
+    setter = getattr(getattr(kind, name, None), "fset", None)
+    if (tape := active()) is None or kind is Traced:
+        pass
+    elif is_labelled(instance) and has_traced(value):
+        Items(instance)[name] = value  # A column.
+        return
+    elif is_users(kind.__setattr__):
+        _changing_in_place(getattr(instance, "__dict__", None))
+        callee(kind.__setattr__)(instance, name, value)
+        return
+    elif is_users(setter):
+        callee(setter)(instance, value)
+        return
+    elif kind is np.ndarray:
+        instance = shadow(instance) if instance.dtype.kind == "c" else instance  # z.real = ...
+    elif type(getattr(instance, "__dict__", None)) is dict:
         tape.touch(instance.__dict__)
     else:
-        tape.spoil()
-    return instance
+        tape.touch(tape.cells.setdefault((id(instance), name), AttributeCell(instance, name)))
+    setattr(instance, name, value)
 
 
-class _Columns:
-    """A DataFrame, one of whose columns may be assigned as an attribute."""
+class Attributes:
+    """An object whose attribute is being read or assigned."""
 
-    table: Any
+    __slots__ = ("instance",)
 
-    def __init__(self, table: Any) -> None:
-        vars(self)["table"] = table
+    def __init__(self, instance: Any) -> None:
+        object.__setattr__(self, "instance", instance)
+
+    def __getattribute__(self, name: str) -> Any:
+        return attribute(object.__getattribute__(self, "instance"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if has_traced(value):
-            Items(self.table)[name] = value
-        else:
-            setattr(self.table, name, value)
+        assign(object.__getattribute__(self, "instance"), name, value)
+
+
+def iterated(items: Any) -> Any:
+    """What a loop runs over. A plain vector may be assigned traced values on the way."""
+    if type(items) is np.ndarray and items.ndim == 1 and items.dtype.kind in "fc" and active():
+        return (see(items)[i] for i in range(len(items)))
+    return items
 
 
 def changing(home: Any) -> None:
@@ -146,8 +169,16 @@ def negate(value: Any) -> Any:
 
 def is_truth(value: Any, truth: bool) -> Any:
     """`value is True`, where branches may have merged True and False into a traced value."""
-    merged = type(value) is Traced and value.kind == "b" and value.python and value.ndim == 0
-    return value == truth if merged else value is truth
+    return value == truth if _is_merged_truth(value) else value is truth
+
+
+def truth(value: Any) -> Any:
+    """The same left side, where the test itself cannot be replaced."""
+    return bool(value) if _is_merged_truth(value) else value
+
+
+def _is_merged_truth(value: Any) -> bool:
+    return type(value) is Traced and value.kind == "b" and value.python and value.ndim == 0
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -165,24 +196,15 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def modulo(a: Any, b: Any) -> Any:
-    if type(a) is str and has_traced(b):
-        b = map_traced(_printable, b)
-    return a % b
-
-
-def _printable(value: Traced) -> Any:
-    str(value)  # This refuses whatever may not become text.
-    return _Unknown() if value.level == SYMBOLIC else value.concrete()
-
-
-class _Unknown(int):
-    """What `%` formats in the place of a value that a model does not have yet."""
-
-    def __float__(self) -> float:
-        return np.nan
-
-    def __repr__(self) -> str:
-        return "<traced>"
+    if type(a) is not str or not has_traced(b) or (tape := active()) is None:
+        return a % b
+    values: list[Traced] = []
+    map_traced(values.append, b)
+    if any(value.level == SYMBOLIC for value in values):
+        return _CONVERSION.sub(lambda match: match[1] + "s" if match[1] else "%%", a) % b
+    tape.replayable = False
+    slots = np.concatenate([value.flat_slots for value in values])
+    return spelled(tape, slots, a % map_traced(example, b))
 
 
 def next_round() -> None:
@@ -192,21 +214,6 @@ def next_round() -> None:
             "the end of this `while` loop depends on the time or the state, and has no bound",
             f"Give it a fixed number of rounds, as in `for _ in range(20)`, {OPAQUE}",
         )
-
-
-@contextmanager
-def output() -> Iterator[None]:
-    """A statement that prints or logs."""
-    if (tape := active()) is not None:
-        tape.interact()
-    with showing():
-        yield
-
-
-def shown(text: Callable[[], Any]) -> Any:
-    """The message of an `assert`."""
-    with showing():
-        return text()
 
 
 def subject(value: Any, typed: bool) -> Any:
@@ -237,10 +244,22 @@ class Items:
         container = self.container
         if type(container) is Traced:
             return container[key]
-        if type(key) is not int and has_traced(key) and active() is not None:
+        if type(container) not in _CONTAINERS and (tape := active()) is not None:
+            if is_users(method := getattr(type(compared(container)), "__getitem__", None)):
+                return read(callee(method)(container, key))
+            if is_worldly(type(container)):
+                tape.interact()
+        if type(key) is not int and has_traced(compared(key)) and active() is not None:
             traced = method_replacement(container, "__getitem__") or operator.getitem
             return attempt(traced, operator.getitem, container, key)
         return read(see(container)[key])
+
+    def __contains__(self, key: Any) -> bool:
+        container = compared(self.container)
+        if type(compared(key)) is Traced and key.level == SYMBOLIC:
+            traced = method_replacement(container, "__contains__")
+            return key in container if traced is None else bool(traced(container, key))
+        return key in container
 
     def __setitem__(self, key: Any, value: Any) -> None:
         container = self.container
@@ -254,6 +273,9 @@ class Items:
             tape.touch(container)
             if has_traced(key) and not isinstance(container, deque):
                 key = rule(container, "__key__")(container, key)
+        elif is_users(method := getattr(type(container), "__setitem__", None)):
+            callee(method)(container, key, value)
+            return
         elif (traced := method_replacement(container, "__setitem__")) is not None:
             traced(container, key, value)
             return
@@ -291,7 +313,7 @@ class UpdatedAttributes(Items):
         before = getattr(self.container, name)
         # An array that was changed in place stays, so that the trace leaves nothing behind.
         if not (type(before) is np.ndarray and has_traced(before)):
-            setattr(owner(self.container), name, value)
+            assign(self.container, name, value)
 
 
 def _assignable(array: np.ndarray, key: Any, value: Any) -> Any:

@@ -16,6 +16,7 @@ from .branches import Paths, Restart, is_finite, run_paths
 from .side_effects import Effects, lasting_effects, reenact
 from .snapshot import Snapshot
 from .tape import Tape, forgiving, refuse, users_code
+from .text import muted
 
 Body = Callable[..., Traced]
 
@@ -142,7 +143,8 @@ def affected(tape: Tape, body: Body, examples: Sequence[ArrayLike], effects: lis
             reenact(tape, earlier)
             return body(*arguments)
 
-        return _formula(graph, inputs, _explored(tape, later, inputs, ())[0])
+        with muted(tape):
+            return _formula(graph, inputs, _explored(tape, later, inputs, ())[0])
 
     fresh = formula([])
     try:

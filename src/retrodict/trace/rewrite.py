@@ -25,10 +25,8 @@ OPERATORS = {  # As the module `operator` names them.
 Definition = ast.FunctionDef | ast.Lambda
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_NEED_THEIR_FRAME = {"super", "locals", "globals", "vars", "eval", "exec", "breakpoint"}
-# Functions and methods that, called as a statement, only show their arguments.
-_OUTPUT = {"print", "pprint", "display", "echo", "write", "writerow", "warn", "set_description"}
-_OUTPUT |= {"log", "debug", "info", "warning", "error", "exception", "critical", "set_postfix"}
+NEED_THEIR_FRAME = {"super", "locals", "globals", "vars", "dir", "breakpoint"}
+_NEVER_CATCHING = {"errstate", "catch_warnings", "open"}  # Any other context manager may.
 
 
 def _walk(nodes: list[Any], stop: tuple[type, ...] = _SCOPES) -> Iterator[ast.AST]:
@@ -63,22 +61,8 @@ def _called(node: ast.AST) -> str:
     return str(getattr(function, "id", getattr(function, "attr", "")))
 
 
-def _is_output(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and _called(node.value) in _OUTPUT
-
-
-def _only_shown(body: list[ast.stmt]) -> set[str]:
-    """The variables that are read by nothing but statements that print, log or raise."""
-    nodes = list(_walk(body, ()))
-    showing = [n for n in nodes if _is_output(n) or isinstance(n, ast.Raise)]
-    showing += [n.msg for n in nodes if isinstance(n, ast.Assert) and n.msg]
-    inside = set(_walk(showing, ()))
-    loads = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
-    return {n.id for n in loads if n in inside} - {n.id for n in loads if n not in inside}
-
-
-def _within(context: str, node: ast.stmt, body: list[ast.stmt]) -> ast.stmt:
-    return ast.copy_location(ast.With([ast.withitem(_hook(context))], body), node)
+def _handled(node: ast.Try | ast.With) -> list[ast.stmt]:
+    return [ast.copy_location(ast.With([ast.withitem(_hook("handling"))], node.body), node)]
 
 
 def _thunk(node: ast.expr) -> ast.Lambda:
@@ -100,7 +84,6 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self.filename = filename
         self.outside: dict[str, bool] = {}  # Declared names, and whether each is global.
-        self.shown: set[str] = set()
         self.count = 0
 
     def visit(self, node: ast.AST) -> Any:
@@ -111,14 +94,13 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Constant(f"{self.filename}:{node.lineno}:{node.col_offset}")
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        outer = self.outside, self.shown
+        outer = self.outside
         declared = (n for n in _walk(node.body) if isinstance(n, ast.Global | ast.Nonlocal))
         self.outside = {name: isinstance(n, ast.Global) for n in declared for name in n.names}
-        self.shown = _only_shown(node.body) - self.outside.keys()
         body = ast.Module(node.body, [])
         self.generic_visit(body)
         node.body = body.body
-        self.outside, self.shown = outer
+        self.outside = outer
         return node
 
     def visit_ClassDef(self, node: ast.AST) -> ast.AST:
@@ -130,28 +112,14 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Try(self, node: ast.Try) -> ast.AST:
         visited = self._region(node)
         if node.handlers:
-            node.body = [_within("handling", node, node.body)]
+            node.body = _handled(node)
         return visited
 
     def visit_With(self, node: ast.With) -> ast.AST:
-        if not any(_called(item.context_expr) == "suppress" for item in node.items):
+        if all(_called(item.context_expr) in _NEVER_CATCHING for item in node.items):
             return self.generic_visit(node)
         visited = self._region(node)
-        node.body = [_within("handling", node, node.body)]
-        return visited
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        shows = _is_output(node)
-        self.generic_visit(node)
-        return _within("output", node, [node]) if shows else node
-
-    def visit_Raise(self, node: ast.Raise) -> ast.AST:
-        self.generic_visit(node)
-        return _within("showing", node, [node]) if node.exc else node
-
-    def visit_Assert(self, node: ast.Assert) -> ast.AST:
-        visited = self._region(node)
-        node.msg = node.msg and _hook("shown", _thunk(node.msg))
+        node.body = _handled(node)
         return visited
 
     def visit_Match(self, node: ast.Match) -> ast.AST:
@@ -165,6 +133,7 @@ class _Rewriter(ast.NodeTransformer):
             isinstance(p, ast.MatchSequence) for p in patterns
         )
         visited = self._region(node)
+        node.subject = _hook("compared", node.subject)
         if typed or by_length:
             node.subject = _hook("subject", node.subject, ast.Constant(typed))
         return visited
@@ -175,9 +144,6 @@ class _Rewriter(ast.NodeTransformer):
             f"{HOOKS}.changing({'globals()' if self.outside[name] else f'lambda: {name}'})"
             for name in sorted(_assigned(node) & self.outside.keys())
         ]
-        targets = getattr(node, "targets", None) or [node.target]
-        if all(getattr(target, "id", None) in self.shown for target in targets):
-            return [_within("showing", node, list(statements))]
         return [*[_parsed(call, node) for call in calls], *statements]
 
     def visit_Assign(self, node: Any) -> Any:
@@ -194,7 +160,7 @@ class _Rewriter(ast.NodeTransformer):
         owner = self.visit(node.value)
         if isinstance(node.ctx, ast.Load):
             return _hook("attribute", owner, ast.Constant(node.attr))
-        return ast.Attribute(_hook("owner", owner), node.attr, node.ctx)
+        return ast.Attribute(_hook("Attributes", owner), node.attr, node.ctx)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         return ast.Subscript(
@@ -202,7 +168,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id in _NEED_THEIR_FRAME:
+        if isinstance(node.func, ast.Name) and node.func.id in NEED_THEIR_FRAME:
             return node
         self.generic_visit(node)
         node.func = ast.copy_location(_hook("callee", node.func), node)
@@ -233,7 +199,7 @@ class _Rewriter(ast.NodeTransformer):
         """A region for an expression that may branch."""
         needs_frame = any(
             isinstance(n, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await)
-            or (isinstance(n, ast.Name) and n.id in _NEED_THEIR_FRAME)
+            or (isinstance(n, ast.Name) and n.id in {*NEED_THEIR_FRAME, "eval", "exec"})
             for n in _walk([node])
         )
         self.generic_visit(node)
@@ -248,10 +214,19 @@ class _Rewriter(ast.NodeTransformer):
             return self._expression(node)
         self.generic_visit(node)
         (op,), (right,) = node.ops, node.comparators
-        if not (isinstance(op, ast.Is | ast.IsNot) and type(getattr(right, "value", 0)) is bool):
-            return node
-        same = _hook("is_truth", node.left, right)
-        return same if isinstance(op, ast.Is) else _hook("negate", same)
+        constant = type(getattr(right, "value", ""))
+        if isinstance(op, ast.In | ast.NotIn):
+            node.comparators = [_hook("Items", right)]
+        elif not isinstance(op, ast.Is | ast.IsNot):
+            if constant not in (int, float):
+                node.left, node.comparators = (
+                    _hook("compared", node.left),
+                    [_hook("compared", right)],
+                )
+        elif constant is bool:
+            same = _hook("is_truth", node.left, right)
+            return same if isinstance(op, ast.Is) else _hook("negate", same)
+        return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
@@ -263,7 +238,7 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         return self._statement(node)
 
-    visit_If = _region
+    visit_If = visit_Assert = _region
 
     def visit_While(self, node: ast.While) -> ast.AST:
         visited = self._region(node)
@@ -271,6 +246,11 @@ class _Rewriter(ast.NodeTransformer):
         return visited
 
     def visit_For(self, node: ast.For) -> ast.AST:
+        visited = self._loop(node)
+        node.iter = ast.copy_location(_hook("iterated", node.iter), node.iter)
+        return visited
+
+    def _loop(self, node: ast.For) -> ast.AST:
         if _leaves(node.body, ast.Break):
             return self._region(node)
         if not _leaves(node.body, ast.Continue):
@@ -357,6 +337,11 @@ def rewritten(code: CodeType, filename: str) -> CodeType | None:
         linecache.checkcache(filename)  # The module may have been edited and reloaded.
         new = _from_source(code, filename)
     return new
+
+
+def is_instrumented(code: CodeType) -> bool:
+    """Whether its bytecode, and not its source, was made to call the hooks."""
+    return bool(code.co_consts) and code.co_consts[-1] is HOOKS
 
 
 def _source(filename: str) -> str:

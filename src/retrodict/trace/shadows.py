@@ -6,7 +6,7 @@ import numpy as np
 
 from .array import Traced, lift, see
 from .slots import owner_of
-from .tape import Shadow, current
+from .tape import Shadow, current, refuse
 
 
 def slots_like(owner: np.ndarray, contents: Traced) -> np.ndarray:
@@ -26,6 +26,11 @@ def shadow(array: Any) -> Any:
     if id(owner) not in tape.shadows:
         if not array.flags.writeable:
             raise ValueError("assignment destination is read-only")
+        if owner.dtype.kind not in "biufcO":
+            raise refuse(
+                f"a traced value is assigned into an array of {owner.dtype}",
+                "Use an array of floats, or a dict of them",
+            )
         if id(owner) in tape.aliases:
             tape.touch_plain(owner)
         contents = lift(owner)

@@ -6,13 +6,12 @@ the model is traced again, starting from what it left.
 """
 
 from collections.abc import Hashable
-from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .array import Traced, lift
-from .branches import Paths, put
+from .branches import AttributeCell, Cell, Paths, put
 from .shadows import shadow
 from .slots import PAIR
 from .snapshot import Snapshot
@@ -39,7 +38,8 @@ def lasting_effects(paths: Paths, outside: Snapshot) -> list[Effects]:
         for key, after in ends.items():
             container, before = paths.touched[key]
             plain = owners.get(key, container)
-            effects.append(Change(plain, before, after, plain is container, plain in outside))
+            older = (plain.owner if type(plain) is AttributeCell else plain) in outside
+            effects.append(Change(plain, before, after, plain is container, older))
         lasting = [(id(c.container), _differences(c)) for c in effects if c.older]
         if any(differences for _, differences in lasting):
             distinct.setdefault(tuple(lasting), effects)
@@ -47,7 +47,7 @@ def lasting_effects(paths: Paths, outside: Snapshot) -> list[Effects]:
 
 
 def _entries(change: Change, contents: Any) -> dict[Any, Any]:
-    if type(change.container) is CellType:
+    if isinstance(change.container, Cell):
         return {None: contents}
     return dict(contents) if isinstance(contents, dict) else dict(enumerate(contents))
 
@@ -87,7 +87,7 @@ def reenact(tape: Tape, effects: Effects) -> None:
             if numbers and value != before[key]:
                 entries[key] = Traced(tape, tape.graph.symbols(), lift(value).kind)
         tape.touch(container)
-        if type(container) is CellType:
+        if isinstance(container, Cell):
             put(container, entries[None])
         else:
             put(container, entries if isinstance(container, dict) else list(entries.values()))

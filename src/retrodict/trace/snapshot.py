@@ -6,28 +6,42 @@ or a data set that merely lies beside a model costs nothing.
 """
 
 import dis
+import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from operator import is_
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from logging import Logger
+from operator import eq, is_, setitem
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from ..errors import is_library, is_ours
-from .array import Traced
+from .array import Traced, example, has_traced, map_traced
 from .slots import owner_of
 
 MAX_WATCHED = 200_000  # Objects. With more, a comparison would cost more than it could save.
 _MAX_INSTALLED = 300  # Functions of installed packages, the nearest first.
+_LONG = 1000  # Entries, from which an array or a list is compared in one piece.
 
 _MISSING = object()
-_ATOMS = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc, object}
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval", "globals"}
+_ATOMS = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc, object, CodeType}
+_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_EVALUATION = {"eval", "exec", "globals"}  # They may read any global.
+_READ_BY_SOLVERS = {"terminal", "direction"}  # Of an event in SciPy's form.
 _SETUP = {"__init__", "__post_init__", "__repr__", "__eq__"}  # They name every attribute.
-_WHOLE = ("numpy", "scipy", "types", "collections")  # Their objects are read by library code.
+_WHOLE = {"numpy", "scipy", "pandas", "sklearn", "collections"}  # Library code reads their objects.
+_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 
 
 @lru_cache(maxsize=4096)
@@ -39,6 +53,8 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         if isinstance(constant, CodeType):
             inner = _names(constant)
             used, named = used | inner[0], named | inner[1]
+        elif type(constant) is str:  # As in pandas' `query`.
+            used |= set(re.findall(r"@(\w+)", constant))
     return frozenset(used), frozenset(named)
 
 
@@ -54,8 +70,9 @@ class Snapshot:
         self._values: list[object] = []
         self._collections: list[tuple[Any, list[object]]] = []
         self._arrays: list[tuple[np.ndarray, bytes]] = []
-        self._seen: dict[int, object] = {}
-        self._named: set[str] = set()
+        self._tests: list[Callable[[], bool]] = []  # For what is large or rare.
+        self._seen: dict[int, Any] = {}
+        self._named = set(_READ_BY_SOLVERS)
         self._classes: set[type] = set()  # Those whose instances have been seen.
         self._namespaces: list[tuple[Any, set[str]]] = []  # With the keys that are watched.
         self._queue = deque(roots)
@@ -66,6 +83,8 @@ class Snapshot:
                 self._visit(self._queue.popleft())
             for namespace, watched in self._namespaces:  # The code just found may name more.
                 self._watch_named(namespace, watched)
+        # A name that is new in one namespace may hide that in another, as a class's.
+        self._sizes = [(space, len(space)) for space, _ in self._namespaces]
         self._lookups = [mapping.get for mapping in self._mappings]
 
     def unchanged(self) -> bool:
@@ -78,8 +97,13 @@ class Snapshot:
         try:
             if not all(map(is_, map(getattr, self._owners, self._attributes), self._values)):
                 return False
-        except (AttributeError, ValueError):  # A slot or a closure's variable has been deleted.
+            if self._tests and not all(test() for test in self._tests):
+                return False
+        except (AttributeError, ValueError):  # One has been deleted, or is an array now.
             return False
+        for namespace, size in self._sizes:
+            if len(namespace) != size:
+                return False
         for collection, items in self._collections:
             if len(collection) != len(items) or not all(map(is_, collection, items)):
                 return False
@@ -91,15 +115,24 @@ class Snapshot:
     def __contains__(self, value: object) -> bool:
         return id(value) in self._seen or self._size > MAX_WATCHED
 
-    def leftovers(self) -> Iterator[tuple[Any, Any, Traced]]:
-        """The traced values that dicts, lists and cells hold: container, key and value."""
+    def make_plain(self) -> None:
+        """Put plain values in the place of the traced ones that all this holds."""
+        for owner, name, value in zip(self._owners, self._attributes, self._values, strict=True):
+            if _is_leftover(value):
+                setattr(owner, name, map_traced(example, value))
         for holder in self._seen.values():
-            entries: Iterable[tuple[Any, Any]] = ()
-            if isinstance(holder, dict):
-                entries = list(holder.items())
-            elif isinstance(holder, list):
-                entries = enumerate(holder)
-            yield from ((holder, key, value) for key, value in entries if type(value) is Traced)
+            kind = type(holder)
+            put: Callable[..., None] = setitem
+            entries: list[tuple[Any, Any]]
+            if issubclass(kind, type) and _is_users(holder):
+                entries, put = list(vars(holder).items()), setattr
+            elif issubclass(kind, dict | list | deque):
+                entries = list(holder.items() if issubclass(kind, dict) else enumerate(holder))
+            else:
+                continue
+            for key, value in entries:
+                if _is_leftover(value):
+                    put(holder, key, map_traced(example, value))
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
@@ -112,9 +145,9 @@ class Snapshot:
         elif kind is Traced:
             if value.tape.open and value.elastic is None and type(value.slots) is not int:
                 self._visit(value.slots)
-        elif isinstance(value, np.ndarray):
+        elif issubclass(kind, np.ndarray):
             self._seen[id(owner_of(value))] = owner_of(value)
-            self._arrays.append((value, value.tobytes()))
+            self._watch_array(value)
             self._queue += list(value.flat) if value.dtype == object else ()
             self._queue += [value.mask] if hasattr(value, "mask") else ()
         elif kind is CellType:
@@ -127,9 +160,17 @@ class Snapshot:
             self._queue += value.fget, value.fset
         elif kind is staticmethod or kind is classmethod:
             self._queue.append(value.__func__)
-        elif isinstance(value, ModuleType | type):
-            for namespace in filter(_is_users, getattr(value, "__mro__", [value])):
-                self._namespaces.append((vars(namespace), set()))
+        elif kind in _VIEWS:
+            self._queue.append(value.mapping)
+        elif issubclass(kind, Logger):
+            level = value.getEffectiveLevel()
+            self._tests.append(lambda: value.getEffectiveLevel() == level)
+        elif issubclass(kind, type):
+            self._namespaces += [(vars(c), set()) for c in value.__mro__ if _is_users(c)]
+        elif issubclass(kind, ModuleType):
+            if _is_users(value):
+                self._seen[id(vars(value))] = vars(value)
+                self._namespaces.append((vars(value), set()))
         else:
             self._instance(value)
 
@@ -147,37 +188,40 @@ class Snapshot:
         self._named |= named
         self._seen[id(function.__globals__)] = function.__globals__
         self._watch_items(function.__globals__, used)
-        if "eval" in named or "globals" in named:
+        if not named.isdisjoint(_EVALUATION):
             self._namespaces.append((function.__globals__, set(used)))
         self._watch_attributes(
             function,
-            [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)],
+            [n for n in ("__code__", "__defaults__", "__kwdefaults__") if getattr(function, n)],
         )
         self._queue += function.__closure__ or ()
-        if function.__dict__:
-            self._seen[id(function.__dict__)] = function.__dict__
-            self._namespaces.append((function.__dict__, set()))
+        self._seen[id(function.__dict__)] = function.__dict__
+        self._namespaces.append((function.__dict__, set()))
 
     def _instance(self, value: Any) -> None:
-        kind = type(value)
-        package = str(kind.__module__).partition(".")[0]
-        self.has_streams |= isinstance(value, Iterator)
-        if isinstance(value, tuple | frozenset):
+        kind: Any = type(value)
+        package = _package(kind)
+        self.has_streams |= issubclass(kind, Iterator)
+        if issubclass(kind, tuple | frozenset):
             self._queue += value
-        elif isinstance(value, dict):
+        elif issubclass(kind, dict | MappingProxyType):
             self._watch_collection(value)
             self._watch_collection(value.values())
-        elif isinstance(value, list | set | deque | bytearray):
+        elif kind is list and len(value) > _LONG and set(map(type, value)) <= _ATOMS:
+            self._tests.append(partial(eq, value, value.copy()))
+        elif issubclass(kind, list | set | deque | bytearray):
             self._watch_collection(value)
         elif package == "pandas" and hasattr(value, "_mgr"):  # No public view shows all changes.
-            self._watch_attributes(value, ["_mgr"])
+            self._watch_attributes(value, ["_mgr", "attrs"])
             self._watch_attributes(value._mgr, ["blocks"])
             self._watch_collection(value._mgr.axes)
             for block in value._mgr.blocks:
                 self._watch_attributes(block, ["values"])
             return
+        elif package == "pandas":  # The array of a column of dates, and the table of a `.loc`.
+            self._watch_attributes(value, [n for n in ("_ndarray", "obj") if hasattr(kind, n)])
         elif package == "array":
-            self._arrays.append((value, value.tobytes()))
+            self._watch_array(value)
         elif package == "torch" and hasattr(value, "data_ptr") and value.is_cpu:
             self._queue.append(value.detach().numpy())
         if kind not in self._classes:
@@ -186,19 +230,20 @@ class Snapshot:
         slots = [name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ())]
         if slots and not is_ours(kind):
             self._watch_attributes(value, [name for name in slots if name[:2] != "__"])
-        if type(attributes := getattr(value, "__dict__", None)) is not dict:
+        try:
+            attributes = kind.__getattribute__(value, "__dict__")  # That runs no `__getattr__`.
+        except AttributeError:
             return
         if is_ours(kind):  # What is private is a cache, or guards itself.
             self._watch_items(attributes, [name for name in attributes if name[0] != "_"])
-        elif package in (*_WHOLE, "pandas") and kind.__name__ != "SimpleNamespace":
+        elif package in _WHOLE or any(_package(c) in _WHOLE for c in kind.__mro__[1:]):
             self._queue.append(attributes)
         else:
             self._seen[id(attributes)] = attributes
             self._namespaces.append((attributes, set()))
-            self._watch_collection(attributes)  # A new one may hide one of its class.
 
     def _watch_named(self, namespace: Any, watched: set[str]) -> None:
-        reflective = not self._named.isdisjoint(_REFLECTION)
+        reflective = not self._named.isdisjoint(_REFLECTION | _EVALUATION)
         new = [
             key
             for key, value in namespace.items()
@@ -223,17 +268,42 @@ class Snapshot:
         for name in names:
             try:
                 value = getattr(owner, name)
-            except (AttributeError, ValueError):  # Not assigned yet.
+            except (AttributeError, ValueError):
+                self._tests.append(partial(_is_unassigned, owner, name))
                 continue
             self._owners.append(owner)
             self._attributes.append(name)
             self._values.append(value)
             self._queue.append(value)
 
+    def _watch_array(self, array: Any) -> None:
+        if type(array) is np.ndarray and array.size > _LONG and array.dtype.kind in "biufc":
+            whole = array.T if array.flags.f_contiguous else array
+            if whole.flags.c_contiguous:  # Its memory is then compared where it lies.
+                self._tests.append(partial(eq, bytearray(whole.data), whole.data))
+                return
+        self._arrays.append((array, array.tobytes()))
+
     def _watch_collection(self, collection: Any) -> None:
         self._collections.append((collection, items := list(collection)))
         self._size += len(items)
         self._queue += items
+
+
+def _is_unassigned(owner: object, name: str) -> bool:
+    try:
+        getattr(owner, name)
+    except (AttributeError, ValueError):  # The second is an empty cell's.
+        return True
+    return False
+
+
+def _is_leftover(value: object) -> bool:
+    return type(value) in (Traced, tuple) and has_traced(value)
+
+
+def _package(cls: type) -> str:
+    return "" if cls.__module__ == "collections.abc" else str(cls.__module__).partition(".")[0]
 
 
 def _is_users(namespace: Any) -> bool:

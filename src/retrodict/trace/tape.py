@@ -16,7 +16,7 @@ from ..runtime import memory
 from .slots import unpack
 
 if TYPE_CHECKING:
-    from .branches import Paths
+    from .branches import AttributeCell, Paths
 
 
 class Shadow(NamedTuple):
@@ -34,6 +34,13 @@ class Fault(NamedTuple):
     result: int
     reached: int  # Whether the path that calls it is taken.
     text: str
+
+
+class Spelling(NamedTuple):
+    """The values that some text was made of, and where."""
+
+    slots: Slots
+    place: str
 
 
 class Watch(NamedTuple):
@@ -68,7 +75,10 @@ class Tape:
         self.handlers = 0  # How many of users' `try` statements are running.
         self.raising = False  # Whether NumPy has been set to raise errors inside one.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
-        self.showing = False  # Whether text that is made now is only printed, logged or raised.
+        self.texts: dict[str, Spelling] = {}  # By each number in the text.
+        self.written: str | None = None  # Where such text was made that has gone into a file.
+        self.muted: list[object] | None = None  # If output is held back, the calls that were.
+        self.seeded: dict[int, object] = {}  # The generators that it has made from a seed.
         self.on_close: list[Callable[[], None]] = []  # Each gives some container its plain values.
         self.callbacks = 0  # How many opaque calls the models have made.
         self.watches: list[Watch] = []
@@ -83,6 +93,7 @@ class Tape:
         self.joins: dict[int, Any] = {}  # For each merged integer, the region that merged it.
         self.failures: list[tuple[int, str]] = []
         self.faults: list[Fault] = []
+        self.cells: dict[tuple[int, str], AttributeCell] = {}  # By the owner's id and the name.
         self.streams: dict[int, tuple[Any, str]] = {}  # What it drew values from, and where.
 
     def touch(self, container: Any) -> None:
@@ -104,7 +115,9 @@ class Tape:
 
     def draw(self, stream: Any) -> None:
         """Call before taking a value from a stream; from a library's own, with None."""
-        if self.paths is not None:
+        if id(stream) in self.seeded:
+            self.spoil()
+        elif self.paths is not None:
             self.streams.setdefault(id(stream), (stream, user_place()))
         elif not isinstance(stream, Iterator):  # A snapshot knows of iterators that last.
             self.replayable = False
@@ -178,17 +191,6 @@ def using(tape: Tape | None) -> Iterator[None]:
         yield
     finally:
         _ACTIVE.reset(token)
-
-
-@contextmanager
-def showing(only: bool = True) -> Iterator[None]:
-    """Say whether the text that is made inside is only printed, logged or raised."""
-    tape = active() or Tape()
-    before, tape.showing = tape.showing, only
-    try:
-        yield
-    finally:
-        tape.showing = before
 
 
 def suspended() -> AbstractContextManager[None]:

@@ -43,16 +43,19 @@ def _checked(tape: Tape, derivatives: Indices) -> Traced:
 
 
 def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) -> None:
-    """A function that remembers its last point returns a plain number there."""
-    if outputs.size == 0 or graph.level(outputs) > CONSTANT:
-        return
-    for block in graph.blocks[start:]:
-        if block.op is EQ and any(np.isin(x, inputs).all() for x in block.operands):
+    """A function that remembers its last point returns a plain number there, or adds one."""
+    is_constant = outputs.size > 0 and graph.level(outputs) == CONSTANT
+    for block in graph.blocks[start:] if is_constant or len(inputs) > 1 else ():
+        if block.op is not EQ or not (is_constant or block.size == len(inputs)):
+            continue
+        if any(np.isin(x, inputs).all() for x in block.operands):
             a, b = map(graph.value, block.operands)
+            if not (is_constant or np.ndim(a) == np.ndim(b)):
+                continue
             if np.all(a == b) and np.any(a) and min(map(graph.level, block.operands)) == CONSTANT:
                 raise refuse(
-                    "the function found its argument equal to a stored one, and its result does "
-                    "not depend on the argument. It may come from a cache",
+                    "the function found its argument equal to a stored one, so its result "
+                    "may come from a cache, with no derivative",
                     "Differentiate the function behind the cache",
                 )
 

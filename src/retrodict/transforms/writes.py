@@ -3,7 +3,9 @@
 from functools import partial
 from typing import Any
 
-from ..trace.array import Traced, example, lift
+import numpy as np
+
+from ..trace.array import Traced, lift
 from ..trace.hooks import Items
 from ..trace.registry import is_labelled
 from ..trace.snapshot import Snapshot
@@ -12,8 +14,7 @@ from ..trace.tape import current, refuse
 
 def make_plain(holder: object) -> None:
     """Put plain values in the place of the traced ones that a function or a container holds."""
-    for container, key, value in Snapshot(holder).leftovers():
-        container[key] = example(value)
+    Snapshot(holder).make_plain()
 
 
 class Arguments:
@@ -33,7 +34,7 @@ class Arguments:
 
     def write_back(self) -> None:
         originals = {id(copy): given for given, copy, _ in self.pairs}
-        tape = current()
+        tape, arrays = current(), [x for x, *_ in self.pairs if type(x) is np.ndarray]
         for given, copy, before in self.pairs:
             if _identities(copy) == before:
                 continue
@@ -45,6 +46,8 @@ class Arguments:
                 given[:] = [originals.get(id(x), x) for x in copy]
             elif is_labelled(given):
                 raise refuse("a pandas argument is changed in place", "Change a copy of it")
+            elif type(given) is np.ndarray and sum(np.shares_memory(given, x) for x in arrays) > 1:
+                raise refuse("an array that was passed twice is changed in place", "Pass a copy")
             else:
                 Items(given)[...] = copy
             tape.on_close.append(partial(make_plain, given))

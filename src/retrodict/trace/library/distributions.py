@@ -28,6 +28,7 @@ def _special(name: str) -> Formula:
 
 gammaln, betaln, xlogy, xlog1py = map(_special, ("gammaln", "betaln", "xlogy", "xlog1py"))
 ndtr, log_ndtr, gammainc, gammaincc = map(_special, ("ndtr", "log_ndtr", "gammainc", "gammaincc"))
+ndtri, i0e = map(_special, ("ndtri", "i0e"))
 
 
 def _positive(*shapes: Any) -> Any:
@@ -62,6 +63,16 @@ def _normal(x: Any) -> Any:
 
 def _gamma(x: Any, a: Any) -> Any:
     return xlogy(a - 1, x) - x - gammaln(a)
+
+
+def _chi(x: Any, df: Any) -> Any:
+    return xlogy(df - 1, x) - x * x / 2 - (df / 2 - 1) * _LOG_2 - gammaln(df / 2)
+
+
+def _log1p_over(x: Any, c: Any) -> Any:
+    """log(1 + c x) / c, with its limit and its slopes at c = 0."""
+    z = c * x
+    return where(abs(z) < 1e-5, x * (1 - z / 2 + z * z / 3), np.log1p(z) / c)
 
 
 def _log_binomial(n: Any, k: Any) -> Any:
@@ -163,6 +174,44 @@ DISTRIBUTIONS = {
         sf=lambda x, c: 1 / (1 + x**c),
     ),
     "pareto": Distribution(lambda x, b: np.log(b) - (b + 1) * np.log(x), lambda b: (1.0, np.inf)),
+    "chi": Distribution(_chi, _half_line),
+    "maxwell": Distribution(lambda x: _chi(x, 3.0), _half_line),
+    "f": Distribution(
+        lambda x, m, n: (
+            xlogy(m / 2 - 1, x)
+            + m / 2 * np.log(m / n)
+            - (m + n) / 2 * np.log1p(m * x / n)
+            - betaln(m / 2, n / 2)
+        ),
+        _half_line,
+    ),
+    "gompertz": Distribution(
+        lambda x, c: np.log(c) + x - c * np.expm1(x),
+        _half_line,
+        cdf=lambda x, c: -np.expm1(-c * np.expm1(x)),
+        sf=lambda x, c: np.exp(-c * np.expm1(x)),
+    ),
+    "gennorm": Distribution(lambda x, b: np.log(b / 2) - gammaln(1 / b) - abs(x) ** b),
+    "exponnorm": Distribution(lambda x, k: (0.5 / k - x) / k + log_ndtr(x - 1 / k) - np.log(k)),
+    "vonmises": Distribution(
+        lambda x, kappa: kappa * (np.cos(x) - 1) - np.log(2 * math.pi * i0e(kappa)),
+        valid=lambda kappa: kappa >= 0,
+    ),
+    "triang": Distribution(
+        lambda x, c: np.log(2 * where((x < c) | (c == 1), x / c, (1 - x) / (1 - c))),
+        _unit_interval,
+        _is_chance,
+    ),
+    "genpareto": Distribution(
+        lambda x, c: -(1 + c) * _log1p_over(x, c),
+        lambda c: (0.0, where(c < 0, -1 / c, np.inf)),
+        np.isfinite,
+    ),
+    "genextreme": Distribution(
+        lambda x, c: (c - 1) * _log1p_over(x, -c) - np.exp(-_log1p_over(x, -c)),
+        lambda c: (where(c < 0, 1 / c, -np.inf), where(c > 0, 1 / c, np.inf)),
+        np.isfinite,
+    ),
     "bernoulli": Distribution(
         lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p), _unit_interval, _is_chance
     ),
@@ -197,7 +246,7 @@ DISTRIBUTIONS = {
 DISTRIBUTIONS |= {"erlang": DISTRIBUTIONS["gamma"], "reciprocal": DISTRIBUTIONS["loguniform"]}
 
 _DENSITIES = ("pdf", "logpdf", "pmf", "logpmf")
-_METHODS = (*_DENSITIES, "cdf", "logcdf", "sf", "logsf", "ppf")
+_METHODS = (*_DENSITIES, "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 
 
 def _parameters(family: Any, *args: Any, **kwargs: Any) -> list[Any]:
@@ -209,7 +258,8 @@ def _parameters(family: Any, *args: Any, **kwargs: Any) -> list[Any]:
     return [1.0 * lift(given[name]) for name in names]
 
 
-def _evaluate(method: str, family: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _evaluate(method: str, family: Any, /, *args: Any, **kwargs: Any) -> Any:
+    x, *given = [*[kwargs.pop(name) for name in "xkq" if name in kwargs], *args]
     known, name = DISTRIBUTIONS.get(family.name), method.removeprefix("log")
     is_normal = family.name == "norm"
     if known is None or not (method in _DENSITIES or is_normal or getattr(known, name, None)):
@@ -217,10 +267,10 @@ def _evaluate(method: str, family: Any, x: Any, /, *args: Any, **kwargs: Any) ->
             f"scipy.stats.{family.name}.{method} is not traced",
             f"Write its formula with NumPy and scipy.special, {OPAQUE}",
         )
-    *shapes, loc, scale = _parameters(family, *args, **kwargs)
+    *shapes, loc, scale = _parameters(family, *given, **kwargs)
     valid, discrete = known.valid(*shapes) & (scale > 0), hasattr(family, "pmf")
-    if method == "ppf":
-        return where(valid, loc + scale * _special("ndtri")(x), np.nan)
+    if method in ("ppf", "isf"):
+        return where(valid, loc + (scale if method == "ppf" else -scale) * ndtri(x), np.nan)
     z, (low, high) = (lift(x) - loc) / scale, known.support(*shapes)
     if method in _DENSITIES:
         value = known.log_density(z, *shapes) - np.log(scale)
@@ -248,8 +298,8 @@ class _Frozen(Substitute):
         self.dist, self.args, self.kwds = family, args, kwargs
 
 
-def _of_frozen(method: str, frozen: Any, x: Any) -> Any:
-    return _evaluate(method, frozen.dist, x, *frozen.args, **frozen.kwds)
+def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _evaluate(method, frozen.dist, *args, *frozen.args, **kwargs, **frozen.kwds)
 
 
 _STATS = "scipy.stats._distn_infrastructure"
@@ -260,26 +310,35 @@ for _method in _METHODS:
     setattr(_Frozen, _method, traced_anywhere(partial(_of_frozen, _method)))
 
 
-def _multivariate_normal(_: Any, x: Any, mean: Any = None, cov: Any = 1.0) -> Any:
+def _multivariate_normal(
+    _: Any, x: Any, mean: Any = None, cov: Any = 1.0, allow_singular: bool = False
+) -> Any:
     x, cov = lift(x), 1.0 * lift(cov)
     count = (len(cov) if cov.ndim else 1) if mean is None else np.size(mean)
-    factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(count))
+    try:
+        factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(count))
+    except np.linalg.LinAlgError:
+        if allow_singular:
+            raise refuse("a singular covariance is not traced", "Add a small diagonal") from None
+        raise
     x = (x[..., None] if count == 1 and x.ndim < 2 else x) - (0.0 if mean is None else lift(mean))
     z = np.linalg.solve(factor, x.reshape(-1, count).T).T.reshape(x.shape)
     return (_normal(z).sum(-1) - np.log(np.diagonal(factor)).sum()).squeeze()
 
 
 class _FrozenMultivariate(Substitute):
-    def __init__(self, _: Any, mean: Any = None, cov: Any = 1.0) -> None:
-        self.mean, self.cov = mean, cov
+    def __init__(
+        self, _: Any, mean: Any = None, cov: Any = 1.0, allow_singular: bool = False
+    ) -> None:
+        self.given = mean, cov, allow_singular
 
     @traced_anywhere
     def logpdf(self, x: Any) -> Any:
-        return _multivariate_normal(None, x, self.mean, self.cov)
+        return _multivariate_normal(None, x, *self.given)
 
     @traced_anywhere
     def pdf(self, x: Any) -> Any:
-        return np.exp(_multivariate_normal(None, x, self.mean, self.cov))
+        return np.exp(_multivariate_normal(None, x, *self.given))
 
 
 def _dirichlet(_: Any, x: Any, alpha: Any) -> Any:

@@ -226,7 +226,7 @@ REAL |= {
     "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, 0 * x)),
     "signbit": _negative_sign,
-    "copysign": lambda a, b: where(_negative_sign(b) == _negative_sign(a), 1.0, -1.0) * a,
+    "copysign": lambda a, b: where(_negative_sign(b), -1.0, 1.0) * np.maximum(a, -a),
     "heaviside": lambda x, at_zero: where(x > 0, 1.0, where(x < 0, 0.0, at_zero + 0.0 * x)),
     "less": lambda a, b: apply(ops.LT, a, b, kind="b"),
     "less_equal": lambda a, b: apply(ops.LE, a, b, kind="b"),

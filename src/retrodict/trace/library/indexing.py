@@ -165,6 +165,16 @@ def _get_item(container: Any, key: Any) -> Any:
     return see(container[_plain_key(container, key)])
 
 
+@replaces_method("builtins.dict", "__contains__")
+@replaces_method("builtins.set", "__contains__")
+@replaces_method("builtins.frozenset", "__contains__")
+@replaces_method("builtins.range", "__contains__")
+@replaces_method("pandas.Index", "__contains__")
+def contains(keys: Any, key: Traced) -> Any:
+    numbers = [k for k in keys if isinstance(k, int | float | np.number)]
+    return np.any(key == np.array(numbers, float))
+
+
 @replaces_method("builtins.dict", "get")
 def _dict_get(container: Any, key: Any, default: Any = None) -> Any:
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..adapt import adapt
-from ..array import has_traced, lift
+from ..array import converted, has_traced, lift
 from ..registry import calls_back, replaces, replaces_method
 from ..tape import refuse
 from .elementwise import astype, where
@@ -54,7 +54,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
     result = np.zeros_like(x)
     for condition, piece in zip(conditions, funclist, strict=True):
         value = adapt(piece)(+x, *args, **kwargs) if callable(piece) else piece
-        result = where(condition, value, result)
+        result = where(condition, converted(lift(value), x.kind), result)
     return result
 
 

@@ -33,7 +33,6 @@ class Masked(NDArrayOperatorsMixin, Deferred):
     dtype = property(lambda self: self.whole.dtype)
     real = property(lambda self: self.like(self.whole.real))
     imag = property(lambda self: self.like(self.whole.imag))
-    values = iloc = property(lambda self: self)  # It may stand for a pandas Series.
     size = property(lambda self: np.sum(self.chosen))
 
     @property

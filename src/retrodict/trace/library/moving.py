@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..array import Traced, as_pythons, common_kind, concrete, has_traced, lift
+from ..array import Traced, as_pythons, common_kind, concrete, converted, has_traced, lift
 from ..branches import require
 from ..registry import TRACED, replaces, replaces_method
 from ..shadows import shadow
@@ -149,6 +149,7 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
 
 @replaces("numpy", "insert")
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    values = converted(lift(values), lift(arr).kind)
     return mixing(lambda a, new: np.insert(a, concrete(obj), new, axis), arr, values)
 
 

@@ -37,14 +37,20 @@ def _sorted(a: Any) -> Any:
     return entries(table_of(a), _order(a) + starts) if a.size else +a
 
 
-def _along_one(rule: Any, a: Any, axis: int | None = -1, kind: Any = None, **stable: Any) -> Any:
+def _along_one(
+    rule: Any, a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None
+) -> Any:
     a, axis = (lift(a).ravel(), 0) if axis is None else (lift(a), axis)
     return rule(a.swapaxes(axis, -1)).swapaxes(axis, -1)
 
 
 sort = replaces("numpy", "sort")(partial(_along_one, _sorted))
 replaces("numpy", "argsort")(partial(_along_one, _order))
-replaces_method(TRACED, "sort")(lambda a, *args, **k: a.__setitem__(..., sort(a, *args, **k)))
+
+
+@replaces_method(TRACED, "sort")
+def _sort_in_place(a: Traced, *args: Any, reverse: bool = False, **options: Any) -> None:
+    a[...] = sort(a, *args, **options)[:: -1 if reverse else 1]  # It may stand for a list.
 
 
 def _first_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

@@ -2,21 +2,24 @@
 
 import functools
 import math
+import random
 from collections.abc import Callable
 from functools import partial, reduce
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from ...errors import user_place
+from ...errors import user_frame, user_place
 from ...graph import operations as ops
 from ...graph.graph import CONSTANT, SYMBOLIC
 from ..adapt import adapt
-from ..array import Traced, as_pythons, has_traced, is_pythons, lift
+from ..array import Traced, as_pythons, concrete, has_traced, is_pythons, lift, specimen
 from ..branches import is_finite, require
-from ..hooks import attribute, owner
+from ..hooks import assign, attribute, iterated
 from ..registry import TRACED, calls_back, replaces, replaces_method, takes_pythons
-from ..tape import Fault, active, current, showing
+from ..tape import Fault, active, current
+from ..text import reading
 from .elementwise import apply, astype, root_of_squares, truth, where
 from .routines import Routine
 
@@ -40,6 +43,8 @@ def _raise_unless_finite(result: Any, error: Exception, hidden: bool, *given: An
     """Raise as Python does where a result is not finite, though all that was given is."""
     tape = current()
     if tape.paths is None or tape.handlers or result.level < SYMBOLIC:
+        if result.level < SYMBOLIC and is_finite(result):  # The usual case needs one test only.
+            return
         require(is_finite(result) | ~is_finite(lift(sum(given))), error)
     elif hidden:  # The solve fails in any case, unless only a comparison sees the value.
         tape.faults.append(
@@ -117,16 +122,8 @@ def _next(iterator: Any, *default: Any) -> Any:
     return next(iterator, *default)
 
 
-def _example(x: Any) -> Any:
-    """A plain value of the same type."""
-    if type(x) is not Traced:
-        return x
-    plain = np.empty(0, x.dtype) if x.ndim else x.dtype.type(0)
-    return plain.tolist() if x.python else plain
-
-
 def _isinstance(x: Any, kind: Any) -> bool:
-    return isinstance(_example(x), kind)
+    return isinstance(specimen(x), kind)
 
 
 def _getattr(instance: Any, name: str, *default: Any) -> Any:
@@ -138,10 +135,33 @@ def _getattr(instance: Any, name: str, *default: Any) -> Any:
     return default[0]
 
 
-def _interacting(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     if (tape := active()) is not None:
         tape.interact()
-    return function(*args, **kwargs)
+        if "r" in mode:
+            reading(tape, file)
+    return open(file, mode, *args, **kwargs)
+
+
+def _evaluate(run: Callable[..., Any], source: Any, /, *spaces: Any) -> Any:
+    """`eval` or `exec`, in the namespaces of their caller unless others are given."""
+    frame = user_frame()[0]
+    if run is eval and active() is not None:
+        code = compile(source.strip(), "<string>", "eval") if type(source) is str else source
+        source = import_module("..instrument", __package__).instrumented(code, code.co_filename)
+    return run(source, *spaces or (frame.f_globals, frame.f_locals))
+
+
+def _looping(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*map(iterated, args), **kwargs)
+
+
+def _generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A generator of random numbers that is made from a seed gives the same ones each time."""
+    generator, seed = make(*concrete(args), **kwargs), [*args, *kwargs.values(), None][0]
+    if (tape := active()) is not None and isinstance(seed, int | np.integer):
+        tape.seeded[id(generator)] = generator
+    return generator
 
 
 def _setting_errors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -174,16 +194,21 @@ def _builtin(name: str, function: Any) -> None:
 replaces("builtins", "float")(lambda x: as_pythons(astype(_scalar(x), float)))
 replaces("builtins", "int")(partial(_integer, np.trunc))
 _builtin("getattr", _getattr)
-_builtin("setattr", lambda instance, name, value: setattr(owner(instance), name, value))
-_builtin("print", partial(_interacting, showing()(print)))
-_builtin("open", partial(_interacting, open))
+_builtin("setattr", assign)
+_builtin("open", _open)
+_builtin("eval", partial(_evaluate, eval))
+_builtin("exec", partial(_evaluate, exec))
+_builtin("enumerate", partial(_looping, enumerate))
+_builtin("zip", partial(_looping, zip))
+for _module, _name in (np.random, "default_rng"), (np.random, "RandomState"), (random, "Random"):
+    replaces(_module.__name__, _name)(calls_back(partial(_generator, getattr(_module, _name))))
 replaces("numpy", "errstate")(calls_back(partial(_setting_errors, np.errstate)))
 replaces("numpy", "seterr")(calls_back(partial(_setting_errors, np.seterr)))
 _builtin("isinstance", _isinstance)
-_builtin("hasattr", lambda x, name: hasattr(_example(x), name))
+_builtin("hasattr", lambda x, name: hasattr(specimen(x), name))
 _builtin("len", len)
 _builtin("next", _next)
-replaces("builtins", "type")(takes_pythons(lambda x: type(_example(x))))
+replaces("builtins", "type")(takes_pythons(lambda x: type(specimen(x))))
 replaces("builtins", "sum")(_sum)
 _builtin("max", partial(_extreme, max, np.maximum))
 _builtin("min", partial(_extreme, min, np.minimum))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.graph import CONSTANT, SYMBOLIC
+from ...graph.graph import SYMBOLIC
 from ..array import Traced, as_pythons, common_kind, is_pythons, lift, map_traced
-from ..branches import require
+from ..branches import is_finite, require
 from ..registry import TRACED, replaces_method
 from ..tape import active, current, refuse
 from .elementwise import EXACT, astype
@@ -47,7 +47,7 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
                 return a * int(b)
             if type(a) is Traced and a.python and a.ndim:
                 _refuse_two_meanings(ufunc, b)
-    if all(map(is_pythons, operands)) and not any(np.ndim(x) for x in operands):
+    if all(is_pythons(x) and not getattr(x, "ndim", 0) for x in operands):
         return _on_numbers(ufunc, *operands)
     return first.__array_ufunc__(ufunc, "__call__", *operands)
 
@@ -89,23 +89,28 @@ def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
         return as_pythons(-1 - a)
     if ufunc in _SHIFTS or (ufunc in _BITWISE and kind == "i"):
         return exactly()
+    n = given[-1] if type(given[-1]) is not Traced else b  # Tests of a plain number cost nothing.
     if ufunc in _DIVIDING:
-        _raise_if(b == 0, ZeroDivisionError("division by zero"))
-    elif ufunc is np.power and kind != "c" and not (b.level == CONSTANT and b % 1 == 0 <= b):
-        _raise_if((a == 0) & (b < 0), ZeroDivisionError("zero to a negative power"))
+        if (n is b or n == 0) and _can_raise(b):
+            require(n != 0, ZeroDivisionError("division by zero"))
+    elif ufunc is np.power and kind != "c":
+        if (negative := n < 0) is not False and _can_raise(a, b):
+            require(~((a == 0) & negative), ZeroDivisionError("zero to a negative power"))
         if kind != "f":
-            a = astype(a, float) if b.level == SYMBOLIC or b < 0 else a
-        elif level < SYMBOLIC and (a < 0) & (b % 1 != 0):
+            a = astype(a, float) if b.level == SYMBOLIC or negative else a
+        elif level < SYMBOLIC and (n is b or n % 1) and a < 0 and n % 1 != 0:
             a = astype(a, complex)
         operands = [a, b]
     if kind in "bi" and level < SYMBOLIC and ufunc in _OPERATORS:
         sizes = [astype(x, float) for x in operands]
         if not np.all(abs(lift([*sizes, ufunc(*sizes)])) < EXACT):
             return exactly()
-    return map_traced(as_pythons, ufunc(*operands))
+    result = ufunc(*operands)
+    if ufunc is np.power and result.kind == "f" and current().handlers:
+        require(is_finite(result) | ~is_finite(a + b), OverflowError("the power is too large"))
+    return map_traced(as_pythons, result)
 
 
-def _raise_if(fault: Any, error: Exception) -> None:
+def _can_raise(*operands: Traced) -> bool:
     """In a model with no handler for the error, the solver meets the infinite value instead."""
-    if fault.level < SYMBOLIC or current().handlers:
-        require(~fault, error)
+    return max(x.level for x in operands) < SYMBOLIC or current().handlers > 0

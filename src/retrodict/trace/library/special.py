@@ -8,7 +8,7 @@ import numpy as np
 
 from ...graph import operations as ops
 from ..array import lift
-from ..branches import require
+from ..branches import is_finite, require
 from ..registry import replaces
 from .elementwise import REAL, apply, astype, where
 
@@ -29,7 +29,11 @@ def _expit(x: Any) -> Any:
 def _times_log(logarithm: Any, x: Any, y: Any) -> Any:
     """x·log(y), which is 0 at x = 0 even where the logarithm is not finite."""
     value = logarithm(y)
-    return where((x == 0) & (y == y) & ~np.isfinite(value), 0.0, x * value)
+    return where((x == 0) & (y == y) & ~is_finite(value), 0.0, x * value)
+
+
+def _relative_entropy(x: Any, y: Any) -> Any:
+    return where((x < 0) | (y < 0), np.inf, where(x == 0, 0.0, x * np.log(x / y)))
 
 
 def _exprel(x: Any) -> Any:
@@ -73,6 +77,9 @@ REAL |= {
     "xlogy": partial(_times_log, np.log),
     "xlog1py": partial(_times_log, np.log1p),
     "entr": lambda x: where(x < 0, -np.inf, -_times_log(np.log, x, x)),
+    "rel_entr": _relative_entropy,
+    "kl_div": lambda x, y: _relative_entropy(x, y) - x + y,
+    "pseudo_huber": lambda d, r: where(d < 0, np.inf, r * r / (np.hypot(1, r / d) + 1)),
     "huber": lambda d, r: where(abs(r) <= d, r * r / 2, where(d < 0, np.inf, d * (abs(r) - d / 2))),
     "yn": lambda n, x: apply(ops.YV, np.trunc(n), x),
     "kn": lambda n, x: apply(ops.KV, np.trunc(n), x),

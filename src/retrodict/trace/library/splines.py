@@ -145,6 +145,14 @@ def _integrate(spline: Any, a: Any, b: Any) -> Any:
     return evaluate(primitive, b) - evaluate(primitive, a)
 
 
+@replaces_method("scipy.interpolate.UnivariateSpline", "integral")
+def _integral(spline: Any, a: Any, b: Any) -> Any:
+    """FITPACK takes a spline for zero beyond its knots."""
+    t, c, k = spline._eval_args
+    ends = [np.clip(lift(x), t[k], t[-k - 1]) for x in (a, b)]
+    return _integrate(_BSpline(t, c[: len(t) - k - 1], k), *ends)
+
+
 # The splines below have traced coefficients, and the attributes that their evaluation reads.
 
 
@@ -197,7 +205,10 @@ class _Univariate(Substitute):
     def __init__(self, x: Any, y: Any, *, k: int = 3, ext: Any = 0, s: Any = 0) -> None:
         self._eval_args, self.ext = _splrep(x, y, k=k, s=s), ext
 
-    __call__ = traced_anywhere(_univariate)
+    __call__, integral = traced_anywhere(_univariate), traced_anywhere(_integral)
+
+    def derivative(self, n: int = 1) -> Callable[[Any], Any]:
+        return partial(self.__call__, nu=n, ext=1 if self.ext in (3, "const") else self.ext)
 
 
 class _Bivariate(Substitute):
@@ -271,9 +282,17 @@ def _rectangular(x: Any, y: Any, z: Any, *, kx: int = 3, ky: int = 3, s: Any = 0
 def _cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> _Piecewise:
-    x, y = _fixed(x), lift(y)
-    units = _scipy().CubicSpline(x, _units(len(x), bc_type), 0, bc_type, extrapolate)
-    return _Piecewise(tensordot(units.c, y, (-1, axis)), x, units.extrapolate, axis % y.ndim)
+    x, y = _fixed(x), np.moveaxis(lift(y), axis, 0)
+    if isinstance(bc_type, str):
+        columns = _units(len(x), bc_type)
+    else:  # It is as linear in the derivatives that are given at its ends.
+        ends = [0.0 if isinstance(side, str) else side[1] for side in bc_type]
+        y = np.concatenate([y, lift([np.broadcast_to(lift(end), y.shape[1:]) for end in ends])])
+        columns, extra = np.split(np.eye(len(y)), [len(x)])
+        sides = zip(bc_type, extra, strict=True)
+        bc_type = [side if isinstance(side, str) else (side[0], row) for side, row in sides]
+    units = _scipy().CubicSpline(x, columns, 0, bc_type, extrapolate)
+    return _Piecewise(tensordot(units.c, y, 1), x, units.extrapolate, axis % y.ndim)
 
 
 def _hermite(

@@ -12,6 +12,7 @@ from pandas.api.indexers import check_array_indexer
 
 from ....graph.graph import CONSTANT, SYMBOLIC
 from ...array import Traced, concrete, lift
+from ...branches import require
 from ...tape import OPAQUE, refuse
 
 
@@ -135,6 +136,15 @@ class Column(NDArrayOperatorsMixin, ExtensionArray):
 
     def round(self, decimals: int = 0, *args: Any, **kwargs: Any) -> "Column":
         return Column(np.round(self.values, decimals))
+
+    def argmax(self, skipna: bool = True) -> Any:
+        x: Any = self.values
+        require(np.any(x == x) if skipna else np.all(x == x), ValueError("Encountered NA values"))
+        position: Any = np.argmax(np.where(x == x, x, -np.inf))
+        return position if position.level == SYMBOLIC else int(position)
+
+    def argmin(self, skipna: bool = True) -> Any:
+        return Column(-self.values).argmax(skipna)
 
     def _values_for_argsort(self) -> np.ndarray:
         """Ranks, which are all that an order depends on."""

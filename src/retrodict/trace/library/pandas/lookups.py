@@ -1,6 +1,6 @@
 """The rows of a Series or a DataFrame at a traced label, position or time."""
 
-import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,10 @@ from ...array import Traced, concrete, has_traced, lift, map_traced
 from ...branches import require
 from ...registry import replaces_method
 from ...tape import OPAQUE, refuse
-from ..indexing import get, wrapped
-from ..masks import Masked
+from ..indexing import contains, get
 from ..ordering import searchsorted
-from .column import column
-from .tables import INDEXER, SCALAR_INDEXER, TABLE, Table, as_array, tidied
+from .selections import row_at, selected
+from .tables import INDEXER, SCALAR_INDEXER, TABLE, Table, tidied
 
 
 def _is_symbolic(key: Any) -> bool:
@@ -44,36 +43,6 @@ def _position(index: Index, label: Traced) -> Any:
     return get(order, place)
 
 
-def _row(table: Table, position: Traced) -> Any:
-    if position.ndim:
-        raise refuse("several rows are chosen by traced labels", "Index .to_numpy() instead")
-    if position.level < SYMBOLIC or any(t.kind not in "biuf" for t in np.ravel([table.dtypes])):
-        last = len(table) - 1  # Text cannot be selected by arithmetic, so each row is a path.
-        position = wrapped(position, len(table))
-        if position.level < SYMBOLIC:
-            return table.iloc[int(position)]
-        return table.iloc[next((i for i in range(last) if position == i), last)]
-    found = get(as_array(table) if has_traced(table) else _plain(table), position)
-    return found if isinstance(table, Series) else Series(column(found), table.columns)
-
-
-def _plain(table: Table) -> np.ndarray:
-    values = table.to_numpy()
-    return values if values.dtype != object else table.to_numpy(float, na_value=np.nan)
-
-
-def _selected(table: Table, mask: Any) -> Masked:
-    if isinstance(table, DataFrame) or has_traced(table) or table.hasnans:
-        raise refuse(
-            "which rows this selects depends on the time or the state",
-            "Select from one plain column with no empty cells, as in table.loc[mask, name], or "
-            "use .asof(t)",
-        )
-    if isinstance(mask, Series):
-        mask = as_array(mask.reindex(table.index))
-    return Masked(_plain(table), lift(mask).astype(bool))
-
-
 def _rows(table: Table, key: Any, by_label: bool) -> Any:
     if type(key) is slice and key.step is None:
         labels = _numbers(table.index, ordered=True) if by_label else np.arange(len(table))
@@ -81,14 +50,14 @@ def _rows(table: Table, key: Any, by_label: bool) -> Any:
             x if x is None or by_label else x + len(table) * (x < 0) for x in (key.start, key.stop)
         )
         mask = lift(np.full(len(table), True)) if low is None else labels >= low
-        return _selected(
+        return selected(
             table, mask if high is None else mask & (labels <= high if by_label else labels < high)
         )
-    if isinstance(key, Series) or lift(key).kind == "b":
-        return _selected(table, key)
-    if not by_label and lift(key).kind != "i":
+    if (key := lift(key.reindex(table.index) if isinstance(key, Series) else key)).kind == "b":
+        return selected(table, key)
+    if not by_label and key.kind != "i":
         raise TypeError("a position must be an integer")
-    return _row(table, _position(table.index, lift(key)) if by_label else lift(key))
+    return row_at(table, _position(table.index, key) if by_label else key)
 
 
 @replaces_method(INDEXER, "__getitem__")
@@ -96,6 +65,10 @@ def _rows(table: Table, key: Any, by_label: bool) -> Any:
 def _indexed(indexer: Any, key: Any) -> Any:
     rows, *columns = key if type(key) is tuple else (key,)
     by_label, table = indexer.name in ("loc", "at"), tidied(indexer.obj)
+    if _is_symbolic(columns) and not _is_symbolic(rows):  # A table with time along its rows.
+        row = (table.loc if by_label else table.iloc)[concrete(rows)]
+        if isinstance(row, Series):
+            return _rows(tidied(row), columns[0], by_label)
     # Under `jit` a label that is a float is searched for, so that a replay may find another.
     if not _is_symbolic(rows) and not (type(rows) is Traced and by_label and rows.kind == "f"):
         return indexer[concrete(key)]
@@ -108,7 +81,7 @@ def _indexed(indexer: Any, key: Any) -> Any:
 def _subscripted(table: Table, key: Any) -> Any:
     if not _is_symbolic(key):
         return table[concrete(key)]
-    if isinstance(table, DataFrame) and not isinstance(key, Series):
+    if isinstance(table, DataFrame) and not (type(key) is slice or np.ndim(key)):
         return table[concrete(key)]  # A column's name: that is refused.
     return _rows(tidied(table), key, by_label=type(key) is not slice)
 
@@ -130,7 +103,7 @@ def _asof(table: Table, where: Any, subset: Any = None) -> Any:
     count = searchsorted(_numbers(known.index, ordered=True), where, "right")
     padded = known.reset_index(drop=True).reindex(range(-1, len(known)))
     if not np.ndim(where):
-        return _row(padded, count)
+        return row_at(padded, count)
     rows = padded.iloc[concrete(count)]
     return rows.set_axis(np.asarray(where) if not has_traced(where) else range(len(rows)))
 
@@ -147,6 +120,27 @@ def _searchsorted(values: Any, value: Any, side: str = "left") -> Any:
 
 @replaces_method("pandas.Index", "__getitem__")
 def _label_at(index: Index, key: Any) -> Any:
-    return (
-        get(index.to_numpy(), key) if _is_symbolic(key) else operator.getitem(index, concrete(key))
-    )
+    return get(index.to_numpy(), key) if _is_symbolic(key) else index[concrete(key)]
+
+
+@replaces_method("pandas.Index", "get_indexer")
+def _nearby(index: Index, target: Any, method: str) -> Any:
+    """The positions of the labels before, after or nearest to some others, or −1."""
+    labels, target = _numbers(index, ordered=True), lift(target)
+    if method == "nearest":  # At a tie, the later.
+        return searchsorted((labels[1:] + labels[:-1]) / 2, target, "right")
+    if method in ("pad", "ffill"):
+        return searchsorted(labels, target, "right") - 1
+    if method not in ("bfill", "backfill"):
+        raise ValueError(f"the method {method!r} is unknown")
+    after = searchsorted(labels, target)
+    return np.where(after < len(labels), after, -1)
+
+
+def _label_of(extreme: str, series: Series) -> Any:
+    return _label_at(series.index, getattr(tidied(series), extreme)())
+
+
+replaces_method("pandas.Series", "idxmin")(partial(_label_of, "argmin"))
+replaces_method("pandas.Series", "idxmax")(partial(_label_of, "argmax"))
+replaces_method("pandas.Series", "__contains__")(lambda series, key: contains(series.index, key))

@@ -1,5 +1,7 @@
 """Series and DataFrames with traced columns: their construction, arithmetic and assignment."""
 
+import math
+import re
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
@@ -8,12 +10,22 @@ from typing import Any, TypeAlias
 import numpy as np
 from pandas import DataFrame, Series
 
-from ....errors import TraceError
-from ....graph.graph import CONSTANT
+from ....errors import TraceError, user_frame
+from ....graph.graph import CONSTANT, ONE
 from ...adapt import adapt
-from ...array import Traced, attempt, concrete, has_traced, lift, map_traced, method_named, see
+from ...array import (
+    Traced,
+    attempt,
+    concrete,
+    example,
+    has_traced,
+    lift,
+    map_traced,
+    method_named,
+    see,
+)
 from ...blame import CURE
-from ...registry import replaces, replaces_method
+from ...registry import TRACED, replaces, replaces_method
 from ...tape import active, current, forgiving, refuse, users_code
 from .column import Column, TracedDtype, column
 
@@ -26,6 +38,21 @@ Table: TypeAlias = Series | DataFrame
 _DELEGATED = {"sum", "prod", "mean", "std", "var", "min", "max", "amin", "amax", "any", "all"}
 _DELEGATED |= {"cumsum", "cumprod", "clip", "round", "around", "argmin", "argmax", "argsort"}
 _DELEGATED |= {"take", "repeat", "squeeze", "transpose"}
+_OWN_ATTRIBUTES = {
+    "values",
+    "to_numpy",
+    "to_list",
+    "tolist",
+    "T",
+    "dtype",
+    "dtypes",
+    "select_dtypes",
+}
+_MAKERS = {
+    "ExponentialMovingWindow": "ewm",
+    "SeriesGroupBy": "groupby",
+    "DataFrameGroupBy": "groupby",
+}
 _FILLING = {"where", "mask", "clip", "fillna", "shift", "reindex", "combine_first"}
 
 
@@ -161,8 +188,15 @@ def _numpy_function(traced: Any, plain: Any) -> Any:
 
 @replaces_method(TABLE, "__attribute__")
 def _attribute(table: Table, name: str) -> Any:
-    if name not in ("values", "to_numpy", "to_list", "tolist", "T") or not _is_traced(table):
+    if name not in _OWN_ATTRIBUTES or not _is_traced(table):
         return getattr(table, name)
+    if name in ("dtype", "dtypes"):
+        return getattr(_map_traced(example, table), name)
+    if name == "select_dtypes":
+        numbered = _map_traced(example, table).set_axis(range(table.shape[1]), axis=1)
+        return lambda *args, **kwargs: table.iloc[
+            :, numbered.select_dtypes(*args, **kwargs).columns
+        ]
     if name == "T":
         return tidied(table.T)
     if name in ("to_list", "tolist"):
@@ -186,18 +220,30 @@ def _argument(value: Any, like: Any = None) -> Any:
         return {key: _argument(item) for key, item in value.items()}
     if type(value) in (tuple, list) and has_traced(value):
         return type(value)(list(x) if type(x) is Traced and x.ndim else tidied(x) for x in value)
-    return adapt(value) if type(value) is FunctionType else tidied(value)
+    is_followed = type(value) is FunctionType or getattr(value, "__self__", None) is math
+    return adapt(value) if is_followed else tidied(value)
+
+
+def _variables(expression: str) -> dict[str, Any]:
+    """What `@name` means in users' code. pandas would look for it in a frame of ours."""
+    frame = user_frame()[0]
+    known = frame.f_globals | dict(frame.f_locals)
+    return {name: known[name] for name in re.findall(r"@(\w+)", expression) if name in known}
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function or a method of pandas. What it cannot do with traced values is refused."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     given = has_traced((args, kwargs))
-    if name.startswith("read_"):
-        current().interact()
+    if owner is None and name.startswith("is_"):  # A test of its type.
+        return function(*map_traced(example, args), **kwargs)
+    if name in ("query", "eval") and "local_dict" not in kwargs:
+        kwargs = kwargs | {"local_dict": _variables(str(args[0] if args else kwargs["expr"]))}
     if isinstance(owner, Table) and (given or _is_traced(owner)):
         if kwargs.get("inplace") or name in ("insert", "update", "pop"):
             changing(owner)
+            if name == "update":
+                owner._update_inplace(_widened(owner))
         else:
             owner = _widened(tidied(owner)) if given and name in _FILLING else tidied(owner)
             function = getattr(owner, name)
@@ -211,9 +257,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 return tidied(function(*first, *rest, **_argument(kwargs)))
         except Exception as error:
             # A grouping or a window holds its table, so it cannot be tried on plain values.
-            if not isinstance(error, TraceError) and not has_traced(getattr(owner, "obj", None)):
+            holds = not isinstance(owner, Table) and has_traced(getattr(owner, "obj", None))
+            if not (holds or isinstance(error, TraceError)):
                 raise
-            raise refuse(f"pandas' `{name}` cannot take traced values", CURE) from error
+            kind = type(owner).__name__
+            maker = f"{_MAKERS.get(kind, kind.lower())}." if holds else ""
+            raise refuse(f"pandas' `{maker}{name}` cannot take traced values", CURE) from error
 
     return attempt(traced, function, *args, **kwargs)
 
@@ -222,7 +271,7 @@ def changing(table: Table) -> None:
     """Call before a table is assigned traced values. It gets plain ones when the trace ends."""
     if (tape := current()).paths is not None:
         raise refuse(
-            "a model assigns traced values into a pandas object",
+            "a model assigns into a pandas object what depends on its time or state",
             "Fill an array or a dict, and make the Series of that",
         )
     tape.on_close.append(lambda: table._update_inplace(_map_traced(Traced.peek, table)))
@@ -234,6 +283,8 @@ def changing(table: Table) -> None:
 def _assign(target: Any, key: Any, value: Any) -> None:
     table = target if isinstance(target, Table) else target.obj
     if not has_traced(value):
+        if (paths := current().paths) is not None and paths.condition() != ONE:
+            changing(table)  # Refused: that could not be undone for the other paths.
         current().spoil()
         target[concrete(key)] = value
         return
@@ -271,3 +322,4 @@ for _names, _test in (("isna isnull", np.isnan), ("notna notnull", lambda x: x =
     replaces("pandas", *_names.split())(
         lambda x, test=_test: _ufunc(x, test, (x,)) if isinstance(x, Table) else test(lift(x))
     )
+replaces_method(TRACED, "to_numpy")(lift)  # Arithmetic with an Index gives a traced array.
