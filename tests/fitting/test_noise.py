@@ -134,6 +134,22 @@ def test_a_sigma_that_would_shrink_onto_one_measurement_is_kept_positive():
     assert result.nll == pytest.approx(rd.fit(decay, data).nll)
 
 
+def test_a_term_that_enters_sigma_as_a_square_may_vanish():
+    def sigma(prediction, a=0.1, b=0.2):
+        return np.sqrt(a**2 + (b * prediction) ** 2)
+
+    t, model, hits, vanished = np.linspace(0, 5, 10), rd.jit(decay), [], 0
+    true, random = decay(t, 10, 0.6), np.random.default_rng(1)
+    for _ in range(100):
+        y = true + sigma(true, 0.05, 0.1) * random.normal(size=10)
+        result = rd.fit(model, {"t": t, "y": y}, sigma=sigma)
+        assert result.success
+        low, high = result.intervals()["c"]
+        hits.append(low < 10 < high)
+        vanished += bool(result.at_bound)
+    assert (vanished > 20, sum(hits) >= 92) == (True, True)
+
+
 def test_a_likelihood_with_no_maximum_is_no_success():
     def rise(t, c=5.0, k=1.0):
         return c - decay(t, c, k)

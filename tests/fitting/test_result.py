@@ -59,6 +59,13 @@ def test_saving_keeps_every_field_in_strict_json(result, tmp_path):
     assert loaded.summary() == result.summary()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_result_opens_after_an_editor_saved_it(result, tmp_path, encoding):
+    result.save(path := tmp_path / "fit.json")
+    path.write_text(path.read_text("utf-8"), encoding)
+    assert_equal(rd.FitResult.load(path).params, result.params)
+
+
 def test_a_loaded_result_works_with_what_it_is_given(result, tmp_path):
     path = tmp_path / "fit.json"
     result.save(path)

@@ -472,6 +472,7 @@ def test_a_result_from_a_cache_is_refused():
     for f in (loss, lambda p: loss(p) + p[0]):
         with pytest.raises(rd.TraceError, match="cache"):
             rd.grad(f)(PAIR)
+    close(rd.grad(lambda p: print(p) or p.sum())(PAIR), 1)
     assert rd.grad(lambda x: 1.0 if x == 0 else math.sin(x) / x)(0.0) == 0
 
 

@@ -28,7 +28,11 @@ class Layout:
         self.index, self.is_local, self.owners = index, is_local, owners
         self.shared, self.local = index[0, ~is_local], index[:, is_local]
         self.size = self.shared.size + self.local.size
-        self.columns = index[owners]
+
+    @cached_property
+    def columns(self) -> Indices:
+        """For each entry. That is as large as the Jacobian, and a dense one has no need of it."""
+        return self.index[self.owners]
 
     @cached_property
     def _flat(self) -> Indices:

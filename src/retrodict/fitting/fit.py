@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..graph.graph import Floats
 from ..runtime.memory import check_memory, within_memory
 from ..runtime.parallel import check_client
 from ..transforms.trials import held_warnings
@@ -97,11 +98,16 @@ def fit(
         result, collapsed = _result(search, at, outcomes, same)
         if search.replay.left_traced_values:
             problem.bind(result.params)  # Leave the model the best plain values in their place.
-    if collapsed and (floors := _floors(signature)):
+    # A term of σ that enters as a square has no slope at zero, so only a bound lets it rest there.
+    is_short = same[0].status != "converged" and problem.noise.has_functions
+    if (collapsed or is_short) and (floors := _floors(signature)):
         options: dict[str, Any] = {"fixed": fixed, "columns": columns, "y": y, "group": group}
         options |= {"noise": noise, "sigma": sigma, "starts": starts, "seed": seed}
         start = {**(start or {}), **floors}
-        result = fit(model, data, start=start, client=client, progress=progress, **options)
+        bounded = fit(model, data, start=start, client=client, progress=progress, **options)
+        if not collapsed:
+            return bounded if bounded.success and bounded.nll < result.nll + 1e-6 else result
+        result = bounded
         result.warnings.append(
             f"The fit kept {listing(floors)} from going negative. Otherwise sigma shrinks to zero "
             "at one measurement, and the likelihood has no maximum."
@@ -169,7 +175,8 @@ def _result(
         # makes intervals several times wider than their coverage needs.
         least = min(2, spread.dof + noise.sum()) if problem.noise.has_functions else 0
         C = spread.covariance.finite
-        corrections = small_sample(J, C, len(r), likelihood.fitted, noise, least)
+        inside = _inside(search, best.x, J, noise & on_bound & (column_norms(J) == 0))
+        corrections = small_sample(inside, C, len(r), likelihood.fitted, noise, least)
         corrections = SmallSample(*(values[varied] for values in corrections))
 
     collapse = diagnosis.collapsed(problem, likelihood, sigma, r)
@@ -226,6 +233,19 @@ def _result(
         _small_sample=corrections,
     )
     return result, bool(collapse)
+
+
+def _inside(search: Search, x: Floats, J: Any, flat: np.ndarray) -> Any:
+    """J just inside the bounds on which these parameters have no slope, as b in √(a² + b² μ²).
+
+    Their columns then show which σ they leave in doubt.
+    """
+    if not flat.any():
+        return J
+    unknowns = search.unknowns
+    near = np.where(flat, x + 1e-6 * (unknowns.coordinates(unknowns.start) - x), x)
+    scale = np.where(unknowns.log, np.maximum(unknowns.natural(near), 1e-300), 1.0)
+    return rescaled(search.at_start(near, whole=True).J, 1 / scale)
 
 
 def _is_flat(problem: Problem, unknowns: Unknowns, J: Any, rank: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -45,17 +46,18 @@ def _checked(tape: Tape, derivatives: Indices) -> Traced:
 def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) -> None:
     """A function that remembers its last point returns a plain number there, or adds one."""
     is_constant = outputs.size > 0 and graph.level(outputs) == CONSTANT
-    for block in graph.blocks[start:] if is_constant or len(inputs) > 1 else ():
-        if block.op is not EQ or not (is_constant or block.size == len(inputs)):
+    blocks = graph.blocks[start:] if is_constant or len(inputs) > 1 else []
+    for block, following in zip_longest(blocks, blocks[1:]):
+        # Before a guard, it is the tracer that compares, for a replay.
+        if block.op is not EQ or (following is not None and following.op is GUARD):
             continue
-        if any(np.isin(x, inputs).all() for x in block.operands):
+        is_whole = all(np.size(x) == len(inputs) for x in block.operands)
+        if (is_constant or is_whole) and any(np.isin(x, inputs).all() for x in block.operands):
             a, b = map(graph.value, block.operands)
-            if not (is_constant or np.ndim(a) == np.ndim(b)):
-                continue
             if np.all(a == b) and np.any(a) and min(map(graph.level, block.operands)) == CONSTANT:
                 raise refuse(
-                    "the function found its argument equal to a stored one, so its result "
-                    "may come from a cache, with no derivative",
+                    "the function found its argument equal to a stored one, so its result may "
+                    "come from a cache, with no derivative",
                     "Differentiate the function behind the cache",
                 )
 
