@@ -17,6 +17,7 @@ from ...trace.library.indexing import look_up
 from ...trace.model import TracedModel, affected, trace_model
 from ...trace.snapshot import Snapshot
 from ...trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
+from ...trace.text import muted
 from ...transforms.opaque import opaque
 from ..native import codes
 from .equations import Equations, EventFunctions, ModelFunction
@@ -164,10 +165,11 @@ class _Tracer:
     def reset(self, i: int, reset: UserFunction, values: Any) -> int:
         """Trace a reset. What it writes elsewhere, as to a log, is written after the solve."""
         before = Snapshot(reset, self.model.call)
-        index = self.users(reset, self.model.n, f"the reset of event {i}", values)
+        with muted(self.tape) as output:
+            index = self.users(reset, self.model.n, f"the reset of event {i}", values)
         if not before.unchanged() or (self.traced[index].effects and not self.compiled):
             raise _shared_memory(reset)
-        if self.traced[index].effects:
+        if self.traced[index].effects or (output and self.compiled):
             self.writing.append(i)
         return index
 
