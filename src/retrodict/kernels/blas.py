@@ -1,4 +1,4 @@
-"""StridedMatrix products in native code, by the BLAS that SciPy ships."""
+"""Matrix products in native code, by the BLAS that SciPy ships."""
 
 import ctypes
 from importlib import import_module

@@ -101,7 +101,8 @@ def squared_error(solver: SolverState) -> float:
         if not size + error + rough + defect < math.inf:
             solver.progress.culprit = lane
             return math.inf
-        error = formulas.combined_error(error, rough, defect)
+        if rough or defect:  # Or its division would delay every step.
+            error = formulas.combined_error(error, rough, defect)
         if error > worst:
             worst, solver.progress.culprit = error, lane
     return worst / solver.size.n

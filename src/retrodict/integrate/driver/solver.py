@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import GradientWarning, SolveError, warn
 from ...graph.graph import Floats, Indices
-from ...kernels.kernel import Kernel, callback
+from ...kernels.kernel import Kernel, address, callback
 from ...kernels.loops import native_loop
 from ...kernels.machine import simd_width
 from ...kernels.native.arena import Arena, ArenaLayout
@@ -132,6 +132,8 @@ class Solver:
         self.logs = [np.empty(0)] * codes.LOGS
         self.steppers = [method.stepper(system, arena) for method in methods]
         self._kernels: dict[tuple[int, int], Kernel] = {}
+        # Without algebraic variables these keep no state, so one thread's solvers may share them.
+        self.model_kernels: dict[tuple[int, int], Kernel] = {}
         self._matrix_size = 0
         self._handles = arena["host.kernels"].view(np.int64)
         this = weakref.proxy(self)  # A cycle would keep the memory until the next collection.
@@ -152,8 +154,9 @@ class Solver:
         return logs.record_size
 
     def use_log(self, log: int, entries: Floats) -> None:
-        self.logs[log] = entries
-        self.arena["logs"].view(np.int64)[log :: codes.LOGS] = entries.ctypes.data, len(entries)
+        if entries is not self.logs[log]:
+            self.logs[log] = entries
+            self.arena["logs"].view(np.int64)[log :: codes.LOGS] = address(entries), len(entries)
 
     def _grow(self, log: int) -> None:
         state, old = self.state, self.logs[log]
@@ -204,7 +207,9 @@ class Solver:
             self.arena.hold("linear.matrix", np.empty(entries))
         if kind in _LOOPS:
             return loop_kernel(self.state, *_LOOPS[kind])
-        return system.maker(kind, index, plan.lanes, plan.active)()
+        if (kind, index) not in self.model_kernels:
+            self.model_kernels[kind, index] = system.maker(kind, index, plan.lanes, plan.active)()
+        return self.model_kernels[kind, index]
 
     @property
     def status(self) -> int:
@@ -232,7 +237,7 @@ class Solver:
         self.finish()
         if self.status >= codes.UNDEFINED:
             raise SolveError(self.outcome())
-        for doubt in messages.doubts(self.plan, self.arena):
+        for doubt in messages.doubts(self.plan, self.arena) if self.state.events.doubted else ():
             warn(doubt, GradientWarning)
 
     def checkpoint(self) -> Checkpoint:

@@ -59,6 +59,7 @@ class Worker:
         self.budget = max(self.solvers[0].state.host.pause_every, 2)
         for solver in self.solvers:
             solver.arena.hold("logs.outputs", np.zeros(plan.outputs))
+            solver.model_kernels = self.solvers[0].model_kernels
         self.state = state = WorkerState()
         self.arena = arena = Arena(state, _layout(plan, self.model))
         places = np.flatnonzero(origin >= OWN)

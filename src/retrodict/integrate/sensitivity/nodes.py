@@ -202,13 +202,13 @@ class _Probed(SolverNode["DiscreteAdjoint | TrapezoidalAdjoint"]):
         self._idle.append(tape)
 
     def forward(self, inputs: Floats, tangents: Seeds) -> Floats:
-        with self.tape(inputs) as adjoint, np.errstate(all="ignore"):
+        with self.tape(inputs) as adjoint:
             assert not isinstance(adjoint, DiscreteAdjoint)
             return adjoint.push(tangents.dense()[:, self._swept])
 
     def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: NDArray[np.bool_]) -> Floats:
         pulled = np.zeros((len(cotangents.values), len(inputs)))
-        with self.tape(inputs) as adjoint, np.errstate(all="ignore"):
+        with self.tape(inputs) as adjoint:
             pulled[:, self._swept] = adjoint.pull(cotangents.dense())
         return pulled
 

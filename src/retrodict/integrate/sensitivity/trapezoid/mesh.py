@@ -22,7 +22,7 @@ _BRIEF = 1e-10  # Relative to the time. Inside such a step a node could pass for
 
 
 class TapedSolution:
-    """A solver with a tape, and its states inside its steps. It can be solver again."""
+    """A solver with a tape, and its states inside its steps. It can solve again."""
 
     def __init__(self, plan: SolvePlan) -> None:
         self.solver = Solver(plan)
