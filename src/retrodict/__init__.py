@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import physika
+    from . import physika, sbml
     from .energy.energy import Energy
     from .energy.fields import Connectivity, Field
     from .energy.linear import linear_solve
@@ -69,6 +69,7 @@ __all__ = [
     "odeint",
     "opaque",
     "physika",
+    "sbml",
     "simulate",
     "solve_dae",
     "solve_ensemble",
@@ -117,8 +118,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "physika":
-        return import_module(".physika", __name__)
+    if name in ("physika", "sbml"):
+        return import_module(f".{name}", __name__)
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
     for home, names in _HOMES.items():
