@@ -1,24 +1,25 @@
-"""The shape in which elastic bodies come to rest."""
+"""`rd.equilibrium`: the statics of elastic bodies."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..energy.fields import Field
-from ..energy.implicit import stationary
+from ..energy.statics import solve_equilibrium
 from ..errors import DataError, SolveError, warn
 from ..runtime.memory import check_memory, within_memory
-from .contact.settings import Contact, Plane
-from .geometry import signed_volumes
-from .materials import linear, neo_hookean
-from .mesh import Mesh
+from .checks import DoubtfulModel, present, some
+from .contact.energies import Contact
+from .contact.obstacles import Plane
+from .elements.tetrahedron import signed_volumes
+from .materials.hyperelastic import linear, neo_hookean
+from .mesh.mesh import Mesh
+from .output.state import State
+from .rigid_modes import check_supports
 from .scene import Scene
-from .solid import DoubtfulModel, Solid
-from .state import State
-from .supports import check_supports
-from .terms import loads
-from .values import present, some
+from .solid import Solid
+from .terms import static_loads
 
 _BYTES = 1500  # For each tetrahedron, at least. The factors of a bulky body take more.
 
@@ -27,7 +28,7 @@ _BYTES = 1500  # For each tetrahedron, at least. The factors of a bulky body tak
 def equilibrium(
     bodies: Solid | Sequence[Solid],
     *,
-    gravity: Any = (0, 0, 0),
+    gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
     device: str = "cpu",
@@ -65,15 +66,13 @@ def equilibrium(
         raise DataError("An equilibrium has no friction. Set friction=0, or use rd.simulate.")
 
     position = Field(scene.start)
-    external = [
-        t for each in scene.placed for t in loads(each, position, scene.rest, scene.gravity)
-    ]
+    external = [static_loads(each, position, scene.rest, scene.gravity) for each in scene.placed]
     try:
-        found = stationary(
-            scene.internal_energy(position),
+        found = solve_equilibrium(
+            scene.internal_terms(position),
             position,
-            loads=sum(external[1:], external[0]) if external else None,
-            held=scene.held,
+            loads=[term for each in external for term in each],
+            fixed=scene.fixed,
             prescribed=scene.stacked([body.prescribed for body in scene.bodies]),
             gpu=scene.gpu,
         )

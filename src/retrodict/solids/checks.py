@@ -1,0 +1,120 @@
+"""Validation of users' numbers and indices, traced or plain, and the words for its messages."""
+
+from collections.abc import Iterable, Sized
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DataError, MeshError, first_few
+from ..trace.array import Traced, asarray, concrete, map_traced
+
+
+class DoubtfulModel(UserWarning, RuntimeWarning):
+    """A result that may be unphysical. Optimisers hold it back at the points that they reject."""
+
+
+def present(value: ArrayLike) -> np.ndarray:
+    """The numbers that a value holds now, cut off from derivatives and replays."""
+    return np.asarray(map_traced(Traced.peek, value), float)
+
+
+def numbers(value: ArrayLike | None, name: str, error: type[Exception] = DataError) -> Any:
+    """A copy of `value` as floats, traced if it is."""
+    try:
+        if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "c"):
+            raise TypeError
+        return asarray(value).copy()
+    except (TypeError, ValueError):
+        raise error(f"`{name}` must be an array of real numbers, not {value!r:.60}.") from None
+
+
+def positive(value: ArrayLike, name: str, or_zero: bool = False) -> Any:
+    """One finite number, traced if it is."""
+    number = numbers(value, name)
+    if number.shape or not (number >= 0 if or_zero else number > 0) or not number < np.inf:
+        sign = "zero or a positive" if or_zero else "a positive"
+        raise DataError(f"`{name}` must be {sign}, finite number, not {present(number)}.")
+    return number[()]
+
+
+def count(value: object, name: str) -> int:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else 0.0
+    if number < 1 or not number.is_integer():
+        raise DataError(f"`{name}` must be a whole number from 1 up, not {value!r:.60}.")
+    return int(number)
+
+
+def vector(value: ArrayLike, name: str) -> Any:
+    """Three finite numbers."""
+    array = numbers(value, name)
+    if array.shape != (3,) or not np.all(np.isfinite(array)):
+        raise DataError(
+            f"`{name}` must be a finite vector, such as (0, -1, 0), not {present(array)!s:.60}."
+        )
+    return array
+
+
+def vectors(value: ArrayLike, name: str, count: int) -> Any:
+    """Finite numbers, broadcast to a vector for each of `count` vertices."""
+    array = numbers(value, name)
+    try:
+        array = np.broadcast_to(array, (count, 3))
+    except ValueError:
+        raise DataError(
+            f"`{name}` has shape {array.shape}. Give one vector, shaped (3,), or one for each "
+            f"vertex, shaped ({count}, 3)."
+        ) from None
+    if not np.all(np.isfinite(array)):
+        rows = np.flatnonzero(~np.isfinite(present(array)).all(axis=1))
+        raise DataError(f"`{name}` is not finite at {some('vertex', rows)}.")
+    return array
+
+
+def indices(
+    value: ArrayLike, name: str, kind: str, count: int, width: int | None = None
+) -> np.ndarray:
+    """A read-only array of indices of `count` things of this kind, in rows if there is a width."""
+    shape = "a list of integers" if width is None else f"integers shaped (m, {width})"
+    try:
+        given = np.asarray(concrete(value))
+    except ValueError:
+        raise MeshError(f"{name} must be {shape}, but its rows differ in length.") from None
+    if given.size == 0:
+        given = np.empty((0,) if width is None else (0, width), np.intp)
+    if given.dtype.kind not in "iuf" or (width is not None and given.shape[1:] != (width,)):
+        raise MeshError(f"{name} must be {shape}, not {given.dtype} shaped {given.shape}.")
+    if width is None:
+        given = given.ravel()
+    wrong = (given < 0) | (given >= count)
+    if given.dtype.kind == "f":
+        wrong |= given != np.round(given)
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0])
+        row = "" if width is None else f"Row {place[0]} of "
+        raise MeshError(
+            f"{row}{name} refers to {kind} {given[place]}, which is out of range: indices are "
+            f"whole numbers from 0 to {count - 1}."
+        )
+    return frozen(given.astype(np.intp))
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+_PLURALS = {"vertex": "vertices", "tetrahedron": "tetrahedra"}
+
+
+def some(noun: str, items: Sized) -> str:
+    """A noun and the first few of its indices, as in "vertices 3, 4 and 9"."""
+    return f"{noun if len(items) == 1 else _PLURALS.get(noun, noun + 's')} {first_few(items)}"
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that a mesh lacks."""
+    names = ", ".join(map(repr, known))
+    choices = f"Choose from {names}." if names else "It has none."
+    return f"The mesh has no {kind} {name!r}. {choices}"
