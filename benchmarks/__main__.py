@@ -32,6 +32,12 @@ def main() -> None:
         metavar="DIR",
         help="a folder with bunny_small.msh and bunny_large.msh (default: generated meshes)",
     )
+    parser.add_argument(
+        "--sbml-suite",
+        type=Path,
+        metavar="DIR",
+        help="the SBML Test Suite's folder of semantic cases (default: skip them)",
+    )
     arguments = parser.parse_args()
     names = arguments.names or list(modules)
     for name in names:
@@ -41,7 +47,9 @@ def main() -> None:
     print(environment(), flush=True)
     for name in names:
         run = modules[name].run
-        for table in run(arguments.bunnies) if "bunnies" in signature(run).parameters else run():
+        for table in run(
+            **{folder: getattr(arguments, folder) for folder in signature(run).parameters}
+        ):
             print(f"\n{table}", flush=True)
 
 

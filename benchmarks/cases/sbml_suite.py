@@ -38,7 +38,8 @@ def judge(case: Path, file: Path) -> tuple[str, str]:
     expected = np.loadtxt(case / f"{case.name}-results.csv", delimiter=",", skiprows=1, ndmin=2)
     try:
         start, duration, steps, absolute, relative = (
-            float(settings[name][0]) for name in ("start", "duration", "steps", "absolute", "relative")
+            float(settings[name][0])
+            for name in ("start", "duration", "steps", "absolute", "relative")
         )
         with warnings.catch_warnings(action="error"):
             out = model.simulate(np.linspace(start, start + duration, int(steps) + 1))
@@ -47,7 +48,10 @@ def judge(case: Path, file: Path) -> tuple[str, str]:
             values = out.get(in_units, out[name])
             if not (close := np.isclose(values, column, relative, absolute, equal_nan=True)).all():
                 row = np.argmin(close)
-                return WRONG, f"{name} is {values[row]:g} at t = {expected[row, 0]:g}, not {column[row]:g}"
+                return (
+                    WRONG,
+                    f"{name} is {values[row]:g} at t = {expected[row, 0]:g}, not {column[row]:g}",
+                )
     except Exception as error:
         return WRONG, repr(error)
     return SIMULATED, ""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -118,6 +119,56 @@ def fit(
         if as_json:
             print(f"Error: {result.warnings[0]}", file=sys.stderr)
         raise typer.Exit(1)
+
+
+@app.command()
+def simulate(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.xml", help="A model in SBML.")],
+    until: Annotated[float, typer.Option(metavar="T", help="Simulate from time 0 to T.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="ID=V", help="Give ID the value V, or start it there."),
+    ] = None,
+    points: Annotated[
+        int, typer.Option(metavar="N", min=2, max=1_000_000, help="The rows of the table.")
+    ] = 101,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", file_okay=False, help="Write simulation.csv and simulation.png here."
+        ),
+    ] = None,
+) -> None:
+    """Simulate an SBML model, and print the quantities that change.
+
+    --set may be repeated. For a species, S is its amount and [S] its concentration.
+    """
+    if not 0 < until < math.inf:
+        raise typer.BadParameter(f"{until:g} is not a positive time.", param_hint="--until")
+    values = {}
+    for name, text in _pairs(settings, "--set", "ID=V").items():
+        values[name] = value = _number_or_text(text)
+        if isinstance(value, str) or math.isnan(value):
+            raise typer.BadParameter(
+                f"{text!r}, given for {name}, is not a number such as 0.5.", param_hint="--set"
+            )
+    with reported():
+        import numpy as np
+
+        from ..sbml import load
+        from . import time_course
+
+        loaded = load(model)
+        rows, curve = (np.arange(n) * until / (n - 1) for n in (points, time_course.CURVE_POINTS))
+        results = loaded.simulate(np.concatenate([rows, curve]), values)
+        names = time_course.changing(loaded, results)
+        table = {name: column[:points] for name, column in results.items()}
+        if out is not None:  # First, since a reader such as `head` may end the printing early.
+            curves = {name: results[name][points:] for name in names}
+            time_course.write_table(rows, table, out / "simulation.csv")
+            time_course.write_plot(curve, curves, names, loaded.name, out / "simulation.png")
+            print(f"Wrote simulation.csv and simulation.png in {out}", file=sys.stderr)
+        print(time_course.aligned_table(rows, table, names), flush=True)
 
 
 @app.command()

@@ -15,10 +15,15 @@ _UNCHECKED = (
     libsbml.LIBSBML_CAT_SBO_CONSISTENCY,
     libsbml.LIBSBML_CAT_MODELING_PRACTICE,
 )
-# Nor have these rules of the specification, which published models often break: those on
-# annotations, notes, undefined units, modifiers that a reaction does not list, and numbers that
-# stand for a constraint's or a trigger's truth.
-_HARMLESS = {*range(10401, 10405), *range(10801, 10806), 10313, 21121, 21001, 21202}
+# Nor have these rules of the specification, which published models often break.
+_HARMLESS = {
+    *range(10401, 10405),  # Annotations.
+    *range(10801, 10806),  # Notes.
+    10313,  # A unit that is not defined.
+    21121,  # A modifier that a reaction does not list.
+    *(*range(10209, 10214), 10217, 21001, 21202),  # A number for a truth value, or the reverse.
+}
+_ALL_VALIDATORS = libsbml.SBMLDocument().getApplicableValidators()
 _DECORATIVE = ("layout", "render", "groups")  # Packages.
 
 
@@ -64,33 +69,43 @@ def _check_scope(document: libsbml.SBMLDocument, path: Path) -> None:
         raise DataError(f"{path}: flux balance analysis (the package `fbc`) is not supported.")
 
 
-def _validate(document: libsbml.SBMLDocument, path: Path) -> None:
-    """Run libSBML's validator.
+def _models(document: libsbml.SBMLDocument) -> list[libsbml.Model]:
+    comp = document.getPlugin("comp")
+    return [document.getModel(), *(comp.getListOfModelDefinitions() if comp else ())]
 
-    Its general checks search for cycles among formulas, in a time that grows as the cube of their
-    number or faster. Translation finds those cycles, so these checks get a copy without formulas.
-    """
-    for category in _UNCHECKED:
-        document.setConsistencyChecks(category, False)
+
+def _outline(document: libsbml.SBMLDocument) -> libsbml.SBMLDocument:
+    """A copy whose functions return zero. The validator crashes on one that calls itself."""
     outline = document.clone()
-    document.setConsistencyChecks(libsbml.LIBSBML_CAT_GENERAL_CONSISTENCY, False)
+    for model in _models(outline):
+        for function in model.getListOfFunctionDefinitions():
+            arguments = "".join(f"x{i}, " for i in range(function.getNumArguments()))
+            function.setMath(libsbml.parseL3Formula(f"lambda({arguments}0)"))
+    return outline
+
+
+def _check(document: libsbml.SBMLDocument, path: Path, *left_out: int) -> None:
+    document.setApplicableValidators(_ALL_VALIDATORS)
+    for category in (*_UNCHECKED, *left_out):
+        document.setConsistencyChecks(category, False)
     document.checkConsistency()
     _raise_first_error(document, path)
 
-    comp, zero = outline.getPlugin("comp"), libsbml.parseL3Formula("0")
-    for model in [outline.getModel(), *(comp.getListOfModelDefinitions() if comp else ())]:
+
+def _validate(outline: libsbml.SBMLDocument, path: Path) -> None:
+    """Run libSBML's validator.
+
+    Its general checks search for cycles among formulas, in a time that grows as the cube of their
+    number. Translation finds those cycles, so the formulas are erased before these checks.
+    """
+    _check(outline, path, libsbml.LIBSBML_CAT_GENERAL_CONSISTENCY)
+    zero = libsbml.parseL3Formula("0")
+    for model in _models(outline):
         laws = [reaction.getKineticLaw() for reaction in model.getListOfReactions()]
         for element in [*model.getListOfRules(), *model.getListOfInitialAssignments(), *laws]:
             if element is not None:
                 element.setMath(zero)
-        for function in model.getListOfFunctionDefinitions():
-            function.setMath(libsbml.parseL3Formula("lambda(0)"))
-    for category in _UNCHECKED:
-        outline.setConsistencyChecks(category, False)
-    outline.setConsistencyChecks(libsbml.LIBSBML_CAT_MATHML_CONSISTENCY, False)
-    outline.setConsistencyChecks(libsbml.LIBSBML_CAT_OVERDETERMINED_MODEL, False)
-    outline.checkConsistency()
-    _raise_first_error(outline, path)
+    _check(outline, path, libsbml.LIBSBML_CAT_OVERDETERMINED_MODEL)
 
 
 def _flatten(document: libsbml.SBMLDocument, path: Path) -> None:
@@ -105,18 +120,27 @@ def _flatten(document: libsbml.SBMLDocument, path: Path) -> None:
 
 
 def read_document(path: Path) -> FlatDocument:
-    files = screen(path)
-    # libSBML looks for external models by itself, so it is shown only the texts that were screened.
+    files, documents = screen(path), {}
+    if any(f.has_rate_of for f in files.values()) and any(f.converts_time for f in files.values()):
+        raise DataError(  # The flattener would leave the rate in the wrong unit of time.
+            f"{path}: `rateOf` together with a timeConversionFactor is not supported."
+        )
+    # libSBML looks for external models by itself, so it is shown a folder with only what has been
+    # screened: the outlines while it validates, and the texts while it flattens.
+    externals = {source for file in files.values() for source, _ in file.externals.values()}
     with TemporaryDirectory() as folder:
-        if any(file.externals for file in files.values()):
-            for name, file in files.items():
-                Path(folder, name).write_text(file.text, "utf-8")
-        for name, file in reversed(files.items()):  # The main one comes last.
-            document = libsbml.readSBMLFromString(file.text)
+        for name, file in files.items():
+            documents[name] = document = libsbml.readSBMLFromString(file.text)
             document.setLocationURI(f"file:{Path(folder, 'model.xml').as_posix()}")
             _raise_first_error(document, path.parent / name)
             _check_scope(document, path.parent / name)
-            _validate(document, path.parent / name)
-        if document.isPackageEnabled("comp"):
-            _flatten(document, path)
-    return FlatDocument(document, path, len(files) == 1)
+        outlines = {name: _outline(document) for name, document in documents.items()}
+        for name in externals:
+            Path(folder, name).write_text(libsbml.writeSBMLToString(outlines[name]), "utf-8")
+        for name, outline in reversed(outlines.items()):
+            _validate(outline, path.parent / name)
+        for name in externals:
+            Path(folder, name).write_text(files[name].text, "utf-8")
+        if (main := documents[path.name]).isPackageEnabled("comp"):
+            _flatten(main, path)
+    return FlatDocument(main, path, not externals)

@@ -58,6 +58,7 @@ class SbmlEquations:
     outputs: tuple[str, ...]  # All the symbols that have an id.
     in_formulas: dict[str, str]  # By id, the symbol that a formula means by it.
     species: dict[str, Species]  # By either of its symbols.
+    reactions: tuple[str, ...]
     variables: tuple[str, ...]  # With those that only events change, whose rates are zero.
     algebraic: tuple[str, ...]
     constants: tuple[str, ...]
@@ -73,7 +74,7 @@ class SbmlEquations:
         return TIME, *self.variables, *self.algebraic, *self.constants
 
     def formulas(self) -> list[Postfix]:
-        """All that a simulation computes, but for a species' other symbol where nothing reads it."""
+        """All that a simulation computes, but for a species' other symbol if nothing reads it."""
         constants, formulas = set(self.constants), [*self.residuals, *self.constraints.values()]
         formulas += [symbol(n) for n in self.in_formulas.values() if n not in constants]
         formulas += [symbol(rate_of(name)) for name in self.variables]

@@ -12,9 +12,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import SolveError
-from ..graph.graph import Floats
+from ..graph.graph import Floats, Indices
 from .equations import SbmlEquations, rate_of
 from .formulas import names_in, number
 from .state import SbmlState
@@ -37,7 +38,7 @@ _MULTIPLIER, _MODULUS, _SEED = 48271, 1 - 2.0**-31, 1_234_567_891 * 2.0**-31
 class Transition(NamedTuple):
     """A step of the queue. Without a `reset` it ends the solve."""
 
-    is_due: Callable[[SbmlState], Floats]
+    is_due: Callable[[SbmlState], ArrayLike]
     reset: Callable[[SbmlState], SbmlState] | None
 
 
@@ -53,7 +54,9 @@ class EventQueue:
         moving = {name for name, rate in rates.items() if rate != number(0)}
         self._reads_state = [not moving.isdisjoint(names_in([event.trigger])) for event in events]
         if any(self._reads_state):
-            self._rates = equations.evaluator([*rates.values(), *[number(0)] * len(equations.algebraic)])
+            self._rates = equations.evaluator(
+                [*rates.values(), *[number(0)] * len(equations.algebraic)]
+            )
         evaluator = equations.evaluator
         self._triggers = [evaluator([event.trigger], [LAGGING_TIME]) for event in events]
         self._delays = [evaluator([event.delay or number(0)]) for event in events]
@@ -69,7 +72,7 @@ class EventQueue:
         triggers = [event.initial_value for event in self._events]
         return np.concatenate([[0, 0, 0, _SEED], triggers, np.zeros(self._offsets[-1])])
 
-    def _entries(self, queue: Floats) -> np.ndarray:
+    def _entries(self, queue: Floats) -> Indices:
         """Where each entry starts, by layer and event."""
         layers = np.arange(_HEADER + len(self._events), len(queue), self._offsets[-1])
         return layers[:, None] + self._offsets[:-1]
@@ -98,13 +101,16 @@ class EventQueue:
         label = self._events[int(failed.queue[_CULPRIT])].label
         raise SolveError(f"At t = {failed.t:.9g}, {label} {cause}. Check its formulas.")
 
-    def transitions(self, queue: Floats, t0: Floats | float, t1: Floats) -> list[Transition]:
+    def transitions(self, queue: Floats, t0: float, t1: float) -> list[Transition]:
         """All transitions of a solve from t0 to t1, in the order in which they take precedence."""
         entries, events = self._entries(queue), range(len(self._events))
         scale = abs(t0) - t0 + np.minimum(t1 - t0, 1.0)  # With t added, it is positive.
         return [
             Transition(lambda state: state.queue[_FAULT] != 0, None),
-            *[Transition(partial(self._flips, i, scale), partial(self._flip, i, scale)) for i in events],
+            *[
+                Transition(partial(self._flips, i, scale), partial(self._flip, i, scale))
+                for i in events
+            ],
             *[
                 Transition(partial(_has_expired, start), partial(_make_ready, start))
                 for i in events
@@ -118,14 +124,16 @@ class EventQueue:
             Transition(partial(_can_choose, entries.ravel()), self._choose),
         ]
 
-    def _flips(self, i: int, scale: Floats, state: SbmlState) -> Floats:
+    def _flips(self, i: int, scale: float, state: SbmlState) -> np.bool_:
         """Whether a trigger differs from its last value."""
         t = _clock(state)
         lagging = np.reshape(t - _LAG * (t + scale), 1)
         (trigger,) = self._triggers[i](state._replace(t=t).inputs(lagging))
-        return np.logical_and(state.queue[_STARTED], np.logical_xor(trigger, state.queue[_HEADER + i]))
+        return np.logical_and(
+            state.queue[_STARTED], np.logical_xor(trigger, state.queue[_HEADER + i])
+        )
 
-    def _flip(self, i: int, scale: Floats, state: SbmlState) -> SbmlState:
+    def _flip(self, i: int, scale: float, state: SbmlState) -> SbmlState:
         """A trigger that turns true adds an entry. One that turns false may cancel it."""
         if self._reads_state[i]:
             # A crossing is located to rounding, on either side. Assignments must read the far one.
@@ -184,11 +192,11 @@ def _clock(state: SbmlState) -> Floats:
     return np.where(state.queue[_STARTED], state.t, state.t + 1)
 
 
-def _has_status(entries: np.ndarray, status: float, state: SbmlState) -> Floats:
+def _has_status(entries: Indices, status: float, state: SbmlState) -> np.bool_:
     return np.any(state.queue[entries + _STATUS] == status)
 
 
-def _has_expired(start: int, state: SbmlState) -> Floats:
+def _has_expired(start: int, state: SbmlState) -> np.bool_:
     waiting = (state.queue[start + _STATUS] == _WAITING) & (state.queue[_STARTED] != 0)
     return waiting & (_clock(state) >= state.queue[start + _TIME])
 
@@ -198,7 +206,7 @@ def _make_ready(start: int, state: SbmlState) -> SbmlState:
     return state
 
 
-def _can_choose(entries: np.ndarray, state: SbmlState) -> Floats:
+def _can_choose(entries: Indices, state: SbmlState) -> np.bool_:
     return _has_status(entries, _READY, state) & ~_has_status(entries, _CHOSEN, state)
 
 

@@ -159,7 +159,7 @@ def apply(operator: str, *operands: Postfix) -> Postfix:
             return apply("divide", number(1), apply(_RECIPROCALS[operator], x))
         case _, (x,) if operator.removeprefix("arc") in _RECIPROCALS:
             return apply("arc" + _RECIPROCALS[operator[3:]], apply("divide", number(1), x))
-    if operator not in {1: UNARY, 2: BINARY}.get(len(operands), ()):
+    if len(operands) != (1 if operator in UNARY else 2 if operator in BINARY else None):
         count = f"{len(operands)} argument{'s' * (len(operands) != 1)}"
         raise DataError(f"the function `{operator}` of {count} is not supported.")
     return combine(operator, operands)

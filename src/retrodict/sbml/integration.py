@@ -52,8 +52,10 @@ def _succeeded(solve: Callable[[], OdeResult], legend: str) -> OdeResult:
     return solution
 
 
-def consistent(residuals: Evaluator, known: Floats, guess: Floats, names: tuple[str, ...]) -> Floats:
-    """The z near `guess` for which the residuals of (known, z) are zero, from a solve of no length."""
+def consistent(
+    residuals: Evaluator, known: Floats, guess: Floats, names: tuple[str, ...]
+) -> Floats:
+    """The z near `guess` that makes the residuals of (known, z) zero, by a solve of no length."""
 
     def g(t: float, x: Floats, z: Floats) -> Floats:
         return residuals(np.concatenate([known, z]))
@@ -74,7 +76,9 @@ class Integrator:
         inputs = state.inputs()
         return np.concatenate([self._rates(inputs), self._residuals(inputs)])
 
-    def advance(self, start: SbmlState, times: Floats, **options: Unpack[SolverOptions]) -> SbmlState:
+    def advance(
+        self, start: SbmlState, times: Floats, **options: Unpack[SolverOptions]
+    ) -> SbmlState:
         n, queue = len(self._equations.variables), self.queue.stopped(start.queue)
         while True:
             solution = self._solve(start._replace(queue=queue), times, options)
@@ -100,25 +104,25 @@ class Integrator:
         def g(t: float, *y: Floats) -> Floats:
             return self._residuals(state(t, *y).inputs())
 
-        def guard(is_due: Callable[[SbmlState], Floats], t: float, *y: Floats) -> Floats:
+        def guard(is_due: Callable[[SbmlState], ArrayLike], t: float, *y: Floats) -> Floats:
             return np.where(is_due(state(t, *y)), 1.0, -1.0)
 
         def reset(change: Callable[[SbmlState], SbmlState], t: float, *y: Floats) -> Floats:
             new = change(state(t, *y))
             return np.concatenate([new.y[:n], new.queue])
 
-        end, events = np.max(times), None
+        t0, end, events = np.ravel(start.t)[0], np.max(times), None
         if equations.events:
-            events = [Event.at([start.t], partial(reset, self.queue.start))] + [
+            events = [Event.at([t0], partial(reset, self.queue.start))] + [
                 Event(partial(guard, is_due), change and partial(reset, change), 1, not change)
-                for is_due, change in self.queue.transitions(start.queue, start.t, end)
+                for is_due, change in self.queue.transitions(start.queue, t0, end)
             ]
-            end = end + _OVERSHOOT * (abs(end) + abs(start.t))
-        if np.shape(options.get("atol")) == (len(start.y),):
+            end = end + _OVERSHOOT * (abs(end) + abs(t0))
+        if np.shape(options.get("atol", 0)) == (len(start.y),):
             atol = np.asarray(options["atol"])
             options = {**options, "atol": np.insert(atol, n, np.ones(len(rest)))}
 
-        span, x0 = (start.t, end), np.concatenate([start.y[:n], rest])
+        span, x0 = (t0, end), np.concatenate([start.y[:n], rest])
         if equations.algebraic:
             solve = partial(solve_dae, f, g, span, x0, start.y[n:])
         else:

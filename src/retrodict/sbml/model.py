@@ -26,6 +26,8 @@ Values = Mapping[str, ArrayLike]
 
 def _numbers(values: Values) -> Floats:
     """The values as a vector, which is traced if any of them is."""
+    if not isinstance(values, Mapping):
+        raise DataError(f"the values must be a dict by id, as {{'k': 0.5}}, not {values!r:.40}.")
     for name, value in values.items():
         try:
             is_number = not isinstance(value, str | None) and asarray(value).ndim == 0
@@ -87,6 +89,11 @@ class SbmlModel:
         return self._equations.constants
 
     @property
+    def reactions(self) -> tuple[str, ...]:
+        """The ids of the reactions, which stand for their rates."""
+        return self._equations.reactions
+
+    @property
     def symbols(self) -> dict[str, str]:
         """For each id, what a formula means by it: for a species, "S" or "[S]"."""
         return dict(self._equations.in_formulas)
@@ -109,9 +116,9 @@ class SbmlModel:
 
     def initial_state(self, parameters: Values | None = None) -> SbmlState:
         """The state at t = 0, before any event, with `parameters` as in `simulate`."""
-        equations, parameters = self._equations, parameters or {}
-        equations.check_assignable(list(parameters))
-        given, known = [TIME, *parameters], np.concatenate([[0.0], _numbers(parameters)])
+        equations, parameters = self._equations, {} if parameters is None else parameters
+        known, given = np.concatenate([[0.0], _numbers(parameters)]), [TIME, *parameters]
+        equations.check_assignable(given[1:])
         if algebraic := equations.algebraic:
             guess = self._initially(map(symbol, algebraic), given)(known)
             given += algebraic
@@ -164,14 +171,19 @@ class SbmlModel:
                 f"times must be finite, and not before the start at t = {concrete(state.t):g}."
             )
         reached = self._integrator.advance(state, samples, **options)
-        for text, holds in zip(self._equations.constraints, self._constraints(reached), strict=True):
+        for text, holds in zip(
+            self._equations.constraints, self._constraints(reached), strict=True
+        ):
             if not np.all(holds):
                 first = np.min(concrete(samples)[concrete(holds) == 0])
-                warn(f"the model's constraint {text:.200} fails at t = {first:g}, so from there on it is not valid.")
+                warn(
+                    f"the constraint {text:.200} fails at t = {first:g}, so the model's results "
+                    "are not valid from there on."
+                )
         return reached
 
     def rates(self, t: float, y: Floats, constants: Floats) -> Floats:
-        """The right-hand side, without events. For an algebraic variable it is a rule's residual."""
+        """The right-hand side, without events. The algebraic rules' residuals come last."""
         return self._integrator.rates(SbmlState(t, asarray(y), constants, np.empty(0)))
 
     @cached_property

@@ -32,6 +32,8 @@ class ScreenedFile:
 
     text: str
     main: str = _MAIN
+    has_rate_of: bool = False
+    converts_time: bool = False  # Whether a submodel has a timeConversionFactor.
     elements: Counter[str] = field(default_factory=Counter)
     submodels: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     externals: dict[str, tuple[str, str]] = field(default_factory=dict)  # A file, and an id in it.
@@ -79,6 +81,9 @@ class _Screen:
             self.file.elements[model] += 1
             if name == "submodel":
                 self.file.submodels[model].append(attributes.get("modelRef", _MAIN))
+                self.file.converts_time |= "timeConversionFactor" in attributes
+            elif name == "csymbol":
+                self.file.has_rate_of |= "rateOf" in attributes.get("definitionURL", "")
         elif name == "model" and len(self.open) == 2:
             self.file.main = model = own
         elif name == "modelDefinition":
@@ -133,7 +138,7 @@ def _screened(path: Path) -> ScreenedFile:
         text = read_text(path, MAX_BYTES)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    # The text is decoded, so whatever encoding it declares no longer holds. Lines keep their number.
+    # The text is decoded, so the encoding that it declares no longer holds. No line moves.
     declaration = '<?xml version="1.0" encoding="UTF-8"?>'
     text = _DECLARATION.sub(lambda old: declaration + "\n" * old[0].count("\n"), text, 1)
     screen = _Screen(path, text)
@@ -168,7 +173,7 @@ def screen(path: Path) -> dict[str, ScreenedFile]:
                 if depth > MAX_SUBMODEL_DEPTH or len(instances) > MAX_SUBMODELS:
                     raise DataError(
                         f"{path.parent / name}: a model contains itself, or has over "
-                        f"{MAX_SUBMODELS:,} submodels, or nests them over {MAX_SUBMODEL_DEPTH} deep."
+                        f"{MAX_SUBMODELS:,} submodels or {MAX_SUBMODEL_DEPTH} levels of them."
                     )
             if elements > MAX_ELEMENTS:
                 raise DataError(

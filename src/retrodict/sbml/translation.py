@@ -257,7 +257,7 @@ class _Translation:
             if assigned.intersection(dependencies(rules or self.residuals, self.definitions)):
                 raise DataError(
                     f"a rate rule for the concentration of {species.amount} is not supported where "
-                    f"an event changes {species.size} through a rule. Let the event assign the size."
+                    f"an event changes {species.size} through a rule. Assign the size directly."
                 )
 
     def equations(self) -> SbmlEquations:
@@ -295,6 +295,7 @@ class _Translation:
             outputs=tuple(self.outputs),
             in_formulas=self.in_formulas,
             species=self.species,
+            reactions=tuple(reaction.getId() for reaction in self.model.getListOfReactions()),
             variables=tuple(name for name, varies in independent.items() if varies),
             algebraic=tuple(algebraic),
             constants=tuple(name for name, varies in independent.items() if not varies),
