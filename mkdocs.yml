@@ -34,6 +34,7 @@ nav:
       - fitting.md
       - tables.md
       - uncertainty.md
+      - biology.md
       - frameworks.md
   - Meshes:
       - solids.md

@@ -17,7 +17,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_examples(page, tmp_path, monkeypatch):
-    for extra in re.findall(r"^import (jax|numpyro|torch)$", page.read_text("utf-8"), re.MULTILINE):
+    for extra in re.findall(
+        r"^import (jax|libsbml|numpyro|torch)$", page.read_text("utf-8"), re.MULTILINE
+    ):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "examples.py"

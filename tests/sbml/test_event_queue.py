@@ -248,6 +248,6 @@ def test_coincident_events_that_commute_do_not_warn(build, mode):
     ],
 )
 def test_faults_of_events_are_errors(build, monkeypatch, events, message):
-    monkeypatch.setattr("retrodict.sbml.events.MAX_PENDING", 4)
+    monkeypatch.setattr("retrodict.sbml.events.MAX_ENTRIES", 4)
     with pytest.raises(rd.SolveError, match=message):
         build(m.variables(x=0), *events).simulate([2])

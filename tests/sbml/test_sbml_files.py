@@ -46,6 +46,7 @@ def test_faults_that_change_no_result_are_passed_over(tmp_path):
 
 
 ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
+SUM = f"<apply><plus/>{'<pi/>' * 1000}</apply>"
 LEVEL_1 = """<sbml xmlns="http://www.sbml.org/sbml/level1" level="1" version="2"><model>
 <listOfCompartments><compartment name="V"/></listOfCompartments></model></sbml>"""
 FAST = m.document(*m.DECAY[:-1], m.reaction("R", {"A": 1}, {}, "k", fast=True))
@@ -59,13 +60,19 @@ REFUSED = {
     r"model.xml:6: .*'W'.*rule 20601": DECAY.replace('compartment="V"', 'compartment="W"', 1),
     r"model.xml:\d+: .*uses 'z'": with_rule("z"),
     r"model.xml:\d+: .*constant": m.document(m.constants(k=1), m.rate("k", "1")),
+    "rule 20904": m.document(m.constants(k=1), m.rate("k", "1"), timeUnits="fortnight").replace(
+        "<listOfP", "<notes>plain</notes><listOfP"
+    ),
     "'1,5' is not a number": with_rule("<cn>1,5</cn>"),
     "'1.5' is not a number of type 'integer'": with_rule('<cn type="integer">1.5</cn>'),
+    "`rateOf` needs an id": with_rule("rateOf(x)").replace("<ci> x </ci>", ""),
     "depends on itself": with_rule("x", m.initially("x", "y")),
     "`f` calls itself": with_rule("f(x)", m.function("f", "lambda(x, f(x))")),
     "DOCTYPE": f'<!DOCTYPE sbml [<!ENTITY e0 "x">{ENTITIES}]>' + m.document(name="&e12;"),
     "nested over 1,000 deep": with_rule("<apply><sin/>" * 50_000 + "<pi/>" + "</apply>" * 50_000),
     "chains over 10,000 terms": with_rule(f"<apply><plus/>{'<pi/>' * 50_000}</apply>"),
+    "over 200,000 elements": with_rule(f"<apply><plus/>{SUM * 201}</apply>"),
+    "over 2,000 events": m.document(m.variables(x=0), *[m.event("true", x="1")] * 2001),
     "over 200,000 terms": doubling(30),
     "over 1,000 submodels": nested(20, 10),
     "contains itself": m.composed(m.submodels("e"), externals=m.external("e", "model.xml")),
@@ -78,7 +85,7 @@ REFUSED = {
             id="part",
         ),
     ),
-    "level 1 is not supported": LEVEL_1,
+    "level 1 version 2 is not supported": LEVEL_1,
     "package `qual`": m.document().replace("<sbml", f"<sbml {QUAL}"),
     r"model.xml:\d+: in the assignmentRule y, `delay\(\)`": with_rule("delay(x, 1)"),
     'reaction R, fast="true"': FAST.replace("version2", "version1").replace('n="2">', 'n="1">', 1),
@@ -120,6 +127,23 @@ def test_an_external_model_is_screened_and_validated_too(tmp_path):
         (tmp_path / "other.xml").write_text(content)
         with pytest.raises(rd.DataError, match=rf"other.xml:\d+: .*{message}"):
             m.read(tmp_path, text)
+
+
+def test_a_replacement_of_the_wrong_kind_does_not_end_the_process(tmp_path):
+    def replacing(reference):
+        replaced = m.element("comp:listOfReplacedElements", reference)
+        main = m.element("compartment", replaced, id="W", size=4, constant=True)
+        parts = m.element("comp:modelDefinition", m.lists(*m.DECAY), id="decay")
+        parts += m.element("comp:modelDefinition", m.submodels("decay"), id="middle")
+        return m.composed(m.lists(("Compartments", main)) + m.submodels("middle"), parts)
+
+    def reference(inner):
+        return m.element("comp:replacedElement", inner, comp_submodelRef="s0", comp_idRef="s0")
+
+    model = m.read(tmp_path, replacing(reference(m.element("comp:sBaseRef", comp_idRef="V"))))
+    assert model.simulate([0])["s0__s0__A"] == 12
+    with pytest.raises(rd.DataError, match="model.xml"):
+        m.read(tmp_path, replacing(reference("")))
 
 
 def test_formulas_at_the_limits_are_read(tmp_path):

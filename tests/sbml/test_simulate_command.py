@@ -19,6 +19,7 @@ def simulate(*arguments):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("page.xml").write_text("<html/>")
     Path("decay.xml").write_text(m.document(*m.DECAY, name=r"$\not mathematics$"))
 
 
@@ -51,6 +52,7 @@ def test_a_model_with_nothing_in_it():
         ("decay.xml --until 1 --set k", 2, "ID=V"),
         ("decay.xml --until 1 --set k=0,5", 2, "not a number"),
         ("decay.xml --until 1 --set kk=1", 1, "Error: the model has no id 'kk'"),
+        ("page.xml --until 1", 1, "Error: page.xml:1: this is not SBML"),
         ("none.xml --until 1", 1, "Error: Cannot read none.xml"),
     ],
 )

@@ -1,5 +1,8 @@
 """An SBML document, read, validated and flattened by libSBML."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -9,11 +12,12 @@ import libsbml
 from ..errors import DataError
 from .screening import screen
 
-# Checks that have no bearing on a simulation.
+# Checks that have no bearing on a simulation, and one that translation makes and that can crash.
 _UNCHECKED = (
     libsbml.LIBSBML_CAT_UNITS_CONSISTENCY,
     libsbml.LIBSBML_CAT_SBO_CONSISTENCY,
     libsbml.LIBSBML_CAT_MODELING_PRACTICE,
+    libsbml.LIBSBML_CAT_OVERDETERMINED_MODEL,
 )
 # Nor have these rules of the specification, which published models often break.
 _HARMLESS = {
@@ -55,11 +59,9 @@ def _raise_first_error(document: libsbml.SBMLDocument, path: Path) -> None:
 
 
 def _check_scope(document: libsbml.SBMLDocument, path: Path) -> None:
-    """Refuse a level, or a package, that gives the model a meaning that is not implemented."""
+    """Refuse a package that gives the model a meaning that is not implemented."""
     if document.getModel() is None:
         raise DataError(f"{path} has no <model>.")
-    if document.getLevel() == 1:
-        raise DataError(f"{path}: SBML level 1 is not supported. Convert it to level 2 or 3.")
     for i in range(document.getNumPlugins() if document.getLevel() == 3 else 0):
         name = document.getPlugin(i).getPackageName()
         if name not in ("comp", "l3v2extendedmath") and document.getPackageRequired(name):
@@ -105,7 +107,9 @@ def _validate(outline: libsbml.SBMLDocument, path: Path) -> None:
         for element in [*model.getListOfRules(), *model.getListOfInitialAssignments(), *laws]:
             if element is not None:
                 element.setMath(zero)
-    _check(outline, path, libsbml.LIBSBML_CAT_OVERDETERMINED_MODEL)
+    # The validator stops after the first kind of check that finds an error, even a harmless one.
+    done = libsbml.LIBSBML_CAT_IDENTIFIER_CONSISTENCY, libsbml.LIBSBML_CAT_MATHML_CONSISTENCY
+    _check(outline, path, *done)
 
 
 def _flatten(document: libsbml.SBMLDocument, path: Path) -> None:
@@ -119,8 +123,34 @@ def _flatten(document: libsbml.SBMLDocument, path: Path) -> None:
         raise DataError(f"{path}: libSBML cannot flatten the submodels: {cause}")
 
 
-def read_document(path: Path) -> FlatDocument:
+def print_fault(path: str) -> None:
+    """What the process that `_rehearse` starts does."""
+    try:
+        read_document(Path(path), rehearse=False)
+    except DataError as error:
+        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+
+
+def _rehearse(path: Path) -> None:
+    """Read a file in another process first, since libSBML may crash on a faulty reference."""
+    script = f"import sys, {__name__} as document; document.print_fault(sys.argv[1])"
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script, path],
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    if done.stdout or done.returncode:
+        raise DataError(
+            done.stdout.decode()
+            or f"{path}: libSBML crashes on its submodels. Check that each replacement, deletion "
+            "and port refers to an element of the right kind."
+        )
+
+
+def read_document(path: Path, rehearse: bool = True) -> FlatDocument:
     files, documents = screen(path), {}
+    if rehearse and any(file.has_references for file in files.values()):
+        _rehearse(path)
     if any(f.has_rate_of for f in files.values()) and any(f.converts_time for f in files.values()):
         raise DataError(  # The flattener would leave the rate in the wrong unit of time.
             f"{path}: `rateOf` together with a timeConversionFactor is not supported."

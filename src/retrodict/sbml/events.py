@@ -21,7 +21,8 @@ from .formulas import names_in, number
 from .state import SbmlState
 from .triggers import LAGGING_TIME
 
-MAX_PENDING = 256  # Executions that one event may have waiting.
+# Each reset returns the whole queue, so the work of tracing grows as the square of its entries.
+MAX_ENTRIES = 2_000
 
 # A queue starts with these states. The last value of each trigger follows, and then the entries.
 _STARTED, _FAULT, _CULPRIT, _RANDOM, _HEADER = range(5)
@@ -30,7 +31,8 @@ _FULL, _BAD_DELAY, _BAD_PRIORITY = 1.0, 2.0, 3.0  # Faults.
 _STATUS, _TIME, _VALUES = range(3)
 _FREE, _WAITING, _READY, _CHOSEN = 0.0, 1.0, 2.0, 3.0
 
-_LAG = 2.0**-44  # Relative to the time: 16 times what the solver takes for one instant.
+# Relative to the time. The solver takes times within 2⁻⁴⁸ of each other for one instant.
+_HALF_INSTANT, _LAG = 2.0**-49, 2.0**-44
 # Lehmer's generator (Park & Miller's "minimal standard"), scaled to below 1. It is exact in floats.
 _MULTIPLIER, _MODULUS, _SEED = 48271, 1 - 2.0**-31, 1_234_567_891 * 2.0**-31
 
@@ -91,10 +93,10 @@ class EventQueue:
     def enlarged(self, queue: Floats, failed: SbmlState) -> Floats:
         """A queue with twice the room, if that is why a solve failed. Other faults are raised."""
         fault, layers = failed.queue[_FAULT], len(self._entries(queue))
-        if fault == _FULL and layers < MAX_PENDING:
+        if fault == _FULL and 2 * layers * len(self._events) <= MAX_ENTRIES:
             return np.concatenate([queue, np.zeros(layers * self._offsets[-1])])
         cause = {
-            _FULL: f"has over {MAX_PENDING} executions waiting, which is the limit",
+            _FULL: f"has over {layers} executions waiting, which is the limit for this model",
             _BAD_DELAY: "has a delay that is negative or NaN",
             _BAD_PRIORITY: "has a priority that is NaN",
         }[fault]
@@ -137,7 +139,7 @@ class EventQueue:
         """A trigger that turns true adds an entry. One that turns false may cancel it."""
         if self._reads_state[i]:
             # A crossing is located to rounding, on either side. Assignments must read the far one.
-            beyond = state.y + _LAG * (state.t + scale) * self._rates(state.inputs())
+            beyond = state.y + _HALF_INSTANT * np.abs(state.t) * self._rates(state.inputs())
             state = state._replace(y=np.where(self._flips(i, scale, state), state.y, beyond))
         event, queue, inputs = self._events[i], state.queue, state.inputs()
         queue[_HEADER + i] = rises = queue[_HEADER + i] == 0

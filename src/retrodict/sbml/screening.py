@@ -12,6 +12,7 @@ from xml.parsers import expat
 
 from ..errors import DataError
 from ..runtime.files import read_text
+from .formulas import MAX_TOKENS
 
 MAX_BYTES = 100_000_000
 MAX_ELEMENTS = 2_000_000  # In a model, with its submodels.
@@ -20,6 +21,7 @@ MAX_CHAIN = 10_000  # Levels of a formula in libSBML, where each term of a sum o
 MAX_SUBMODELS = 1_000
 MAX_SUBMODEL_DEPTH = 30
 
+_VERSIONS = {"2": ("1", "2", "3", "4", "5"), "3": ("1", "2")}  # By level.
 _DECLARATION = re.compile(r"\A(\s*)(?:<\?xml\s[^>]*>)?")
 _INTEGER = re.compile(r"[+-]?\d+")
 _REAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|nan)", re.IGNORECASE)
@@ -33,6 +35,7 @@ class ScreenedFile:
     text: str
     main: str = _MAIN
     has_rate_of: bool = False
+    has_references: bool = False  # Into submodels.
     converts_time: bool = False  # Whether a submodel has a timeConversionFactor.
     elements: Counter[str] = field(default_factory=Counter)
     submodels: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -44,6 +47,7 @@ class _OpenElement:
     name: str
     attributes: dict[str, str]
     model: str | None  # The one that it is in.
+    number: int = 0
     levels: int = 0  # Below it, as MAX_CHAIN counts them.
 
 
@@ -53,7 +57,8 @@ class _Screen:
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.file = path, ScreenedFile(text)
         self.open = [_OpenElement("", {}, None)]
-        self.count, self.characters = 0, list[str]()
+        self.characters: list[str] = []
+        self.count = self.last_rate_of = 0  # Elements are numbered as they start.
         self.parser = expat.ParserCreate(namespace_separator=" ")
         self.parser.StartDoctypeDeclHandler = self.doctype
         self.parser.StartElementHandler, self.parser.EndElementHandler = self.start, self.end
@@ -71,8 +76,8 @@ class _Screen:
         attributes = {key.rpartition(" ")[2]: value for key, value in attributes.items()}
         own = attributes.get("id", _MAIN)
         self.count += 1
-        if len(self.open) == 1 and name != "sbml":
-            self.refuse(f"this is not SBML: its root is <{name:.40}>, and not <sbml>.")
+        if len(self.open) == 1:
+            self.check_root(name, attributes.get("level", "?"), attributes.get("version", "?"))
         if len(self.open) > MAX_DEPTH:
             self.refuse(f"elements are nested over {MAX_DEPTH:,} deep. Split the formula.")
         if self.count > MAX_ELEMENTS:
@@ -82,8 +87,10 @@ class _Screen:
             if name == "submodel":
                 self.file.submodels[model].append(attributes.get("modelRef", _MAIN))
                 self.file.converts_time |= "timeConversionFactor" in attributes
-            elif name == "csymbol":
-                self.file.has_rate_of |= "rateOf" in attributes.get("definitionURL", "")
+            elif name == "csymbol" and "rateOf" in attributes.get("definitionURL", ""):
+                self.file.has_rate_of, self.last_rate_of = True, self.count
+            elif name in ("replacedElement", "replacedBy", "deletion", "port"):
+                self.file.has_references = True
         elif name == "model" and len(self.open) == 2:
             self.file.main = model = own
         elif name == "modelDefinition":
@@ -95,16 +102,29 @@ class _Screen:
             self.characters.append(" ")
         else:
             self.characters.clear()
-        self.open.append(_OpenElement(name, attributes, model))
+        self.open.append(_OpenElement(name, attributes, model, self.count))
 
     def end(self, tag: str) -> None:
         element, parent = self.open.pop(), self.open[-1]
         if element.name == "cn":
             self.check_number(element.attributes, "".join(self.characters).split())
+        if element.name == "apply" and self.last_rate_of == self.count:  # libSBML would crash.
+            self.refuse("`rateOf` needs an id as its argument.")
+        if element.name == "math" and self.count - element.number > MAX_TOKENS:
+            self.refuse(f"a formula has over {MAX_TOKENS:,} elements. Split it into rules.")
         chained = parent.name in ("apply", "piecewise")
         parent.levels = max(parent.levels + chained, element.levels + 1)
         if parent.levels > MAX_CHAIN:
             self.refuse(f"a formula chains over {MAX_CHAIN:,} terms. Split it into rules.")
+
+    def check_root(self, name: str, level: str, version: str) -> None:
+        if name != "sbml":
+            self.refuse(f"this is not SBML: its root is <{name:.40}>, and not <sbml>.")
+        if version.strip() not in _VERSIONS.get(level.strip(), ()):
+            self.refuse(
+                f"SBML level {level:.9} version {version:.9} is not supported. Convert it to level "
+                "2 (versions 1 to 5) or 3 (versions 1 and 2)."
+            )
 
     def check_number(self, attributes: dict[str, str], parts: list[str]) -> None:
         """libSBML reads as much of a number as it can, so that 1,5 would be 1."""
@@ -147,6 +167,8 @@ def _screened(path: Path) -> ScreenedFile:
     except expat.ExpatError as error:
         cause = expat.ErrorString(error.code)
         raise DataError(f"{path}:{error.lineno}: this is not well-formed XML: {cause}.") from None
+    except DataError as error:  # Without Expat's frame, which would be taken for users' code.
+        raise error.with_traceback(None) from None
     return screen.file
 
 

@@ -13,6 +13,7 @@ import libsbml
 from ..errors import DataError, first_few
 from .document import FlatDocument
 from .equations import SbmlEquations, SbmlEvent, Species, concentration, rate_of
+from .events import MAX_ENTRIES
 from .formulas import Postfix, apply, dependencies, number, symbol
 from .mathml import MathReader
 from .triggers import located_trigger
@@ -266,6 +267,9 @@ class _Translation:
         for reaction in self.model.getListOfReactions():
             with self.at(reaction):
                 self.read_reaction(reaction)
+        with self.at():
+            if self.model.getNumEvents() > MAX_ENTRIES:
+                raise DataError(f"the model has over {MAX_ENTRIES:,} events, which is the limit.")
         events, constraints = [], {}
         for element in self.model.getListOfEvents():
             with self.at(element):
