@@ -35,6 +35,7 @@ nav:
       - fitting.md
       - tables.md
       - uncertainty.md
+      - biology.md
       - frameworks.md
   - Meshes:
       - solids.md
