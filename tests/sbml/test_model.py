@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import retrodict as rd
 from retrodict.graph.graph import Graph
-from retrodict.integrate.system import system
+from retrodict.integrate.model.system import system
 
 T = np.array([2, 0, 0.5, 2])
 
