@@ -4,8 +4,8 @@ import numpy as np
 import scipy.sparse
 
 from retrodict.graph.function import define
-from retrodict.trace.adapt import adapt
 from retrodict.trace.array import Traced, lift
+from retrodict.trace.python.adapt import adapt
 from retrodict.trace.tape import recording
 
 N = 15  # Cells along a side.

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
         TraceError,
     )
     from .fitting.fit import fit
-    from .fitting.minimize import minimize
-    from .fitting.param import Param
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
@@ -28,6 +26,8 @@ if TYPE_CHECKING:
     from .interop.jax import to_jax
     from .interop.torch import to_torch
     from .linalg.solve import linear_solve
+    from .optimize.minimize import minimize
+    from .optimize.param import Param
     from .solids.contact.energies import Contact
     from .solids.contact.obstacles import Plane
     from .solids.equilibrium import equilibrium

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import retrodict as rd
-from retrodict.fitting import progress
+from retrodict.runtime import progress
 
 METHODS = {
     "L-BFGS-B": {"lower": -2, "upper": [0.9, 2]},

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import retrodict as rd
-from retrodict.fitting import progress
+from retrodict.runtime import progress
 
 T = np.array([0.0, 1, 2, 3, 4, 5])
 Y = np.array([1.1, 2.9, 5.2, 6.8, 9.1, 11.0])

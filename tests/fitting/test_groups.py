@@ -12,7 +12,8 @@ from scipy.interpolate import interp1d
 from scipy.optimize import lsq_linear
 
 import retrodict as rd
-from retrodict.fitting import arrow, replay
+from retrodict.fitting.model import replay
+from retrodict.optimize.least_squares import schur as arrow
 
 EACH = rd.Param(1.0, per_group=True)
 T = np.array([0.0, 0.5, 1, 2, 4])

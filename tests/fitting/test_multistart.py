@@ -8,7 +8,7 @@ import pytest
 from cluster import local_client
 
 import retrodict as rd
-from retrodict.fitting import multistart
+from retrodict.fitting.estimation import multistart
 
 T = np.linspace(0, 6, 25)
 WAVE = {"t": T, "y": np.cos(2.5 * T) + 0.05 * np.sin(17 * T**2)}

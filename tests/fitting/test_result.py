@@ -197,7 +197,7 @@ def test_a_curve_is_coarse_only_if_its_rows_are_dear(
         return a * t
 
     result = rd.fit(model, {"t": [0.0, 0.3, 1.0], "y": [0.1, 0.5, 2.0]})
-    monkeypatch.setattr("retrodict.fitting.plot.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("retrodict.fitting.output.plot.perf_counter", lambda: clock[0])
     lines = result.plot(tmp_path / "fit.png").axes[0].lines
     t, y = next(line for line in lines if line.get_label() == "fitted").get_data()
     assert len(t) == points + 1

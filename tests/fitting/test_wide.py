@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
 import retrodict as rd
-from retrodict.fitting import kinds, planes, wide
+from retrodict.fitting.model import batches as kinds
+from retrodict.fitting.model import wide_jacobian as wide
+from retrodict.optimize.least_squares import trust_region as planes
 
 T, KNOTS = np.linspace(0, 1, 30), np.linspace(0, 1, 7)
 TRUE = 1 + 0.3 * np.sin(5 * KNOTS)

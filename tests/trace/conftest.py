@@ -7,9 +7,9 @@ import retrodict as rd
 from retrodict.graph.derivatives import forward, identity, reverse
 from retrodict.graph.function import define
 from retrodict.kernels.compiler import compiled
-from retrodict.trace.adapt import adapt
 from retrodict.trace.array import lift
-from retrodict.trace.model import trace_model
+from retrodict.trace.python.adapt import adapt
+from retrodict.trace.symbolic.model import trace_model
 from retrodict.trace.tape import recording
 
 # The entries differ in sign and order from one point to the next, so that branches change.
@@ -105,7 +105,7 @@ def check():
 def followed(request, monkeypatch):
     """Runs a test twice: as it is, and as if no function had a source."""
     if request.param == "bytecode":
-        monkeypatch.setattr("retrodict.trace.adapt.rewritten", lambda *_: None)
+        monkeypatch.setattr("retrodict.trace.python.adapt.rewritten", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

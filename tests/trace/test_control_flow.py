@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import retrodict as rd
-from retrodict.trace.rewrite import rewritten
+from retrodict.trace.python.rewrite import rewritten
 
 BUFFER = np.zeros(6)
 MODE = 0
@@ -320,7 +320,7 @@ def test_idiom(check, f):
 def test_idiom_from_its_bytecode(monkeypatch, model, f):
     points = np.random.default_rng(0).normal(size=(3, 6))
     with_source = model(f)
-    monkeypatch.setattr("retrodict.trace.adapt.rewritten", lambda *_: None)
+    monkeypatch.setattr("retrodict.trace.python.adapt.rewritten", lambda *_: None)
     without = model(f)
     for y in points:
         np.testing.assert_allclose(*[m.function(y, m.parameters) for m in (with_source, without)])

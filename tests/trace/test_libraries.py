@@ -7,7 +7,7 @@ from sklearn import metrics
 from support import both_modes, close, differences, final
 
 import retrodict as rd
-from retrodict.trace.library.distributions import DISTRIBUTIONS
+from retrodict.trace.library.scipy.distributions import DISTRIBUTIONS
 
 X = np.array([-2.0, -0.5, 0.1, 0.7, 1.5, 3.0])
 V = np.array([-1.0, 0.0, 1.0, 2.5])

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from ..errors import DataError, MeshError
 from ..graph.graph import CONSTANT, Floats, Indices
 from ..graph.structure import Node
-from ..trace.adapt import adapt
 from ..trace.array import Traced, lift
-from ..trace.model import trace_model
+from ..trace.python.adapt import adapt
+from ..trace.symbolic.model import trace_model
 from ..trace.tape import Tape, active, current, recording, refuse
 from .assembly.connectivity import Detection, RowAccess
 from .assembly.element_functions import interned

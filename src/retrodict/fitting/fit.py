@@ -8,23 +8,24 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph.graph import Floats
+from ..optimize.least_squares.levenberg_marquardt import Linearisation, rounding
+from ..optimize.least_squares.schur import column_norms, rescaled
+from ..optimize.param import Param
 from ..runtime.memory import check_memory, within_memory
 from ..runtime.parallel import check_client
+from ..runtime.progress import Choice, Progress
 from ..transforms.trials import held_warnings
-from . import diagnosis, multistart
-from .arrow import column_norms, rescaled
-from .least_squares import Linearisation, rounding
-from .multistart import Outcome
-from .noise import FIT, FUNCTION, Noise
-from .param import Param
-from .parameters import Signature, listing
-from .problem import Problem
-from .progress import Choice, Progress
+from .estimation import multistart
+from .estimation.local_search import Search, explain_start
+from .estimation.multistart import Outcome
+from .estimation.uncertainty import uncertainty
+from .inference import diagnosis
+from .inference.small_sample import SmallSample, small_sample
+from .model.noise import FIT, FUNCTION, Noise
+from .model.problem import Problem
+from .model.signature import Signature, listing
+from .model.unknowns import Unknowns
 from .result import FitResult
-from .search import Search, explain_start
-from .small_sample import SmallSample, small_sample
-from .uncertainty import uncertainty
-from .unknowns import Unknowns
 
 
 @within_memory

@@ -14,9 +14,9 @@ from scipy.optimize import brentq
 from ..errors import DataError, warn
 from ..graph.graph import Floats
 from ..transforms.trials import held_warnings
-from .parameters import listing
-from .search import Search
-from .unknowns import Unknowns, elements
+from .estimation.local_search import Search
+from .model.signature import listing
+from .model.unknowns import Unknowns, elements
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +57,7 @@ class Profile(tuple[float, float]):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Draw the profile and its threshold, and save it if there is a path."""
-        from .plot import plot_profile
+        from .output.plot import plot_profile
 
         return plot_profile(self, path)
 

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import DataError
+from ..optimize.param import Param
 from ..runtime.files import replacing
-from . import storage, summary
-from .covariance import Covariance
-from .noise import FIT, FUNCTION, Noise
-from .param import Param
-from .parameters import Signature, listing
-from .prediction import Predictor
-from .problem import Problem
-from .provenance import Residuals, Sample
-from .small_sample import SmallSample
-from .unknowns import elements
+from .estimation.covariance import Covariance
+from .inference.prediction import Predictor
+from .inference.provenance import Residuals, Sample
+from .inference.small_sample import SmallSample
+from .model.noise import FIT, FUNCTION, Noise
+from .model.problem import Problem
+from .model.signature import Signature, listing
+from .model.unknowns import elements
+from .output import storage, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -142,7 +142,7 @@ class FitResult:
         )
 
     def _repr_html_(self) -> str:
-        from .report import fragment
+        from .output.report import fragment
 
         return fragment(self)
 
@@ -262,13 +262,13 @@ class FitResult:
         With a `path`, save the figure in the format that its suffix names. Without one, the
         figure belongs to pyplot, so that `plt.show()` shows it.
         """
-        from .plot import plot_fit
+        from .output.plot import plot_fit
 
         return plot_fit(self, path)
 
     def report(self, path: str | os.PathLike[str], title: str = "Fit") -> None:
         """Write one HTML file with the table, the warnings, the plots and the starts."""
-        from .report import page
+        from .output.report import page
 
         _write(path, page(self, title))
 

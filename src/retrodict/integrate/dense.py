@@ -13,8 +13,8 @@ from ..errors import DataError
 from ..graph.graph import SYMBOLIC, Floats
 from ..runtime.memory import check_memory
 from ..trace.array import Traced, asarray
-from ..trace.branches import require
-from ..trace.library.indexing import look_up
+from ..trace.library.numpy.indexing import look_up
+from ..trace.symbolic.branches import require
 
 _POINTS = 8  # Enough to reproduce every method's interpolant, whose degree is at most 7.
 _ANGLES = np.pi * (np.arange(_POINTS) + 0.5) / _POINTS

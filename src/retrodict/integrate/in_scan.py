@@ -13,9 +13,9 @@ from ..graph.function import define
 from ..graph.graph import CONSTANT, SYMBOLIC, Indices
 from ..graph.operations import FROZEN, times
 from ..trace.array import Traced, asarray, has_traced, lift, stretching
-from ..trace.branches import fail_unless
 from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
+from ..trace.symbolic.branches import fail_unless
 from ..trace.tape import Tape, active, refuse
 from ..transforms.control_flow.body import Body
 from ..transforms.control_flow.loop import Loop

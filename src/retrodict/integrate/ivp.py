@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError, warn
 from ..runtime.memory import within_memory
-from ..trace.adapt import adapt
+from ..trace.python.adapt import adapt
 from .driver.options import check_options
 from .in_scan import solution
 from .model.event import Events, UserFunction, as_events

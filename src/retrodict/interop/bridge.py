@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from ..errors import DataError, Error, SolveError
 from ..graph.graph import Floats
 from ..graph.structure import Stale
-from ..trace.adapt import adapt
 from ..trace.array import has_traced, lift
+from ..trace.python.adapt import adapt
 from ..trace.tape import current
 from ..transforms.derivatives import value_and_jacobian, vjp
 from ..transforms.jit import is_jitted, jit, replayed

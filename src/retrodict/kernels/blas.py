@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph.graph import ONE, ZERO, Block, Indices
-from ..trace.library import products
+from ..trace.library.numpy import products
 from .emit import Emitter
 from .kernel import Kernel
 from .machine import exported, once

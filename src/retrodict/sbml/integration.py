@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from ..errors import FailedSolveWarning, SolveError, first_few, warn
 from ..graph.graph import Floats
 from ..integrate.dae import solve_dae
-from ..integrate.model.event import Event
 from ..integrate.ivp import solve_ivp
+from ..integrate.model.event import Event
 from ..integrate.result import OdeResult
 from ..trace.array import concrete
 from ..transforms.trials import held_warnings

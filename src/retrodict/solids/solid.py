@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..energy.newton.dirichlet import fixed_entries
 from ..errors import DataError, MeshError, warn
-from ..trace.adapt import adapt
+from ..trace.python.adapt import adapt
 from .checks import DoubtfulModel, frozen, indices, numbers, present, some, vectors
 from .materials.hyperelastic import MATERIALS, Material
 from .mesh.mesh import Mesh

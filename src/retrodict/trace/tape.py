@@ -16,7 +16,7 @@ from ..runtime import memory
 from .slots import unpack
 
 if TYPE_CHECKING:
-    from .branches import AttributeCell, Paths
+    from .symbolic.branches import AttributeCell, Paths
 
 
 class Shadow(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..errors import TraceError, user_place
 from ..graph.graph import SYMBOLIC, Slots
+from .input_output import is_input, is_output, is_saving
 from .tape import Spelling, Tape, active, refuse
-from .world import is_input, is_output, is_saving
 
 UNKNOWN = "<traced>"  # How a model's time and state are spelled.
 _NUMBER = re.compile(rf"{UNKNOWN}|\d*\.\d+|\d+\.(?!\w)|(?<![\w.])\d+(?![\d.])")

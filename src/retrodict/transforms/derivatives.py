@@ -18,8 +18,8 @@ from ..graph.operations import ABS, EQ, LT, Term
 from ..graph.singularities import with_fixed_singularities
 from ..graph.structure import GUARD, Check, Node
 from ..graph.ties import tie_broken
-from ..trace.adapt import adapt
 from ..trace.array import Traced, example, lift, map_traced
+from ..trace.python.adapt import adapt
 from ..trace.tape import Tape, active, recording, refuse, users_code
 from .control_flow.loop import Loop
 from .trees import flatten, ravel, real_array

@@ -21,7 +21,7 @@ from ..graph.function import extract
 from ..graph.graph import SYMBOLIC, VARIABLE, ZERO, Block, Floats, Graph, Indices
 from ..graph.operations import negative, plus
 from ..trace.array import Traced
-from ..trace.library.factorisations import solution
+from ..trace.library.scipy.factorisations import solution
 from ..trace.tape import Tape, using
 from .solver_node import SolverNode, T
 

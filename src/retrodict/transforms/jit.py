@@ -9,8 +9,8 @@ import numpy as np
 from ..errors import SolveError
 from ..graph.graph import SYMBOLIC
 from ..graph.structure import Stale
-from ..trace.adapt import adapt
 from ..trace.array import lift
+from ..trace.python.adapt import adapt
 from ..trace.slots import is_wide
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, active

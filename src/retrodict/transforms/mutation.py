@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..trace.array import Traced, lift
-from ..trace.hooks import Items
+from ..trace.python.hooks import Items
 from ..trace.registry import is_labelled
 from ..trace.snapshot import Snapshot
 from ..trace.tape import current, refuse

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, SolveError
-from ..trace.adapt import adapt
+from ..trace.python.adapt import adapt
 from .derivatives import grad
 from .trees import ravel
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import DataError
-from ..trace.adapt import adapt
 from ..trace.array import Traced, as_pythons, asarray, is_pythons, lift
+from ..trace.python.adapt import adapt
 from ..trace.registry import is_labelled
 from ..trace.tape import active
 

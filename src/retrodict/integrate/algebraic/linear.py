@@ -16,7 +16,7 @@ from ...kernels.kernel import Kernel
 from ...kernels.loops import native_loop
 from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
-from ...trace.library.factorisations import inverse
+from ...trace.library.scipy.factorisations import inverse
 from ...trace.tape import Tape, using
 from .native.records import BandedSystem
 

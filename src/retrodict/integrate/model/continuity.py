@@ -26,7 +26,7 @@ from ...graph.derivatives import COPY
 from ...graph.function import Function
 from ...graph.graph import Block, Floats, Indices, evaluate, spread
 from ...graph.structure import Node, Search, Sum
-from ...trace.library.products import Product
+from ...trace.library.numpy.products import Product
 
 Mask: TypeAlias = NDArray[np.bool_]
 

@@ -10,12 +10,12 @@ from ...errors import DataError, Error, TraceError, warn
 from ...graph.graph import SYMBOLIC, Floats, Indices
 from ...graph.regroup import regrouped
 from ...runtime.memory import check_memory
-from ...trace.adapt import adapt
 from ...trace.array import Traced, asarray, concrete, has_traced, lift
 from ...trace.blame import place_of
-from ...trace.library.indexing import look_up
-from ...trace.model import TracedModel, affected, trace_model
+from ...trace.library.numpy.indexing import look_up
+from ...trace.python.adapt import adapt
 from ...trace.snapshot import Snapshot
+from ...trace.symbolic.model import TracedModel, affected, trace_model
 from ...trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
 from ...trace.text import muted
 from ...transforms.opaque import opaque

@@ -16,7 +16,7 @@ from ...graph.function import Function
 from ...graph.graph import ONE, ZERO, Block, Floats, Indices, Slots, mix, spread
 from ...graph.operations import Op
 from ...graph.structure import Sum
-from ...trace.library.products import by_columns
+from ...trace.library.numpy.products import by_columns
 from ..blas import BlasProduct, StridedMatrix, products_of
 from ..unrolled import Port
 

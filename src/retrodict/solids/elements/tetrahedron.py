@@ -4,7 +4,7 @@ import numpy as np
 
 from ...errors import MeshError
 from ...graph.graph import Floats, Indices
-from ...trace.adapt import adapt
+from ...trace.python.adapt import adapt
 from ..checks import some
 from ..materials.hyperelastic import Material, lame
 from ..materials.tensors import det, inverse

@@ -12,7 +12,7 @@ from ...energy.fields import Field
 from ...errors import DataError
 from ...graph.graph import Floats
 from ...runtime.files import replacing
-from ...trace.adapt import adapt
+from ...trace.python.adapt import adapt
 from ...trace.tape import suspended
 from ..checks import present
 from ..materials.hyperelastic import lame, linear

@@ -1,49 +1,13 @@
-"""Traced replacements for the functions of Python, NumPy and SciPy. Importing registers them."""
+"""Traced replacements for the functions of Python, NumPy, SciPy, pandas and scikit-learn.
 
-from . import (
-    calculus,
-    complex_numbers,
-    distributions,
-    elementwise,
-    fourier,
-    indexing,
-    interpolation,
-    linear_algebra,
-    mapping,
-    masks,
-    metrics,
-    moving,
-    ordering,
-    products,
-    python,
-    python_operators,
-    reductions,
-    sparse,
-    special,
-    splines,
-    stencils,
-)
+Read `elementwise.py` first. Each module registers its functions with `replaces` as it is imported.
+`lookup_tables` indexes at traced positions, and `routines` makes one node of a call of LAPACK.
+"""
 
-__all__ = [
-    "calculus",
-    "complex_numbers",
-    "distributions",
-    "elementwise",
-    "fourier",
-    "indexing",
-    "interpolation",
-    "linear_algebra",
-    "mapping",
-    "masks",
-    "metrics",
-    "moving",
-    "ordering",
-    "products",
-    "python",
-    "python_operators",
-    "reductions",
-    "sparse",
-    "special",
-    "splines",
-    "stencils",
-]
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _folder in ("", ".numpy", ".scipy"):  # pandas waits until users' code has imported it.
+    for _module in iter_modules([__path__[0] + _folder.replace(".", "/")]):
+        if not _module.ispkg:
+            import_module(f"{_folder}.{_module.name}", __name__)

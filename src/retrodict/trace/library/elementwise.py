@@ -11,11 +11,11 @@ from ...graph import operations as ops
 from ...graph.graph import CONSTANT, SYMBOLIC
 from ...graph.operations import Op, choose
 from ..array import Traced, common_kind, concrete, lift
-from ..branches import fail_unless
-from ..foreign import call_foreign
+from ..python.library_calls import call_foreign
 from ..registry import TRACED, method_replacement, replaces, replaces_method
 from ..shadows import shadow
 from ..slots import is_wide, laid_out_like, paired
+from ..symbolic.branches import fail_unless
 from ..tape import refuse
 
 # By the name of a NumPy or SciPy ufunc, the same function of traced operands.

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...graph.graph import SYMBOLIC
 from ..array import Traced, as_pythons, common_kind, is_pythons, lift, map_traced
-from ..branches import is_finite, require
 from ..registry import TRACED, replaces_method
+from ..symbolic.branches import is_finite, require
 from ..tape import active, current, refuse
 from .elementwise import EXACT, astype
 

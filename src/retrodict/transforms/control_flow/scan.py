@@ -10,8 +10,8 @@ import numpy as np
 from ...errors import DataError, Error, SolveError, TraceError, user_place, warn
 from ...graph.graph import CONSTANT, ONE, SYMBOLIC, ZERO, Floats, joined
 from ...runtime.memory import check_memory, within_memory
-from ...trace.adapt import adapt
 from ...trace.array import Traced, concrete, from_flat, lift, map_traced
+from ...trace.python.adapt import adapt
 from ...trace.slots import DTYPES, unpack
 from ...trace.tape import Tape, Watch, active, as_plain, forgiving, recording
 from ..opaque import example_values, same

@@ -19,14 +19,14 @@ from ...graph.graph import SYMBOLIC, ZERO, Block, Floats, Graph, Indices, joined
 from ...graph.operations import EQ, times
 from ...graph.structure import Check, Node, Search
 from ...graph.ties import tie_broken
-from ...trace.adapt import adapt
 from ...trace.array import Traced, from_flat, has_traced
-from ...trace.branches import Paths, is_finite
 from ...trace.library.elementwise import EXACT
 from ...trace.library.routines import RoutineCall
-from ...trace.model import affected, explored
-from ...trace.side_effects import Change
+from ...trace.python.adapt import adapt
 from ...trace.snapshot import Snapshot
+from ...trace.symbolic.branches import Paths, is_finite
+from ...trace.symbolic.model import affected, explored
+from ...trace.symbolic.side_effects import Change
 from ...trace.tape import Tape
 from ..cache import BoundedDict
 from .body import Body

@@ -10,9 +10,9 @@ from ....graph.graph import Floats
 from ....kernels.cuda.runtime import Launch, cupy, fetch, kernel, put, text_beside
 from ....kernels.cuda.source import c_function
 from ....linalg.pattern import Rows
-from ....trace.adapt import as_users_code
 from ....trace.array import Traced, lift
-from ....trace.model import trace_model
+from ....trace.python.adapt import as_users_code
+from ....trace.symbolic.model import trace_model
 from ....trace.tape import recording, suspended
 from ..bvh import BVH
 from ..native import ccd, distances

@@ -12,7 +12,7 @@ from pandas.api.indexers import check_array_indexer
 
 from ....graph.graph import CONSTANT, SYMBOLIC
 from ...array import Traced, concrete, lift
-from ...branches import require
+from ...symbolic.branches import require
 from ...tape import OPAQUE, refuse
 
 

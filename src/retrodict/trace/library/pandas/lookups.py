@@ -8,11 +8,11 @@ from pandas import DataFrame, Index, Series
 
 from ....graph.graph import SYMBOLIC
 from ...array import Traced, concrete, has_traced, lift, map_traced
-from ...branches import require
 from ...registry import replaces_method
+from ...symbolic.branches import require
 from ...tape import OPAQUE, refuse
-from ..indexing import contains, get
-from ..ordering import searchsorted
+from ..numpy.indexing import contains, get
+from ..numpy.sorting import searchsorted
 from .selections import row_at, selected
 from .tables import INDEXER, SCALAR_INDEXER, TABLE, Table, tidied
 

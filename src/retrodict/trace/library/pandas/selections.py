@@ -11,11 +11,11 @@ from pandas import DataFrame, Series
 
 from ....graph.graph import SYMBOLIC
 from ...array import Traced, has_traced, lift
-from ...branches import require
 from ...substitutes import Deferred
+from ...symbolic.branches import require
 from ...tape import refuse
-from ..indexing import get, wrapped
-from ..masks import Masked
+from ..numpy.indexing import get, wrapped
+from ..numpy.masks import Masked
 from .column import column
 from .tables import Table, as_array
 

@@ -12,7 +12,6 @@ from pandas import DataFrame, Series
 
 from ....errors import TraceError, user_frame
 from ....graph.graph import CONSTANT, ONE
-from ...adapt import adapt
 from ...array import (
     Traced,
     attempt,
@@ -25,6 +24,7 @@ from ...array import (
     see,
 )
 from ...blame import CURE
+from ...python.adapt import adapt
 from ...registry import TRACED, replaces, replaces_method
 from ...tape import active, current, forgiving, refuse, users_code
 from .column import Column, TracedDtype, column

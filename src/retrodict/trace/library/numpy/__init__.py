@@ -1,0 +1,1 @@
+"""The traced forms of NumPy's functions, in the groups of NumPy's own manual."""

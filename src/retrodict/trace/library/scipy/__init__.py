@@ -1,0 +1,1 @@
+"""The traced forms of SciPy's functions, and of `numpy.linalg` and `np.interp` beside their kin."""
