@@ -245,6 +245,7 @@ def _recomputed(graph: Graph, block: Block, names: Indices) -> Block:
 def probes(graph: Graph, slots: Indices) -> Indices:
     """Three tangents in fixed, irregular directions: relative, absolute, and the larger of both."""
     size = ABS(Term(graph, slots))
+    size = SELECT(LT(size, np.inf), size, 1)  # A logarithm may be −∞.
     turns = np.outer(np.sqrt([2.0, 3.0, 5.0]), 1.0 + np.arange(len(slots)) ** 2) % 2 - 1
     weights = graph.constants(np.copysign(0.5, turns) + turns / 2)
     return times(

@@ -34,7 +34,7 @@ def solve_dae(
     blend: float | None = None,
     dense_output: bool = False,
     rtol: float = 1e-8,
-    atol: ArrayLike = 1e-10,
+    atol: ArrayLike | None = None,
     dt: float | None = None,
     first_step: float | None = None,
     max_step: float = np.inf,

@@ -69,9 +69,9 @@ def solution(
     tape.jumps |= any(e.reset and (e.times is None or has_traced(e.times)) for e in model.events)
     rows = len(model.events) if all(e.terminal == 1 for e in model.events) else MAX_EVENTS
     plan = SolvePlan(system, options, len(wanted) + 1, rows * with_events, failures)
-    inputs = np.append(
-        lift(clock - delay).slots, with_memory(system, lift(start).slots, parameters)
-    )
+    rest = with_memory(system, lift(start).slots, parameters)
+    plan = plan.with_fields(t0, example_values(tape.graph, rest))
+    inputs = np.append(lift(clock - delay).slots, rest)
     outputs = Traced(tape, _solved(tape, plan, valid, inputs))
 
     size, summary = system.observed, outputs[-codes.SUMMARY :]

@@ -48,7 +48,7 @@ def solve_ivp(
     args: Iterable[object] | None = None,
     *,
     rtol: float = 1e-8,
-    atol: ArrayLike = 1e-10,
+    atol: ArrayLike | None = None,
     dt: float | None = None,
     first_step: float | None = None,
     max_step: float = np.inf,

@@ -64,7 +64,7 @@ def odeint(
     if len(times) == 0:
         raise DataError("t is empty. Give the initial time, then the times to sample.")
     n, span = len(start), [times[0], _end(times)]
-    tolerances = 1e-8 if rtol is None else rtol, 1e-10 if atol is None else atol
+    tolerances = 1e-8 if rtol is None else rtol, atol
     steps = abs(h0) or None, hmax or np.inf, max(MAX_STEPS, mxstep * len(times))
     options = check_options(n, n, "auto", *tolerances, None, *steps)
 

@@ -30,7 +30,7 @@ class SolverOptions(TypedDict, total=False):
 
     method: str
     rtol: float
-    atol: ArrayLike
+    atol: ArrayLike | None
     dt: float | None
     first_step: float | None
     max_step: float

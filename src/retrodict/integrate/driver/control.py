@@ -1,4 +1,4 @@
-"""Step size control: tolerances, the first step, error norms, and automatic stiffness detection.
+"""Step size control: the first step, error norms, and automatic stiffness detection.
 
 Hairer, Nørsett & Wanner (1993), §II.4, and Hairer & Wanner (1996), §IV.2. The formulas that an
 ensemble's SIMD lanes need too are in `native/formulas.py`.
@@ -12,82 +12,43 @@ from ..native import codes, formulas
 from ..native.formulas import allowed_error, favours_explicit, favours_stiff
 from ..native.host import ask, connect
 from ..native.records import SolverState
-from ..native.solution import evaluate_rate, interpolate, make_dense_output, observe
-
-_TINY = 1e-290
-
-
-@loop
-def _set_tolerance(solver: SolverState, lane: int, factor: float) -> None:
-    solver.control.atol_factor[lane] = factor
-    for i in range(solver.size.n):
-        tolerance = max(solver.settings.atol[i] * factor, _TINY)
-        solver.work.tolerance[i * solver.size.lanes + lane] = tolerance
-
-
-@loop
-def start_tolerances(solver: SolverState) -> None:
-    """`atol` applies to p·∂y/∂p, or to ∂y/∂p over max(1, its size so far): whichever is stricter.
-
-    The first alone would leave the derivative by a parameter near zero without control. Each lane's
-    seeds, which are its derivatives of the start and of the parameters, say what p is.
-    """
-    size, parameters = solver.size, at(solver.model.p, solver.size.parameters)
-    for lane in range(size.lanes):
-        seed = relative = abs(solver.span.times[lane]) if lane else 0.0
-        for i in range(size.n + size.actives if lane else 0):
-            dual = at(solver.work.y, i * size.lanes)
-            if i >= size.n:
-                dual = at(parameters, (i - size.n) * size.lanes)
-            if dual[lane] != 0:
-                seed = max(seed, abs(dual[lane]))
-                relative = max(relative, abs(dual[lane] / dual[0]))
-        solver.control.atol_ceiling[lane] = relative
-        _set_tolerance(solver, lane, min(seed, relative) if min(seed, relative) > 0 else 1.0)
-    for i in range(size.n * size.lanes, size.length):
-        solver.work.tolerance[i] = 1.0
-
-
-@loop
-def follow_sizes(solver: SolverState) -> None:
-    """Loosen the tolerance of derivatives that have grown in the step just taken."""
-    control, size = solver.control, solver.size
-    for lane in range(1, size.lanes):
-        factor, most = control.atol_factor[lane], control.atol_ceiling[lane]
-        total = _sum(solver, solver.norms.size, lane, size.lanes)
-        if factor < most and 2 * factor * size.n < total < math.inf:
-            _set_tolerance(solver, lane, min(total / size.n, most))
+from ..native.solution import evaluate_rate, interpolate, lane_sum, make_dense_output, next_sample_time, observe
 
 
 @loop
 def first_step(solver: SolverState) -> float:
-    """From the sizes of y, y′ and y″, the last by a trial Euler step."""
+    """From the sizes of y, y′ and y″, the last by a trial Euler step.
+
+    Without `atol` they give a time scale, to which a state that is zero has nothing to say.
+    """
     work, t, direction = solver.work, solver.progress.t, solver.span.direction
     y, rate, rtol, lanes = work.y, work.rate, solver.settings.rtol, solver.size.lanes
-    span = min(abs(solver.span.end - t), 1e9 * max(abs(t), 1.0))  # It may be open-ended.
+    span = abs(solver.span.end - t)
+    span = span if span < 1e299 else 1e9 * max(abs(t), 1.0)  # It may be open-ended.
     size = speed = bend = 0.0
     for i in range(0, solver.size.n * lanes, lanes):
-        scale = allowed_error(work.tolerance[i], rtol, y[i], y[i])
-        size, speed = max(size, abs(y[i]) / scale), max(speed, abs(rate[i]) / scale)
-    h = min(0.01 * size / speed if min(size, speed) > 1e-5 else 1e-6 * span, span)
+        weight = _first_weight(solver, i)
+        size, speed = max(size, abs(y[i]) * weight), max(speed, abs(rate[i]) * weight)
+    usable = min(size, speed * span) > 1e-5
+    h = max(min(0.01 * size / speed if usable else 1e-6 * span, span), 1e-30 * span)
     for i in range(solver.size.n * lanes):
         work.y_point[i] = y[i] + direction * h * rate[i]
     evaluate_rate(solver, t + direction * 0.999 * h, work.y_point, work.slope)
     for i in range(0, solver.size.n * lanes, lanes):
-        scale = allowed_error(work.tolerance[i], rtol, y[i], y[i])
-        bend = max(bend, abs(work.slope[i] - rate[i]) / scale / h)
-    h = min(100 * h, (0.01 / max(speed, bend)) ** solver.method.exponent)
+        bend = max(bend, abs(work.slope[i] - rate[i]) * _first_weight(solver, i) / h)
+    if solver.settings.unit_free:
+        pace = max(speed * rtol, math.sqrt(bend * rtol))
+        h = min(100 * h, (0.01 * rtol) ** solver.method.exponent / pace)
+    else:
+        h = min(100 * h, (0.01 / max(speed, bend)) ** solver.method.exponent)
     return max(h, 1e-13 * abs(t), 1e-30 * span)
 
 
 @loop
-def _sum(solver: SolverState, norm: Doubles, lane: int, stride: int) -> float:
-    """Over every `stride`th entry: a SIMD vector may hold several states, each with its lanes."""
-    total = norm[lane]
-    while lane + stride < solver.size.width:
-        lane += stride
-        total += norm[lane]
-    return total
+def _first_weight(solver: SolverState, i: int) -> float:
+    y, rtol = solver.work.y[i], solver.settings.rtol
+    unborn = solver.settings.unit_free and y == 0
+    return 0.0 if unborn else 1 / allowed_error(solver.work.tolerance[i], rtol, y, y)
 
 
 @loop
@@ -95,9 +56,9 @@ def squared_error(solver: SolverState) -> float:
     """The worst lane's mean square error, in units of the tolerance; infinite if not a number."""
     norms, lanes, worst = solver.norms, solver.size.lanes, 0.0
     for lane in range(lanes):
-        size, error = _sum(solver, norms.size, lane, lanes), _sum(solver, norms.error, lane, lanes)
-        rough = _sum(solver, norms.rough_error, lane, lanes)
-        defect = _sum(solver, norms.defect, lane, lanes)
+        size, error = lane_sum(solver, norms.size, lane, lanes), lane_sum(solver, norms.error, lane, lanes)
+        rough = lane_sum(solver, norms.rough_error, lane, lanes)
+        defect = lane_sum(solver, norms.defect, lane, lanes)
         if not size + error + rough + defect < math.inf:
             solver.progress.culprit = lane
             return math.inf
@@ -111,15 +72,11 @@ def squared_error(solver: SolverState) -> float:
 @loop
 def dense_error(solver: SolverState) -> float:
     """As `squared_error`, for a dense output with stages of its own; 0 if it will not be read."""
-    span, lanes = solver.span, solver.size.lanes
-    sample = min(1 + solver.progress.sample, span.samples)
-    while sample < span.samples and span.times[sample * lanes] == solver.progress.t:
-        sample += 1
-    inside = span.direction * (solver.step.t_new - span.times[sample * lanes]) > 0
+    inside = solver.span.direction * (solver.step.t_new - next_sample_time(solver)) > 0
     if not (inside or solver.settings.guards_read_state):
         return 0.0
     make_dense_output(solver)
-    return _sum(solver, solver.norms.dense_error, 0, 1) / (solver.size.n * lanes)
+    return lane_sum(solver, solver.norms.dense_error, 0, 1) / (solver.size.n * solver.size.lanes)
 
 
 @loop
@@ -135,14 +92,29 @@ def algebraic_error(solver: SolverState) -> float:
         time[0] = step.t_new if k == 4 else step.t + k / 4 * step.h
         interpolate(solver, time[0], solver.work.y_point)
         observe(solver, time, solver.work.y_point, at(outputs, k * size))
-    worst = 0.0
-    for i in range(solver.size.n * lanes, size, lanes):
-        z = at(outputs, i)
+    worst, shaken, floors, settings = 0.0, False, solver.control.algebraic_floor, solver.settings
+    for i in range(solver.size.observed - solver.size.n):
+        z = at(outputs, (solver.size.n + i) * lanes)
         bend = abs(z[0] - 4 * z[size] + 6 * z[2 * size] - 4 * z[3 * size] + z[4 * size])
         largest = max(abs(z[0]), abs(z[2 * size]), abs(z[4 * size]))
-        allowed = 0.01 * largest + 1e3 * solver.work.tolerance[0]
-        worst = max(worst, bend / allowed if bend == bend else 1e4)
+        least = 10 * settings.rtol * abs(z[0]) if settings.unit_free else 1e3 * settings.atol[0]
+        floors[i] = max(floors[i], least)
+        if bend > 0.01 * largest + floors[i]:  # It may be rounding noise.
+            if not shaken:
+                _observe_shaken(solver, at(outputs, 5 * size))
+            floors[i], shaken = max(floors[i], 1e3 * abs(z[5 * size] - z[4 * size])), True
+        worst = max(worst, bend / (0.01 * largest + floors[i]) if bend == bend else 1e4)
     return worst ** (0.5 / solver.method.exponent)
+
+
+@loop
+def _observe_shaken(solver: SolverState, outputs: Doubles) -> None:
+    """The outputs at `y_point` again, with it and its time moved by a rounding error."""
+    time, point = solver.algebraic.time, solver.work.y_point
+    time[0] -= solver.span.direction * min(formulas.ULP * abs(time[0]), abs(solver.step.h))
+    for j in range(solver.size.n * solver.size.lanes):
+        point[j] += formulas.jitter(j, solver.progress.steps) * point[j]
+    observe(solver, time, point, outputs)
 
 
 @loop
@@ -154,8 +126,8 @@ def reconsider_method(solver: SolverState, left: float) -> None:
     control, settings, h = solver.control, solver.settings, abs(solver.step.h)
     other = favours_explicit(h, control.radius, settings.stability, settings.stiff_cost)
     if not solver.method.stiff:
-        rates = _sum(solver, solver.norms.rate_gap, 0, 1)
-        states = _sum(solver, solver.norms.state_gap, 0, 1)
+        rates = lane_sum(solver, solver.norms.rate_gap, 0, 1)
+        states = lane_sum(solver, solver.norms.state_gap, 0, 1)
         other = favours_stiff(h, left, rates, states, settings.stability, settings.worthwhile)
         if other and not settings.stiff_cost:
             ask(solver, codes.APPRAISE, 0)

@@ -30,6 +30,8 @@ class Options:
     first_step: float
     max_step: float
     max_steps: int
+    unit_free: bool = False  # Whether no `atol` was given. It is then 0.
+    fields: Floats | None = None  # The model's, which that needs. See model/fields.py.
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0
@@ -100,13 +102,14 @@ def check_options(
     options = Options(
         method=chosen or (None if dt is None else TSIT5),
         rtol=max(relative, MIN_RTOL),
-        atol=_tolerance("atol", atol, n, observed),
+        atol=_tolerance("atol", 0.0 if atol is None else atol, n, observed),
+        unit_free=atol is None,
         dt=0.0 if dt is None else min(_positive("dt", dt), 1e300),
         first_step=0.0 if first_step is None else _positive("first_step", first_step),
         max_step=_positive("max_step", max_step),
         max_steps=int(steps),
     )
-    return _for_ida(options, observed, atol) if chosen is IDA else options
+    return _for_ida(options, observed, 1e-10 if atol is None else atol) if chosen is IDA else options
 
 
 def _for_ida(options: Options, observed: int, atol: object) -> Options:
@@ -119,7 +122,7 @@ def _for_ida(options: Options, observed: int, atol: object) -> Options:
         )
     n, given = len(options.atol), np.ravel(concrete(atol)).astype(float)
     algebraic = given[n:] if len(given) == observed else np.full(observed - n, given.min())
-    return replace(options, atol=np.append(options.atol, algebraic), trapezoidal=True)
+    return replace(options, atol=np.append(options.atol + given[0]*options.unit_free, algebraic), unit_free=False, trapezoidal=True)
 
 
 def with_gradient(

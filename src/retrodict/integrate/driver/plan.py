@@ -1,12 +1,13 @@
 """The plan of a solve: everything about it but its numbers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ...graph.graph import Indices
+from ...graph.graph import Floats, Indices
 from ..methods.method import Method
+from ..model.fields import fields_of
 from ..model.system import System
 from ..native import codes
 from .options import Options
@@ -37,6 +38,13 @@ class SolvePlan:
     def methods(self) -> tuple[Method, ...]:
         """The one that the solve starts with, and then any that it may switch to."""
         return self.options.methods(self.system.rough)
+
+    def with_fields(self, t: float, numbers: Floats) -> "SolvePlan":
+        """The plan with the fields that its model has at this start: the states, and then p."""
+        if not self.options.unit_free or self.options.dt:
+            return self
+        fields = fields_of(self.system, t, numbers)
+        return self if fields is None else replace(self, options=replace(self.options, fields=fields))
 
     @cached_property
     def outputs(self) -> int:

@@ -24,7 +24,7 @@ from .plan import SolvePlan
 
 SMALLER = "Ask for fewer times in t_eval, or use a smaller model"
 _BETWEEN_PAUSES = 3e7  # Operations.
-_VECTORS_USED = 64  # By the method that takes most.
+_VECTORS_USED = 70  # By the method that takes most.
 _FEWEST_LEFT = 500  # With fewer explicit steps to go, a sparse Jacobian is not even looked for.
 _LOOPS = {
     codes.FACTORISE: ("driver.linear", "factorise", "the stiff solver's factorisation"),
@@ -61,6 +61,8 @@ def settings_of(plan: SolvePlan) -> Settings:
     stiff_cost = 0.0 if system.sparse else max(1.0, system.n / 40)
     return Settings(
         rtol=options.rtol,
+        unit_free=options.unit_free,
+        has_fields=options.fields is not None,
         dt=options.dt,
         first_step=options.first_step,
         max_step=options.max_step,
@@ -108,7 +110,7 @@ class Solver:
         self.arena = arena = Arena(state, _layout(bytes(size), plan.samples))
         span, host, logs = state.span, state.host, state.logs
         span.samples, span.moving_start = plan.samples, plan.moving_start
-        span.moving_samples, state.step.rtol = plan.moving_samples, plan.options.rtol
+        span.moving_samples = plan.moving_samples
         unpadded = size.length == system.observed * lanes == n * lanes
         state.settings.direct = unpadded and not plan.moving_samples
         logs.event_rows, logs.logging = plan.event_rows, logging
@@ -118,6 +120,8 @@ class Solver:
         host.pause_every, host.listen_every = steps + 1, min(steps // 64, 64)
 
         arena.hold("settings.atol", plan.options.atol)
+        if plan.options.fields is not None:
+            arena.hold("settings.fields", plan.options.fields)
         arena.hold("model.active", plan.active)
         arena.hold("host.methods", _table_of(methods))
         if system.guards:

@@ -9,12 +9,14 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
 from ..native import codes, solution
-from ..native.formulas import COINCIDENT, growth, is_due, shortest_step, snapped, step_end
+from ..native.formulas import COINCIDENT, growth, is_due, is_short, shortest_step, snapped, step_end
 from ..native.host import call, call_method, connect, solver_at
 from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
 from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
+from . import floors
+from .tolerances import follow_step
 
 
 def solve(arguments: Integers) -> int:
@@ -65,7 +67,7 @@ def begin(solver: SolverState) -> None:
     counts.nfev = counts.njev = counts.events = counts.records = counts.logged = 0
     events.hit = events.motion = events.terminal = events.doubted = 0
     fill(control.mode, 0.0, solver.size.n)
-    rules.start_tolerances(solver)
+    floors.start_floors(solver)
 
     if solver.size.guards:  # Set the switches, and mark the events that are due.
         call(solver, codes.CROSS, 0, ())
@@ -147,7 +149,9 @@ def advance(solver: SolverState) -> None:
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
-        control.rejected = error > 1
+        again, control.rejected = control.rejected != 0, error > 1
+        if not settings.dt and progress.status == codes.RUNNING:
+            _adapt_tolerances(solver, error, again)
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)
         collapsed = error > 1 if settings.dt else control.h < shortest_step(progress.t)
@@ -155,6 +159,19 @@ def advance(solver: SolverState) -> None:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED
         if settings.switching and error <= 1 and progress.status == codes.RUNNING:
             rules.reconsider_method(solver, left)
+
+
+@loop
+def _adapt_tolerances(solver: SolverState, error: float, again: bool) -> None:
+    """After a step's verdict. An external method, whose steps have no cost, has its own floors."""
+    control, own_steps = solver.control, solver.method.step_cost > 0
+    if error <= 1:
+        follow_step(solver)
+        due = solver.progress.steps >= control.review_at or is_short(control.h, solver.step.t)
+        if own_steps and due:
+            floors.review_accepted(solver)
+    elif own_steps:
+        floors.review_rejected(solver, error, again)
 
 
 @loop
@@ -185,7 +202,6 @@ def _accept(solver: SolverState) -> None:
         # A step that is cut says little about a longer one.
         control.h = min(control.h, max(10 * abs(stop - t), 0.5 * abs(step.h)))
     progress.t = stop
-    rules.follow_sizes(solver)
     if events.hit and progress.status == codes.RUNNING:
         call(solver, codes.CROSS, 0, ())
     if solver.size.guards and (events.hit or stop != step.t_new):

@@ -12,6 +12,7 @@ import numpy as np
 from ...graph.function import define, extract
 from ...graph.graph import Graph, Indices, Slots
 from ...graph.operations import ABS, EQ, LE, LT, MAX, SELECT, Term
+from ...graph.structure import sum_last
 from ...kernels.entrywise import InScalars, entrywise
 from ...kernels.kernel import Kernel
 from ...kernels.lanes import across_lanes
@@ -20,8 +21,9 @@ from ...kernels.unrolled import Port
 from ..methods.method import Method
 from ..methods.step_kernels import row
 from ..native import formulas
+from ..native.layout import FIRST_VECTOR
 from ..native.records import Norms
-from .native.records import SAMPLED, TAKEN, TROUBLE, LaneScalars, LaneSettings
+from .native.records import SAMPLED, TAKEN, TROUBLE, LaneDirections, LaneScalars, LaneSettings
 
 # By the names of the fields of `LaneScalars`, `Norms` and `LaneSettings`; and "radius".
 Terms = Mapping[str, Term]
@@ -48,19 +50,21 @@ def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
         other = on_terms(formulas.favours_stiff, h, left, *gaps, stability, x["worthwhile"])
     streak = on_terms(formulas.next_streak, x["streak"], other * x["switching"])
 
-    usual = (  # Whatever comes near a failure or a change of method is the single solver's.
+    taken, mine = LE(error, 1), EQ(x["method"], index)
+    usual = (  # What comes near a failure, a change of method or a review is the single solver's.
         LT(sum(errors, x["size"]), np.inf)
         * LT(x["steps"], x["max_steps"])
         * (1 - on_terms(formulas.changes_method, streak, x["patience"]))
-        * LT(16 * on_terms(formulas.shortest_step, t_new), h)
+        * (1 - on_terms(formulas.is_short, h, t_new))
+        * LT(x["steps"] + 1, x["review_at"])
+        * MAX(taken, 1 - x["rejected"])
     )
     due = on_terms(formulas.is_due, x["due"], t_new, x["direction"], x["start"])
     kind = SELECT(MAX(EQ(t_new, x["end"]), due), SAMPLED, TAKEN)
-    taken, mine = LE(error, 1), EQ(x["method"], index)
     return {
         "verdict": mine * SELECT(usual, taken * kind, TROUBLE),
         "h_next": SELECT(mine, h * growth, x["h_next"]),
-        "rejected": SELECT(mine, 1 - taken, x["rejected"]),
+        "rejected": SELECT(mine * usual, 1 - taken, x["rejected"]),
         "steps": x["steps"] + mine,
         "streak": SELECT(mine * usual * taken, streak, x["streak"]),
     }
@@ -86,6 +90,51 @@ def aim_kernel(width: int) -> Kernel:
 @cache
 def judge_kernel(methods: tuple[Method, ...], index: int, width: int) -> Kernel:
     return _kernel(partial(_judge, methods, index), width)
+
+
+@cache
+def follow_kernel(n: int, duals: int, unit_free: bool, width: int) -> Kernel:
+    """`follow_step` of driver/tolerances.py, on (scalars, settings, directions, vectors) in place.
+
+    A given `atol` keeps the factors with which a member joined its lane.
+    """
+    graph, x, ports = Graph(), dict[str, Indices](), dict[str, Port]()
+    for name, word in [(name, LaneScalars.word_of(name)) for name in ("h", "t_new", "verdict")]:
+        x[name], ports[name] = graph.symbols(1), Port(1, word * width, width, True)
+    for name in ("start", "rtol"):
+        x[name], ports[name] = graph.symbols(1), Port(2, LaneSettings.word_of(name))
+    for i, name in enumerate(LaneDirections.kinds):
+        x[name], ports[name] = graph.symbols(duals), Port(3, i * duals * width, width, True)
+    for name in ("y", "y_new", "relative", "tolerance", "base", "floor", "peak"):
+        first = FIRST_VECTOR[name] * n * duals * width
+        x[name], ports[name] = graph.symbols(n, duals), Port(4, first, width, True)
+
+    def term(name: str, *index: int | slice) -> Term:
+        return Term(graph, x[name][index])
+
+    def total(sizes: Term) -> Term:
+        return Term(graph, sum_last(graph, sizes.slots.T))
+
+    every, value, sizes = slice(None), slice(1), ABS(term("y_new"))
+    states = Term(graph, sizes.slots[:, :1])
+    share = on_terms(formulas.share, total(sizes), total(states))
+    new = {"exposure": term("exposure") + share * ABS(term("h"))}
+    usual = new["exposure"] / ABS(term("t_new") - term("start"))
+    new["relative"] = term("rtol") * on_terms(formulas.strictness, share, usual, term("rtol"))
+    if unit_free:
+        share = on_terms(formulas.share, total(SELECT(states, sizes, 0)), total(states))
+        step = term("y", every, value), term("y_new", every, value)
+        seeds = term("atol_factor"), term("atol_ceiling"), new["exposure"]
+        new["base"] = new["relative"] * on_terms(formulas.lent_size, *step, share, *seeds)
+        new["tolerance"] = new["base"] + term("floor")
+    outputs = {name: SELECT(term("verdict"), new[name], term(name)).slots for name in new}
+    for name, slots in outputs.items():
+        slots[..., 0] = x[name][..., 0]  # Those of the values stay.
+    if unit_free:
+        outputs["peak"] = MAX(term("peak"), SELECT(term("verdict"), sizes, 0)).slots
+    outputs = outputs if duals > 1 else {"peak": outputs["peak"]}
+    function, _ = extract(graph, [*x.values()], [*outputs.values()])
+    return across_lanes(function, [*ports.values(), *map(ports.__getitem__, outputs)], width)
 
 
 @cache

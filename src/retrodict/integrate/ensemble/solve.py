@@ -39,7 +39,7 @@ def solve_ensemble(
     *,
     method: str = "auto",
     rtol: float = 1e-8,
-    atol: ArrayLike = 1e-10,
+    atol: ArrayLike | None = None,
     events: Events = None,
     device: str = "cpu",
     client: Any = None,

@@ -18,9 +18,9 @@ from ..methods.step_kernels import step_kernel
 from ..native import codes
 from ..native.layout import SAMPLE_POINTS, VECTORS
 from ..native.records import Norms
-from .control import aim_kernel, commit_kernel, judge_kernel
+from .control import aim_kernel, commit_kernel, follow_kernel, judge_kernel
 from .native import records
-from .native.records import OWN, LaneScalars, LaneSettings, WorkerState
+from .native.records import OWN, LaneDirections, LaneScalars, LaneSettings, WorkerState
 from .simd_model import SimdModel, lanes_for
 
 
@@ -45,6 +45,7 @@ def _layout(plan: SolvePlan, model: SimdModel | None) -> ArenaLayout:
         numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards}
         lengths["model"] = {name: count * width for name, count in numbers.items()}
         lengths["work"] = {name: count * model.length for name, count in VECTORS.items()}
+        lengths["directions"] = dict.fromkeys(LaneDirections.kinds, model.duals * width)
         lengths["norms"] = dict.fromkeys(Norms.kinds, width)
     return ArenaLayout(WorkerState, lengths)
 
@@ -71,7 +72,7 @@ class Worker:
         arena.hold("results.picks", picks)
         arena.hold("lanes.solvers", np.array([solver.kernel.handle for solver in self.solvers]))
         arena.hold("lanes.members", np.full(width, -1))
-        arena["scalars.method"][:], arena["scalars.rtol"][:] = records.AWAY, plan.options.rtol
+        arena["scalars.method"][:] = records.AWAY
         if self.model is not None:
             self._widen(self.model)
         loop = native_loop("integrate.ensemble.native.march", "march", "the ensembles' loop")
@@ -88,6 +89,7 @@ class Worker:
         spread = numbers[:, None] * plan.lanes + np.arange(model.duals)
         self.arena.hold("lanes.spread", spread.ravel())
         state.lanes.wide, state.lanes.length = True, model.length
+        state.lanes.follows = plan.options.unit_free or model.duals > 1
         state.lanes.seeded = len(plan.active) if model.seeds is None else 0
         context = state.step_context
         context.length, context.callees = model.length, state.host.callees
@@ -100,6 +102,7 @@ class Worker:
 
     def _provide(self, model: SimdModel, kind: int, index: int) -> None:
         methods, width = self.plan.methods, model.width
+        n, unit_free = self.plan.system.n, self.plan.options.unit_free
         handles = self.arena["host.kernels"].view(np.int64).reshape(2, -1)
         if kind == codes.STEP:
             callees = model.stiff if methods[index].traits.stiff else model.explicit
@@ -112,6 +115,7 @@ class Worker:
         builders: dict[int, Callable[[], Kernel]] = {
             records.AIM: lambda: aim_kernel(width),
             records.JUDGE: lambda: judge_kernel(methods, index, width),
+            records.FOLLOW: lambda: follow_kernel(n, model.duals, unit_free, width),
             records.COMMIT: lambda: commit_kernel(width),
             records.GUARDS_IN_STEP: lambda: model.guards_in_step(methods[index]),
             codes.HULL: hull_kernel,

@@ -10,11 +10,10 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, copy, fill, integers, loop
 from ..native import codes
-from ..native.formulas import allowed_error
 from ..native.host import call, save_guards, solver_at
 from ..native.logs import record
 from ..native.records import SolverState
-from ..native.solution import fail, flow, pointer_to, window
+from ..native.solution import fail, flow, pointer_to, resolution, window
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, set_side, update_guards
 from .one_sided import is_astray, step_aside, step_back
 from .resets import cross, decide_firing, settle, settle_switches, take_sides
@@ -61,7 +60,7 @@ def cross_guards(solver: SolverState) -> None:
     _carry_out(solver, 1)
     for i in range(size.n * size.lanes if other >= 0 else 0):
         y = work.y[i]
-        if abs(y - solver.jump.y_rehearsed[i]) > allowed_error(100 * work.tolerance[i], 1e-6, y, y):
+        if abs(y - solver.jump.y_rehearsed[i]) > 100 * resolution(solver, i) + 1e-6 * abs(y):
             doubt(solver, codes.SIMULTANEOUS, solver.progress.t, first, other)
 
     take_sides(solver)
@@ -156,7 +155,7 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
     guards, t, span = solver.guards, solver.progress.t, abs(solver.span.end - solver.span.start)
     gap = abs(t - guards.last_time[guard])
     wavers = guards.cramped[guard] > 2  # Its slack then lets it move by the tolerance.
-    still = 1e-10 * guards.scale[guard] + wavers * 1e3 * solver.work.tolerance[0]
+    still = 1e-10 * guards.scale[guard] + wavers * 1e3 * resolution(solver, 0)
     small = gap < (1e-5 if wavers else 1e-6) * span and guards.peak[guard] <= still
     guards.cramped[guard] = guards.cramped[guard] + 1 if small else 0
     # Closer than this, a bounce can no longer be told from falling through.

@@ -65,7 +65,7 @@ class _KernelGraph:
 
     def norms(self, y_new: Term, **errors: Term | None) -> Results:
         """The weighted sums of squares."""
-        limits = self.vector("tolerance"), self.scalar("rtol")
+        limits = self.vector("tolerance"), self.vector("relative")
         weight = 1 / on_terms(allowed_error, *limits, self.start.y, y_new)
         for name, error in errors.items():
             scaled = Term(self.graph, ZERO) if error is None else error * weight

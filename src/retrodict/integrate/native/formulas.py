@@ -5,9 +5,12 @@ and an ensemble's SIMD lanes evaluate it on a graph's terms. So a formula only a
 see `kernels/native/on_terms.py`.
 """
 
-COINCIDENT = 16 * 2.0**-52  # Times that are relatively this close are the same.
+ULP = 2.0**-52
+COINCIDENT = 16 * ULP  # Times that are relatively this close are the same.
 # At equal accuracy this takes up to 30% less work than the customary 0.9, which rejects more steps.
 SAFETY = 0.7
+UNDERFLOW = 1e-290  # The least tolerance.
+SLACK = 1e-2  # A size that is borrowed from elsewhere counts for so much.
 
 
 def coincidence(t: float, start: float) -> float:
@@ -18,6 +21,38 @@ def coincidence(t: float, start: float) -> float:
 def allowed_error(tolerance: float, rtol: float, y: float, y_new: float) -> float:
     """The error that one state may have in a step from y to y_new. Its weight is 1 over this."""
     return tolerance + rtol * max(abs(y), abs(y_new))
+
+
+def share(derivatives: float, values: float) -> float:
+    """How large a lane's derivatives are for the size of the states, from the sums of both."""
+    return min(derivatives / (values + UNDERFLOW), 1e100)
+
+
+def lent_size(
+    y: float, y_new: float, share: float, factor: float, ceiling: float, exposure: float
+) -> float:
+    """What the error of a derivative is also measured against, from a step of its state.
+
+    The first term is what the other states' derivatives lead one to expect, and a little before
+    there are any. The second is there since p·∂y/∂p inherits the error of y. The `ceiling` is 1/p.
+    """
+    expected = min(share if exposure > 0 else max(share, 1e-8 * factor), ceiling)
+    inherited = factor if ceiling < 1e100 else 0.0
+    return SLACK * (expected * abs(y_new) + inherited * abs(y_new - y))
+
+
+def strictness(share: float, usual: float, rtol: float) -> float:
+    """The factor on `rtol` for derivatives whose share is far above its `usual` mean over time.
+
+    They will fall again, as after the jump of a relaxation oscillator, and their errors will not.
+    """
+    return 1.0 if share <= 10 * usual else min(max(10 * usual / share, max(1e-6, 1e-13 / rtol)), 1.0)
+
+
+def jitter(index: int, seed: int) -> float:
+    """An irregular number of up to two rounding errors."""
+    turn = ((index + seed) * (index + 7) * 40503 + seed * 9973) & 1023
+    return (turn - 511.5) * (ULP / 256)
 
 
 def combined_error(error: float, rough: float, defect: float) -> float:
@@ -51,6 +86,11 @@ def step_end(
 def shortest_step(t: float) -> float:
     """A solve that needs a shorter one has failed."""
     return max(0.25 * COINCIDENT * abs(t), 1e-200)
+
+
+def is_short(h: float, t: float) -> bool:
+    """Whether a step is near the shortest."""
+    return h <= 16 * shortest_step(t)
 
 
 def is_due(time: float, stop: float, direction: float, start: float) -> bool:

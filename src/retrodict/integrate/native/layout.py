@@ -23,7 +23,8 @@ FIRST_VECTOR = dict(zip(VECTORS, accumulate(VECTORS.values(), initial=0), strict
 
 # What carries over from one step to the next, beside the model's memory and the method's history.
 # A checkpoint of the adjoint keeps it, and so does a thread of a GPU between its launches.
-CARRIED = "progress", "control", "work.y", "work.rate", "work.tolerance"
+_TOLERANCES = "relative", "tolerance", "base", "floor", "peak", "noise", "expected"
+CARRIED = "progress", "control", *[f"work.{name}" for name in ("y", "rate", *_TOLERANCES)]
 CARRIED_WITH_GUARDS = "guards", "events"
 
 
@@ -37,7 +38,8 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
             "time": 1, "sign": 1, PADDING: (-2 - size.parameters) % 8,
             "p": size.parameters + size.actives * lanes,
         },
-        "control": {"atol_factor": lanes, "atol_ceiling": lanes, "mode": n},
+        "control": {"mode": n, "algebraic_floor": size.observed - n}
+        | dict.fromkeys(("atol_factor", "atol_ceiling", "exposure", "strictness"), lanes),
         "norms": dict.fromkeys(Norms.kinds, size.width),
         "work": {name: count * size.length for name, count in VECTORS.items()},
         "linear": {"pivots": n, "task": 1},
@@ -52,7 +54,7 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
             "gradient": 1 + n, "enabled": 1, "time": lanes, "times": guards * lanes, "normal": n,
             "saved": len(Guards.kinds) * guards + size.memory,
         },
-        "algebraic": {"time": lanes, "outputs": 5 * size.observed * lanes * (size.observed > n)},
+        "algebraic": {"time": lanes, "outputs": 6 * size.observed * lanes * (size.observed > n)},
         "logs": {"addresses": codes.LOGS, "capacities": codes.LOGS},
         "adjoint": {"times": 1 + samples, "parameters": size.actives, "result": 1},
         "host": {"request": 2, "kernels": codes.KERNELS * (guards + 2), "callees": codes.CALLEES},

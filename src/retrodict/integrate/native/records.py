@@ -33,6 +33,9 @@ class Settings(Structure):
 
     rtol: float
     atol: Doubles
+    unit_free: int  # Whether no `atol` was given. It is then 0.
+    has_fields: int
+    fields: Doubles  # For each state, the first of its field. See model/fields.py.
     dt: float  # 0 for adaptive steps.
     first_step: float
     max_step: float
@@ -94,6 +97,13 @@ class StepControl(Structure):
     rejected: int
     atol_factor: Doubles  # For each lane, what `atol` is multiplied by,
     atol_ceiling: Doubles  # and how far that may grow.
+    exposure: Doubles  # For each lane, the integral over time of its `formulas.share`,
+    strictness: Doubles  # and what `rtol` is multiplied by.
+    review_at: int  # The step at which the floors are next reviewed.
+    born: float  # When the sizes of newborn entries were foreseen,
+    expiry: float  # and for how long they hold: 0 if there are none, and ∞ after an extinction.
+    last_error: float  # That of the last rejected step; 0 once it has ceased to fall.
+    algebraic_floor: Doubles  # Below this, an algebraic variable need not be resolved.
     method: int  # 0, or 1 for the stiff method of a solve that is `switching`.
     streak: int  # The evidence for the other method,
     patience: int  # and how much it takes.
@@ -114,13 +124,12 @@ class MethodFacts(Structure):
 
 @structure
 class TrialStep(Structure):
-    """The step that is being tried, or was just taken. A method's kernels read the first six."""
+    """The step that is being tried, or was just taken. A method's kernels read the first five."""
 
     t: float
     h: float
     t_new: float
     h_before: float
-    rtol: float
     theta: float  # Where to interpolate, as a fraction of h.
     stop: float  # Where a crossing cuts it short; otherwise t_new.
     has_dense: int  # Whether its dense output's coefficients have been computed.
@@ -149,7 +158,14 @@ class Vectors(Structure):
 
     y: Doubles
     rate: Doubles  # f(t, y), after a start or a step of a method that gives it.
-    tolerance: Doubles  # The absolute one.
+    relative: Doubles  # The relative tolerance,
+    tolerance: Doubles  # and the absolute one, which is the sum of the next two.
+    base: Doubles
+    floor: Doubles  # These five are for driver/floors.py.
+    peak: Doubles  # The greatest size so far, if no `atol` is given.
+    noise: Doubles
+    expected: Doubles
+    measured: Doubles
     y_new: Doubles
     rate_new: Doubles
     y_point: Doubles  # A state inside the step,
@@ -263,7 +279,7 @@ class AlgebraicSamples(Structure):
     """Room to see whether a step resolves the algebraic variables."""
 
     time: Doubles  # A dual number without derivatives.
-    outputs: Doubles  # At five times.
+    outputs: Doubles  # At five times, and once more at the last.
 
 
 @structure

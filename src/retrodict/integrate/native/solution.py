@@ -5,7 +5,7 @@ import math
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, loop
 from . import codes
-from .formulas import coincidence
+from .formulas import SLACK, coincidence
 from .host import call, call_flow, call_method
 from .records import SolverState
 
@@ -28,6 +28,34 @@ def pointer_to(solver: SolverState, t: float) -> Doubles:
     """A time as kernels take it, until the next one is."""
     solver.model.time[0] = t
     return solver.model.time
+
+
+@loop
+def next_sample_time(solver: SolverState) -> float:
+    """That of the first sample after the present instant, or else the end."""
+    span, lanes, t = solver.span, solver.size.lanes, solver.progress.t
+    sample = min(1 + solver.progress.sample, span.samples)
+    while sample < span.samples and span.direction * (span.times[sample * lanes] - t) <= 0:
+        sample += 1
+    return span.times[sample * lanes]
+
+
+@loop
+def lane_sum(solver: SolverState, norm: Doubles, lane: int, stride: int) -> float:
+    """Over every `stride`th entry: a SIMD vector may hold several states, each with its lanes."""
+    total = norm[lane]
+    while lane + stride < solver.size.width:
+        lane += stride
+        total += norm[lane]
+    return total
+
+
+@loop
+def resolution(solver: SolverState, j: int) -> float:
+    """Below this an entry counts as zero: `atol`, or without one a small part of its peak."""
+    return solver.work.tolerance[j] + (
+        solver.settings.unit_free * SLACK * solver.settings.rtol * solver.work.peak[j]
+    )
 
 
 @loop
@@ -77,6 +105,14 @@ def interpolate_slope(solver: SolverState, t: float, slope: Doubles) -> None:
 
 
 @loop
+def solve_linear(solver: SolverState, r: Doubles, u: Doubles) -> None:
+    """u = W⁻¹r, with the factors of the stiff step that was just tried."""
+    start, matrix = pointer_to(solver, solver.step.t), solver.linear.matrix
+    motion, p = solver.events.motion, solver.model.p
+    call(solver, codes.SOLVE, motion, (start, solver.work.y, r, matrix, p, u))
+
+
+@loop
 def relax(solver: SolverState, t: float, y: Doubles) -> None:
     """Correct a state inside a stiff step by W⁻¹(f − u′), where u is the dense output.
 
@@ -88,9 +124,7 @@ def relax(solver: SolverState, t: float, y: Doubles) -> None:
     evaluate_rate(solver, t, y, defect)
     for i in range(size.n * size.lanes):
         defect[i] -= change[i]
-    start, matrix = pointer_to(solver, solver.step.t), solver.linear.matrix
-    motion, p = solver.events.motion, solver.model.p
-    call(solver, codes.SOLVE, motion, (start, solver.work.y, defect, matrix, p, change))
+    solve_linear(solver, defect, change)
     for i in range(0, size.n * size.lanes, size.lanes):
         y[i] += change[i] if change[i] == change[i] else 0.0
 

@@ -146,6 +146,9 @@ class OdeSolve(SolverNode[None]):
             )
         system = plan.system.augmented(lanes, plan.active)
         options = replace(plan.options, atol=plan.options.atol.repeat(lanes))
+        if options.fields is not None:
+            fields = lanes * options.fields[:, None] + np.arange(lanes)
+            options = replace(options, fields=fields.ravel())
         both = np.vstack([inputs, rows])
         memory = np.full((len(both), system.memory), ZERO)
         both = np.hstack([both[:, :times:lanes], both[:, times:], memory])

@@ -49,7 +49,7 @@ KERNEL __launch_bounds__(128, 1) march(
     Thread z{};
     constexpr Long n = z.size.n;
     z.span = {start, end, end < start ? -1.0 : 1.0, samples + 1};
-    z.settings.rtol = z.step.rtol = rtol;
+    z.settings.rtol = rtol;
     z.settings.max_step = max_step, z.settings.max_steps = max_steps, z.host.pause_every = budget;
     z.results = {
         width, directions, with_values != 0, indices,
@@ -58,7 +58,8 @@ KERNEL __launch_bounds__(128, 1) march(
     };
     // The parts of `numbers` and `indices`, in the order in which members.py joins them.
     z.settings.atol = numbers;
-    z.location.nodes = z.settings.atol + n;
+    z.settings.fields = z.settings.atol + n;
+    z.location.nodes = z.settings.fields + n * z.settings.has_fields;
     z.span.times = z.location.nodes + NODE_COUNT;
     const double* shared = z.span.times + (samples + 2) * LANES;
     indices += samples;

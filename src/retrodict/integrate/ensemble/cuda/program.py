@@ -135,7 +135,7 @@ class CudaProgram:
         lengths, traits = array_lengths(self.size, 0), method.traits
         history = max(x.traits.history for x in self.plan.methods)
         counts = dict.fromkeys(("adjoint", "dense_adjoint", "history_adjoint"), 0)
-        counts |= dict.fromkeys(("defect", "correction"), traits.stiff) | {"relaxed": 0, "spare": 0}
+        counts |= {"correction": traits.stiff, "spare": 0}
         counts |= {"dense": traits.coefficients, "stages": traits.stages}
         counts |= {"history": history, "history_new": history}
         lengths["work"] |= {name: count * self.size.length for name, count in counts.items()}
@@ -202,7 +202,7 @@ class CudaProgram:
         yield from (f"#define {name} {value}\n" for name, value in macros.items())
         constants: dict[str, dict[str, float]] = {
             "size": _values(size),
-            "settings": _values(settings_of(plan), "rtol", "atol", "max_step", "max_steps"),
+            "settings": _values(settings_of(plan), "rtol", "atol", "fields", "max_step", "max_steps"),
             "span": {"moving_start": 0, "moving_samples": 0},
             "method": _values(facts_of(method)),
             "logs": {"logging": 0, "tape_limit": 0},
@@ -252,4 +252,5 @@ def program(plan: SolvePlan, inside: bool, origin: Indices, passes: Indices) -> 
     seeds = (origin[active, None] == passes[0]).astype(np.intp) if len(passes) == 1 else None
     plan = replace(plan, lanes=1 + directions, directions=directions, active=active)
     key = plan.methods, inside, directions, active.tobytes(), seeds is None or seeds.tobytes()
-    return plan.system.kept(("cuda", *key), lambda: CudaProgram(plan, inside, seeds))
+    kind = plan.options.unit_free, plan.options.fields is None
+    return plan.system.kept(("cuda", *key, *kind), lambda: CudaProgram(plan, inside, seeds))

@@ -48,7 +48,16 @@ def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
     duals, p = 1 + size.directions, solver.model.p
     _scatter(worker, lane, worker.work.y, solver.work.y, size.n * duals)
     _scatter(worker, lane, worker.work.rate, solver.work.rate, size.n * duals)
-    _scatter(worker, lane, worker.work.tolerance, solver.work.tolerance, size.n * duals)
+    wide, single, directions = worker.work, solver.work, worker.directions
+    _scatter(worker, lane, wide.relative, single.relative, size.n * duals)
+    _scatter(worker, lane, wide.tolerance, single.tolerance, size.n * duals)
+    _scatter(worker, lane, wide.base, single.base, size.n * duals * solver.settings.unit_free)
+    _scatter(worker, lane, wide.floor, single.floor, size.n * duals * solver.settings.unit_free)
+    _scatter(worker, lane, wide.peak, single.peak, size.n * duals * solver.settings.unit_free)
+    _scatter(worker, lane, directions.atol_factor, control.atol_factor, duals)
+    _scatter(worker, lane, directions.atol_ceiling, control.atol_ceiling, duals)
+    _scatter(worker, lane, directions.exposure, control.exposure, duals)
+    scalars.review_at[lane] = control.review_at
     for i in range(size.parameters):
         worker.model.p[i * width + lane] = p[i]
     tangents = at(worker.model.p, size.parameters * width)
@@ -70,6 +79,15 @@ def lend(worker: WorkerState, lane: int) -> None:
     gather(worker, lane, solver, worker.work.rate, solver.work.rate)
     solver.progress.t, solver.progress.steps = scalars.t[lane], int(scalars.steps[lane]) - 1
     solver.control.h, solver.control.streak = abs(scalars.h[lane]), int(scalars.streak[lane])
+    solver.control.rejected = int(scalars.rejected[lane])
+    if solver.settings.unit_free:
+        gather(worker, lane, solver, worker.work.tolerance, solver.work.tolerance)
+        gather(worker, lane, solver, worker.work.base, solver.work.base)
+        gather(worker, lane, solver, worker.work.peak, solver.work.peak)
+    gather(worker, lane, solver, worker.work.relative, solver.work.relative)
+    for d in range(1, 1 + solver.size.directions):
+        solver.control.exposure[d] = worker.directions.exposure[d * worker.lanes.width + lane]
+        solver.control.strictness[d] = solver.work.relative[d] / solver.settings.rtol
     if solver.size.guards:
         update_guards(solver)
         take_up_slack(solver)
@@ -101,6 +119,7 @@ def tend(worker: WorkerState, lane: int) -> None:
             return
         # The step after a crossing starts on its guard's zero, so it would only come back.
         unusual = solver.events.motion or solver.events.hit or solver.control.rejected
+        unusual = unusual or solver.control.review_at <= solver.progress.steps + 1
         method = solver.control.method
         if solver.progress.status != codes.PAUSED:
             deliver(worker, lane)

@@ -13,7 +13,7 @@ from ...native.formulas import is_due
 from ...native.host import solver_at
 from ...native.layout import SAMPLE_POINTS
 from .lanes import finish, gather, kernel, lend, tend
-from .records import AIM, AWAY, COMMIT, GUARDS_IN_STEP, JUDGE, SAMPLED, TAKEN, TROUBLE, WorkerState
+from .records import AIM, AWAY, COMMIT, FOLLOW, GUARDS_IN_STEP, JUDGE, SAMPLED, TAKEN, TROUBLE, WorkerState
 
 worker_at = reader(WorkerState)
 
@@ -71,6 +71,9 @@ def _attempt(worker: WorkerState, method: int) -> None:
     dense = _lend_crossings(worker, method) if worker.hull_context.length else False
     if _any(worker, verdicts, SAMPLED):
         _sample(worker, method, dense)
+    if worker.lanes.follows:
+        kept, settings = worker.directions.atol_factor, doubles(worker.settings)
+        _call(worker, FOLLOW, method, (worker.scalars.t, settings, kept, worker.work.y))
     _call_method(worker, COMMIT, method)
 
 

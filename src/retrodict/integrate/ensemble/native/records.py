@@ -18,7 +18,7 @@ AWAY = -1  # In place of a lane's method: it is empty, or its member is with the
 TROUBLE, NOT_TAKEN, TAKEN, SAMPLED = range(-1, 3)
 
 # Kernels of the lanes, after those that they share with a single solver. See ensemble/control.py.
-AIM, JUDGE, COMMIT, GUARDS_IN_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 5)
+AIM, JUDGE, FOLLOW, COMMIT, GUARDS_IN_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 6)
 UNAVAILABLE = -1  # In place of the step of a method whose kernels would be too large.
 
 # The columns of a member's summary.
@@ -60,6 +60,7 @@ class ResultTables(Structure):
 class LaneTable(Structure):
     width: int
     wide: int  # Whether the lanes take any steps together.
+    follows: int  # Whether tolerances change with each step.
     length: int  # Of a wide vector.
     solvers: Integers  # Each lane has a single solver,
     members: Integers  # and a member or −1.
@@ -76,6 +77,7 @@ class LaneSettings(Structure):
     direction: float
     max_step: float
     max_steps: float
+    rtol: float
     states: float
     switching: float
     stiff_cost: float
@@ -84,13 +86,12 @@ class LaneSettings(Structure):
 
 @structure
 class LaneScalars(Structure):
-    """Wide numbers. The first six are those of a `TrialStep`, for a method's kernels."""
+    """Wide numbers. The first five are those of a `TrialStep`, for a method's kernels."""
 
     t: Doubles
     h: Doubles
     t_new: Doubles
     h_before: Doubles
-    rtol: Doubles
     theta: Doubles
     method: Doubles
     h_next: Doubles
@@ -98,8 +99,18 @@ class LaneScalars(Structure):
     steps: Doubles
     streak: Doubles
     patience: Doubles
+    review_at: Doubles
     due: Doubles  # The time of the next sample.
     verdict: Doubles
+
+
+@structure
+class LaneDirections(Structure):
+    """Wide arrays, with an entry for a value and for each derivative, as in `StepControl`."""
+
+    atol_factor: Doubles
+    atol_ceiling: Doubles
+    exposure: Doubles
 
 
 @structure
@@ -137,6 +148,7 @@ class WorkerState(Structure):
     lanes: LaneTable
     settings: LaneSettings
     scalars: LaneScalars
+    directions: LaneDirections
     norms: Norms
     work: Vectors
     model: LaneModel
