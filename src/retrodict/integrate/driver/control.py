@@ -70,6 +70,13 @@ def squared_error(solver: SolverState) -> float:
 
 
 @loop
+def instability(solver: SolverState) -> float:
+    rates = lane_sum(solver, solver.norms.rate_gap, 0, 1)
+    states = lane_sum(solver, solver.norms.state_gap, 0, 1)
+    return formulas.instability(solver.step.h, rates, states, solver.settings.stability)
+
+
+@loop
 def dense_error(solver: SolverState) -> float:
     """As `squared_error`, for a dense output with stages of its own; 0 if it will not be read."""
     inside = solver.span.direction * (solver.step.t_new - next_sample_time(solver)) > 0

@@ -16,10 +16,11 @@ import math
 
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, fill, loop
-from ..native import formulas
-from ..native.formulas import SLACK, ULP, UNDERFLOW, allowed_error, shortest_step
+from ..native.formulas import SLACK, ULP, UNDERFLOW, allowed_error, jitter, shortest_step
+from ..native.host import rounded
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, next_sample_time, solve_linear
+from .instants import least_step
 from .tolerances import start_tolerances
 
 _MARGIN = 10.0  # A floor, over the noise that was measured.
@@ -83,6 +84,7 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
     if births:
         point = work.relaxed
         _foresee(solver, point)
+        _allow_jumps(solver)
     if trusted:
         _allow_extinction(solver)
     _measure_noise(solver, point, math.sqrt(1e-5 * rtol) * (trusted and not births), control.h)
@@ -124,14 +126,7 @@ def _measure_noise(solver: SolverState, point: Doubles, spacing: float, h: float
     for trial in range(2 if h > 1e3 * shortest_step(step.t) else 0):
         fill(bend, 0.0, entries)
         for k in range(3):
-            seed = 2 * solver.progress.steps + trial
-            for j in range(entries):
-                size = abs(point[j])
-                move = max(-size, min(size, work.y_new[j] - work.y[j])) if spacing else 0.0
-                jitter = formulas.jitter(j, seed) * size if k == 1 else 0.0
-                work.y_point[j] = point[j] + (k * spacing * move + jitter)
-            t = step.t + (0.25 * (1 + trial) + k * spacing) * step.h
-            evaluate_rate(solver, t * (1 + (k == 1) * ULP), work.y_point, work.slope)
+            _evaluate_beside(solver, point, k * spacing, trial, k == 1)
             for j in range(entries):
                 bend[j] += (-2.0 if k == 1 else 1.0) * work.slope[j]
         scale = h
@@ -142,6 +137,26 @@ def _measure_noise(solver: SolverState, point: Doubles, spacing: float, h: float
         for j in range(entries):
             if abs(bend[j]) < math.inf:
                 found[j] = max(found[j], _MARGIN * scale * abs(bend[j]))
+
+
+@loop
+def _evaluate_beside(
+    solver: SolverState, point: Doubles, part: float, trial: int, shaken: bool
+) -> None:
+    """The rate a part of the step from a point; if `shaken`, with rounding errors."""
+    work, size, p, terms = solver.work, solver.size, solver.model.p, solver.model.terms
+    seed, t = 2 * solver.progress.steps + trial, solver.step.t + (0.25 * (1 + trial) + part) * solver.step.h
+    for i in range(size.n):
+        for j in range(i * size.lanes, (i + 1) * size.lanes):
+            most = abs(point[j]) * rounded(solver, i)
+            move = part * max(-most, min(most, work.y_new[j] - work.y[j])) if part else 0.0
+            work.y_point[j] = point[j] + (move + shaken * jitter(j, seed) * most)
+    for i in range(size.terms):
+        terms[i] = p[rounded(solver, size.n + i)]
+        p[rounded(solver, size.n + i)] *= 1 + shaken * jitter(size.length + i, seed)
+    evaluate_rate(solver, t * (1 + shaken * ULP), work.y_point, work.slope)
+    for i in range(size.terms):
+        p[rounded(solver, size.n + i)] = terms[i]
 
 
 @loop
@@ -192,10 +207,24 @@ def _foresee(solver: SolverState, x: Doubles) -> None:
 
 
 @loop
+def _is_cornered(solver: SolverState) -> bool:
+    return solver.control.h <= 16 * least_step(solver)
+
+
+@loop
+def _allow_jumps(solver: SolverState) -> None:
+    """A jump of the rate that no guard has found may start a birth. It is passed at rounding's size."""
+    work = solver.work
+    for j in range(solver.size.n * solver.size.lanes * _is_cornered(solver)):
+        if _STEEP * abs(work.y[j]) < abs(work.y_new[j]) < math.inf:
+            work.expected[j] = abs(work.y_new[j]) / solver.settings.rtol
+
+
+@loop
 def _allow_extinction(solver: SolverState) -> None:
     """Steps that shrink to rounding have met a root, as when y′ = −∛y reaches zero."""
     work = solver.work
-    short = solver.settings.unit_free and formulas.is_short(solver.control.h, solver.step.t)
+    short = solver.settings.unit_free and _is_cornered(solver)
     for j in range(solver.size.n * solver.size.lanes if short else 0):
         size = max(abs(work.y[j]), abs(work.y_new[j]))
         if size < SLACK * work.peak[j] and abs(work.y_new[j] - work.y[j]) > SLACK * size:

@@ -50,6 +50,7 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
         parameters=system.size,
         memory=system.memory,
         actives=len(plan.active),
+        terms=len(system.rounded) - system.n,
         guards=guards,
         declared=len(system.equations.events),
         guard_stride=-(-guards // 8) * 8,
@@ -71,6 +72,8 @@ def settings_of(plan: SolvePlan) -> Settings:
         stability=traits.stability,
         stiff_cost=stiff_cost,
         worthwhile=100 * stiff_cost**2 or _FEWEST_LEFT,
+        wary=options.switching and not options.unit_free,
+        subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         guards_read_state=system.guards_read_state,
         resolves_algebraic=len(system.guessed) > 0 and not (options.dt or traits.external),
@@ -122,6 +125,7 @@ class Solver:
         arena.hold("settings.atol", plan.options.atol)
         if plan.options.fields is not None:
             arena.hold("settings.fields", plan.options.fields)
+        arena.hold("model.rounded", system.rounded)
         arena.hold("model.active", plan.active)
         arena.hold("host.methods", _table_of(methods))
         if system.guards:
@@ -154,7 +158,8 @@ class Solver:
         logs, system = self.state.logs, self.plan.system
         logs.stages, logs.history = stages, max(x.traits.history for x in self.plan.methods)
         vectors = 1 + logs.history + stages
-        logs.record_size = len(TapeRecord.kinds) + vectors * system.n + system.memory
+        logs.resting = len(TapeRecord.kinds) + vectors * system.n + system.memory
+        logs.record_size = logs.resting + -(-system.n // 64)
         return logs.record_size
 
     def use_log(self, log: int, entries: Floats) -> None:

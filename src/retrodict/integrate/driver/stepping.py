@@ -9,13 +9,13 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
 from ..native import codes, solution
-from ..native.formulas import COINCIDENT, growth, is_due, is_short, shortest_step, snapped, step_end
+from ..native.formulas import COINCIDENT, growth, is_due, is_short, snapped, step_end
 from ..native.host import call, call_method, connect, solver_at
 from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
 from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
-from . import floors
+from . import floors, instants
 from .tolerances import follow_step
 
 
@@ -93,7 +93,8 @@ def _restart(solver: SolverState) -> None:
     if solver.progress.status != codes.RUNNING:
         return
     y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
-    solver.control.h_before = 0.0
+    solver.control.h_before = solver.control.lag = 0.0
+    solver.control.restarted = solver.progress.t
     connect(solver, False)
     solution.evaluate_rate(solver, solver.progress.t, y, rate)
     for i in range(0, solver.size.n * lanes, lanes):
@@ -132,12 +133,13 @@ def advance(solver: SolverState) -> None:
         if settings.dt:
             t_new = span.start + span.direction * (progress.grid + 1) * settings.dt
             t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
-        step.t, step.h, step.t_new, step.h_before = t, t_new - t, t_new, control.h_before
-        step.has_dense = 0
+        instants.aim(solver, t_new)
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
 
         error, h = rules.squared_error(solver), abs(step.h)
+        if error <= 1 and settings.wary and not solver.method.stiff:
+            error = max(error, rules.instability(solver))
         if error <= 1 and solver.method.dense_cost and not settings.dt:
             excess = rules.dense_error(solver)
             error = excess if 1 < excess < math.inf else error
@@ -154,7 +156,7 @@ def advance(solver: SolverState) -> None:
             _adapt_tolerances(solver, error, again)
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)
-        collapsed = error > 1 if settings.dt else control.h < shortest_step(progress.t)
+        collapsed = error > 1 if settings.dt else control.h < instants.least_step(solver)
         if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED
         if settings.switching and error <= 1 and progress.status == codes.RUNNING:
@@ -180,18 +182,21 @@ def _accept(solver: SolverState) -> None:
     progress, step, work, events = solver.progress, solver.step, solver.work, solver.events
     control, length, first = solver.control, solver.size.length, progress.sample
     step.stop, events.hit = step.t_new, 0
-    if solver.size.guards:
+    if solver.size.guards and step.instant:
+        instants.refuse_crossings(solver)
+    elif solver.size.guards:
         call(solver, codes.LOCATE, 0, ())
     t, stop = step.t, step.stop
     if not _sample_step(solver):
         return
-    if solver.logs.tape_limit and (stop != t or progress.sample > first):
+    if solver.logs.tape_limit and (stop != t or step.instant or progress.sample > first):
         record(solver, codes.STEPPED, first)
     if stop == step.t_new:
         for i in range(length):
             work.y[i], work.rate[i] = work.y_new[i], work.rate_new[i]
         copy(work.history, work.history_new, solver.method.history * length)
         control.h_before = step.h
+        control.lag = control.lag + step.h - (stop - t) if step.instant else 0.0
         progress.grid += 1
     elif solver.size.guards:
         if stop != t:
@@ -220,7 +225,8 @@ def _sample_step(solver: SolverState) -> bool:
         t = span.times[(1 + end) * solver.size.lanes]
         # A sample at the start is as given, even on a switch that is left at once.
         given = t == step.t == span.start and not span.moving_samples
-        if not (last or given or is_due(t, step.stop, span.direction, span.start)):
+        due = is_due(t, step.stop, span.direction, span.start)
+        if not (span.direction * (step.t - t) >= 0 if step.instant else last or given or due):
             break
         end, inside = end + 1, inside or (t != step.t and t != step.t_new)
     if inside:  # Before the loop, so that a GPU need not keep the stages in registers meanwhile.
@@ -228,9 +234,9 @@ def _sample_step(solver: SolverState) -> bool:
     while progress.sample < end and progress.status == codes.RUNNING:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
         point = at(solver.logs.outputs, progress.sample * length) if direct else work.y_point
-        if time[0] == step.t_new or time[0] == step.t:
+        if time[0] == step.t_new or time[0] == step.t or step.instant:
             for i in range(length):
-                point[i] = work.y_new[i] if time[0] == step.t_new else work.y[i]
+                point[i] = work.y_new[i] if time[0] == step.t_new and not step.instant else work.y[i]
         else:
             step.theta = (time[0] - step.t) / step.h
             call_method(solver, codes.INTERPOLATE, point)
@@ -262,6 +268,7 @@ def finish(solver: SolverState) -> None:
     t, first, sound = progress.t, progress.sample, progress.status < codes.UNDEFINED
     ended = solver.events.terminal if sound else 0
     solver.step.t_new = solver.step.stop = t
+    solver.step.instant = 0
     while progress.sample < span.samples - ended and sound:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
         if span.direction * (time[0] - t) > solution.window(solver, t):

@@ -42,12 +42,13 @@ def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
     h, t_new = ABS(x["h"]), x["t_new"]
     errors = x["error"], x["rough_error"], x["defect"]
     error = on_terms(formulas.combined_error, *errors) * (1 / x["states"])
-    growth = on_terms(formulas.growth, error, 1 / (method.error_order + 1), x["rejected"])
     if method.traits.stiff:
         other = on_terms(formulas.favours_explicit, h, x["radius"], stability, x["stiff_cost"])
     else:
         left, gaps = x["direction"] * (x["end"] - x["t"]), (x["rate_gap"], x["state_gap"])
         other = on_terms(formulas.favours_stiff, h, left, *gaps, stability, x["worthwhile"])
+        error = MAX(error, x["wary"] * on_terms(formulas.instability, h, *gaps, stability))
+    growth = on_terms(formulas.growth, error, 1 / (method.error_order + 1), x["rejected"])
     streak = on_terms(formulas.next_streak, x["streak"], other * x["switching"])
 
     taken, mine = LE(error, 1), EQ(x["method"], index)

@@ -98,10 +98,24 @@ def _start_guards(solver: SolverState) -> None:
             set_side(solver, guard, -heading_of(solver, guard))
     solver.events.rate_scale, solver.events.reach = 0.0, math.inf
     update_rate(solver)
+    if solver.progress.status == codes.RUNNING and not _has_rate(solver):
+        for guard in range(count):  # The model may have no value before the start.
+            if facts.kind[guard] == codes.COMPARISON and facts.time_only[guard]:
+                if guards.value[guard] == 0 and not facts.kink[guard]:
+                    set_side(solver, guard, heading_of(solver, guard))
+        update_rate(solver)
     take_sides(solver)
     for guard in range(count):
         if _is_due_now(solver, guard):
             guards.mark[guard], solver.events.hit = codes.PENDING, 1
+
+
+@loop
+def _has_rate(solver: SolverState) -> bool:
+    total = 0.0
+    for i in range(solver.size.n):
+        total += solver.work.rate[i * solver.size.lanes]
+    return total == total
 
 
 @loop

@@ -22,6 +22,7 @@ from ..events.saltation import crossing_time, directional, flow
 from ..native import codes
 from .equations import Equations, ModelFunction
 from .switches import KINKS, MAX_KINKS, STATE, GuardFacts, latch, motions
+from .terms import rounded_numbers
 
 if TYPE_CHECKING:
     from ..algebraic.variables import AlgebraicVariables
@@ -84,6 +85,7 @@ class System:
             self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
+        self.rounded = rounded_numbers(self.latched, equations.parameters)
         bits = motions(self.latched, moving)
         guards = np.concatenate(self.latched.outputs[2:4])
         self.guards_read_state = bool((bits[guards] & STATE).any())

@@ -111,6 +111,15 @@ def favours_stiff(
     return h * h * rate_gap > (0.25 * stability) ** 2 * state_gap and left > worthwhile * h
 
 
+def instability(h: float, rate_gap: float, state_gap: float, stability: float) -> float:
+    """A squared error that rejects an explicit step well outside the stability region; or 0.
+
+    Its own estimate may pass a state below `atol`, though it has been thrown to the wrong sign.
+    """
+    excess = h * h * rate_gap / (stability * stability * state_gap + UNDERFLOW)
+    return min(excess * excess, 1e10) if excess > 1.5 else 0.0
+
+
 def favours_explicit(h: float, radius: float, stability: float, stiff_cost: float) -> bool:
     """Whether stable explicit steps would cover a stiff one for less."""
     return h * radius < stiff_cost * stability

@@ -75,6 +75,11 @@ def connect(solver: SolverState, backward: bool) -> None:
 
 
 @loop
+def rounded(solver: SolverState, i: int) -> int:
+    return solver.model.rounded[i]
+
+
+@loop
 def call_flow(solver: SolverState, time: Doubles, y: Doubles, rate: Doubles, sign: float) -> None:
     """The kernel FLOW, on each state in its place."""
     handle, lanes, given = kernel(solver, codes.FLOW, 0), solver.size.lanes, solver.model.sign

@@ -36,7 +36,7 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
         "span": {"times": (1 + samples) * lanes},
         "model": {  # The dual numbers in p start on a cache line.
             "time": 1, "sign": 1, PADDING: (-2 - size.parameters) % 8,
-            "p": size.parameters + size.actives * lanes,
+            "p": size.parameters + size.actives * lanes, "terms": size.terms,
         },
         "control": {"mode": n, "algebraic_floor": size.observed - n}
         | dict.fromkeys(("atol_factor", "atol_ceiling", "exposure", "strictness"), lanes),

@@ -5,8 +5,8 @@
 
 import math
 
-from ...kernels.kernel import Doubles
-from ...kernels.native.tools import at, copy, doubles, fill, loop, reader
+from ...kernels.kernel import Doubles, Integers
+from ...kernels.native.tools import at, copy, doubles, fill, integers, loop, reader
 from . import codes
 from .host import ask
 from .records import SolverState, TapeRecord
@@ -40,6 +40,17 @@ def _put_values(solver: SolverState, target: Doubles, vectors: Doubles, count: i
 
 
 @loop
+def _mark_resting(solver: SolverState, bits: Integers) -> None:
+    size = solver.size
+    fill(bits, 0, solver.logs.record_size - solver.logs.resting)
+    for i in range(size.n):
+        lane = size.directions
+        while lane and solver.work.y[i * size.lanes + lane] == 0:
+            lane -= 1
+        bits[i >> 6] |= int(lane == 0) << (i & 63)
+
+
+@loop
 def record(solver: SolverState, kind: int, index: int) -> None:
     """Note on the tape what is about to happen to the present state.
 
@@ -55,8 +66,10 @@ def record(solver: SolverState, kind: int, index: int) -> None:
     header = record_at(entry)
     header.kind, header.method, header.motion = kind, solver.control.method, solver.events.motion
     header.t, header.t_new, header.stop = solver.progress.t, step.t_new, step.stop
+    header.h, header.instant = step.h if step.t_new != header.t or step.instant else 0.0, step.instant
     header.h_before, header.guard, header.event = step.h_before, index, solver.counts.events
     header.first_sample, header.end_sample = index, solver.progress.sample
+    _mark_resting(solver, integers(at(entry, logs.resting)))
     entry = _put_values(solver, at(entry, HEADER), work.y, 1)
     copy(entry, at(solver.model.p, size.parameters - size.memory), size.memory)
     entry = _put_values(solver, at(entry, size.memory), work.history, logs.history)

@@ -22,6 +22,7 @@ class Sizes(Structure):
     parameters: int  # Entries of p, with the model's memory.
     memory: int  # That comes last in p: the direction of time, the switches' cells and the like.
     actives: int  # Parameters that have derivatives.
+    terms: int  # Constants that the model adds to something.
     guards: int
     declared: int  # The guards of events, which come before those of switches.
     guard_stride: int  # `guards`, padded.
@@ -44,6 +45,8 @@ class Settings(Structure):
     stability: float  # How far the explicit one's stability region reaches along the real axis.
     stiff_cost: float  # A stiff step over an explicit one; 0 until that is known.
     worthwhile: float  # It pays to go stiff if so many explicit steps are left.
+    wary: int  # Whether an explicit step that is unstable is rejected, whatever its error.
+    subdivides: int  # Whether a step may be shorter than the clock can tell.
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int
     resolves_algebraic: int  # Whether the steps must also follow the algebraic variables.
@@ -69,6 +72,8 @@ class ModelInputs(Structure):
     sign: Doubles
     p: Doubles  # The parameters and the memory; then a dual number for each active parameter.
     active: Integers  # Where those are among the parameters.
+    rounded: Integers  # See model/terms.py.
+    terms: Doubles  # The constants there, while their noise is measured.
 
 
 @structure
@@ -95,6 +100,8 @@ class StepControl(Structure):
     h: float  # The size to try next.
     h_before: float  # The last step, with its sign; 0 after a restart, which voids any history.
     rejected: int
+    restarted: float  # When the solve started, or an event last changed it.
+    lag: float  # What the time lacks, after steps that it is too coarse for.
     atol_factor: Doubles  # For each lane, what `atol` is multiplied by,
     atol_ceiling: Doubles  # and how far that may grow.
     exposure: Doubles  # For each lane, the integral over time of its `formulas.share`,
@@ -132,6 +139,7 @@ class TrialStep(Structure):
     h_before: float
     theta: float  # Where to interpolate, as a fraction of h.
     stop: float  # Where a crossing cuts it short; otherwise t_new.
+    instant: int  # Whether it is too short for the clock. See driver/instants.py.
     has_dense: int  # Whether its dense output's coefficients have been computed.
 
 
@@ -290,7 +298,8 @@ class Logs(Structure):
     event_rows: int  # How many events the outputs have room for.
     logging: int  # Whether the time and the state are kept after each step.
     tape_limit: int  # The solve pauses when its tape has so many records. With 0 it keeps none.
-    record_size: int  # A `TapeRecord`, the state, the model's memory, any history, any stages.
+    record_size: int  # A `TapeRecord`, the state, the model's memory, any history, any stages,
+    resting: int  # and from this word on a bit for each state that has no derivative.
     history: int  # How many vectors of history that has room for,
     stages: int  # and how many stages.
     addresses: Integers  # Of each log.
@@ -305,7 +314,9 @@ class TapeRecord(Structure):
     method: int
     motion: int
     t: float
-    t_new: float  # These five are a step's.
+    h: float  # These seven are a step's.
+    instant: int
+    t_new: float
     stop: float
     h_before: float
     first_sample: int

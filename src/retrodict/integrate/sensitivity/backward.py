@@ -35,6 +35,7 @@ def backward(arguments: Integers) -> int:
         if header.kind == codes.STEPPED:
             solver.adjoint.stages = at(history, logs.history * size.n)
             _pull_step(solver, header)
+            _drop_resting(solver, integers(at(entry, logs.resting)))
         else:
             _pull_jump(solver, header)
         if solver.progress.status == codes.RAISED:
@@ -53,6 +54,17 @@ def replay(arguments: Integers) -> int:
     else:
         call(solver, codes.RATE, solver.events.motion, (t, y, solver.model.p, result))
     return solver.progress.status == codes.RAISED
+
+
+@loop
+def _drop_resting(solver: SolverState, bits: Integers) -> None:
+    """A state that no probe has reached depends on no input, so its cotangent counts for nothing.
+
+    Nor did error control keep the steps stable for it, and its cotangent might overflow.
+    """
+    for i in range(solver.size.n):
+        if (bits[i >> 6] >> (i & 63)) & 1:
+            solver.work.adjoint[i] = 0.0
 
 
 @loop
@@ -112,8 +124,8 @@ def _pull_sample(solver: SolverState, sample: int, stepped: bool) -> float:
 def _pull_step(solver: SolverState, header: TapeRecord) -> None:
     """A step that is cut short or has samples is pulled back by way of its dense output."""
     step, work, size, t = solver.step, solver.work, solver.size, header.t
-    first, end, stepped = header.first_sample, header.end_sample, header.t_new != t
-    step.t, step.h, step.t_new, step.h_before = t, header.t_new - t, header.t_new, header.h_before
+    first, end, stepped = header.first_sample, header.end_sample, header.h != 0
+    step.t, step.h, step.t_new, step.h_before = t, header.h, header.t_new, header.h_before
     dense = stepped and (first < end or header.stop != header.t_new)
     if dense:
         if first < end and (solver.span.moving_samples or size.observed > size.n):
@@ -121,12 +133,12 @@ def _pull_step(solver: SolverState, header: TapeRecord) -> None:
             call_method(solver, codes.STEP, work.y_point)
             step.has_dense = 0
         fill(work.dense_adjoint, 0.0, MAX_COEFFICIENTS * size.length)
-        step.theta = (header.stop - t) / step.h
+        step.theta = 1.0 if header.stop == header.t_new else (header.stop - t) / step.h
         call_method(solver, codes.INTERPOLATE_PULL, work.adjoint)
     for sample in range(end - 1, first - 1, -1):
         time = _pull_sample(solver, sample, stepped)
         if stepped:
-            step.theta = (time - t) / step.h
+            step.theta = 0.0 if header.instant else (time - t) / step.h
             call_method(solver, codes.INTERPOLATE_PULL, work.spare)
         else:
             _add(solver, work.adjoint, work.spare)

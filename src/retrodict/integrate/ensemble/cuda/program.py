@@ -208,8 +208,12 @@ class CudaProgram:
             "logs": {"logging": 0, "tape_limit": 0},
         }
         yield c_structure(SolverState, constants, self._lengths(method, factors))
-        table = ", ".join(map(str, [*plan.active.tolist(), 0]))
-        yield f"INLINE int active(int i) {{ constexpr int all[] = {{{table}}}; return all[i]; }}\n"
+        for head, numbers in [
+            ("active(int i)", plan.active),
+            ("rounded(SolverState&, int i)", plan.system.rounded),
+        ]:
+            table = ", ".join(map(str, [*numbers.tolist(), 0]))
+            yield f"INLINE int {head} {{ constexpr int all[] = {{{table}}}; return all[i]; }}\n"
 
     def _build(self, index: int, *motions: int) -> tuple[str, int]:
         method, lanes, length = self.plan.methods[index], self.plan.lanes, self.size.length

@@ -80,6 +80,7 @@ class LaneSettings(Structure):
     rtol: float
     states: float
     switching: float
+    wary: float
     stiff_cost: float
     worthwhile: float
 
