@@ -1,4 +1,4 @@
-"""Warm gradients through loops of 2,000 steps: of arithmetic, and of a solve in each step."""
+"""Loops of 2,000 steps, of arithmetic or of solves: warm gradients, and a plain loop's value."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -105,3 +105,9 @@ def run() -> Iterator[Table]:
     jax = Contender("jax.lax.scan", with_jax)
     yield table("2,000 pendulum steps", pendulum, python_pendulum, "Python", [jax])
     yield table("2,000 steps that each call odeint", driven, scipy_driven, "SciPy", [])
+    contenders = [
+        Contender("Retrodict", partial(value_only, partial(driven, scan=python_scan))),
+        Contender("SciPy", partial(value_only, scipy_driven), target=0.5),
+    ]
+    rows = race(contenders, partial(error, (scipy_driven(P), None)), 1e-3, rounds=10)
+    yield Table("The same as a Python loop", "The error is against SciPy.", rows)

@@ -4,7 +4,7 @@ import os
 import sys
 import sysconfig
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -97,3 +97,8 @@ def first_few(items: Any, most: int = 5, name: Callable[[Any], str] = str) -> st
     """A sequence or an array for a message, as in "3, 4 and 9" or "3, 4 and 12 more"."""
     names = [*map(name, items[:most])] + [f"{len(items) - most} more"] * (len(items) > most)
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "none"
+
+
+def listing(names: Iterable[object]) -> str:
+    """Names for a message: quoted, and cut short if there are many."""
+    return first_few(list(names), 20, repr)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 import retrodict as rd
-from retrodict.optimize.least_squares.levenberg_marquardt import Linearisation, least_squares
+from retrodict.optimize.least_squares.levenberg_marquardt import least_squares
+from retrodict.optimize.least_squares.linearisation import Linearisation
 
 seeds = st.integers(0, 2**32 - 1)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)

@@ -142,7 +142,7 @@ def test_a_replacement_of_the_wrong_kind_does_not_end_the_process(tmp_path):
 
     model = m.read(tmp_path, replacing(reference(m.element("comp:sBaseRef", comp_idRef="V"))))
     assert model.simulate([0])["s0__s0__A"] == 12
-    with pytest.raises(rd.DataError, match="model.xml"):
+    with pytest.raises(rd.DataError, match=r"model\.xml"):
         m.read(tmp_path, replacing(reference("")))
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, listing
 from ..graph.graph import Floats
-from ..optimize.least_squares.levenberg_marquardt import Linearisation, rounding
+from ..optimize.least_squares.levenberg_marquardt import rounding
+from ..optimize.least_squares.linearisation import Linearisation
 from ..optimize.least_squares.schur import column_norms, rescaled
 from ..optimize.param import Param
 from ..runtime.memory import check_memory, within_memory
@@ -16,14 +17,14 @@ from ..runtime.parallel import check_client
 from ..runtime.progress import Choice, Progress
 from ..transforms.trials import held_warnings
 from .estimation import multistart
-from .estimation.local_search import Search, explain_start
+from .estimation.local_search import LocalSearch, explain_start
 from .estimation.multistart import Outcome
 from .estimation.uncertainty import uncertainty
 from .inference import diagnosis
 from .inference.small_sample import SmallSample, small_sample
 from .model.noise import FIT, FUNCTION, Noise
 from .model.problem import Problem
-from .model.signature import Signature, listing
+from .model.signature import Signature
 from .model.unknowns import Unknowns
 from .result import FitResult
 
@@ -85,7 +86,7 @@ def fit(
         signature.add(scatter.defaults)
         unknowns = Unknowns(signature, problem.keys)
         _check_size(problem, unknowns, starts)
-        search, x = Search(problem, unknowns, held), unknowns.coordinates(unknowns.start)
+        search, x = LocalSearch(problem, unknowns, held), unknowns.coordinates(unknowns.start)
         if starts == 1 and client is None:
             found = search.descend(x, lambda cost: display.update(search.evaluations - 1, cost))
             outcomes, at = [multistart.outcome(search, found)], found.at
@@ -154,7 +155,7 @@ def _bind(problem: Problem, unknowns: Unknowns) -> None:
 
 
 def _result(
-    search: Search, at: Linearisation, outcomes: list[Outcome], same: list[Outcome]
+    search: LocalSearch, at: Linearisation, outcomes: list[Outcome], same: list[Outcome]
 ) -> tuple[FitResult, bool]:
     """The result, and whether its σ has collapsed."""
     problem, unknowns, likelihood = search.problem, search.unknowns, search.likelihood
@@ -236,7 +237,7 @@ def _result(
     return result, bool(collapse)
 
 
-def _inside(search: Search, x: Floats, J: Any, flat: np.ndarray) -> Any:
+def _inside(search: LocalSearch, x: Floats, J: Any, flat: np.ndarray) -> Any:
     """J just inside the bounds on which these parameters have no slope, as b in √(a² + b² μ²).
 
     Their columns then show which σ they leave in doubt.

@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import brentq
 
-from ..errors import DataError, warn
+from ..errors import DataError, listing, warn
 from ..graph.graph import Floats
 from ..transforms.trials import held_warnings
-from .estimation.local_search import Search
-from .model.signature import listing
+from .estimation.local_search import LocalSearch
+from .inference.estimate import Estimate
 from .model.unknowns import Unknowns, elements
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .result import FitResult
 
 _FAR = 1e6  # A multiple of its own size, at which a parameter counts as unbounded.
 _MOST_FAILURES = 10
@@ -59,13 +58,13 @@ class Profile(tuple[float, float]):
         """Draw the profile and its threshold, and save it if there is a path."""
         from .output.plot import plot_profile
 
-        return plot_profile(self, path)
+        return plot_profile(self.name, self.values, self.nll, self.threshold, self.level, path)
 
 
 class _Walk:
     """Fits with unknown `i` held, each starting from those before it."""
 
-    def __init__(self, search: Search, i: int, x: Floats, scaled_by: int | None) -> None:
+    def __init__(self, search: LocalSearch, i: int, x: Floats, scaled_by: int | None) -> None:
         self._search, self._i = search, i
         self.cost = search.at_start(x).cost
         self.variance = 1.0 if scaled_by is None else self.cost / scaled_by
@@ -119,7 +118,7 @@ class _Walk:
         return bound
 
 
-def profile(result: "FitResult", name: str, level: float) -> Profile:
+def profile(result: Estimate, name: str, level: float) -> Profile:
     quantiles, problem = result._quantiles(level), result._bound()
     if name not in result.names:
         raise DataError(f"{name!r} is no single varied value. Choose from {listing(result.names)}.")
@@ -152,7 +151,7 @@ def profile(result: "FitResult", name: str, level: float) -> Profile:
         return float(unknowns.natural(np.where(np.arange(len(x)) == i, u, x))[i])
 
     with held_warnings() as held:
-        search = Search(problem, unknowns, held)
+        search = LocalSearch(problem, unknowns, held)
         walk = _Walk(search, i, x, result.dof if result.sigma is None else None)
         sides = zip((-step, step), unknowns.bounds, strict=True)
         found = Profile(natural(walk.end(u, by, bound[i], far, limit)) for by, bound in sides)

@@ -9,7 +9,16 @@ from ..errors import DataError, FailedSolveWarning, SolveError, user_place, warn
 from ..graph.graph import CONSTANT, ZERO, Floats, Indices
 from ..graph.operations import FROZEN
 from ..runtime.memory import check_memory
-from ..trace.array import Traced, asarray, concrete, has_traced, lift, stretching
+from ..trace.array import (
+    Traced,
+    asarray,
+    concrete,
+    example,
+    has_traced,
+    lift,
+    map_traced,
+    stretching,
+)
 from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
 from ..trace.tape import Tape, Watch, active, as_plain, recording
@@ -37,7 +46,7 @@ OPEN_END = 1e300
 def real_vector(name: str, value: Any) -> Any:
     """An argument as a vector of finite real numbers, traced or plain."""
     try:
-        if np.iscomplexobj(value):
+        if np.iscomplexobj(map_traced(example, value) if has_traced(value) else value):
             raise DataError(
                 f"{name} is complex. Solve for real and imaginary parts as separate states."
             )

@@ -9,8 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from ..errors import DataError, warn
-from ..fitting.model.signature import listing
+from ..errors import DataError, listing, warn
 from ..runtime.memory import check_memory, within_memory
 from ..runtime.progress import Progress
 from ..transforms.trees import flatten, ravel

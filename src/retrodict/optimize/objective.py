@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, SolveError, TraceError
-from ..fitting.model.signature import listing
+from ..errors import DataError, SolveError, TraceError, listing
 from ..runtime.progress import Progress
 from ..trace.array import has_traced
 from ..trace.tape import refuse

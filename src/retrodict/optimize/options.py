@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeWarning
 
-from ..errors import DataError, warn
-from ..fitting.model.signature import listing
+from ..errors import DataError, listing, warn
 
 # Those for finite differences and for the old Fortran's printing have nothing to act on.
 _IDLE = ("eps", "finite_diff_rel_step", "workers", "iprint")

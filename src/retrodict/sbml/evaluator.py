@@ -26,7 +26,7 @@ class _Subexpression(NamedTuple):
     operands: tuple[int, ...]  # Other subexpressions; for a symbol, its place among the inputs.
 
 
-class _Batch(NamedTuple):
+class _ArrayOperation(NamedTuple):
     """One array operation, which fills `rows` of the table of values from other rows."""
 
     operator: str
@@ -96,7 +96,7 @@ class Evaluator:
         self._symbols = np.array([x.operands[0] for x in leaves if x.operands], np.intp)
         self._rest = np.array([found.all[i].value for i in order[len(self._symbols) :]])
         self._results = row_of[results]
-        self._batches: list[_Batch] = []
+        self._batches: list[_ArrayOperation] = []
         start = len(leaves)
         for (*_, operator, exponent), group in groupby(order[start:], kind):
             operands = [row_of[list(found.all[i].operands)] for i in group]
@@ -106,7 +106,7 @@ class Evaluator:
             else:
                 table = np.transpose(operands)
             rows = slice(start, start := start + len(operands))
-            self._batches.append(_Batch(operator, exponent, rows, table))
+            self._batches.append(_ArrayOperation(operator, exponent, rows, table))
 
     def __call__(self, inputs: Floats) -> Floats:
         """A row for each formula, from a row for each input. Further axes are those of `inputs`."""

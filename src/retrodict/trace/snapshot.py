@@ -37,21 +37,22 @@ _LONG = 1000  # Entries, from which an array or a list is compared in one piece.
 _MISSING = object()
 _ATOMS = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc, object, CodeType}
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_EVALUATION = {"eval", "exec", "globals"}  # They may read any global.
+EVALUATION = {"eval", "exec", "globals"}  # They may read any global.
 _READ_BY_SOLVERS = {"terminal", "direction"}  # Of an event in SciPy's form.
 _SETUP = {"__init__", "__post_init__", "__repr__", "__eq__"}  # They name every attribute.
 _WHOLE = {"numpy", "scipy", "pandas", "sklearn", "collections"}  # Library code reads their objects.
+_TRANSPARENT = _WHOLE | {"builtins", "types", "datetime", "array", "functools"}
 _VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 
 
 @lru_cache(maxsize=4096)
-def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals that some code uses, and all the names that it holds."""
     steps = dis.get_instructions(code)
     used, named = {s.argval for s in steps if s.opname.endswith("_GLOBAL")}, set(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            inner = _names(constant)
+            inner = names_in(constant)
             used, named = used | inner[0], named | inner[1]
         elif type(constant) is str:  # As in pandas' `query`.
             used |= set(re.findall(r"@(\w+)", constant))
@@ -61,7 +62,7 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
 class Snapshot:
     """The present contents of all that can be reached from `roots`."""
 
-    def __init__(self, *roots: object) -> None:
+    def __init__(self, *roots: object, most_bytes: float = np.inf) -> None:
         self._mappings: list[Any] = []
         self._keys: list[str] = []
         self._items: list[object] = []
@@ -77,6 +78,8 @@ class Snapshot:
         self._namespaces: list[tuple[Any, set[str]]] = []  # With the keys that are watched.
         self._queue = deque(roots)
         self._installed = self._size = 0
+        self._bytes_left = most_bytes
+        self._compiled = False  # Whether it has met compiled code, which may hide a state.
         self.has_streams = False  # Iterators and files, whose changes cannot be seen.
         while self._queue and self._size <= MAX_WATCHED:
             while self._queue and self._size <= MAX_WATCHED:
@@ -86,6 +89,12 @@ class Snapshot:
         # A name that is new in one namespace may hide that in another, as a class's.
         self._sizes = [(space, len(space)) for space, _ in self._namespaces]
         self._lookups = [mapping.get for mapping in self._mappings]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether there is nothing within reach whose change it could miss."""
+        too_much = self._size > MAX_WATCHED or self._installed > _MAX_INSTALLED
+        return not (too_much or self._compiled or self.has_streams)
 
     def unchanged(self) -> bool:
         """Whether all is as it was. Of a snapshot that is too large, that is never known."""
@@ -124,7 +133,7 @@ class Snapshot:
             kind = type(holder)
             put: Callable[..., None] = setitem
             entries: list[tuple[Any, Any]]
-            if issubclass(kind, type) and _is_users(holder):
+            if issubclass(kind, type) and is_users_namespace(holder):
                 entries, put = list(vars(holder).items()), setattr
             elif issubclass(kind, dict | list | deque):
                 entries = list(holder.items() if issubclass(kind, dict) else enumerate(holder))
@@ -166,9 +175,10 @@ class Snapshot:
             level = value.getEffectiveLevel()
             self._tests.append(lambda: value.getEffectiveLevel() == level)
         elif issubclass(kind, type):
-            self._namespaces += [(vars(c), set()) for c in value.__mro__ if _is_users(c)]
+            self._namespaces += [(vars(c), set()) for c in value.__mro__ if is_users_namespace(c)]
         elif issubclass(kind, ModuleType):
-            if _is_users(value):
+            if is_users_namespace(value):
+                self._compiled |= str(vars(value).get("__file__")).endswith((".so", ".pyd"))
                 self._seen[id(vars(value))] = vars(value)
                 self._namespaces.append((vars(value), set()))
         else:
@@ -183,12 +193,12 @@ class Snapshot:
         self._installed += "-packages" in code.co_filename
         if "-packages" in code.co_filename and self._installed > _MAX_INSTALLED:
             return
-        used, named = _names(code)
+        used, named = names_in(code)
         self._queue += [sys.modules.get(name) for name in named - used]  # What it may import.
         self._named |= named
         self._seen[id(function.__globals__)] = function.__globals__
         self._watch_items(function.__globals__, used)
-        if not named.isdisjoint(_EVALUATION):
+        if not named.isdisjoint(EVALUATION):
             self._namespaces.append((function.__globals__, set(used)))
         self._watch_attributes(
             function,
@@ -226,7 +236,13 @@ class Snapshot:
             self._queue.append(value.detach().numpy())
         if kind not in self._classes:
             self._classes.add(kind)
-            self._namespaces += [(vars(c), set(_SETUP)) for c in kind.__mro__ if _is_users(c)]
+            maker = next(
+                c for c in kind.__mro__ if type(vars(c).get("__new__")) is BuiltinMethodType
+            )
+            self._compiled |= _package(maker) not in _TRANSPARENT
+            self._namespaces += [
+                (vars(c), set(_SETUP)) for c in kind.__mro__ if is_users_namespace(c)
+            ]
         slots = [name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ())]
         if slots and not is_ours(kind):
             self._watch_attributes(value, [name for name in slots if name[:2] != "__"])
@@ -243,7 +259,7 @@ class Snapshot:
             self._namespaces.append((attributes, set()))
 
     def _watch_named(self, namespace: Any, watched: set[str]) -> None:
-        reflective = not self._named.isdisjoint(_REFLECTION | _EVALUATION)
+        reflective = not self._named.isdisjoint(_REFLECTION | EVALUATION)
         new = [
             key
             for key, value in namespace.items()
@@ -277,6 +293,10 @@ class Snapshot:
             self._queue.append(value)
 
     def _watch_array(self, array: Any) -> None:
+        self._bytes_left -= getattr(array, "size", 1) * array.itemsize
+        if self._bytes_left < 0:
+            self._size += MAX_WATCHED
+            return
         if type(array) is np.ndarray and array.size > _LONG and array.dtype.kind in "biufc":
             whole = array.T if array.flags.f_contiguous else array
             if whole.flags.c_contiguous:  # Its memory is then compared where it lies.
@@ -306,7 +326,7 @@ def _package(cls: type) -> str:
     return "" if cls.__module__ == "collections.abc" else str(cls.__module__).partition(".")[0]
 
 
-def _is_users(namespace: Any) -> bool:
+def is_users_namespace(namespace: Any) -> bool:
     """Whether a module or a class is users' code."""
     name = namespace.__module__ if isinstance(namespace, type) else namespace.__name__
     module = sys.modules.get(name) if isinstance(namespace, type) else namespace

@@ -1,9 +1,10 @@
 """The trace in progress. Nested transforms, and the models of their solvers, share one graph."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from ..graph.function import needed_blocks
 from ..graph.graph import Graph, Indices, Slots, joined
 from ..graph.operations import MOD
 from ..runtime import memory
+from .containers import AttributeCell
 from .slots import unpack
 
-if TYPE_CHECKING:
-    from .symbolic.branches import AttributeCell, Paths
+Decisions = list[tuple[int, bool]]  # The slot of each condition, and the side that was taken.
 
 
 class Shadow(NamedTuple):
@@ -36,7 +37,7 @@ class Fault(NamedTuple):
     text: str
 
 
-class Spelling(NamedTuple):
+class TextOrigin(NamedTuple):
     """The values that some text was made of, and where."""
 
     slots: Slots
@@ -59,6 +60,33 @@ class Watch(NamedTuple):
             )
 
 
+class Region(ABC):
+    """Code that runs once for each path through it, while its conditions have no values."""
+
+    def __init__(self, outer: "Region | None") -> None:
+        self.outer = outer
+        self.taken: Decisions = []
+        self.touched: dict[int, tuple[Any, Any]] = {}  # Containers, and their contents before.
+        self.written: dict[int, tuple[Any, Any]] = {}  # The same, for plain arrays.
+        self.spoiled = False  # Whether it has changed what cannot be changed back.
+
+    @abstractmethod
+    def decide(self, condition: int) -> bool:
+        """The truth of a condition on the path that is being run."""
+
+    @abstractmethod
+    def condition(self) -> int:
+        """The slot that says whether this path is the one taken."""
+
+    @abstractmethod
+    def touch(self, container: object, plain: bool = False) -> None:
+        """Save a container's contents, for the next path."""
+
+    @abstractmethod
+    def restart(self, site: object) -> BaseException:
+        """What to raise so that the trace starts again, with no merge at this site."""
+
+
 class Tape:
     """A graph, and what tracing needs to know while it is written."""
 
@@ -68,6 +96,7 @@ class Tape:
         self.derivatives: list[Indices] = []  # The inputs of each derivative that is running.
         self.call: object = None  # Stands for the innermost call that is recorded for replays.
         self.replayable = True
+        self.pure = False  # Whether to refuse a model that has effects, or must run uncompiled.
         self.jumps = False  # Whether a guard sets off a reset, so that samples may jump.
         self.schedules: list[Any] = []  # The times of other resets. They do so if they move.
         self.rtols: list[float] = []  # Those of its solves.
@@ -75,7 +104,7 @@ class Tape:
         self.handlers = 0  # How many of users' `try` statements are running.
         self.raising = False  # Whether NumPy has been set to raise errors inside one.
         self.shadows: dict[int, Shadow] = {}  # By the id of the owner.
-        self.texts: dict[str, Spelling] = {}  # By each number in the text.
+        self.texts: dict[str, TextOrigin] = {}  # By each number in the text.
         self.written: str | None = None  # Where such text was made that has gone into a file.
         self.muted: list[object] | None = None  # If output is held back, the calls that were.
         self.seeded: dict[int, object] = {}  # The generators that it has made from a seed.
@@ -88,7 +117,7 @@ class Tape:
         self.live: dict[int, Callable[[], Any]] | None = None
 
         # While a model is traced, with no values for its time and state:
-        self.paths: Paths | None = None
+        self.paths: Region | None = None
         self.unmerged: set[Any] = set()
         self.restart: BaseException | None = None
         self.aliases: dict[int, list[tuple[Any, ...]]] = {}
@@ -134,6 +163,8 @@ class Tape:
 
     def interact(self) -> None:
         """Call before input or output, which a replay would leave out."""
+        if self.pure:
+            raise refuse("the model has input or output", "Call it plainly")
         if self.paths is None:
             self.replayable = False
 

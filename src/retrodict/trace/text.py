@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import TraceError, user_place
 from ..graph.graph import SYMBOLIC, Slots
 from .input_output import is_input, is_output, is_saving
-from .tape import Spelling, Tape, active, refuse
+from .tape import Tape, TextOrigin, active, refuse
 
 UNKNOWN = "<traced>"  # How a model's time and state are spelled.
 _NUMBER = re.compile(rf"{UNKNOWN}|\d*\.\d+|\d+\.(?!\w)|(?<![\w.])\d+(?![\d.])")
@@ -23,7 +23,7 @@ _CARRIERS = {"len", "enumerate", "zip", "iter", "reversed", "isinstance", "setat
 def spelled(tape: Tape, slots: Slots, text: str) -> str:
     """Note that `text` spells the values in these slots."""
     if tape.derivatives or tape.paths is not None:
-        tape.texts |= dict.fromkeys(_NUMBER.findall(text), Spelling(slots, user_place()))
+        tape.texts |= dict.fromkeys(_NUMBER.findall(text), TextOrigin(slots, user_place()))
     return text
 
 

@@ -8,13 +8,20 @@ raise Stale off its path. Threads may share a cache; a race costs at most one mo
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from ..graph.structure import Stale
+from ..graph.function import Function
+from ..graph.structure import GUARD, Node, Stale
 
 MAX_SIGNATURES = 64
 MAX_PATHS = 8  # For each signature.
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def is_guarded(function: Function) -> bool:
+    """Whether the function holds for only one path, and raises Stale off it."""
+    ops = (block.op for block in function.blocks)
+    return any(op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op in ops)
 
 
 class BoundedDict(dict[Hashable, T]):

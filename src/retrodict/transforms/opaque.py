@@ -15,7 +15,6 @@ from ..graph.operations import times
 from ..graph.structure import Node, sum_runs
 from ..trace.array import Traced, has_traced, is_pythons, lift
 from ..trace.tape import Watch, active, suspended
-from .control_flow.composite import Mask
 from .trees import flatten, is_numeric, ravel
 
 _EPSILON = float(np.finfo(float).eps)
@@ -186,7 +185,7 @@ class _Opaque(Node):
         before = slopes()
         return lambda: same(self.function(x), value) and same(slopes(), before)
 
-    def _matrix(self, graph: Graph, block: Block, wanted: Mask) -> Indices:
+    def _matrix(self, graph: Graph, block: Block, wanted: np.ndarray) -> Indices:
         """The slots of the Jacobian, whose columns are zero unless wanted."""
         if self.approximate:
             raise TraceError(
@@ -213,7 +212,7 @@ class _Opaque(Node):
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         return _products(graph, self._matrix(graph, block, tangents.max(axis=0) != ZERO), tangents)
 
-    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Mask) -> Indices:
+    def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
         return _products(graph, self._matrix(graph, block, wanted).T, cotangents)
 
 

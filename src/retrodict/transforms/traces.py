@@ -15,7 +15,7 @@ from ..trace.array import Traced, as_pythons, from_flat, has_traced, lift
 from ..trace.slots import unpack
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, users_code
-from .control_flow.composite import is_guarded
+from .cache import is_guarded
 from .trees import TreeDef, flatten, is_given_as_pythons, is_numeric, like_given
 
 # Values that cannot change unnoticed, and so may select a trace or be part of its result.

@@ -12,7 +12,8 @@ import numpy as np
 
 from ...graph.graph import Floats
 from ...optimize.least_squares.group_regions import Regions
-from ...optimize.least_squares.levenberg_marquardt import Evaluate, Linearisation, rounding
+from ...optimize.least_squares.levenberg_marquardt import rounding
+from ...optimize.least_squares.linearisation import Evaluate, Linearisation
 from ...optimize.least_squares.schur import FINE_TOLERANCE, RANK_TOLERANCE, Arrow, column_norms
 from ...optimize.least_squares.trust_region import ArrowPlane, DensePlane, condensed
 from ..model.problem import Problem

@@ -103,3 +103,9 @@ class Covariance(NamedTuple):
             size = ((gradients * self.units) ** 2).sum(axis=-1)
             moves = self.free.form(gradients) > NEGLIGIBLE**2 * size
         return np.where(moves, math.inf, variances)
+
+
+def correlation(covariance: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(covariance.diagonal())
+        return np.clip(covariance / errors / errors[:, None], -1, 1)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph.graph import Floats, Indices
-from ...optimize.least_squares.levenberg_marquardt import Linearisation
+from ...optimize.least_squares.linearisation import Linearisation
 from ...optimize.least_squares.schur import Layout
 from ..model.problem import Problem
 from ..model.unknowns import Unknowns

@@ -9,7 +9,8 @@ import numpy as np
 from ...errors import DataError, NonFiniteGradientWarning, SolveError, TraceError
 from ...graph.graph import Floats
 from ...optimize.least_squares.horizon import with_growing_horizon
-from ...optimize.least_squares.levenberg_marquardt import Linearisation, Solution, least_squares
+from ...optimize.least_squares.levenberg_marquardt import Solution, least_squares
+from ...optimize.least_squares.linearisation import Linearisation
 from ...optimize.least_squares.schur import FINE_TOLERANCE, RANK_TOLERANCE, rescaled
 from ...runtime.parallel import checkpoint
 from ...transforms.trials import REJECTED
@@ -27,7 +28,7 @@ class BadStart(DataError):
     """A start at which the model or its derivatives are not finite."""
 
 
-class Search:
+class LocalSearch:
     """Residuals and their Jacobian in the optimiser's coordinates, and a descent on them.
 
     Attributes:

@@ -16,7 +16,7 @@ from ...transforms.trials import REJECTED, held_warnings
 from ..model.problem import Problem
 from ..model.replay import WORTH_THREADS
 from ..model.unknowns import Unknowns
-from .local_search import BadStart, Search
+from .local_search import BadStart, LocalSearch
 
 MOST_STARTS = 100_000
 _FACTORS = (3.0, 3.0, 10.0)  # By turns, how far a start may lie from the user's.
@@ -68,7 +68,7 @@ def _from(problem: Problem, unknowns: Unknowns, numbered: tuple[int, Floats]) ->
     """One search, with traces of its own, so that no other can change how it rounds."""
     number, x = numbered
     with held_warnings() as held, serial_blas():
-        search = Search(problem, unknowns, held)
+        search = LocalSearch(problem, unknowns, held)
         try:
             search.at_start(x)
         except REJECTED as error:
@@ -79,7 +79,7 @@ def _from(problem: Problem, unknowns: Unknowns, numbered: tuple[int, Floats]) ->
         return outcome(search, search.descend(x))
 
 
-def outcome(search: Search, found: Solution) -> Outcome:
+def outcome(search: LocalSearch, found: Solution) -> Outcome:
     failure, replay = search.recent_failure(), search.replay
     return Outcome(
         search.completed(found.x),

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import listing
 from ...optimize.least_squares.schur import Arrow, column_norms
 from ...optimize.least_squares.trust_region import condensed, spectrum
-from ..model.signature import listing
 from .covariance import NEGLIGIBLE, Covariance, Factors
 
 _MOST_DESCRIBED = 5  # Groups whose tangled parameters are looked at for a message.

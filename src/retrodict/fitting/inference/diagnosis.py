@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import listing
 from ...optimize.least_squares.schur import RANK_TOLERANCE
 from ...transforms.trials import held_warnings
 from ..estimation.conditioning import far_columns, recentred
 from ..estimation.likelihood import Likelihood
-from ..estimation.local_search import Search
+from ..estimation.local_search import LocalSearch
 from ..estimation.multistart import Outcome
 from ..estimation.uncertainty import Uncertainty
 from ..model.groups import Groups
 from ..model.problem import Problem
-from ..model.signature import listing
 from ..model.unknowns import Unknowns
 
 
@@ -46,7 +46,7 @@ def unfinished(solution: Outcome, groups: Groups | None) -> list[str]:
 
 
 def offset(
-    search: Search, best: Outcome, blurred: bool, spread: Uncertainty, held: np.ndarray
+    search: LocalSearch, best: Outcome, blurred: bool, spread: Uncertainty, held: np.ndarray
 ) -> list[str]:
     """A fit that an input's distance from zero has defeated, as Unix time defeats a quadratic.
 
@@ -59,7 +59,7 @@ def offset(
     far = far_columns(problem)
     if far and not lost:
         with held_warnings() as warnings:
-            moved = Search(recentred(problem, far), search.unknowns, warnings)
+            moved = LocalSearch(recentred(problem, far), search.unknowns, warnings)
             near_origin = moved.rank(best.x, held, RANK_TOLERANCE)
         lost = near_origin > search.rank(best.x, held, best.rank_tolerance)
     if not lost:

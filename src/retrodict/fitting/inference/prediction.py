@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DataError, SolveError
+from ...errors import DataError, SolveError, listing
 from ...graph.graph import Floats, Indices
 from ...trace.array import asarray
 from ...trace.python.adapt import adapt
@@ -15,11 +15,9 @@ from ...transforms.trees import ravel
 from ...transforms.trials import held_warnings
 from ..model.groups import locate, of_group
 from ..model.noise import FIT
-from ..model.signature import Signature, listing
+from ..model.signature import Signature
 from ..model.unknowns import elements
-
-if TYPE_CHECKING:
-    from ..result import FitResult
+from .estimate import Estimate
 
 Columns = dict[str, np.ndarray]
 
@@ -37,7 +35,7 @@ class Piece(NamedTuple):
 class Predictor:
     """The model of a result, on columns that the fitted table completes."""
 
-    def __init__(self, result: "FitResult") -> None:
+    def __init__(self, result: Estimate) -> None:
         if result._model is None:
             raise DataError("Predicting needs the model: use FitResult.load(path, model).")
         self._result, self._model, self._problem = result, result._model, result._problem

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, listing
 from ...tables.cells import folded
 from ...tables.table import Table
-from .signature import listing
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 

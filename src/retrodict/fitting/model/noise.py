@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, listing
 from ...optimize.param import Param
 from ...tables.sources import reordered
 from ...tables.table import Table
 from ...trace.array import asarray
 from ...trace.python.adapt import adapt
-from .signature import listing
 
 KINDS = ("normal", "lognormal")
 FIT, FUNCTION = "fit", "function"  # A result records a fitted sigma as one of these.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, listing
 from ...tables.nonmem import measurements
 from ...tables.selection import check_unused
 from ...tables.sources import as_table
@@ -16,7 +16,7 @@ from ...trace.python.adapt import adapt
 from ...transforms.trials import held_warnings
 from .groups import Groups, of_group
 from .noise import Formula, Noise
-from .signature import Signature, listing
+from .signature import Signature
 
 _SOLE_OUTPUT = "y"  # What `columns` calls the output of a model that returns one array.
 

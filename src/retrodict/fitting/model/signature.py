@@ -1,12 +1,12 @@
 """A model's signature: which of its arguments are parameters, and with what starts."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ...errors import DataError, first_few
+from ...errors import DataError, listing
 from ...optimize.param import Param, as_numbers, declared, gathered, is_numeric
 from ...trace.array import Traced, as_pythons, lift
 from ...trace.tape import active
@@ -143,11 +143,6 @@ class Signature:
         if active() is not None:  # Tracing then refuses what means another thing for an array.
             named |= {name: as_pythons(lift(named[name])) for name in self._lists & named.keys()}
         return model(*[named.pop(k, default) for k, default in self._positional.items()], **named)
-
-
-def listing(names: Iterable[Any]) -> str:
-    """Names for a message: quoted, and cut short if there are many."""
-    return first_few(list(names), 20, repr)
 
 
 def _by_name(values: Any, what: str) -> Mapping[str, Any]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, listing
 from ...optimize.param import Param
 from .groups import locate
-from .signature import Signature, listing
+from .signature import Signature
 
 
 class _Element(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 import os
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,13 +11,10 @@ from matplotlib.figure import Figure
 from ...graph.graph import Floats
 from ...runtime.files import save_figure
 from ...transforms.trials import held_warnings
+from ..inference.estimate import Estimate
 from ..inference.prediction import Piece, Predictor
 from ..model.groups import of_group
 from ..model.problem import Output, Problem
-
-if TYPE_CHECKING:
-    from ..profile import Profile
-    from ..result import FitResult
 
 Destination = str | os.PathLike[str] | None
 
@@ -46,7 +43,7 @@ def _finished(figure: Figure, path: Destination) -> Figure:
     return figure
 
 
-def plot_fit(result: "FitResult", path: Destination) -> Figure:
+def plot_fit(result: Estimate, path: Destination) -> Figure:
     """Draw the fit, and save it if there is a path."""
     return _finished(Drawing(result).fits(for_pyplot=path is None), path)
 
@@ -54,7 +51,7 @@ def plot_fit(result: "FitResult", path: Destination) -> Figure:
 class Drawing:
     """What the pictures of one result share."""
 
-    def __init__(self, result: "FitResult") -> None:
+    def __init__(self, result: Estimate) -> None:
         self.result, self.problem = result, (problem := result._bound(to_draw=True))
         result._confirm()
         self.keys = problem.keys or [None]
@@ -259,7 +256,7 @@ def _abscissa(problem: Problem) -> tuple[np.ndarray, str]:
     return np.arange(1, problem.table.length + 1), "row"
 
 
-def plot_starts(result: "FitResult") -> Figure:
+def plot_starts(result: Estimate) -> Figure:
     """Where each start ended, best first. A long flat step is a minimum that many starts find."""
     figure = _figure((7, 3.2), for_pyplot=False)
     axes, ends = figure.subplots(), np.sort(result.starts[np.isfinite(result.starts)])
@@ -275,14 +272,16 @@ def plot_starts(result: "FitResult") -> Figure:
     return figure
 
 
-def plot_profile(profile: "Profile", path: Destination) -> Figure:
+def plot_profile(
+    name: str, values: Floats, nll: Floats, threshold: float, level: float, path: Destination
+) -> Figure:
     figure = _figure((5.5, 3.8), for_pyplot=path is None)
     axes = figure.subplots()
-    axes.plot(profile.values, profile.nll, ".-", label="profile")
-    axes.axhline(profile.threshold, color="C1", label=f"{100 * profile.level:.4g}% threshold")
-    if 0 < 100 * profile.values[0] < profile.values[-1]:
+    axes.plot(values, nll, ".-", label="profile")
+    axes.axhline(threshold, color="C1", label=f"{100 * level:.4g}% threshold")
+    if 0 < 100 * values[0] < values[-1]:
         axes.set_xscale("log")
-    axes.set_xlabel(profile.name, parse_math=False)
+    axes.set_xlabel(name, parse_math=False)
     axes.set_ylabel("negative log-likelihood")
     axes.legend(frameon=False)
     return _finished(figure, path)

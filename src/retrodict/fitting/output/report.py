@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..inference.estimate import Estimate
 from . import summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ..result import FitResult
 
 _MOST_IN_A_NOTEBOOK = 60  # Rows.
 _MOST_STARTS = 100  # Rows.
@@ -51,7 +51,7 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
-def _parameters(result: "FitResult", most: int | None = None) -> str:
+def _parameters(result: Estimate, most: int | None = None) -> str:
     intervals, rows = result.intervals(), summary.rows(result)
     cells = []
     for name, value, error, note in rows[:most]:
@@ -63,7 +63,7 @@ def _parameters(result: "FitResult", most: int | None = None) -> str:
     return _table(("parameter", "value", "std. error", "95% interval", ""), cells)
 
 
-def _warnings(result: "FitResult") -> str:
+def _warnings(result: Estimate) -> str:
     style = "border-left:4px solid #d97706;background:#d977061f;padding:.4em .8em;margin:.5em 0"
     return "".join(
         f'<p class="warning" style="{style}"><b>Warning:</b> {escape(warning)}</p>\n'
@@ -71,11 +71,11 @@ def _warnings(result: "FitResult") -> str:
     )
 
 
-def _facts(result: "FitResult") -> str:
+def _facts(result: Estimate) -> str:
     return f"<p>{'<br>'.join(map(escape, summary.facts(result)))}</p>"
 
 
-def fragment(result: "FitResult") -> str:
+def fragment(result: Estimate) -> str:
     """For Jupyter. The classes stop it from reading a name with $ in it as mathematics."""
     parts = _parameters(result, _MOST_IN_A_NOTEBOOK), _facts(result), _warnings(result)
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -88,7 +88,7 @@ def _picture(figure: "Figure", description: str) -> str:
     return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{encoded}">'
 
 
-def _correlations(result: "FitResult") -> str:
+def _correlations(result: Estimate) -> str:
     names, matrix = summary.correlations(result)
 
     def cell(value: float) -> str:
@@ -108,7 +108,7 @@ def _correlations(result: "FitResult") -> str:
     return f'{part * (len(names) < len(result.names))}<div class="scroll">{table}</div>'
 
 
-def _starts(result: "FitResult") -> str:
+def _starts(result: Estimate) -> str:
     from .plot import plot_starts
 
     if len(result.starts) < 2:
@@ -123,7 +123,7 @@ def _starts(result: "FitResult") -> str:
     return f"{picture}<details><summary>Start by start</summary>{table}</details>"
 
 
-def page(result: "FitResult", title: str) -> str:
+def page(result: Estimate, title: str) -> str:
     """The whole report. A result without its model and data has no fits or residuals in it."""
     sections = {"Parameters": f'<div class="scroll">{_parameters(result)}</div>'}
     if result._problem is not None:

@@ -17,6 +17,7 @@ import numpy as np
 from ...errors import DataError
 from ...runtime.files import read_text
 from ..estimation.covariance import Covariance, Factors
+from ..inference.estimate import Estimate
 from ..inference.provenance import Sample
 from ..inference.small_sample import SmallSample
 from ..model.noise import FIT, FUNCTION, KINDS
@@ -145,7 +146,7 @@ def _from_first_format(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | absent | added
 
 
-def _factors(result: Any) -> dict[str, Any]:
+def _factors(result: Estimate) -> dict[str, Any]:
     finite, on_bound, loose, *_ = result._covariance()
     return finite._asdict() | {"on_bound": on_bound, "loose": loose}
 
@@ -157,10 +158,10 @@ def _is_nearly_singular(covariance: np.ndarray) -> bool:
     return bool(np.isfinite(matrix).all() and np.any(np.linalg.eigvalsh(matrix) < 1e-10))
 
 
-def dumps(result: Any) -> str:
+def dumps(result: Estimate, sample: Sample | None) -> str:
     """A FitResult as JSON text."""
     fields = {name: getattr(result, name) for name in _FIELDS if name != "covariance"}
-    fields |= {"small_sample": result._small_sample, "sample": result._sample, "factors": None}
+    fields |= {"small_sample": result._small_sample, "sample": sample, "factors": None}
     if len(result.names) > MOST_EXPANDED and result.groups is not None:
         fields["covariance"] = _factors(result)
     else:

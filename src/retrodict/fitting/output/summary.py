@@ -1,27 +1,26 @@
 """A result in words and rows, for the terminal and for the report."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ..estimation.covariance import correlation
+from ..inference.estimate import Estimate
 from ..model.unknowns import elements
-
-if TYPE_CHECKING:
-    from ..result import FitResult
 
 MOST_CORRELATED = 40  # Parameters whose correlations are shown.
 _STRONG = 0.95
 
 
-class Row(NamedTuple):
+class SummaryRow(NamedTuple):
     name: str
     value: str
     error: str
     note: str
 
 
-def rows(result: "FitResult") -> list[Row]:
+def rows(result: Estimate) -> list[SummaryRow]:
     fixed, on_bound, found = set(result.fixed), set(result.at_bound), []
     pairs = zip(elements(result.params), elements(result.stderr), strict=True)
     for (name, label, value), (*_, error) in pairs:
@@ -33,11 +32,11 @@ def rows(result: "FitResult") -> list[Row]:
         elif math.isfinite(error):
             share = float(error) / abs(float(value)) if value else math.inf
             cells = f"{error:.4g}", f"({share:.1%})" if share < 10 else ""
-        found.append(Row(label, f"{value:.7g}", *cells))
+        found.append(SummaryRow(label, f"{value:.7g}", *cells))
     return found
 
 
-def correlations(result: "FitResult") -> tuple[list[str], np.ndarray]:
+def correlations(result: Estimate) -> tuple[list[str], np.ndarray]:
     """The names and correlations of all parameters or, if there are many, the shared and first."""
     if len(result.names) <= MOST_CORRELATED:
         return result.names, result.correlation
@@ -50,13 +49,7 @@ def correlations(result: "FitResult") -> tuple[list[str], np.ndarray]:
     return [result.names[i] for i in chosen], correlation(matrix)
 
 
-def correlation(covariance: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        errors = np.sqrt(covariance.diagonal())
-        return np.clip(covariance / errors / errors[:, None], -1, 1)
-
-
-def facts(result: "FitResult") -> list[str]:
+def facts(result: Estimate) -> list[str]:
     """The quality of the fit and of its search, as sentences."""
     what = "SSE" if result.sigma is None else "Weighted SSE"
     what += " of logarithms" * (result.noise == "lognormal")
@@ -77,8 +70,8 @@ def facts(result: "FitResult") -> list[str]:
     return lines
 
 
-def text(result: "FitResult") -> str:
-    table = [Row("parameter", "value", "std. error", ""), *rows(result)]
+def text(result: Estimate) -> str:
+    table = [SummaryRow("parameter", "value", "std. error", ""), *rows(result)]
     a, b, c = (max(len(row[i]) for row in table) for i in range(3))
     lines = [f"{n:<{a}}  {v:>{b}}  {e:>{c}}  {note}".rstrip() for n, v, e, note in table]
     lines += ["", *facts(result)]

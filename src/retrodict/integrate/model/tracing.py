@@ -181,7 +181,7 @@ class _Tracer:
                     raise _shared_memory(writer)
 
     def give_up(self, error: TraceError) -> None:
-        if self.tape.derivatives:
+        if self.tape.derivatives or self.tape.pure:
             raise error
         self.compiled = False
         message = f"the model cannot be traced, so it runs uncompiled and slowly. {error}"

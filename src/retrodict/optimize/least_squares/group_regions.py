@@ -4,14 +4,10 @@ With one region for all, a single group may spend the radius of a thousand. It l
 or into another minimum, and the others' gains hide its loss. So each group is judged by itself.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ...graph.graph import Floats, Indices
-
-if TYPE_CHECKING:
-    from .levenberg_marquardt import Linearisation
+from .linearisation import Linearisation
 
 _LEAST = 0.02  # Of a group's residuals: the least radius, from which it can still recover.
 

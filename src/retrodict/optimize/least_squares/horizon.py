@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .levenberg_marquardt import Evaluate, Linearisation, Solution
+from .levenberg_marquardt import Solution
+from .linearisation import Evaluate, Linearisation
 from .schur import Arrow, Layout
 
 Search = Callable[[Evaluate, np.ndarray, Linearisation], Solution]

@@ -16,36 +16,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .group_regions import Regions
+from .linearisation import NOISE, Evaluate, Linearisation
 from .schur import RANK_TOLERANCE, Arrow, Layout, column_norms
 from .trust_region import ArrowPlane, DensePlane, condensed
 
 _OFFSET = 3e-6  # Converged when this fraction of the residuals lies in the tangent plane.
 _NOISY_OFFSET = 3e-3  # The fraction that is still acceptable once no step helps.
-_NOISE = 1e-7  # How far a solver's error may move the predictions, relative to the data.
 _MOST_EVALUATIONS = 5000
 _PATIENCE = 12  # Steps.
 _MOST_ALONE = 30  # Evaluations of a few groups, between two of all.
 
 Status = Literal["converged", "stalled", "exhausted"]
-
-
-class Linearisation(NamedTuple):
-    """The cost at a point, whose gradient is 2 Jᵀr and whose curvature is about 2 JᵀJ."""
-
-    r: np.ndarray
-    J: Any  # An array, or an Arrow.
-    cost: float  # ‖r‖², unless σ is fitted too.
-    data_norm: float  # The norm of the values that were subtracted to make r. It sets the noise.
-    sigma: np.ndarray | None = None  # For each observation, if any is fitted.
-
-    @property
-    def noise(self) -> float:
-        """A change of the cost that a solver's error could explain."""
-        noise = _NOISE * self.data_norm
-        return noise * (2 * math.sqrt(self.r.dot(self.r)) + noise)
-
-
-Evaluate = Callable[[np.ndarray], Linearisation | None]
 
 
 class Solution(NamedTuple):
@@ -240,7 +221,7 @@ def least_squares(
                 radius = math.inf
                 if regions is not None:
                     regions.radii[:] = 1e150
-        noise = _NOISE * data_norm
+        noise = NOISE * data_norm
         if plane.offset <= noise and np.all(np.abs(plane.step(math.inf)) <= 1e-10 * np.abs(x)):
             return finish("converged")
         if steps and plane.offset < 0.1 * r_norm:

@@ -148,7 +148,9 @@ def _evaluate(run: Callable[..., Any], source: Any, /, *spaces: Any) -> Any:
     frame = user_frame()[0]
     if run is eval and active() is not None:
         code = compile(source.strip(), "<string>", "eval") if type(source) is str else source
-        source = import_module("..instrument", __package__).instrumented(code, code.co_filename)
+        source = import_module("..python.bytecode", __package__).instrumented(
+            code, code.co_filename
+        )
     return run(source, *spaces or (frame.f_globals, frame.f_locals))
 
 

@@ -97,12 +97,12 @@ def _log(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not logger.isEnabledFor(getattr(logging, level)):  # A snapshot watches its level.
             return None
     args, kwargs = map_traced(
-        lambda x: _Unknown() if x.level == SYMBOLIC else example(x), (args, kwargs)
+        lambda x: _Placeholder() if x.level == SYMBOLIC else example(x), (args, kwargs)
     )
     return show(function, function, *args, **kwargs)
 
 
-class _Unknown(int):
+class _Placeholder(int):
     """What is logged in the place of a value that a model does not have yet."""
 
     def __float__(self) -> float:
@@ -214,7 +214,7 @@ def as_users_code(function: Any) -> Any:
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     cells[HOOKS] = types.CellType(import_module(".hooks", __package__))
     new = code if is_instrumented(code) else rewritten(code, code.co_filename)
-    new = new or import_module(".instrument", __package__).instrumented(code, code.co_filename)
+    new = new or import_module(".bytecode", __package__).instrumented(code, code.co_filename)
     closure = tuple([cells[name] for name in new.co_freevars])
     copy = types.FunctionType(new, function.__globals__, None, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__

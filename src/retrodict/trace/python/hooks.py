@@ -11,12 +11,13 @@ import numpy as np
 
 from ...graph.graph import CONSTANT, SYMBOLIC
 from ..array import Traced, as_pythons, attempt, example, has_traced, lift, map_traced, see
+from ..containers import AttributeCell
 from ..input_output import is_worldly
 from ..registry import is_labelled, method_replacement, rule
 from ..shadows import shadow
 from ..slots import is_wide
 from ..substitutes import Substitute
-from ..symbolic.branches import AttributeCell, Statement, explore
+from ..symbolic.branches import Statement, explore
 from ..tape import OPAQUE, Truncation, active, refuse
 from ..text import compared, spelled
 from .adapt import adapt as callee

@@ -71,7 +71,7 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_worldly(function):
         tape.interact()
     if (package := package_of(function)) == "pandas" or is_labelled(owner):
-        return import_module(".library.pandas", __package__).call(function, args, kwargs)
+        return import_module("..library.pandas", __package__).call(function, args, kwargs)
     given, size = has_traced((args, kwargs)), tape.graph.size
     if not given and type(out := kwargs.get("out", kwargs.get("output"))) is np.ndarray:
         tape.touch_plain(out)

@@ -6,11 +6,10 @@ and leaves that branch to the enclosing region, where more code is repeated.
 """
 
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from numbers import Number
-from types import CellType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,10 @@ from ...graph.graph import ONE, SYMBOLIC, ZERO
 from ...graph.operations import EQ, choose, times
 from ..array import Traced, common_kind, is_pythons, lift, see
 from ..blame import as_python_would, place_of
+from ..containers import UNBOUND, contents_of, put
 from ..shadows import shadow, slots_like
 from ..slots import PAIR, owner_of, paired
-from ..tape import OPAQUE, Tape, active, current, refuse
+from ..tape import OPAQUE, Decisions, Region, Tape, active, current, refuse
 
 MAX_PATHS = 1024
 MAX_DECISIONS = 200  # On one path.
@@ -32,74 +32,16 @@ class Restart(BaseException):
     """The outcomes of a region cannot be merged."""
 
 
-class _Unbound:
-    def __repr__(self) -> str:
-        return "<a variable that was not assigned>"
-
-
-UNBOUND = _Unbound()
 _FAILED = object()
-Decisions = list[tuple[int, bool]]
 
 
-class AttributeCell:
-    """An attribute that lies in no dict of its own, as a slot's or a class's, seen as a cell."""
-
-    def __init__(self, owner: object, name: str) -> None:
-        self.owner, self.name = owner, name
-
-    @property
-    def cell_contents(self) -> Any:
-        return getattr(self.owner, self.name, UNBOUND)
-
-    @cell_contents.setter
-    def cell_contents(self, value: Any) -> None:
-        if value is not UNBOUND:
-            setattr(self.owner, self.name, value)
-        elif hasattr(self.owner, self.name):
-            delattr(self.owner, self.name)
-
-
-Cell = CellType | AttributeCell
-
-
-def contents_of(container: Any) -> Any:
-    if isinstance(container, set | deque):
-        return list(container)
-    if not isinstance(container, Cell):
-        return container.copy()
-    try:
-        return container.cell_contents
-    except ValueError:
-        return UNBOUND
-
-
-def put(container: Any, contents: Any) -> None:
-    if isinstance(container, dict):
-        for key in container.keys() - contents.keys():
-            del container[key]
-        dict.update(container, contents)
-    elif isinstance(container, Cell):
-        container.cell_contents = contents
-    elif isinstance(container, set | deque):
-        container.clear()
-        (container.update if isinstance(container, set) else container.extend)(contents)
-    else:
-        container[... if isinstance(container, np.ndarray) else slice(None)] = contents
-
-
-class Paths:
+class Paths(Region):
     """The paths through one region. Iterate over it, and run the region inside `with`."""
 
     def __init__(self, tape: Tape, site: Any) -> None:
-        self.tape = tape
-        self.site = site
-        self.outer = tape.paths
+        super().__init__(tape.paths)
+        self.tape, self.site = tape, site
         self.plan: list[bool] = []
-        self.taken: Decisions = []
-        self.touched: dict[int, tuple[Any, Any]] = {}  # Containers, and their contents before.
-        self.written: dict[int, tuple[Any, Any]] = {}  # The same, for plain arrays.
-        self.spoiled = False
         self.handled = tape.handlers > 0  # What a side raises may be caught outside.
         self.outcomes: list[tuple[Decisions, Any, dict[int, Any]]] = []
         self.ends: list[dict[int, Any]] = []  # For a whole model, what each path leaves.
@@ -112,13 +54,12 @@ class Paths:
             yield self
 
     def _decisions(self) -> Iterator[tuple[int, bool]]:
-        paths: Paths | None = self
+        paths: Region | None = self
         while paths is not None:
             yield from paths.taken
             paths = paths.outer
 
     def decide(self, condition: int) -> bool:
-        """The truth of a condition on the path that is being run."""
         depth = 0
         for slot, side in self._decisions():
             if slot == condition:
@@ -183,7 +124,6 @@ class Paths:
         return self.failed
 
     def condition(self) -> int:
-        """The slot that says whether this path is the one taken."""
         graph, whole = self.tape.graph, ONE
         for slot, side in self._decisions():
             whole = times(graph, whole, slot if side else graph.apply(EQ, slot, ZERO))

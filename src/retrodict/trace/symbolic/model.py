@@ -47,6 +47,8 @@ def trace_model(
     graph, start = tape.graph, len(tape.graph.blocks)
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
     outputs, effects = explored(tape, body, inputs, reads)
+    if effects and tape.pure:
+        raise refuse("the model writes outside itself", "Call it plainly")
     failures = tape.failures + _hidden_faults(tape, start)
     if tape.derivatives or tape.call is not None:
         outputs = tie_broken(graph, start, outputs)

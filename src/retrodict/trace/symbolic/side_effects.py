@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..array import Traced, lift
+from ..containers import AttributeCell, Cell, put
 from ..shadows import shadow
 from ..slots import PAIR
 from ..snapshot import Snapshot
 from ..tape import Tape
-from .branches import AttributeCell, Cell, Paths, put
+from .branches import Paths
 
 
 class Change(NamedTuple):

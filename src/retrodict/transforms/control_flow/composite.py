@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from ...graph.function import Function
 from ...graph.graph import VARIABLE, ZERO, Block, Graph, Indices
-from ...graph.structure import GUARD, Node
+from ...graph.structure import Node
 from ...kernels.kernel import Kernel
+from ..cache import is_guarded
 
 Mask: TypeAlias = NDArray[np.bool_]
 K = TypeVar("K", bound="Built")
@@ -80,12 +81,6 @@ class Composite(Node, Generic[K]):
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         return self.linearise(graph, block, tangents)[1]
-
-
-def is_guarded(function: Function) -> bool:
-    """Whether the function holds for only one path, and raises Stale off it."""
-    ops = (block.op for block in function.blocks)
-    return any(op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op in ops)
 
 
 def by_sparsity(known: dict[Hashable, T], derive: Callable[..., T], *patterns: Mask) -> T:

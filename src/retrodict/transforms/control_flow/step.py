@@ -24,10 +24,10 @@ from ...trace.library.elementwise import EXACT
 from ...trace.library.routines import RoutineCall
 from ...trace.python.adapt import adapt
 from ...trace.snapshot import Snapshot
-from ...trace.symbolic.branches import Paths, is_finite
+from ...trace.symbolic.branches import is_finite
 from ...trace.symbolic.model import affected, explored
 from ...trace.symbolic.side_effects import Change
-from ...trace.tape import Tape
+from ...trace.tape import Region, Tape
 from ..cache import BoundedDict
 from .body import Body
 from .loop import Loop
@@ -37,7 +37,7 @@ StepFunction: TypeAlias = Callable[[Any, Any], object]
 Failures: TypeAlias = list[tuple[int, str]]  # The slot of each condition, and its message.
 
 _BODIES: BoundedDict[Body] = BoundedDict(32)  # By their graphs, with their derivatives and code.
-_STEP: ContextVar[Paths | None] = ContextVar("step", default=None)
+_STEP: ContextVar[Region | None] = ContextVar("step", default=None)
 _OF_A_MODEL = "paths", "failures", "faults", "aliases", "joins", "restart", "streams"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....graph.graph import CONSTANT, SYMBOLIC
-from ...array import Traced, concrete, has_traced, lift, map_traced, see
+from ...array import Traced, as_pythons, concrete, has_traced, lift, map_traced, see
 from ...blame import as_python_would
 from ...registry import TRACED, replaces, replaces_method
 from ...symbolic.branches import require
@@ -162,6 +162,11 @@ def _get_item(container: Any, key: Any) -> Any:
             raise TypeError(f"{type(container).__name__} indices must be integers, not float")
         if (table := _as_table(container)) is not None:
             return get(table, key.astype(int))
+    if type(key) is Traced and key.tape.pure and key.kind == "i" and type(container) is list:
+        kinds = set(map(type, container))  # So that one trace serves every index.
+        if kinds in ({float}, {np.float64}) and not key.ndim:
+            item = get(np.array(container), key)
+            return as_pythons(item) if float in kinds else item
     return see(container[_plain_key(container, key)])
 
 

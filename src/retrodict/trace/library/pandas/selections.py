@@ -47,9 +47,9 @@ def row_at(table: Table, position: Traced) -> Any:
     return table.iloc[next((i for i in range(last) if position == i), last)]
 
 
-def selected(table: Table, mask: Traced) -> "_Rows | _Cells":
+def selected(table: Table, mask: Traced) -> "_ChosenRows | _Cells":
     """table[mask]"""
-    return _Rows(table, mask) if isinstance(table, DataFrame) else _Cells(table, mask)
+    return _ChosenRows(table, mask) if isinstance(table, DataFrame) else _Cells(table, mask)
 
 
 class _Columns(Deferred):
@@ -107,7 +107,7 @@ class _Positions:
         return row_at(table, Masked(np.arange(len(table)), self.mask)[row])
 
 
-class _Rows(_Selection, _Columns):
+class _ChosenRows(_Selection, _Columns):
     def __init__(self, table: DataFrame, mask: Traced) -> None:
         super().__init__(table, lambda columns: selected(columns, mask))
         self.mask = mask
