@@ -34,11 +34,12 @@ def lent_size(
     """What the error of a derivative is also measured against, from a step of its state.
 
     The first term is what the other states' derivatives lead one to expect, and a little before
-    there are any. The second is there since p·∂y/∂p inherits the error of y. The `ceiling` is 1/p.
+    there are any. The second is there since p·∂y/∂p inherits the error of a y that moves.
+    The `ceiling` is 1/p, and the `factor` the lesser of that and 1.
     """
     expected = min(share if exposure > 0 else max(share, 1e-8 * factor), ceiling)
-    inherited = factor if ceiling < 1e100 else 0.0
-    return SLACK * (expected * abs(y_new) + inherited * abs(y_new - y))
+    moved = min(max(abs(y), abs(y_new)), 1e4 * abs(y_new - y))
+    return SLACK * (expected * abs(y_new) + (factor * moved if ceiling < 1e100 else 0.0))
 
 
 def strictness(share: float, usual: float, rtol: float) -> float:

@@ -23,7 +23,7 @@ FIRST_VECTOR = dict(zip(VECTORS, accumulate(VECTORS.values(), initial=0), strict
 
 # What carries over from one step to the next, beside the model's memory and the method's history.
 # A checkpoint of the adjoint keeps it, and so does a thread of a GPU between its launches.
-_TOLERANCES = "relative", "tolerance", "base", "floor", "peak", "noise", "expected"
+_TOLERANCES = "relative", "tolerance", "base", "floor", "peak", "noise", "expected", "lasting"
 CARRIED = "progress", "control", *[f"work.{name}" for name in ("y", "rate", *_TOLERANCES)]
 CARRIED_WITH_GUARDS = "guards", "events"
 

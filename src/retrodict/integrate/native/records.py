@@ -108,7 +108,7 @@ class StepControl(Structure):
     strictness: Doubles  # and what `rtol` is multiplied by.
     review_at: int  # The step at which the floors are next reviewed.
     born: float  # When the sizes of newborn entries were foreseen,
-    expiry: float  # and for how long they hold: 0 if there are none, and ∞ after an extinction.
+    expiry: float  # and for how long they hold.
     last_error: float  # That of the last rejected step; 0 once it has ceased to fall.
     algebraic_floor: Doubles  # Below this, an algebraic variable need not be resolved.
     method: int  # 0, or 1 for the stiff method of a solve that is `switching`.
@@ -169,10 +169,11 @@ class Vectors(Structure):
     relative: Doubles  # The relative tolerance,
     tolerance: Doubles  # and the absolute one, which is the sum of the next two.
     base: Doubles
-    floor: Doubles  # These five are for driver/floors.py.
+    floor: Doubles  # These six are for driver/floors.py.
     peak: Doubles  # The greatest size so far, if no `atol` is given.
     noise: Doubles
-    expected: Doubles
+    expected: Doubles  # The sizes that newborn entries are held to for a while,
+    lasting: Doubles  # and others until they reach them.
     measured: Doubles
     y_new: Doubles
     rate_new: Doubles
