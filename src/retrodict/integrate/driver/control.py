@@ -41,7 +41,7 @@ def first_step(solver: SolverState) -> float:
         h = min(100 * h, (0.01 * rtol) ** solver.method.exponent / pace)
     else:
         h = min(100 * h, (0.01 / max(speed, bend)) ** solver.method.exponent)
-    return max(h, 1e-13 * abs(t), 1e-30 * span)
+    return max(h, 1e-13 * abs(t), 1e-30 * span, 1e-190)
 
 
 @loop

@@ -10,7 +10,7 @@ import math
 
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, fill, loop
-from ..native.formulas import ULP, jitter, shortest_step
+from ..native.formulas import SLACK, ULP, jitter, shortest_step
 from ..native.host import rounded
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, solve_linear
@@ -27,11 +27,11 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
     step, work, entries = solver.step, solver.work, solver.size.n * solver.size.lanes
     spacing, bend = along * math.sqrt(1e-5 * solver.settings.rtol), work.defect
     fill(work.measured, 0.0, entries)
-    # Near a pole the rate is noisy too, and there the steps must go on shrinking until they fail.
-    for trial in range(2 if h > 1e3 * shortest_step(step.t) else 0):
+    for trial in range(2):
+        inside = (1 + trial) * (0.25 if along else 0.01)  # The start itself may be on a jump.
         fill(bend, 0.0, entries)
         for k in range(3):
-            _evaluate_beside(solver, point, k * spacing, trial, k == 1)
+            _evaluate_beside(solver, point, inside + k * spacing, trial, k == 1)
             for j in range(entries):
                 bend[j] += (-2.0 if k == 1 else 1.0) * work.slope[j]
         scale = h
@@ -42,6 +42,10 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
         for j in range(entries):
             if abs(bend[j]) < math.inf:
                 work.measured[j] = max(work.measured[j], _MARGIN * scale * abs(bend[j]))
+    # Near a pole a rate is noisy too, and there the steps must go on shrinking until they fail.
+    for j in range(entries if h < 1e4 * shortest_step(step.t) else 0):
+        if abs(work.y[j]) > SLACK * work.peak[j]:
+            work.measured[j] = work.noise[j] = 0.0
 
 
 @loop
@@ -68,12 +72,13 @@ def _evaluate_beside(
     for i in range(size.n):
         for j in range(i * size.lanes, (i + 1) * size.lanes):
             most = abs(point[j]) * rounded(solver, i)
-            move = part * max(-most, min(most, work.y_new[j] - work.y[j])) if part else 0.0
+            change = work.y_new[j] - work.y[j]
+            move = part * max(-most, min(most, change)) if change == change else 0.0
             work.y_point[j] = point[j] + (move + shaken * jitter(j, seed) * most)
     for i in range(size.terms):
         terms[i] = p[rounded(solver, size.n + i)]
         p[rounded(solver, size.n + i)] *= 1 + shaken * jitter(size.length + i, seed)
-    t = step.t + (0.25 * (1 + trial) + part) * step.h
+    t = step.t + (0.25 + 0.5 * part) * step.h
     late = shaken * solver.span.direction * min(ULP * abs(t), 0.25 * abs(step.h))
     evaluate_rate(solver, t + late, work.y_point, work.slope)
     for i in range(size.terms):

@@ -83,7 +83,7 @@ def follow_step(solver: SolverState) -> None:
             _scale_atol(solver, lane, min(total / size.n, most))
         share = formulas.share(total, values)
         control.exposure[lane] += share * abs(solver.step.h)
-        usual = max(control.exposure[lane] / elapsed, 0.0)
+        usual = max(factor, control.exposure[lane] / elapsed)
         strictness = formulas.strictness(share, usual, settings.rtol)
         if strictness != control.strictness[lane]:
             control.strictness[lane] = strictness

@@ -120,7 +120,7 @@ def follow_kernel(n: int, duals: int, unit_free: bool, width: int) -> Kernel:
     states = Term(graph, sizes.slots[:, :1])
     share = on_terms(formulas.share, total(sizes), total(states))
     new = {"exposure": term("exposure") + share * ABS(term("h"))}
-    usual = new["exposure"] / ABS(term("t_new") - term("start"))
+    usual = MAX(term("atol_factor"), new["exposure"] / ABS(term("t_new") - term("start")))
     new["relative"] = term("rtol") * on_terms(formulas.strictness, share, usual, term("rtol"))
     if unit_free:
         share = on_terms(formulas.share, total(SELECT(states, sizes, 0)), total(states))
