@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..errors import DataError, Error, SolveError
 from ..graph.graph import Floats
 from ..graph.structure import Stale
-from ..trace.array import has_traced, lift
+from ..trace.array import Array, has_traced, lift
 from ..trace.python.adapt import adapt
 from ..trace.tape import current
 from ..transforms.derivatives import value_and_jacobian, vjp
@@ -119,7 +119,7 @@ class Bridge:
         return self._pulled(varied, rest, cotangents)
 
 
-def _stacked(numbers: list[float]) -> np.ndarray:
+def _stacked(numbers: list[float]) -> Array:
     """A list of numbers is an array, as in `rd.grad`."""
     return lift(numbers) if has_traced(numbers) else np.array(numbers)
 

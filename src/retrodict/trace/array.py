@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -344,6 +344,11 @@ class Traced:
     __gt__, __ge__, __ne__ = map(binary, (np.greater, np.greater_equal, np.not_equal))
 
 
+Array: TypeAlias = np.ndarray | Traced
+Operand: TypeAlias = Array | float  # Whatever has an array's arithmetic.
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+
 def _asked_by_library() -> bool:
     """Whether the method that calls this was called by library code, or by a debugger."""
     return is_library(sys._getframe(2).f_code.co_filename)
@@ -458,7 +463,7 @@ def common_kind(*values: Traced) -> str:
     return max([value.kind for value in values], key="bifc".index, default="f")
 
 
-def lift(value: Any) -> Any:
+def lift(value: Any) -> Traced:
     """A number, an array or nested sequences of them, as a value of the active trace."""
     tape = active()
     if type(value) is Traced:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from ..trace.array import Traced, as_pythons, asarray, is_pythons, lift
+from ..trace.array import Array, Traced, as_pythons, asarray, is_pythons, lift
 from ..trace.python.adapt import adapt
 from ..trace.registry import is_labelled
 from ..trace.tape import active
 
-Array: TypeAlias = np.ndarray | Traced
 _NUMERIC = (np.ndarray, float, Traced, Number, np.bool_)
 
 

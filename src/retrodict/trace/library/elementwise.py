@@ -22,6 +22,8 @@ from ..tape import refuse
 REAL: dict[str, Callable[..., Any]] = {}
 COMPLEX: dict[str, Callable[..., Any]] = {}
 
+moveaxis: Callable[..., Any] = np.moveaxis  # NumPy's own types admit no traced array.
+
 EXACT = 2.0**53  # Integers are held as floats, which hold every one below this.
 _MAX_PRODUCT_POWER = 16
 _BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift

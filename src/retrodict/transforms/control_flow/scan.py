@@ -10,13 +10,13 @@ import numpy as np
 from ...errors import DataError, Error, SolveError, TraceError, user_place, warn
 from ...graph.graph import CONSTANT, ONE, SYMBOLIC, ZERO, Floats, joined
 from ...runtime.memory import check_memory, within_memory
-from ...trace.array import Traced, concrete, from_flat, lift, map_traced
+from ...trace.array import Array, Traced, concrete, from_flat, lift, map_traced
 from ...trace.python.adapt import adapt
 from ...trace.slots import DTYPES, unpack
 from ...trace.tape import Tape, Watch, active, as_plain, forgiving, recording
 from ..opaque import example_values, same
 from ..traces import is_inexact
-from ..trees import Array, flatten
+from ..trees import flatten
 from ..trials import failed_solve, held_warnings
 from .driver import name_step
 from .loop import Loop, loop_of

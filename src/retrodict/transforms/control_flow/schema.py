@@ -4,16 +4,16 @@ It is what JAX calls a pytree of abstract values. Every step must keep the same 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import DataError, user_place
 from ...graph.graph import Indices, joined
-from ...trace.array import Traced, has_traced, lift, map_traced
+from ...trace.array import Array, Traced, has_traced, lift, map_traced
 from ...trace.tape import active
-from ..trees import Array, TreeDef, flatten
+from ..trees import TreeDef, flatten
 
 KINDS = "bifc"  # NumPy's kinds of number. Each holds the values of those before it.
 
@@ -45,7 +45,7 @@ class Schema(NamedTuple):
             arrays.append(make(part.flatten(), flat.shape[:-1] + form.shape, form.kind))
         return arrays
 
-    def slots(self, arrays: list[Array]) -> Indices:
+    def slots(self, arrays: Sequence[Array]) -> Indices:
         """The slots of these leaves in a row, with the kinds that this schema gives them."""
         pairs = zip(map(lift, arrays), self.forms, strict=True)
         return joined(np.ravel(x.slots_as(kind)).view(np.intp) for x, (_, kind) in pairs)

@@ -11,7 +11,7 @@ from ...array import common_kind, concrete, has_traced, lift
 from ...python.library_calls import call_foreign
 from ...registry import replaces, replaces_method
 from ...substitutes import Substitute, traced_anywhere
-from ..elementwise import astype
+from ..elementwise import astype, moveaxis
 from .products import matmul
 
 
@@ -104,9 +104,9 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
 
 
 def _trapezia(y: Any, x: Any, dx: Any, axis: int) -> Any:
-    y = np.moveaxis(lift(y), axis, -1)
+    y = moveaxis(lift(y), axis, -1)
     if x is not None:
-        dx = _diff(x if np.ndim(x) == 1 else np.moveaxis(lift(x), axis, -1))
+        dx = _diff(x if np.ndim(x) == 1 else moveaxis(lift(x), axis, -1))
     return dx * (y[..., 1:] + y[..., :-1]) / 2.0
 
 
@@ -121,14 +121,14 @@ def _cumulative(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: A
     sums = _trapezia(y, x, dx, axis).cumsum(-1)
     if initial is not None:
         sums = np.concatenate([np.full((*sums.shape[:-1], 1), initial), sums], -1)
-    return np.moveaxis(sums, -1, axis)
+    return moveaxis(sums, -1, axis)
 
 
 @replaces("scipy.integrate", "simpson")
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
-    simpson, y = sys.modules["scipy.integrate"].simpson, np.moveaxis(lift(y), axis, -1)
+    simpson, y = sys.modules["scipy.integrate"].simpson, moveaxis(lift(y), axis, -1)
     if x is not None and (np.ndim(x) > 1 or lift(x).level > CONSTANT):
-        return call_foreign(simpson, y, x=x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+        return call_foreign(simpson, y, x=x if np.ndim(x) == 1 else moveaxis(x, axis, -1))
     weights = simpson(np.eye(y.shape[-1]), x=concrete(x))
     return matmul(y, weights) * (dx if x is None else 1.0)
 

@@ -9,7 +9,7 @@ from ...array import converted, has_traced, lift
 from ...python.adapt import adapt
 from ...registry import calls_back, replaces, replaces_method
 from ...tape import refuse
-from ..elementwise import astype, where
+from ..elementwise import astype, moveaxis, where
 
 
 def _gathered(results: list[Any], shape: tuple[int, ...]) -> Any:
@@ -38,17 +38,17 @@ def _vectorized(vectorized: Any, *args: Any, **kwargs: Any) -> Any:
 
 @replaces("numpy", "apply_along_axis")
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    arr = np.moveaxis(lift(arr), axis, -1)
+    arr = moveaxis(lift(arr), axis, -1)
     axis, outer, function = axis % arr.ndim, arr.shape[:-1], adapt(func1d)
     result = _gathered([function(arr[i], *args, **kwargs) for i in np.ndindex(outer)], outer)
     count = result.ndim - len(outer)
-    return np.moveaxis(result, range(-count, 0), range(axis, axis + count))
+    return moveaxis(result, range(-count, 0), range(axis, axis + count))
 
 
 @replaces("numpy", "piecewise")
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
-    x, conditions = lift(x), lift(condlist)
-    conditions = list(conditions) if conditions.ndim > x.ndim else [conditions]
+    x, given = lift(x), lift(condlist)
+    conditions: list[Any] = list(given) if given.ndim > x.ndim else [given]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~reduce(np.logical_or, conditions, lift(False)))
     result = np.zeros_like(x)

@@ -13,7 +13,7 @@ from ....graph.structure import sum_last
 from ...array import Traced, common_kind, has_traced, lift
 from ...registry import replaces
 from ...tape import Tape, current, using
-from ..elementwise import COMPLEX, REAL, as_complex
+from ..elementwise import COMPLEX, REAL, as_complex, moveaxis
 from ..routines import Routine, RoutineCall, linear
 from .reductions import sum_by
 
@@ -174,7 +174,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         axes = range(-axes, 0), range(axes)
     over_a, over_b = (list(np.atleast_1d(side)) for side in axes)
     count = len(over_a)
-    a, b = np.moveaxis(a, over_a, range(-count, 0)), np.moveaxis(b, over_b, range(count))
+    a, b = moveaxis(a, over_a, range(-count, 0)), moveaxis(b, over_b, range(count))
     if a.shape[a.ndim - count :] != b.shape[:count]:
         raise ValueError("shape-mismatch for sum")
     size = math.prod(b.shape[:count])
@@ -218,13 +218,13 @@ def _kron(a: Any, b: Any) -> Any:
 @replaces("numpy", "cross")
 @replaces("numpy.linalg", "cross")
 def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(lift(x), axis, -1) for x in (a, b))
+    a, b = (moveaxis(lift(x), axis, -1) for x in (a, b))
     if a.shape[-1] == b.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError("a cross product needs two vectors of 3 entries, or two of 2")
     after, before = [1, 2, 0], [2, 0, 1]
-    return np.moveaxis(a[..., after] * b[..., before] - a[..., before] * b[..., after], -1, axis)
+    return moveaxis(a[..., after] * b[..., before] - a[..., before] * b[..., after], -1, axis)
 
 
 def _spelled_out(subscripts: str, operands: list[Any]) -> tuple[list[str], str]:

@@ -13,7 +13,7 @@ from ....graph.structure import sum_last, sum_runs
 from ...array import Traced, concrete, lift
 from ...registry import replaces, replaces_method
 from ...shadows import shadow
-from ..elementwise import as_complex, astype, truth
+from ..elementwise import as_complex, astype, moveaxis, truth
 from ..elementwise import where as choose
 
 _ASSOCIATIVE = {np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp}
@@ -155,7 +155,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         return _mean(a, axis, keepdims=keepdims)
     a, weights = lift(a), lift(weights)
     if weights.shape != a.shape:
-        weights = np.moveaxis(np.broadcast_to(weights, np.moveaxis(a, axis, -1).shape), -1, axis)
+        weights = moveaxis(np.broadcast_to(weights, moveaxis(a, axis, -1).shape), -1, axis)
     return total(a * weights, axis, keepdims=keepdims) / total(weights, axis, keepdims=keepdims)
 
 
@@ -222,7 +222,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
 
 @replaces_method("numpy.ufunc", "reduceat")
 def _reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0) -> Any:
-    a, starts = np.moveaxis(lift(a), axis, 0), list(concrete(indices))
+    a, starts = moveaxis(lift(a), axis, 0), list(concrete(indices))
     runs = zip(starts, [*starts[1:], len(a)], strict=True)
     return np.stack([reduce(ufunc, a[i : max(j, i + 1)]) for i, j in runs], axis)
 

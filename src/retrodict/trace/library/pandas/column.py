@@ -93,7 +93,7 @@ class Column(NDArrayOperatorsMixin, ExtensionArray):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         given = self._from_sequence(value if np.ndim(value) else [value]).values
-        self.values = np.astype(self.values, np.result_type(self.values, given), copy=False)
+        self.values = self.values.astype(np.result_type(self.values, given), copy=False)
         self.values[check_array_indexer(self, key)] = given if np.ndim(value) else given[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

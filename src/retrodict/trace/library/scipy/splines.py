@@ -13,7 +13,7 @@ from ...registry import replaces, replaces_method
 from ...substitutes import Substitute, traced_anywhere
 from ...symbolic.branches import require
 from ...tape import OPAQUE, refuse
-from ..elementwise import astype, where
+from ..elementwise import astype, moveaxis, where
 from ..lookup_tables import beside, count_up_to, entries, interval, placed, rows, table_of
 from ..numpy.products import tensordot
 
@@ -181,7 +181,7 @@ class _Piecewise(Substitute):
 
 class _BSpline(Substitute):
     def __init__(self, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
-        self.t, self.c, self.k = _fixed(t), np.moveaxis(lift(c), axis, 0), k
+        self.t, self.c, self.k = _fixed(t), moveaxis(lift(c), axis, 0), k
         self.extrapolate, self.axis = extrapolate, axis % self.c.ndim
 
     __call__, integrate = traced_anywhere(b_spline), traced_anywhere(_integrate)
@@ -189,7 +189,7 @@ class _BSpline(Substitute):
     def _like(self, change: Callable[[Any], Any]) -> "_BSpline":
         """What SciPy does to each of the basis functions."""
         units = change(_scipy().BSpline(self.t, np.eye(len(self.c)), self.k, self.extrapolate))
-        c = np.moveaxis(tensordot(units.c, self.c, 1), 0, self.axis)
+        c = moveaxis(tensordot(units.c, self.c, 1), 0, self.axis)
         return _BSpline(units.t, c, units.k, units.extrapolate, self.axis)
 
     @traced_anywhere
@@ -250,7 +250,7 @@ def make_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: int = 
     """A spline is linear in its values, so SciPy finds its coefficients for each unit vector."""
     x, y = _fixed(x), lift(y)
     units = _scipy().make_interp_spline(x, _units(len(x), bc_type), k, bc_type=bc_type)
-    c = np.moveaxis(tensordot(units.c, y, (-1, axis)), 0, axis)
+    c = moveaxis(tensordot(units.c, y, (-1, axis)), 0, axis)
     return _BSpline(units.t, c, k, units.extrapolate, axis)
 
 
@@ -282,7 +282,7 @@ def _rectangular(x: Any, y: Any, z: Any, *, kx: int = 3, ky: int = 3, s: Any = 0
 def _cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> _Piecewise:
-    x, y = _fixed(x), np.moveaxis(lift(y), axis, 0)
+    x, y = _fixed(x), moveaxis(lift(y), axis, 0)
     if isinstance(bc_type, str):
         columns = _units(len(x), bc_type)
     else:  # It is as linear in the derivatives that are given at its ends.
@@ -299,7 +299,7 @@ def _hermite(
     slopes: Callable[[Any, Any], Any], x: Any, y: Any, axis: int, beyond: Any
 ) -> _Piecewise:
     """The cubic pieces whose slopes at the knots follow from the widths h and the chords m."""
-    x, y = _fixed(x), np.moveaxis(lift(y), axis, 0)
+    x, y = _fixed(x), moveaxis(lift(y), axis, 0)
     if len(x) != len(y) or not (np.diff(x) > 0).all():
         raise ValueError("x must be strictly increasing, and as long as y")
     h = np.diff(x).reshape(-1, *[1] * (y.ndim - 1))
@@ -310,7 +310,7 @@ def _hermite(
 
 @replaces("scipy.interpolate", "CubicHermiteSpline")
 def _cubic_hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> _Piecewise:
-    return _hermite(lambda h, m: np.moveaxis(lift(dydx), axis, 0), x, y, axis, extrapolate)
+    return _hermite(lambda h, m: moveaxis(lift(dydx), axis, 0), x, y, axis, extrapolate)
 
 
 def _monotone_slopes(h: Any, m: Any) -> Any:
