@@ -171,12 +171,16 @@ def _comparison(name: str, function: Callable[..., Any], predicate: str, sign: s
 
 
 def _extreme(predicate: str) -> str:
-    """As NumPy's maximum and minimum, which pass NaN on."""
+    """As NumPy's maximum and minimum, which pass NaN on.
+
+    One select on the `or` of both conditions would use x86's flags, and without AVX-512, LLVM takes
+    minutes to schedule a few hundred of those.
+    """
     return (
         f"{{r}}.c = fcmp {predicate} {{T}} {{0}}, {{1}}\n"
         "{r}.n = fcmp uno {T} {0}, {0}\n"
-        "{r}.m = or {B} {r}.c, {r}.n\n"
-        "{r} = select {B} {r}.m, {T} {0}, {T} {1}"
+        "{r}.m = select {B} {r}.c, {T} {0}, {T} {1}\n"
+        "{r} = select {B} {r}.n, {T} {0}, {T} {r}.m"
     )
 
 
