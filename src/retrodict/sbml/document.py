@@ -90,6 +90,7 @@ def _check(document: libsbml.SBMLDocument, path: Path, *left_out: int) -> None:
     document.setApplicableValidators(_ALL_VALIDATORS)
     for category in (*_UNCHECKED, *left_out):
         document.setConsistencyChecks(category, False)
+    document.getErrorLog().clearLog()
     document.checkConsistency()
     _raise_first_error(document, path)
 

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...graph import operations as ops
 from ...graph.graph import CONSTANT, SYMBOLIC
 from ...graph.operations import Op, choose
-from ..array import Traced, common_kind, concrete, lift
+from ..array import Operand, Traced, common_kind, concrete, lift
 from ..python.library_calls import call_foreign
 from ..registry import TRACED, method_replacement, replaces, replaces_method
 from ..shadows import shadow
@@ -41,13 +42,13 @@ def _closed(op: Op) -> Callable[..., Any]:
     return lambda *xs: apply(op, *xs, kind="f" if common_kind(*xs) == "f" else "i")
 
 
-def truth(x: Any) -> Any:
+def truth(x: ArrayLike) -> Any:
     x = lift(x)
     return x if x.kind == "b" else x != 0
 
 
 @replaces("numpy", "where")
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: ArrayLike, *choices: ArrayLike) -> Any:
     condition = truth(condition)
     if not choices:
         return np.nonzero(condition)
@@ -57,14 +58,14 @@ def where(condition: Any, *choices: Any) -> Any:
     return Traced(a.tape, choose(a.tape.graph, condition.slots, a.slots, b.slots), kind)
 
 
-def as_complex(real: Any, imaginary: Any) -> Any:
+def as_complex(real: ArrayLike, imaginary: ArrayLike) -> Any:
     real, imaginary = lift(real), lift(imaginary)
     return Traced(real.tape, paired(real.slots, imaginary.slots), "c")
 
 
 @replaces_method(TRACED, "astype")
 @replaces("numpy", "astype")
-def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
+def astype(x: Any, dtype: DTypeLike, copy: bool = True) -> Any:
     x, kind = lift(x), np.dtype(dtype).kind.replace("u", "i")
     if kind == "O" or (kind == x.kind and not copy):
         return x
@@ -93,7 +94,7 @@ def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
     return bitwise
 
 
-def _add(a: Any, b: Any) -> Any:
+def _add(a: Traced, b: Traced) -> Any:
     if (kind := common_kind(a, b)) == "b":
         return np.logical_or(a, b)
     return Traced(a.tape, ops.plus(a.tape.graph, a.slots, b.slots), kind)
@@ -136,7 +137,7 @@ def root_of_squares(squares: Any) -> Any:
     return norm
 
 
-def _negative_sign(x: Any) -> Any:
+def _negative_sign(x: Traced) -> Any:
     """−0 has the sign too; but a model must switch where x crosses zero, not where 1/x leaps."""
     return x < 0 if x.level == SYMBOLIC else (x < 0) | (1 / x < 0)
 
@@ -154,12 +155,12 @@ def _floor_divide(a: Any, b: Any) -> Any:
     )
 
 
-def _logaddexp(a: Any, b: Any) -> Any:
+def _logaddexp(a: Operand, b: Operand) -> Any:
     high, low = where(a < b, b, a), where(a < b, a, b)
     return where(np.isinf(high), high, high + np.log1p(np.exp(low - high)))
 
 
-def _floor(x: Any) -> Any:
+def _floor(x: Traced) -> Any:
     return apply(ops.FLOOR, x) if x.kind == "f" else +x
 
 
@@ -289,7 +290,7 @@ def _needs_integers(ufunc: np.ufunc, kind: str, operands: list[Traced]) -> bool:
 
 
 def _with_options(
-    ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, **options: Any
+    ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: DTypeLike | None = None, **options: Any
 ) -> Any:
     mask = options.pop("where", True)
     if (unknown := options.keys() - {"casting", "order", "subok"}) or (ufunc.nout > 1 and out):
@@ -307,14 +308,21 @@ def _with_options(
 
 
 @replaces("numpy", "clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = lift(a).__copy__() if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
 
 @replaces("numpy", "round", "around")
-def round_(a: Any, decimals: int = 0) -> Any:
+def round_(a: ArrayLike, decimals: int = 0) -> Any:
     a, scale = lift(a), 10.0 ** abs(decimals)
     if decimals >= 0:
         return +a if a.kind in "bi" else np.rint(a * scale) / scale
@@ -322,7 +330,13 @@ def round_(a: Any, decimals: int = 0) -> Any:
 
 
 @replaces("numpy", "isclose")
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: bool = False,
+) -> Any:
     a, b = lift(a), lift(b)
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -330,7 +344,11 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 @replaces("numpy", "nan_to_num")
 def _nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Any:
     if (x := lift(x)).kind == "c":
         new = as_complex(*[_nan_to_num(v, True, nan, posinf, neginf) for v in (x.real, x.imag)])
@@ -342,7 +360,7 @@ def _nan_to_num(
 
 
 @replaces("numpy", "sinc")
-def _sinc(x: Any) -> Any:
+def _sinc(x: ArrayLike) -> Any:
     z = math.pi * lift(x)
     s = z * z  # Near zero, the quotient's slope would cancel to noise.
     return where(abs(z) < 0.03, 1 - s / 6 * (1 - s / 20 * (1 - s / 42)), np.sin(z) / z)

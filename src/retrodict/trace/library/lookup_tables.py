@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...graph.derivatives import independent
 from ...graph.graph import CONSTANT, SYMBOLIC
@@ -15,7 +16,7 @@ from .routines import GATHER
 _MAX_COMPARISONS = 4096  # A look-up's cotangent compares each entry with each index.
 
 
-def table_of(values: Any) -> Any:
+def table_of(values: ArrayLike) -> Any:
     """The values in one run of slots. A plain array gets its run once, however often it is used."""
     tape = current()
     if not has_traced(values) and (array := np.asarray(values)).dtype.kind in "biuf":
@@ -67,7 +68,7 @@ def count_up_to(table: Any, x: Any, continuous: bool = False) -> Any:
     return Traced(table.tape, search(table.tape.graph, table.slots, lift(x).array, continuous), "i")
 
 
-def count_below(values: Any, x: Any) -> Any:
+def count_below(values: ArrayLike, x: ArrayLike) -> Any:
     """How many of the sorted values are less than x."""
     mirrored = -1.0 * (lift(values) if has_traced(values) else np.asarray(values))[::-1]
     return len(mirrored) - count_up_to(table_of(mirrored), -lift(x))

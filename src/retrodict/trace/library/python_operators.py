@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from ...graph.graph import SYMBOLIC
-from ..array import Traced, as_pythons, common_kind, is_pythons, lift, map_traced
+from ..array import (
+    Traced,
+    as_pythons,
+    common_kind,
+    is_pythons,
+    lift,
+    map_traced,
+)
 from ..registry import TRACED, replaces_method
 from ..symbolic.branches import is_finite, require
 from ..tape import active, current, refuse
@@ -52,7 +59,7 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     return first.__array_ufunc__(ufunc, "__call__", *operands)
 
 
-def _is_integer(x: Any) -> bool:
+def _is_integer(x: Traced) -> bool:
     if type(x) is Traced:
         return x.ndim == 0 and (x.kind == "i" or (x.kind == "b" and x.python))
     return isinstance(x, int | np.integer)

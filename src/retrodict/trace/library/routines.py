@@ -7,11 +7,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...graph.derivatives import independent, reverse
 from ...graph.graph import ZERO, Block, Graph, Indices, is_zero
 from ...graph.structure import TAKE, Node
-from ..array import Traced, lift
+from ..array import Array, Traced, lift
 from ..tape import Tape, current, using
 
 Shape = tuple[int, ...]
@@ -35,7 +36,7 @@ class Routine:
         return (resolve_name, (self.home,)) if self.home else super().__reduce_ex__(protocol)
 
     def __call__(
-        self, shape: Shape, *operands: Any, node: type["RoutineCall"] | None = None
+        self, shape: Shape, *operands: ArrayLike, node: type["RoutineCall"] | None = None
     ) -> Any:
         """The result, of this shape. It is NaN where LAPACK fails."""
         tape, values = current(), [lift(operand) for operand in operands]
@@ -59,7 +60,7 @@ class RoutineCall(Node):
             parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
         return parts
 
-    def value(self, *operands: Any) -> Any:
+    def value(self, *operands: Array) -> Any:
         try:
             return np.ravel(self.routine.function(*self.split(operands[0])))
         except np.linalg.LinAlgError:
@@ -114,7 +115,7 @@ def linear(x: Any, shape: Shape, function: Callable[[Any], Any], transposed: Any
     return routine(shape, x)
 
 
-def _scatter(values: Any, index: Any, like: Any) -> Any:
+def _scatter(values: Array, index: Array, like: Any) -> Any:
     inside = (index >= 0) & (index < len(like))
     return np.bincount(index[inside].astype(np.intp), values[inside], len(like))
 

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..array import lift
+from ..array import Operand, lift
 from ..registry import replaces
 from ..symbolic.branches import is_finite, require
 from .elementwise import REAL, where
@@ -14,29 +15,29 @@ from .elementwise import REAL, where
 Mean = Callable[[Any], Any]  # Over the samples, with their weights.
 
 
-def _logarithm(y: Any) -> Any:
+def _logarithm(y: Operand) -> Any:
     require(y > -1, ValueError("a logarithmic error needs values above -1"))
     return np.log1p(y)
 
 
-def _squared(true: Any, found: Any, mean: Mean) -> Any:
+def _squared(true: Operand, found: Any, mean: Mean) -> Any:
     return mean((true - found) ** 2)
 
 
-def _squared_log(true: Any, found: Any, mean: Mean) -> Any:
+def _squared_log(true: Operand, found: Any, mean: Mean) -> Any:
     return _squared(_logarithm(true), _logarithm(found), mean)
 
 
-def _variance(y: Any, mean: Mean) -> Any:
+def _variance(y: Operand, mean: Mean) -> Any:
     return mean((y - mean(y)) ** 2)
 
 
-def _share(unexplained: Any, total: Any) -> Any:
+def _share(unexplained: Operand, total: Operand) -> Any:
     """Of constant measurements, a perfect prediction scores 1, and any other 0."""
     return where(total == 0, 1.0 * (unexplained == 0), 1 - unexplained / total)
 
 
-def _deviance(true: Any, found: Any, mean: Mean, power: float = 0) -> Any:
+def _deviance(true: Operand, found: Any, mean: Mean, power: float = 0) -> Any:
     """Of a Tweedie distribution: normal for the power 0, Poisson for 1, gamma for 2."""
     if power == 0:
         return _squared(true, found, mean)
@@ -50,7 +51,7 @@ def _deviance(true: Any, found: Any, mean: Mean, power: float = 0) -> Any:
     return 2 * mean(np.maximum(true, 0) ** b / (a * b) - true * found**a / a + found**b / b)
 
 
-def _pinball(true: Any, found: Any, mean: Mean, alpha: float = 0.5) -> Any:
+def _pinball(true: Operand, found: Any, mean: Mean, alpha: float = 0.5) -> Any:
     return mean(np.maximum(alpha * (true - found), (1 - alpha) * (found - true)))
 
 
@@ -83,10 +84,10 @@ _UNWEIGHTED: dict[str, Callable[[Any, Any, Mean], Any]] = {
 
 def _metric(
     formula: Callable[..., Any],
-    y_true: Any,
-    y_pred: Any,
+    y_true: Operand,
+    y_pred: Operand,
     *,
-    sample_weight: Any = None,
+    sample_weight: Operand | None = None,
     multioutput: Any = "uniform_average",
     **options: float,
 ) -> Any:
@@ -104,7 +105,11 @@ def _metric(
 
 
 def _unweighted(
-    formula: Any, y_true: Any, y_pred: Any, *, multioutput: Any = "uniform_average"
+    formula: Any,
+    y_true: Operand,
+    y_pred: Operand,
+    *,
+    multioutput: str | ArrayLike = "uniform_average",
 ) -> Any:
     return _metric(formula, y_true, y_pred, multioutput=multioutput)
 

@@ -5,9 +5,10 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ....graph.graph import CONSTANT
-from ...array import common_kind, concrete, has_traced, lift
+from ...array import Axes, common_kind, concrete, has_traced, lift
 from ...python.library_calls import call_foreign
 from ...registry import replaces, replaces_method
 from ...substitutes import Substitute, traced_anywhere
@@ -30,17 +31,24 @@ def _linspace(
 
 
 @replaces("numpy", "logspace")
-def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+def _logspace(
+    start: ArrayLike, stop: ArrayLike, num: Any = 50, endpoint: bool = True, base: ArrayLike = 10.0
+) -> Any:
     return base ** _linspace(start, stop, num, endpoint)
 
 
 @replaces("numpy", "geomspace")
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+def _geomspace(start: ArrayLike, stop: ArrayLike, num: Any = 50, endpoint: bool = True) -> Any:
     return start * np.exp(_linspace(0.0, np.log(lift(stop) / start), num, endpoint))
 
 
 @replaces("numpy", "arange")
-def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def _arange(
+    start: ArrayLike,
+    stop: ArrayLike | None = None,
+    step: ArrayLike = 1,
+    dtype: DTypeLike | None = None,
+) -> Any:
     start, stop, step = map(lift, (0, start, step) if stop is None else (start, stop, step))
     if common_kind(start, stop, step) in "bi":
         return np.arange(*concrete((start, stop, step)), dtype=dtype)
@@ -69,7 +77,7 @@ replaces("numpy", "ediff1d")(lambda ary: _diff(lift(ary).ravel()))
 
 
 @replaces("numpy", "unwrap")
-def _unwrap(p: Any, *, axis: int = -1, period: float = 2 * math.pi) -> Any:
+def _unwrap(p: ArrayLike, *, axis: int = -1, period: float = 2 * math.pi) -> Any:
     p = lift(p).swapaxes(axis, -1)
     turns = np.ceil(abs(steps := _diff(p, prepend=p[..., :1])) / period - 0.5) * np.sign(steps)
     return (p - period * turns.cumsum(-1)).swapaxes(axis, -1)
@@ -92,7 +100,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 
 @replaces("numpy", "gradient")
-def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: int = 1) -> Any:
     f = lift(f)
     axes = range(f.ndim) if axis is None else np.atleast_1d(axis).tolist()
     spacings = (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1)
@@ -125,7 +133,9 @@ def _cumulative(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: A
 
 
 @replaces("scipy.integrate", "simpson")
-def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
+def _simpson(
+    y: ArrayLike, x: ArrayLike | None = None, *, dx: ArrayLike = 1.0, axis: int = -1
+) -> Any:
     simpson, y = sys.modules["scipy.integrate"].simpson, moveaxis(lift(y), axis, -1)
     if x is not None and (np.ndim(x) > 1 or lift(x).level > CONSTANT):
         return call_foreign(simpson, y, x=x if np.ndim(x) == 1 else moveaxis(x, axis, -1))
@@ -145,11 +155,11 @@ def polyval(p: Any, x: Any) -> Any:
 class _Polynomial(Substitute):
     """A polynomial with traced coefficients, the highest first."""
 
-    def __init__(self, coefficients: Any) -> None:
+    def __init__(self, coefficients: ArrayLike) -> None:
         self.coeffs = lift(coefficients)
 
     @traced_anywhere
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ArrayLike) -> Any:
         return polyval(self.coeffs, x)
 
     @traced_anywhere
@@ -158,7 +168,7 @@ class _Polynomial(Substitute):
 
 
 @replaces("numpy", "polyder")
-def _polyder(p: Any, m: int = 1) -> Any:
+def _polyder(p: ArrayLike, m: int = 1) -> Any:
     p = lift(p)
     return p[: len(p) - m] * [float(math.perm(k, m)) for k in range(len(p) - 1, m - 1, -1)]
 
@@ -172,7 +182,7 @@ replaces_method("numpy.poly1d", "__call__")(polyval)
 
 
 @replaces_method("numpy.polynomial._polybase.ABCPolyBase", "__call__")
-def _series(series: Any, x: Any) -> Any:
+def _series(series: Any, x: ArrayLike) -> Any:
     """NumPy's own recurrence for each basis needs nothing but arithmetic on x."""
     offset, scale = series.mapparms()
     return series._val(offset + scale * lift(x), series.coef)

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.operations import negative, times
-from ...array import Traced, lift
+from ...array import Operand, Traced, lift
 from ...registry import replaces
 from ..elementwise import COMPLEX, as_complex, power, root_of_squares, truth, where
 
@@ -17,7 +18,7 @@ def _times(a: Any, b: Any) -> Any:
     return Traced(a.tape, times(a.tape.graph, a.slots, b.slots))
 
 
-def _minus(a: Any) -> Any:
+def _minus(a: Traced) -> Any:
     return Traced(a.tape, negative(a.tape.graph, a.slots))
 
 
@@ -30,24 +31,24 @@ def _square_modulus(z: Any) -> Any:
     return _times(z.real, z.real) + _times(z.imag, z.imag)
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: Operand, b: Traced) -> Any:
     if b.kind != "c":
         return as_complex(a.real / b, a.imag / b)
     return _divide(_multiply(a, np.conj(b)), _square_modulus(b))
 
 
 @replaces("numpy", "angle")
-def _angle(z: Any, deg: bool = False) -> Any:
+def _angle(z: ArrayLike, deg: bool = False) -> Any:
     z = lift(z)
     angle = np.arctan2(z.imag, z.real)
     return np.degrees(angle) if deg else angle
 
 
-def _rect(r: Any, angle: Any) -> Any:
+def _rect(r: Operand, angle: Operand) -> Any:
     return as_complex(r * np.cos(angle), r * np.sin(angle))
 
 
-def _sqrt(z: Any) -> Any:
+def _sqrt(z: Operand) -> Any:
     """The larger part comes from a sum that cannot cancel, and the smaller from it."""
     x, y = z.real, z.imag
     large = np.sqrt((np.hypot(x, y) + abs(x)) / 2)
@@ -56,17 +57,17 @@ def _sqrt(z: Any) -> Any:
     return where(z == 0, z, as_complex(real, where(x < 0, signed, y / (2 * large))))
 
 
-def _tanh(z: Any) -> Any:
+def _tanh(z: Operand) -> Any:
     real, imaginary = np.tanh(z.real), np.tan(z.imag)
     return as_complex(real, imaginary) / as_complex(1.0, real * imaginary)
 
 
-def _arcsinh(z: Any) -> Any:
+def _arcsinh(z: Operand) -> Any:
     sign = where(z.real < 0, -1.0, 1.0)  # It is odd, and the sum cancels on the left.
     return sign * np.log(sign * z + np.sqrt(z * z + 1))
 
 
-def _equal(a: Any, b: Any) -> Any:
+def _equal(a: Operand, b: Operand) -> Any:
     return (a.real == b.real) & (a.imag == b.imag)
 
 
@@ -113,11 +114,11 @@ COMPLEX |= {
 
 
 @replaces("builtins", "complex")
-def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
+def _complex(real: ArrayLike = 0.0, imag: ArrayLike = 0.0) -> Any:
     return lift(real) + 1j * lift(imag)
 
 
-def _of_complex(ufunc: np.ufunc, z: Any) -> Any:
+def _of_complex(ufunc: np.ufunc, z: Operand) -> Any:
     return ufunc(_complex(z))
 
 

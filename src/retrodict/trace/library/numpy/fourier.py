@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....graph.graph import SYMBOLIC
-from ...array import concrete, lift
+from ...array import Array, concrete, lift
 from ...registry import replaces
 from ..elementwise import as_complex, astype
 from ..routines import linear
@@ -30,7 +30,7 @@ def _roots(turns: np.ndarray, n: int) -> Any:
     return lifted
 
 
-def _expanded(z: Any, radices: list[int]) -> Any:
+def _expanded(z: Array, radices: list[int]) -> Any:
     """The transform along the last axis, by decimation in time (Cooley & Tukey 1965)."""
     if not radices:
         return z
@@ -59,7 +59,7 @@ def _forward(z: Any) -> Any:
     return as_complex(*linear(parts, parts.shape, partial(_on_parts, 1), partial(_on_parts, -1)))
 
 
-def _resized(z: Any, n: int) -> Any:
+def _resized(z: Array, n: int) -> Any:
     return np.pad(z[..., :n], [(0, 0)] * (z.ndim - 1) + [(0, max(n - z.shape[-1], 0))])
 
 
@@ -82,7 +82,13 @@ def _transform(name: str, a: Any, n: Any, axis: int, norm: str | None) -> Any:
 
 
 def _one(
-    name: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None
+    name: str,
+    a: Any,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    *,
+    workers: int | None = None,
 ) -> Any:
     return _transform(name, a, n, axis, norm)
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.graph import CONSTANT, SYMBOLIC
-from ...array import Traced, as_pythons, concrete, has_traced, lift, map_traced, see
+from ...array import Array, Operand, Traced, as_pythons, concrete, has_traced, lift, map_traced, see
 from ...blame import as_python_would
 from ...registry import TRACED, replaces, replaces_method
 from ...symbolic.branches import require
@@ -15,7 +16,7 @@ from ..lookup_tables import entries, rows, table_of
 from .masks import Masked, nonzero
 
 
-def look_up(table: Any, index: Any) -> Any:
+def look_up(table: ArrayLike, index: Operand) -> Any:
     """table[index] along the first axis, unchecked: outside the table it is NaN."""
     return rows(table_of(table), index)
 
@@ -40,12 +41,12 @@ def _parts(key: Any, ndim: int) -> list[Any]:
     return parts[:at] + missing + parts[at + 1 :]
 
 
-def _check_mask(array: Any, key: Any) -> None:
+def _check_mask(array: Array, key: Any) -> None:
     if type(key) is Traced and key.kind == "b" and key.shape != array.shape[: key.ndim]:
         raise IndexError(f"a mask of shape {key.shape} does not match the shape {array.shape}")
 
 
-def wrapped(index: Any, length: int) -> Any:
+def wrapped(index: Operand, length: int) -> Any:
     """An index counted from the start, which must lie inside an axis of this length."""
     inside = (index >= -length) & (index < length)
     require(inside, IndexError(f"an index is out of bounds for an axis of size {length}"))
@@ -71,7 +72,7 @@ def _positions(shape: tuple[int, ...], parts: list[Any]) -> Any:
     return traced + plain
 
 
-def _selection(array: Any, parts: list[Any]) -> tuple[Masked, tuple[Any, ...]]:
+def _selection(array: Array, parts: list[Any]) -> tuple[Masked, tuple[Any, ...]]:
     """What a key with masked indices selects, and the key that selects every candidate."""
     first = next(part for part in parts if isinstance(part, Masked))
     indices = [first.aligned(x) if isinstance(x, Masked | np.ndarray) else x for x in parts]
@@ -189,7 +190,7 @@ def _dict_get(container: Any, key: Any, default: Any = None) -> Any:
 
 
 @replaces("numpy", "take")
-def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+def _take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Any:
     a, indices = lift(a), lift(indices)
     a, axis = (a.ravel(), 0) if axis is None else (a, axis % a.ndim)
     length = a.shape[axis]
@@ -199,7 +200,7 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
 
 
 @replaces("numpy", "take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
     arr, axis = (lift(arr).ravel(), 0) if axis is None else (lift(arr), axis)
     key = list(np.indices(arr.shape, sparse=True))
     key[axis] = lift(indices)

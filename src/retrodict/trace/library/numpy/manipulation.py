@@ -5,8 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from ...array import Traced, as_pythons, common_kind, concrete, converted, has_traced, lift
+from ...array import (
+    Array,
+    Operand,
+    Traced,
+    as_pythons,
+    common_kind,
+    concrete,
+    converted,
+    has_traced,
+    lift,
+)
 from ...registry import TRACED, replaces, replaces_method
 from ...shadows import shadow
 from ...slots import PAIR
@@ -21,7 +32,7 @@ def _wrapped(result: Any, source: Traced, kind: str) -> Any:
     return Traced(source.tape, np.asarray(result, PAIR if kind == "c" else np.intp), kind)
 
 
-def on_slots(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def on_slots(function: Callable[..., Any], a: ArrayLike, /, *args: Any, **kwargs: Any) -> Any:
     """A function that moves the entries of its first argument; any others are plain."""
     a = lift(a)
     return _wrapped(function(a.array, *concrete(args), **concrete(kwargs)), a, a.kind)
@@ -39,7 +50,7 @@ def _joining(function: Any, arrays: Any, /, *args: Any, dtype: Any = None, **kwa
     return joined if dtype is None else astype(joined, dtype)
 
 
-def _each(function: Any, *arrays: Any, **kwargs: Any) -> Any:
+def _each(function: Callable[..., Any], *arrays: Operand, **kwargs: Any) -> Any:
     parts = [lift(array) for array in arrays]
     moved = function(*[part.array for part in parts], **kwargs)
     if isinstance(moved, np.ndarray):
@@ -53,18 +64,19 @@ def _dummy(a: Traced) -> Any:
     return np.broadcast_to(zero, a.shape) if a.ndim else zero
 
 
-def _asking(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _asking(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*[_dummy(lift(x)) if has_traced(x) else x for x in args], **kwargs)
 
 
-for _rule, _names in {
+_RULES: dict[Callable[..., Any], str] = {
     on_slots: "array_split broadcast_to copy delete diag diagflat diagonal dsplit expand_dims flip "
     "fliplr flipud hsplit matrix_transpose moveaxis ravel repeat reshape resize roll rollaxis "
     "rot90 split squeeze swapaxes tile transpose tril triu unstack vsplit",
     _joining: "column_stack concatenate dstack hstack stack vstack",
     _each: "atleast_1d atleast_2d atleast_3d broadcast_arrays meshgrid",
     _asking: "iscomplexobj isrealobj isscalar iterable ndim result_type shape size",
-}.items():
+}
+for _rule, _names in _RULES.items():
     for _name in _names.split():
         replaces("numpy", _name)(partial(_rule, getattr(np, _name, None)))
 for _name in ("copy", "flatten", "ravel", "reshape", "transpose"):
@@ -79,7 +91,7 @@ replaces("scipy.fft", "ifftshift")(lambda x, axes=None: on_slots(np.fft.ifftshif
 
 
 @replaces_method(TRACED, "view")
-def _view(a: Traced, dtype: Any = None) -> Any:
+def _view(a: Traced, dtype: DTypeLike | None = None) -> Any:
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
         return a.like(a.array.view())
     if a.kind not in "fc" or np.dtype(dtype) not in (np.float64, np.complex128):
@@ -90,7 +102,12 @@ def _view(a: Traced, dtype: Any = None) -> Any:
 
 @replaces("numpy", "asarray", "asanyarray")
 def _asarray(
-    a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, ndmin: int = 0
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Any = None,
+    *,
+    copy: bool | None = None,
+    ndmin: int = 0,
 ) -> Any:
     a = lift(a) if dtype is None else astype(a, dtype, copy=False)
     array = a.like(slots := np.array(a.slots, order=order or "K", copy=copy or None, ndmin=ndmin))
@@ -99,7 +116,7 @@ def _asarray(
 
 
 @replaces("numpy", "asarray_chkfinite")
-def _finite_array(a: Any, dtype: Any = None, order: Any = None) -> Any:
+def _finite_array(a: ArrayLike, dtype: DTypeLike | None = None, order: Any = None) -> Any:
     require(np.isfinite(a := _asarray(a, dtype, order)), ValueError("array must be finite"))
     return a
 
@@ -115,7 +132,9 @@ replaces("numpy", "imag")(lambda val: lift(val).imag)
 
 
 @replaces("numpy", "full")
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> Any:
+def _full(
+    shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, order: Any = None
+) -> Any:
     if not has_traced(fill_value):
         return np.full(concrete(shape), fill_value, dtype)
     value = _asarray(fill_value, dtype)
@@ -123,7 +142,9 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> 
 
 
 @replaces("numpy", "full_like")
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, shape: Any = None
+) -> Any:
     a = lift(a)
     shape = concrete(a.shape if shape is None else shape)
     new = lift(np.zeros((), a.dtype if dtype is None else dtype))
@@ -133,12 +154,12 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
 
 
 @replaces("numpy", "zeros_like", "empty_like")
-def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, *, shape: Any = None) -> Any:
     return _full_like(a, 0, dtype, shape=shape)
 
 
 @replaces("numpy", "ones_like")
-def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _ones_like(a: ArrayLike, dtype: DTypeLike | None = None, *, shape: Any = None) -> Any:
     return _full_like(a, 1, dtype, shape=shape)
 
 
@@ -154,7 +175,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 
 @replaces("numpy", "pad")
-def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+def _pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
     array, widths = lift(array), concrete(pad_width)
     fill = lift(options.pop("constant_values", 0))
     if options or mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
@@ -169,7 +190,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> 
 
 
 @replaces("numpy", "block")
-def _block(arrays: Any) -> Any:
+def _block(arrays: ArrayLike) -> Any:
     def leaves(tree: Any) -> list[Any]:
         return [x for item in tree for x in leaves(item)] if type(tree) is list else [tree]
 
@@ -180,7 +201,7 @@ def _block(arrays: Any) -> Any:
 
 
 @replaces("scipy.linalg", "block_diag")
-def _block_diag(*arrays: Any) -> Any:
+def _block_diag(*arrays: ArrayLike) -> Any:
     parts = [np.atleast_2d(lift(array)) for array in arrays]
     return _block([[a if a is b else np.zeros((len(a), b.shape[1])) for b in parts] for a in parts])
 
@@ -193,7 +214,7 @@ def _r_or_c(joiner: Any, key: Any) -> Any:
     return mixing(lambda *slots: joiner[(*directives, *slots)], *parts)
 
 
-def _writing(function: Callable[..., None], a: Any, /, *args: Any, **kwargs: Any) -> None:
+def _writing(function: Callable[..., None], a: Array, /, *args: Any, **kwargs: Any) -> None:
     """A function that assigns its last argument into entries of its first."""
     a, (*others, values) = shadow(a), args
     values = lift(values)
@@ -207,13 +228,13 @@ for _name in ("fill_diagonal", "place", "put"):
 
 
 @replaces("numpy", "copyto")
-def _copyto(dst: Any, src: Any, casting: str = "", where: Any = True) -> None:
+def _copyto(dst: Any, src: Any, casting: str = "", where: ArrayLike = True) -> None:
     dst = shadow(dst)
     dst[...] = src if where is True else np.where(lift(where), src, dst)
 
 
 @replaces("numpy", "putmask")
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: ArrayLike, mask: ArrayLike, values: ArrayLike) -> None:
     a = shadow(a)
     a[...] = where(mask, np.resize(lift(values), a.shape), a)
 
@@ -224,7 +245,7 @@ def _fill(a: Traced, value: Any) -> None:
 
 
 @replaces_method(TRACED, "item")
-def _item(a: Traced, *index: Any) -> Any:
+def _item(a: Traced, *index: ArrayLike) -> Any:
     return as_pythons(a[index] if len(index) > 1 else a.flat[index[0]] if index else a.reshape(()))
 
 

@@ -4,12 +4,13 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...array import converted, has_traced, lift
 from ...python.adapt import adapt
 from ...registry import calls_back, replaces, replaces_method
 from ...tape import refuse
-from ..elementwise import astype, moveaxis, where
+from ..elementwise import astype, moveaxis, truth, where
 
 
 def _gathered(results: list[Any], shape: tuple[int, ...]) -> Any:
@@ -37,7 +38,7 @@ def _vectorized(vectorized: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @replaces("numpy", "apply_along_axis")
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_along_axis(func1d: Any, axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Any:
     arr = moveaxis(lift(arr), axis, -1)
     axis, outer, function = axis % arr.ndim, arr.shape[:-1], adapt(func1d)
     result = _gathered([function(arr[i], *args, **kwargs) for i in np.ndindex(outer)], outer)
@@ -50,7 +51,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
     x, given = lift(x), lift(condlist)
     conditions: list[Any] = list(given) if given.ndim > x.ndim else [given]
     if len(funclist) == len(conditions) + 1:
-        conditions.append(~reduce(np.logical_or, conditions, lift(False)))
+        conditions.append(~reduce(lambda a, b: a | truth(b), conditions, lift(False)))
     result = np.zeros_like(x)
     for condition, piece in zip(conditions, funclist, strict=True):
         value = adapt(piece)(+x, *args, **kwargs) if callable(piece) else piece
@@ -60,6 +61,6 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
 
 @replaces("numpy", "fromiter")
 @calls_back
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def _fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Any:
     items = [x for _, x in zip(range(count), iter, strict=False)] if count >= 0 else list(iter)
     return astype(items, dtype) if has_traced(items) else np.fromiter(items, dtype, count)

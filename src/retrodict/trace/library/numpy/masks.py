@@ -1,9 +1,11 @@
 """Selections by a mask that depends on the state, whose length is unknown while tracing."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike
 
 from ....graph.graph import SYMBOLIC
 from ...array import lift
@@ -24,7 +26,7 @@ def _unknown_length() -> Exception:
 class Masked(NDArrayOperatorsMixin, Deferred):
     """whole[mask] along one axis. It is computed on in full, then summed or assigned."""
 
-    def __init__(self, whole: Any, mask: Any, axis: int = -1) -> None:
+    def __init__(self, whole: ArrayLike, mask: Any, axis: int = -1) -> None:
         self.whole = lift(whole)
         self.mask = mask
         self.axis = axis  # Counted from the end, as broadcasting does.
@@ -55,7 +57,7 @@ class Masked(NDArrayOperatorsMixin, Deferred):
             require(other.mask == self.mask, ValueError("two selections have different masks"))
         return other.whole
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         in_place = options.pop("out", (None,))[0]
         if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
             raise _unknown_length()
@@ -82,7 +84,9 @@ class Masked(NDArrayOperatorsMixin, Deferred):
     __iter__ = __len__ = __bool__ = __array__
     shape = property(__array__)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
+    ) -> Any:
         if function is np.clip and args[0] is self:
             return clip(*args, **kwargs)
         if args[0] is not self or not hasattr(Masked, function.__name__):

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.graph import CONSTANT, SYMBOLIC, Block, Graph, Indices, is_zero
 from ....graph.operations import times
 from ....graph.structure import sum_last
-from ...array import Traced, common_kind, has_traced, lift
+from ...array import Array, Operand, Traced, common_kind, has_traced, lift
 from ...registry import replaces
 from ...tape import Tape, current, using
 from ..elementwise import COMPLEX, REAL, as_complex, moveaxis
@@ -24,7 +25,7 @@ _MAX_DENSE_TERMS, _MIN_DENSE_TERMS = 2**12, 2**9
 _SPARSE = 0.1  # A plain matrix with a smaller share of entries is taken entry by entry.
 
 
-def _pushed(y: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
+def _pushed(y: Operand, a: Operand, b: Operand, da: Traced, db: Traced) -> Any:
     if is_zero(da.slots):
         return matmul(a, db)
     return matmul(da, b) if is_zero(db.slots) else matmul(da, b) + matmul(a, db)
@@ -86,12 +87,12 @@ def _in_model(*factors: Any) -> bool:
     return any(has_traced(x) and x.level == SYMBOLIC for x in factors)
 
 
-def fits(terms: int, *factors: Any) -> bool:
+def fits(terms: int, *factors: Operand) -> bool:
     """Whether so many terms are few enough to become operations of the graph."""
     return terms <= MAX_TERMS or (terms <= MAX_TERMS_IN_MODELS and _in_model(*factors))
 
 
-def _is_large(a: Any, b: Any) -> bool:
+def _is_large(a: Array, b: Array) -> bool:
     terms = max(a.size * b.shape[-1] if b.ndim > 1 else a.size, b.size)
     if terms <= _MAX_DENSE_TERMS or not _in_model(a, b):
         return terms > MAX_TERMS
@@ -114,7 +115,7 @@ def sparse_product(rows: Any, columns: Any, values: Any, height: int, b: Any) ->
     return sum_by(rows, lift(values) * b[columns].T, height).T
 
 
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = (lift(x) if has_traced(x) or isinstance(x, np.matrix) else np.asarray(x) for x in (a, b))
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not match")
@@ -183,14 +184,14 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @replaces("numpy", "dot")
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: ArrayLike, b: ArrayLike) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return lift(a) * b
     return matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
 
 
 @replaces("numpy", "inner")
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = lift(a), lift(b)
     return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, -1))
 
@@ -200,12 +201,12 @@ replaces("numpy", "outer")(lambda a, b: lift(a).reshape(-1, 1) * lift(b).ravel()
 
 
 @replaces("numpy", "trace")
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def _trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.diagonal(lift(a), offset, axis1, axis2).sum(-1)
 
 
 @replaces("numpy", "kron")
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = lift(a), lift(b)
     from_a = np.kron(np.arange(a.size).reshape(a.shape), np.ones(b.shape, int))
     from_b = np.kron(np.ones(a.shape, int), np.arange(b.size).reshape(b.shape))
@@ -217,7 +218,7 @@ def _kron(a: Any, b: Any) -> Any:
 
 @replaces("numpy", "cross")
 @replaces("numpy.linalg", "cross")
-def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
+def _cross(a: ArrayLike, b: ArrayLike, *, axis: int = -1) -> Any:
     a, b = (moveaxis(lift(x), axis, -1) for x in (a, b))
     if a.shape[-1] == b.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
@@ -240,7 +241,7 @@ def _spelled_out(subscripts: str, operands: list[Any]) -> tuple[list[str], str]:
     return terms, output.replace("...", spare[:longest][::-1])
 
 
-def _arranged(a: Any, have: str, want: str, sizes: dict[str, int]) -> Any:
+def _arranged(a: Operand, have: str, want: str, sizes: dict[str, int]) -> Any:
     """The array with the axes `want`: diagonals of repeated letters, summed over the rest."""
     letters = "".join(dict.fromkeys(want + have))
     grids = dict(zip(letters, np.indices([sizes[c] for c in letters], sparse=True), strict=True))
@@ -249,7 +250,7 @@ def _arranged(a: Any, have: str, want: str, sizes: dict[str, int]) -> Any:
 
 
 @replaces("numpy", "einsum")
-def _einsum(subscripts: str, *arrays: Any, optimize: Any = False) -> Any:
+def _einsum(subscripts: str, *arrays: ArrayLike, optimize: object = False) -> Any:
     operands = [lift(array) for array in arrays]
     terms, output = _spelled_out(subscripts, operands)
     sizes: dict[str, int] = {}
@@ -274,7 +275,7 @@ def _einsum(subscripts: str, *arrays: Any, optimize: Any = False) -> Any:
 
 
 @replaces("numpy", "convolve")
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Any:
     a, v = sorted((lift(a).ravel(), lift(v).ravel()), key=len, reverse=True)
     m, n = len(v), len(a)
     start, count = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[
@@ -285,6 +286,6 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @replaces("numpy", "correlate")
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Any:
     a, v = lift(a), np.conj(lift(v))
     return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
 from ....graph.graph import SYMBOLIC
 from ....graph.structure import sum_last, sum_runs
-from ...array import Traced, concrete, lift
+from ...array import Array, Axes, Traced, concrete, lift
 from ...registry import replaces, replaces_method
 from ...shadows import shadow
 from ..elementwise import as_complex, astype, moveaxis, truth
@@ -26,7 +27,7 @@ _NEUTRAL: dict[Any, float] = {
 }
 
 
-def along(rule: Callable[[Any], Any], a: Any, axis: Any, keepdims: bool = False) -> Any:
+def along(rule: Callable[[Any], Any], a: ArrayLike, axis: Axes, keepdims: bool = False) -> Any:
     """Apply a rule that reduces the last axis, over any axes."""
     a = lift(a)
     if axis is None and not keepdims:
@@ -45,7 +46,7 @@ def _sum_last(a: Traced) -> Any:
     return Traced(a.tape, sum_last(a.tape.graph, a.slots), "f" if a.kind == "f" else "i")
 
 
-def _reduce_last(ufunc: np.ufunc, a: Any) -> Any:
+def _reduce_last(ufunc: np.ufunc, a: Array) -> Any:
     if a.shape[-1] == 0:
         return ufunc.reduce(np.empty(a.shape, a.dtype), axis=-1)
     if ufunc not in _ASSOCIATIVE:
@@ -88,7 +89,7 @@ def _reducing(ufunc: np.ufunc, first: Callable[[Any], Any] = lift) -> Callable[.
     return function
 
 
-def _without_nan(neutral: int, a: Any) -> Any:
+def _without_nan(neutral: int, a: ArrayLike) -> Any:
     a = lift(a)
     return choose(a == a, a, neutral)
 
@@ -107,7 +108,7 @@ replaces("numpy", "nanmin")(_reducing(np.fmin))
 replaces("numpy", "ptp")(lambda a, axis=None, **k: np.max(a, axis, **k) - np.min(a, axis, **k))
 
 
-def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+def _count(a: Array, axis: Axes, keepdims: bool, where: ArrayLike) -> Any:
     if where is True:
         axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
         return math.prod(a.shape[i] for i in axes)
@@ -116,7 +117,12 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 @replaces("numpy", "mean")
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: ArrayLike = True,
 ) -> Any:
     a = lift(a)
     return total(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
@@ -124,13 +130,13 @@ def _mean(
 
 @replaces("numpy", "var")
 def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     *,
-    ddof: Any = 0,
+    ddof: int = 0,
     keepdims: bool = False,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Any:
     a = lift(a)
     deviation = a - _mean(a, axis, keepdims=True, where=where)
@@ -150,7 +156,9 @@ for _name, _rule in {"nanmean": _mean, "nanvar": _var, "nanstd": _std}.items():
 
 
 @replaces("numpy", "average")
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def _average(
+    a: ArrayLike, axis: Axes = None, weights: ArrayLike | None = None, *, keepdims: bool = False
+) -> Any:
     if weights is None:
         return _mean(a, axis, keepdims=keepdims)
     a, weights = lift(a), lift(weights)
@@ -159,7 +167,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return total(a * weights, axis, keepdims=keepdims) / total(weights, axis, keepdims=keepdims)
 
 
-def _scan(ufunc: np.ufunc, a: Any) -> Any:
+def _scan(ufunc: np.ufunc, a: Array) -> Any:
     """Running results along the last axis: in log n blocks by Brent and Kung's scheme, if long."""
     result, count = +a, a.shape[-1]
     if count <= 4 or ufunc not in _ASSOCIATIVE:
@@ -172,7 +180,9 @@ def _scan(ufunc: np.ufunc, a: Any) -> Any:
 
 
 @replaces_method("numpy.ufunc", "accumulate")
-def accumulate(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
+def accumulate(
+    ufunc: np.ufunc, a: ArrayLike, axis: Axes = 0, dtype: DTypeLike | None = None
+) -> Any:
     a = lift(a) if dtype is None else astype(a, dtype)
     a = astype(a, int) if a.kind == "b" and ufunc in (np.add, np.multiply) else a
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
@@ -187,7 +197,7 @@ replaces("numpy", "nancumsum")(lambda a, axis=None: accumulate(np.add, _without_
 
 
 @replaces_method("numpy.ufunc", "outer")
-def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+def _outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike) -> Any:
     a, b = lift(a), lift(b)
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
 
@@ -221,14 +231,14 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
 
 
 @replaces_method("numpy.ufunc", "reduceat")
-def _reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0) -> Any:
+def _reduceat(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, axis: int = 0) -> Any:
     a, starts = moveaxis(lift(a), axis, 0), list(concrete(indices))
     runs = zip(starts, [*starts[1:], len(a)], strict=True)
     return np.stack([reduce(ufunc, a[i : max(j, i + 1)]) for i, j in runs], axis)
 
 
 @replaces("numpy", "bincount")
-def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+def _bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Any:
     groups = np.asarray(concrete(x))
     counts = np.bincount(groups, minlength=minlength)
     return counts if weights is None else sum_by(groups, astype(weights, float), len(counts))

@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.graph import SYMBOLIC
-from ...array import Traced, concrete, has_traced, lift
+from ...array import Array, Axes, Operand, Traced, concrete, has_traced, lift
 from ...registry import TRACED, replaces, replaces_method
 from ...symbolic.branches import require
 from ...tape import refuse
@@ -38,7 +39,7 @@ def _sorted(a: Any) -> Any:
 
 
 def _along_one(
-    rule: Any, a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None
+    rule: Any, a: ArrayLike, axis: int | None = -1, kind: Any = None, stable: bool | None = None
 ) -> Any:
     a, axis = (lift(a).ravel(), 0) if axis is None else (lift(a), axis)
     return rule(a.swapaxes(axis, -1)).swapaxes(axis, -1)
@@ -53,8 +54,10 @@ def _sort_in_place(a: Traced, *args: Any, reverse: bool = False, **options: Any)
     a[...] = sort(a, *args, **options)[:: -1 if reverse else 1]  # It may stand for a list.
 
 
-def _first_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    def rule(rows: Any) -> Any:
+def _first_extreme(
+    ufunc: np.ufunc, a: Operand, axis: Axes = None, *, keepdims: bool = False
+) -> Any:
+    def rule(rows: Array) -> Any:
         count = rows.shape[-1]
         found = (rows == ufunc.reduce(rows, -1, keepdims=True)) | (rows != rows)
         return where(found, np.arange(count), count).min(-1)
@@ -90,13 +93,13 @@ replaces("numpy", "percentile")(
 
 
 @replaces("numpy", "searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+def searchsorted(a: Any, v: ArrayLike, side: str = "left") -> Any:
     count = count_below(a, v) if side == "left" else count_up_to(table_of(a), v)
     return where(count == count, count, len(a))
 
 
 @replaces("numpy", "digitize")
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def _digitize(x: ArrayLike, bins: Any, right: bool = False) -> Any:
     bins, side = lift(bins) if has_traced(bins) else np.asarray(bins), "left" if right else "right"
     if bins[-1] < bins[0]:
         return len(bins) - searchsorted(bins[::-1], x, side)

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...array import lift
+from ...array import Operand, lift
 from ...registry import replaces_method
 from ...substitutes import Substitute, traced_anywhere
 from ...tape import OPAQUE, refuse
@@ -31,11 +32,11 @@ ndtr, log_ndtr, gammainc, gammaincc = map(_special, ("ndtr", "log_ndtr", "gammai
 ndtri, i0e = map(_special, ("ndtri", "i0e"))
 
 
-def _positive(*shapes: Any) -> Any:
+def _positive(*shapes: Operand) -> Any:
     return np.all(np.broadcast_arrays(lift(True), *[shape > 0 for shape in shapes]), axis=0)
 
 
-def _is_chance(p: Any) -> Any:
+def _is_chance(p: Operand) -> Any:
     return (p >= 0) & (p <= 1)
 
 
@@ -49,41 +50,41 @@ class Distribution(NamedTuple):
     sf: Formula | None = None
 
 
-def _half_line(*shapes: Any) -> tuple[float, float]:
+def _half_line(*shapes: Operand) -> tuple[float, float]:
     return 0.0, np.inf
 
 
-def _unit_interval(*shapes: Any) -> tuple[float, float]:
+def _unit_interval(*shapes: Operand) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def _normal(x: Any) -> Any:
+def _normal(x: Operand) -> Any:
     return -x * x / 2 - _LOG_ROOT_2PI
 
 
-def _gamma(x: Any, a: Any) -> Any:
+def _gamma(x: Operand, a: Operand) -> Any:
     return xlogy(a - 1, x) - x - gammaln(a)
 
 
-def _chi(x: Any, df: Any) -> Any:
+def _chi(x: Operand, df: Operand) -> Any:
     return xlogy(df - 1, x) - x * x / 2 - (df / 2 - 1) * _LOG_2 - gammaln(df / 2)
 
 
-def _log1p_over(x: Any, c: Any) -> Any:
+def _log1p_over(x: Operand, c: Operand) -> Any:
     """log(1 + c x) / c, with its limit and its slopes at c = 0."""
     z = c * x
     return where(abs(z) < 1e-5, x * (1 - z / 2 + z * z / 3), np.log1p(z) / c)
 
 
-def _log_binomial(n: Any, k: Any) -> Any:
+def _log_binomial(n: Operand, k: Operand) -> Any:
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
-def _student(x: Any, df: Any) -> Any:
+def _student(x: Operand, df: Operand) -> Any:
     return -betaln(0.5, df / 2) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(x * x / df)
 
 
-def _normal_mass(a: Any, b: Any) -> Any:
+def _normal_mass(a: Operand, b: Operand) -> Any:
     """log(Φ(b) − Φ(a)), from the left tail, where the difference does not cancel."""
     low, high = where(a > 0, -b, a), where(a > 0, -a, b)
     ratio = where(low == -np.inf, 0.0, np.exp(log_ndtr(low) - log_ndtr(high)))
@@ -287,7 +288,7 @@ def _evaluate(method: str, family: Any, /, *args: Any, **kwargs: Any) -> Any:
     return where(valid, value if method == name else np.log(value), np.nan)
 
 
-def _beyond(z: Any, low: Any, high: Any) -> Any:
+def _beyond(z: Operand, low: Operand, high: Operand) -> Any:
     """No comparison is made with a plain infinity, since a solver would watch it as a switch."""
     below = False if type(low) is float and low == -np.inf else z < low
     return lift(below) | (False if type(high) is float and high == np.inf else z > high)
@@ -311,7 +312,11 @@ for _method in _METHODS:
 
 
 def _multivariate_normal(
-    _: Any, x: Any, mean: Any = None, cov: Any = 1.0, allow_singular: bool = False
+    _: object,
+    x: ArrayLike,
+    mean: ArrayLike | None = None,
+    cov: ArrayLike = 1.0,
+    allow_singular: bool = False,
 ) -> Any:
     x, cov = lift(x), 1.0 * lift(cov)
     count = (len(cov) if cov.ndim else 1) if mean is None else np.size(mean)
@@ -328,27 +333,31 @@ def _multivariate_normal(
 
 class _FrozenMultivariate(Substitute):
     def __init__(
-        self, _: Any, mean: Any = None, cov: Any = 1.0, allow_singular: bool = False
+        self,
+        _: object,
+        mean: ArrayLike | None = None,
+        cov: ArrayLike = 1.0,
+        allow_singular: bool = False,
     ) -> None:
         self.given = mean, cov, allow_singular
 
     @traced_anywhere
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: Operand) -> Any:
         return _multivariate_normal(None, x, *self.given)
 
     @traced_anywhere
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: Operand) -> Any:
         return np.exp(_multivariate_normal(None, x, *self.given))
 
 
-def _dirichlet(_: Any, x: Any, alpha: Any) -> Any:
+def _dirichlet(_: object, x: ArrayLike, alpha: ArrayLike) -> Any:
     x, alpha = lift(x).T, lift(alpha)
     if x.shape[-1] == len(alpha) - 1:
         x = np.concatenate([x, 1 - x.sum(-1, keepdims=True)], -1)
     return xlogy(alpha - 1, x).sum(-1) + gammaln(alpha.sum()) - gammaln(alpha).sum()
 
 
-def _multinomial(_: Any, x: Any, n: Any, p: Any) -> Any:
+def _multinomial(_: object, x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
     x, p = lift(x), lift(p)
     value = gammaln(lift(n) + 1) + (xlogy(x, p) - gammaln(x + 1)).sum(-1)
     possible = (x.sum(-1) == n) & ((x >= 0) & (x == np.floor(x))).all(-1)

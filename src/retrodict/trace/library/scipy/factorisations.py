@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....graph.graph import SYMBOLIC, is_zero
-from ...array import lift
+from ...array import Array, Operand, Traced, lift
 from ..elementwise import as_complex, astype, where
 from ..routines import Routine
 
@@ -18,11 +18,11 @@ MAX_EXPANDED, MAX_EXPANDED_IN_MODELS = 3, 12
 _JACOBI_SWEEPS = 6  # Convergence is quadratic: four reach rounding for a 3 × 3 matrix.
 
 
-def _is_small(a: Any) -> bool:
+def _is_small(a: Traced) -> bool:
     return a.shape[-1] <= (MAX_EXPANDED_IN_MODELS if a.level == SYMBOLIC else MAX_EXPANDED)
 
 
-def _size(z: Any) -> Any:
+def _size(z: Traced) -> Any:
     return abs(z.real) + abs(z.imag) if z.kind == "c" else abs(z)
 
 
@@ -83,7 +83,7 @@ _LOG_DETERMINANT = Routine(
 )
 
 
-def determinant(a: Any) -> Any:
+def determinant(a: Traced) -> Any:
     n = a.shape[-1]
     if n <= 4:  # By cofactors, whose derivative is right for a singular matrix too.
         minors: dict[tuple[int, ...], Any] = {(j,): a[..., -1, j] for j in range(n)}
@@ -102,7 +102,7 @@ def determinant(a: Any) -> Any:
     return sign * np.exp(logarithm)
 
 
-def log_determinant(a: Any) -> tuple[Any, Any]:
+def log_determinant(a: Traced) -> tuple[Any, Any]:
     if _is_small(a) or a.kind == "c":
         rows, sign = _eliminated(a)
         pivots = lift([row[..., 0] for row in rows])
@@ -110,7 +110,7 @@ def log_determinant(a: Any) -> tuple[Any, Any]:
     return _SIGN(a.shape[:-2], a), _LOG_DETERMINANT(a.shape[:-2], a)
 
 
-def mirrored(a: Any) -> Any:
+def mirrored(a: Operand) -> Any:
     """The Hermitian matrix with this lower triangle."""
     return np.tril(a) + np.conj(np.tril(a, -1)).mT
 
@@ -124,7 +124,7 @@ def _push_cholesky(factor: Any, a: Any, da: Any) -> Any:
 _CHOLESKY = Routine(np.linalg.cholesky, _push_cholesky)
 
 
-def cholesky(a: Any) -> Any:
+def cholesky(a: Traced) -> Any:
     """The lower factor, from the lower triangle."""
     if not _is_small(a) and a.kind != "c":
         return np.tril(_CHOLESKY(a.shape, a))
@@ -137,12 +137,12 @@ def cholesky(a: Any) -> Any:
     return factor
 
 
-def _eigenpairs(a: Any) -> Any:
+def _eigenpairs(a: Operand) -> Any:
     values, vectors = np.linalg.eigh(a)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-def _push_eigenpairs(pairs: Any, a: Any, da: Any) -> Any:
+def _push_eigenpairs(pairs: Any, a: Array, da: Operand) -> Any:
     values, vectors = pairs[..., :1, :], pairs[..., 1:, :]
     rotated = vectors.mT @ mirrored(da) @ vectors
     apart = ~np.eye(a.shape[-1], dtype=bool)
@@ -150,7 +150,7 @@ def _push_eigenpairs(pairs: Any, a: Any, da: Any) -> Any:
     return np.concatenate([np.diagonal(rotated, 0, -2, -1)[..., None, :], vectors @ turn], -2)
 
 
-def _push_eigenvalues(values: Any, a: Any, da: Any) -> Any:
+def _push_eigenvalues(values: Operand, a: Any, da: Any) -> Any:
     vectors = eigenpairs(a)[1]
     return (vectors * (mirrored(da) @ vectors)).sum(-2)
 
@@ -159,7 +159,7 @@ _EIGENPAIRS = Routine(_eigenpairs, _push_eigenpairs)
 _EIGENVALUES = Routine(np.linalg.eigvalsh, _push_eigenvalues)
 
 
-def eigenpairs(a: Any) -> tuple[Any, Any]:
+def eigenpairs(a: Array) -> tuple[Any, Any]:
     """Of a real symmetric matrix, from its lower triangle. The vectors have LAPACK's signs."""
     pairs = _EIGENPAIRS((*a.shape[:-2], a.shape[-1] + 1, a.shape[-1]), a)
     return pairs[..., 0, :], pairs[..., 1:, :]
@@ -186,7 +186,7 @@ def eigenvalues(a: Any) -> Any:
     return np.sort(np.diagonal(a, 0, -2, -1))
 
 
-def orthogonalised(a: Any) -> tuple[Any, Any]:
+def orthogonalised(a: Array) -> tuple[Any, Any]:
     """Q and R of a tall matrix, by Gram-Schmidt done twice, which keeps Q orthogonal."""
     q = a[:, :0]
     for column in a.T:

@@ -4,6 +4,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...array import concrete, has_traced, lift
 from ...registry import replaces, replaces_method
@@ -24,7 +25,7 @@ from ..lookup_tables import (
 from .splines import b_spline, make_spline, tensor_spline
 
 
-def _array(values: Any) -> Any:
+def _array(values: ArrayLike) -> Any:
     return lift(values) if has_traced(values) else np.asarray(values)
 
 
@@ -64,7 +65,7 @@ def _interp(
 
 
 @replaces_method("scipy.interpolate.interp1d", "__call__")
-def _interp1d(f: Any, x: Any) -> Any:
+def _interp1d(f: Any, x: ArrayLike) -> Any:
     x, kind, n = astype(x, float), f._kind, len(f.x)
     knots, y = table_of(f.x), np.moveaxis(f.y, f.axis, 0) if f.axis else f.y
     if kind == "linear":
@@ -93,7 +94,7 @@ def _interp1d(f: Any, x: Any) -> Any:
     return placed(values, x, f.axis)
 
 
-def _multilinear(grids: Any, values: Any, point: list[Any], nearest: bool) -> Any:
+def _multilinear(grids: Any, values: ArrayLike, point: list[Any], nearest: bool) -> Any:
     table = table_of(values)
     table = table.reshape(-1, *table.shape[len(grids) :])
     sides, stride = [], len(table)
@@ -111,7 +112,7 @@ def _multilinear(grids: Any, values: Any, point: list[Any], nearest: bool) -> An
 
 
 @replaces_method("scipy.interpolate.RegularGridInterpolator", "__call__")
-def _on_grid(f: Any, xi: Any, method: str | None = None) -> Any:
+def _on_grid(f: Any, xi: ArrayLike, method: str | None = None) -> Any:
     spline = getattr(f, "_spline", None) if method in (None, f.method) else None
     if (method := method or f.method) not in ("linear", "nearest") and spline is None:
         raise refuse(f"method={method!r} is not traced here", f"Use the linear method, {OPAQUE}")
@@ -170,13 +171,13 @@ class _Interp1d(Substitute):
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
+        x: ArrayLike,
+        y: ArrayLike,
         kind: Any = "linear",
         axis: int = -1,
         copy: bool = True,
         bounds_error: bool | None = None,
-        fill_value: Any = np.nan,
+        fill_value: ArrayLike = np.nan,
         assume_sorted: bool = False,
     ) -> None:
         x, y = _array(x), +lift(y)

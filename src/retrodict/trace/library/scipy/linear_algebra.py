@@ -3,14 +3,16 @@
 import math
 import sys
 from collections import namedtuple
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
+from numpy.typing import ArrayLike
 
 from ....graph.graph import CONSTANT, SYMBOLIC
-from ...array import concrete, has_traced, lift
+from ...array import Array, Axes, Operand, concrete, has_traced, lift
 from ...registry import replaces
 from ...symbolic.branches import require
 from ...tape import OPAQUE, refuse
@@ -27,14 +29,14 @@ _LogDeterminant = namedtuple("_LogDeterminant", ["sign", "logabsdet"])
 def _both(*names: str) -> Any:
     """Replace NumPy's function, and SciPy's with its options that change no result."""
 
-    def register(function: Any) -> Any:
+    def register(function: Callable[..., Any]) -> Any:
         replaces("scipy.linalg", *names)(_lenient(function))
         return replaces("numpy.linalg", *names)(function)
 
     return register
 
 
-def _lenient(function: Any) -> Any:
+def _lenient(function: Callable[..., Any]) -> Any:
     def call(*args: Any, **options: Any) -> Any:
         hints = ("check_finite", "overwrite_")
         return function(*args, **{k: v for k, v in options.items() if not k.startswith(hints)})
@@ -46,14 +48,14 @@ def _scipy(*names: str) -> Any:
     return lambda function: replaces("scipy.linalg", *names)(_lenient(function))
 
 
-def _square(a: Any) -> Any:
+def _square(a: ArrayLike) -> Any:
     a = lift(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"the last two axes of the array must be square, not {a.shape}")
     return a if a.kind in "fc" else astype(a, float)
 
 
-def _is_constant(a: Any) -> bool:
+def _is_constant(a: ArrayLike) -> bool:
     return not has_traced(a) or lift(a).level == CONSTANT
 
 
@@ -65,7 +67,7 @@ def _checked(result: Any, problem: str, *inputs: Any) -> Any:
 
 
 @_both("inv")
-def inv(a: Any) -> Any:
+def inv(a: Operand) -> Any:
     if _is_constant(a):
         return np.linalg.inv(concrete(a))
     a = _square(a)
@@ -87,13 +89,13 @@ def solve(a: Any, b: Any) -> Any:
     return _checked(dense.solution(a, b), "Singular matrix", a, b)
 
 
-def _lower(a: Any, lower: bool) -> Any:
+def _lower(a: Operand, lower: bool) -> Any:
     """The matrix, with the triangle that is to be read below the diagonal."""
     return _square(a) if lower else np.conj(_square(a)).mT
 
 
 @_scipy("solve")
-def _scipy_solve(a: Any, b: Any, lower: bool = False, *, assume_a: Any = None) -> Any:
+def _scipy_solve(a: Any, b: Operand, lower: bool = False, *, assume_a: Any = None) -> Any:
     if assume_a in ("pos", "positive definite", "her", "hermitian") or (
         assume_a in ("sym", "symmetric") and lift(a).kind != "c"
     ):
@@ -105,7 +107,7 @@ def _scipy_solve(a: Any, b: Any, lower: bool = False, *, assume_a: Any = None) -
 
 @_scipy("solve_triangular")
 def _solve_triangular(
-    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
+    a: Array, b: Operand, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Any:
     a, skip = _square(a), int(unit_diagonal)
     a = (np.tril(a, -skip) if lower else np.triu(a, skip)) + skip * np.eye(len(a))
@@ -113,7 +115,7 @@ def _solve_triangular(
 
 
 @_scipy("solve_banded")
-def _solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any) -> Any:
+def _solve_banded(l_and_u: tuple[int, int], ab: ArrayLike, b: Operand) -> Any:
     ab, (lower, upper) = lift(ab), l_and_u
     i, j = np.indices((ab.shape[1],) * 2)
     inside = (i - j <= lower) & (j - i <= upper)
@@ -133,13 +135,13 @@ _scipy("cho_factor")(lambda a, lower=False: (_cholesky(a, upper=not lower), lowe
 
 
 @_scipy("cho_solve")
-def _cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Any:
+def _cho_solve(c_and_lower: tuple[Any, bool], b: Operand) -> Any:
     factor = np.tril(_lower(*c_and_lower))
     return solve(np.conj(factor).T, solve(factor, b))
 
 
 @_scipy("lu_solve")
-def _lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0) -> Any:
+def _lu_solve(lu_and_piv: tuple[Any, Any], b: Operand, trans: int = 0) -> Any:
     if not _is_constant(lu_and_piv[0]):
         raise refuse("lu_solve is traced with constant factors only", "Use np.linalg.solve")
     identity = np.eye(len(lu_and_piv[0]))
@@ -161,17 +163,17 @@ def _symmetric(a: Any, lower: bool) -> Any:
 
 
 @replaces("numpy.linalg", "eigh")
-def _eigh(a: Any, UPLO: str = "L") -> Any:
+def _eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     return _Eigenpairs(*dense.eigenpairs(_symmetric(a, UPLO.upper() == "L")))
 
 
 @replaces("numpy.linalg", "eigvalsh")
-def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     return dense.eigenvalues(_symmetric(a, UPLO.upper() == "L"))
 
 
 @_scipy("eigh")
-def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+def _scipy_eigh(a: Operand, *, lower: bool = True, eigvals_only: bool = False) -> Any:
     return (_eigvalsh if eigvals_only else _eigh)(a, "L" if lower else "U")
 
 
@@ -179,7 +181,7 @@ _scipy("eigvalsh")(lambda a, *, lower=True: _eigvalsh(a, "L" if lower else "U"))
 
 
 @replaces("numpy.linalg", "matrix_power")
-def _matrix_power(a: Any, n: int) -> Any:
+def _matrix_power(a: ArrayLike, n: int) -> Any:
     a, n = lift(a), concrete(n)
     if n < 2:
         identity = np.broadcast_to(np.eye(_square(a).shape[-1], dtype=a.dtype), a.shape)
@@ -189,7 +191,7 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 
 @replaces("scipy.linalg", "expm")
-def _expm(A: Any) -> Any:
+def _expm(A: ArrayLike) -> Any:
     """By scaling, Taylor's series and squaring."""
     A = _square(A)
     halvings = np.ceil(np.log2(np.maximum(abs(A).sum(-2).max(), 1.0)))
@@ -209,7 +211,7 @@ def _expm(A: Any) -> Any:
 
 
 @_both("pinv")
-def _pinv(a: Any) -> Any:
+def _pinv(a: ArrayLike) -> Any:
     if _is_constant(a):
         return np.linalg.pinv(concrete(a))
     if (a := lift(a)).ndim != 2:
@@ -225,7 +227,7 @@ def _pinv(a: Any) -> Any:
     return dense.solution(r, np.conj(q).T)
 
 
-def _singular_values(a: Any) -> Any:
+def _singular_values(a: ArrayLike) -> Any:
     if _is_constant(a):
         return np.linalg.svd(concrete(a), compute_uv=False)
     a = lift(a)
@@ -240,7 +242,7 @@ _both("svdvals")(_singular_values)
 
 
 @_both("lstsq")
-def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+def _lstsq(a: Operand, b: Operand, rcond: Any = None) -> tuple[Any, ...]:
     if rcond not in (None, -1):
         raise refuse("lstsq is traced with the default `rcond` only", "Leave the option out")
     (m, n), x = np.shape(a), matmul(_pinv(a), b)
@@ -250,14 +252,14 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
 
 
 @replaces("numpy", "polyfit")
-def _polyfit(x: Any, y: Any, deg: int) -> Any:
+def _polyfit(x: ArrayLike, y: ArrayLike, deg: int) -> Any:
     powers = np.stack([lift(x) ** k for k in range(deg, -1, -1)], -1)
     scale = np.linalg.norm(powers, axis=0)
     return (matmul(_pinv(powers / scale), y).T / scale).T
 
 
 @_both("norm")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Any:
     x = lift(x)
     x = x if x.kind in "fc" else astype(x, float)
     axes = tuple(range(x.ndim)) if axis is None else axis if type(axis) is tuple else (axis,)

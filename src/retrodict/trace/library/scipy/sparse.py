@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...array import Traced, lift
 from ...registry import replaces, replaces_method
@@ -28,7 +29,14 @@ class Sparse(Deferred):
 
     ndim = 2
 
-    def __init__(self, rows: Any, columns: Any, data: Any, shape: Any, starred: bool) -> None:
+    def __init__(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        data: Any,
+        shape: tuple[int, int],
+        starred: bool,
+    ) -> None:
         self.rows, self.columns, self.data, self.shape = rows, columns, data, shape
         self.starred = starred  # Whether `*` is the matrix product, as for csr_matrix.
 
@@ -101,7 +109,7 @@ class Sparse(Deferred):
 
 @replaces_method(_SPARSE, "__array_ufunc__")
 @replaces_method(f"{__name__}.Sparse", "__array_ufunc__")
-def _reflected(matrix: Any, ufunc: Any, inputs: tuple[Any, ...]) -> Any:
+def _reflected(matrix: Any, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     """A traced array on the left of a sparse matrix."""
     if ufunc not in (np.multiply, np.matmul) or inputs[1] is not matrix:
         raise _unsupported()
@@ -114,7 +122,7 @@ replaces_method(_SPARSE, "__mul__")(lambda matrix, x: Sparse.of(matrix) * x)
 
 
 @replaces_method("scipy.sparse.linalg.SuperLU", "solve")
-def _solve_factored(factors: Any, b: Any) -> Any:
+def _solve_factored(factors: Any, b: ArrayLike) -> Any:
     b = lift(b)
     if len(b) <= 64 or factors.L.dtype.kind == "c":
         return matmul(factors.solve(np.eye(len(b), dtype=factors.L.dtype)), b)

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph import operations as ops
-from ...array import lift
+from ...array import Axes, Operand, lift
 from ...registry import replaces
 from ...symbolic.branches import is_finite, require
 from ..elementwise import REAL, apply, astype, where
@@ -21,41 +22,41 @@ REAL |= {name: partial(apply, getattr(ops, name.upper())) for name in _NAMED.spl
 _gamma, _gammaln = REAL["gamma"], partial(apply, ops.LGAMMA)
 
 
-def _expit(x: Any) -> Any:
+def _expit(x: Operand) -> Any:
     small = np.exp(where(x < 0, x, -x))  # Neither side overflows, nor does its slope.
     return where(x < 0, small, 1.0) / (1 + small)
 
 
-def _times_log(logarithm: Any, x: Any, y: Any) -> Any:
+def _times_log(logarithm: Any, x: Operand, y: Operand) -> Any:
     """x·log(y), which is 0 at x = 0 even where the logarithm is not finite."""
     value = logarithm(y)
     return where((x == 0) & (y == y) & ~is_finite(value), 0.0, x * value)
 
 
-def _relative_entropy(x: Any, y: Any) -> Any:
+def _relative_entropy(x: Operand, y: Operand) -> Any:
     return where((x < 0) | (y < 0), np.inf, where(x == 0, 0.0, x * np.log(x / y)))
 
 
-def _exprel(x: Any) -> Any:
+def _exprel(x: Operand) -> Any:
     series: Any = 1.0
     for k in range(9, 1, -1):
         series = 1 + x / k * series
     return where(abs(x) < 0.05, series, np.expm1(x) / x)
 
 
-def _betaln(a: Any, b: Any) -> Any:
+def _betaln(a: Operand, b: Operand) -> Any:
     return _gammaln(a) + _gammaln(b) - _gammaln(a + b)
 
 
-def _gamma_sign(x: Any) -> Any:
+def _gamma_sign(x: Operand) -> Any:
     return where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
 
 
-def _beta(a: Any, b: Any) -> Any:
+def _beta(a: Operand, b: Operand) -> Any:
     return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * np.exp(_betaln(a, b))
 
 
-def _ndtr(x: Any) -> Any:
+def _ndtr(x: Operand) -> Any:
     return apply(ops.ERFC, -x / _ROOT_2) / 2
 
 
@@ -93,7 +94,7 @@ replaces("scipy.special", "factorial")(lambda n: where(lift(n) < 0, 0.0, _gamma(
 
 
 @replaces("scipy.special", "lambertw")
-def _lambertw(z: Any) -> Any:
+def _lambertw(z: ArrayLike) -> Any:
     z = lift(z)
     require((z.real >= 0) & (z.imag == 0), ValueError("lambertw is traced for real z >= 0 only"))
     z = z.real
@@ -101,7 +102,9 @@ def _lambertw(z: Any) -> Any:
 
 
 @replaces("scipy.special", "logsumexp")
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+def _logsumexp(
+    a: ArrayLike, axis: Axes = None, b: ArrayLike | None = None, keepdims: bool = False
+) -> Any:
     a = lift(a)
     shift = a.max(axis, keepdims=True)
     shift = where(np.isfinite(shift), shift, 0.0)
@@ -111,7 +114,7 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) 
 
 
 @replaces("scipy.special", "log_softmax")
-def _log_softmax(x: Any, axis: Any = None) -> Any:
+def _log_softmax(x: ArrayLike, axis: Axes = None) -> Any:
     return x - _logsumexp(x, axis, keepdims=True)
 
 
@@ -125,7 +128,7 @@ def _square(t: Any, duty: Any = 0.5) -> Any:
 
 
 @replaces("scipy.signal", "sawtooth")
-def _sawtooth(t: Any, width: Any = 1.0) -> Any:
+def _sawtooth(t: ArrayLike, width: ArrayLike = 1.0) -> Any:
     phase, width = lift(t) % (2 * math.pi), lift(width)
     rising = phase / (math.pi * width) - 1
     falling = (math.pi * (width + 1) - phase) / (math.pi * (1 - width))

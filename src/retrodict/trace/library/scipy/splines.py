@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.graph import CONSTANT
-from ...array import Traced, concrete, has_traced, lift
+from ...array import Array, Operand, Traced, concrete, has_traced, lift
 from ...registry import replaces, replaces_method
 from ...substitutes import Substitute, traced_anywhere
 from ...symbolic.branches import require
@@ -22,7 +23,7 @@ def _scipy() -> Any:
     return sys.modules["scipy.interpolate"]
 
 
-def _wrapped(x: Any, first: Any, last: Any) -> Any:
+def _wrapped(x: Operand, first: Operand, last: Operand) -> Any:
     return first + (x - first) % (last - first)
 
 
@@ -31,7 +32,7 @@ def _or_nan(values: Any, x: Any, first: Any, last: Any) -> Any:
 
 
 @replaces_method("scipy.interpolate.PPoly", "__call__")
-def _piecewise(poly: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+def _piecewise(poly: Any, x: ArrayLike, nu: int = 0, extrapolate: bool | str | None = None) -> Any:
     extrapolate = poly.extrapolate if extrapolate is None else extrapolate
     x, breaks, (order, count, *_) = astype(x, float), poly.x, poly.c.shape
     if extrapolate == "periodic":
@@ -67,13 +68,13 @@ def _de_boor(t: Any, k: int, x: Any, nu: int, coefficient: Callable[[Traced], An
 
 
 def tensor_spline(
-    t: Sequence[Any], c: Any, k: Sequence[int], x: Sequence[Any], nu: Sequence[int]
+    t: Sequence[Any], c: ArrayLike, k: Sequence[int], x: Sequence[Any], nu: Sequence[int]
 ) -> Any:
     """A tensor product of B-splines, whose coefficients have an axis for each coordinate."""
     table = table_of(c)
     sizes, flat = table.shape, table.reshape(-1, *table.shape[len(t) :])
 
-    def along(axis: int, before: Any, i: Any) -> Any:
+    def along(axis: int, before: Any, i: Operand) -> Any:
         place = before * sizes[axis] + i
         if (axis := axis + 1) == len(t):
             return rows(flat, place)
@@ -83,7 +84,7 @@ def tensor_spline(
 
 
 @replaces_method("scipy.interpolate.BSpline", "__call__")
-def b_spline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+def b_spline(spline: Any, x: ArrayLike, nu: int = 0, extrapolate: bool | str | None = None) -> Any:
     extrapolate = spline.extrapolate if extrapolate is None else extrapolate
     x, k, ends = astype(x, float), spline.k, spline.t[[spline.k, -spline.k - 1]]
     x = _wrapped(x, *ends) if extrapolate == "periodic" else x
@@ -92,7 +93,7 @@ def b_spline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
 
 
 @replaces("scipy.interpolate", "splev")
-def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+def _splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = (tck.t, tck.c, tck.k) if hasattr(tck, "t") else tck
     if np.ndim(c) > 1:
         return [_splev(x, (t, part, k), der, ext) for part in c]
@@ -112,7 +113,9 @@ def _univariate(spline: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
 
 
 @replaces_method("scipy.interpolate.BivariateSpline", "__call__")
-def _bivariate(spline: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
+def _bivariate(
+    spline: Any, x: ArrayLike, y: ArrayLike, dx: int = 0, dy: int = 0, grid: bool = True
+) -> Any:
     """FITPACK moves a point outside the table to its edge."""
     *t, c = spline.tck
     point = [astype(x, float), astype(y, float)]
@@ -130,14 +133,14 @@ replaces_method("scipy.interpolate.BivariateSpline", "ev")(partial(_bivariate, g
 
 
 @replaces("scipy.interpolate", "bisplev")
-def _bisplev(x: Any, y: Any, tck: Any, dx: int = 0, dy: int = 0) -> Any:
+def _bisplev(x: ArrayLike, y: ArrayLike, tck: Any, dx: int = 0, dy: int = 0) -> Any:
     values = _Bivariate(tck[:3], tck[3:])(x, y, dx, dy)
     return values if len(values) > 1 else values[0] if values.size > 1 else values[0, 0]
 
 
 @replaces_method("scipy.interpolate.PPoly", "integrate")
 @replaces_method("scipy.interpolate.BSpline", "integrate")
-def _integrate(spline: Any, a: Any, b: Any) -> Any:
+def _integrate(spline: Any, a: ArrayLike, b: ArrayLike) -> Any:
     if spline.extrapolate is not True:
         raise refuse("an integral is traced only of a spline that extrapolates", "Let it")
     primitive = spline.antiderivative()
@@ -146,7 +149,7 @@ def _integrate(spline: Any, a: Any, b: Any) -> Any:
 
 
 @replaces_method("scipy.interpolate.UnivariateSpline", "integral")
-def _integral(spline: Any, a: Any, b: Any) -> Any:
+def _integral(spline: Any, a: ArrayLike, b: ArrayLike) -> Any:
     """FITPACK takes a spline for zero beyond its knots."""
     t, c, k = spline._eval_args
     ends = [np.clip(lift(x), t[k], t[-k - 1]) for x in (a, b)]
@@ -157,7 +160,9 @@ def _integral(spline: Any, a: Any, b: Any) -> Any:
 
 
 class _Piecewise(Substitute):
-    def __init__(self, c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> None:
+    def __init__(
+        self, c: ArrayLike, x: ArrayLike, extrapolate: bool | str | None = None, axis: int = 0
+    ) -> None:
         self.c, self.x, self.axis = lift(c), _fixed(x), axis
         self.extrapolate = True if extrapolate is None else extrapolate
 
@@ -180,7 +185,14 @@ class _Piecewise(Substitute):
 
 
 class _BSpline(Substitute):
-    def __init__(self, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
+    def __init__(
+        self,
+        t: ArrayLike,
+        c: ArrayLike,
+        k: int,
+        extrapolate: bool | str | None = True,
+        axis: int = 0,
+    ) -> None:
         self.t, self.c, self.k = _fixed(t), moveaxis(lift(c), axis, 0), k
         self.extrapolate, self.axis = extrapolate, axis % self.c.ndim
 
@@ -202,7 +214,15 @@ class _BSpline(Substitute):
 
 
 class _Univariate(Substitute):
-    def __init__(self, x: Any, y: Any, *, k: int = 3, ext: Any = 0, s: Any = 0) -> None:
+    def __init__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        k: int = 3,
+        ext: int | str | None = 0,
+        s: float | None = 0,
+    ) -> None:
         self._eval_args, self.ext = _splrep(x, y, k=k, s=s), ext
 
     __call__, integral = traced_anywhere(_univariate), traced_anywhere(_integral)
@@ -217,7 +237,7 @@ class _Bivariate(Substitute):
 
     __call__ = traced_anywhere(_bivariate)
 
-    def ev(self, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Any:
+    def ev(self, xi: Operand, yi: Operand, dx: int = 0, dy: int = 0) -> Any:
         return self(xi, yi, dx, dy, grid=False)
 
 
@@ -227,7 +247,7 @@ replaces("scipy.interpolate", "InterpolatedUnivariateSpline")(_Univariate)
 replaces("scipy.interpolate", "UnivariateSpline")(partial(_Univariate, s=None))
 
 
-def _fixed(x: Any) -> np.ndarray:
+def _fixed(x: ArrayLike) -> np.ndarray:
     if has_traced(x) and lift(x).level > CONSTANT:
         raise refuse(
             "a spline is traced in its values and its argument, but not in its knots",
@@ -246,7 +266,9 @@ def _fitpack_units(x: Any, k: int, s: Any) -> Any:
 
 
 @replaces("scipy.interpolate", "make_interp_spline")
-def make_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: int = 0) -> _BSpline:
+def make_spline(
+    x: ArrayLike, y: ArrayLike, k: int = 3, *, bc_type: Any = None, axis: int = 0
+) -> _BSpline:
     """A spline is linear in its values, so SciPy finds its coefficients for each unit vector."""
     x, y = _fixed(x), lift(y)
     units = _scipy().make_interp_spline(x, _units(len(x), bc_type), k, bc_type=bc_type)
@@ -280,7 +302,11 @@ def _rectangular(x: Any, y: Any, z: Any, *, kx: int = 3, ky: int = 3, s: Any = 0
 
 @replaces("scipy.interpolate", "CubicSpline")
 def _cubic_spline(
-    x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
+    x: ArrayLike,
+    y: ArrayLike,
+    axis: int = 0,
+    bc_type: Any = "not-a-knot",
+    extrapolate: bool | str | None = None,
 ) -> _Piecewise:
     x, y = _fixed(x), moveaxis(lift(y), axis, 0)
     if isinstance(bc_type, str):
@@ -296,7 +322,7 @@ def _cubic_spline(
 
 
 def _hermite(
-    slopes: Callable[[Any, Any], Any], x: Any, y: Any, axis: int, beyond: Any
+    slopes: Callable[[Any, Any], Any], x: Array, y: ArrayLike, axis: int, beyond: Any
 ) -> _Piecewise:
     """The cubic pieces whose slopes at the knots follow from the widths h and the chords m."""
     x, y = _fixed(x), moveaxis(lift(y), axis, 0)
@@ -313,7 +339,7 @@ def _cubic_hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = 
     return _hermite(lambda h, m: moveaxis(lift(dydx), axis, 0), x, y, axis, extrapolate)
 
 
-def _monotone_slopes(h: Any, m: Any) -> Any:
+def _monotone_slopes(h: Array, m: Array) -> Any:
     """Fritsch & Butland (1984), with the ends of Moler's Numerical Computing with MATLAB, §3.6."""
     if len(m) == 1:
         return np.concatenate([m, m])
@@ -336,7 +362,7 @@ def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> _Piecewise
 replaces("scipy.interpolate", "pchip_interpolate")(lambda xi, yi, x: _pchip(xi, yi)(x))
 
 
-def _akima_slopes(h: Any, m: Any) -> Any:
+def _akima_slopes(h: Operand, m: Array) -> Any:
     """Akima (1970). Where both weights are negligible, SciPy takes the mean of the outer chords."""
     if len(m) == 1:
         return np.concatenate([m, m])

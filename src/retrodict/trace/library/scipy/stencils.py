@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....graph.operations import times
 from ....graph.structure import sum_last
@@ -14,7 +15,7 @@ _PADS = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap":
 _PADS |= {"grid-mirror": "symmetric", "grid-wrap": "wrap", "symm": "symmetric"}
 
 
-def _weighted(a: Any, weights: Any, widths: Any, mode: str, fill: Any) -> Any:
+def _weighted(a: ArrayLike, weights: ArrayLike, widths: Any, mode: str, fill: Any) -> Any:
     """Σₖ weights[k] · a[i + k], where `a` is first extended by these widths."""
     a, weights = lift(a), lift(weights)
     if a.ndim != weights.ndim:
@@ -35,34 +36,38 @@ def _weighted(a: Any, weights: Any, widths: Any, mode: str, fill: Any) -> Any:
     return Traced(a.tape, sum_last(graph, np.stack([nothing, *terms], axis=-1)))
 
 
-def _along(weights: Any, axis: int, ndim: int) -> Any:
+def _along(weights: ArrayLike, axis: int, ndim: int) -> Any:
     return lift(weights).reshape([-1 if i == axis % ndim else 1 for i in range(ndim)])
 
 
 @replaces("scipy.ndimage", "correlate")
-def _correlate(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+def _correlate(
+    input: ArrayLike, weights: ArrayLike, *, mode: str = "reflect", cval: ArrayLike = 0.0
+) -> Any:
     widths = [(size // 2, (size - 1) // 2) for size in lift(weights).shape]
     return _weighted(input, weights, widths, mode, cval)
 
 
 @replaces("scipy.ndimage", "convolve")
-def _convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+def _convolve(
+    input: ArrayLike, weights: ArrayLike, *, mode: str = "reflect", cval: ArrayLike = 0.0
+) -> Any:
     widths = [((size - 1) // 2, size // 2) for size in lift(weights).shape]
     return _weighted(input, np.flip(lift(weights)), widths, mode, cval)
 
 
 @replaces("scipy.ndimage", "correlate1d")
-def _correlate1d(input: Any, weights: Any, axis: int = -1, **edges: Any) -> Any:
+def _correlate1d(input: ArrayLike, weights: ArrayLike, axis: int = -1, **edges: Any) -> Any:
     return _correlate(input, _along(weights, axis, lift(input).ndim), **edges)
 
 
 @replaces("scipy.ndimage", "convolve1d")
-def _convolve1d(input: Any, weights: Any, axis: int = -1, **edges: Any) -> Any:
+def _convolve1d(input: ArrayLike, weights: ArrayLike, axis: int = -1, **edges: Any) -> Any:
     return _convolve(input, _along(weights, axis, lift(input).ndim), **edges)
 
 
 @replaces("scipy.ndimage", "laplace")
-def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+def _laplace(input: ArrayLike, *, mode: str = "reflect", cval: ArrayLike = 0.0) -> Any:
     modes = [mode] * lift(input).ndim if isinstance(mode, str) else mode
     first, *rest = (
         _correlate1d(input, [1.0, -2.0, 1.0], axis, mode=modes[axis], cval=cval)
@@ -73,7 +78,11 @@ def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
 
 @replaces("scipy.signal", "convolve2d")
 def _convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
 ) -> Any:
     a, weights = lift(in1), lift(in2)
     if mode == "valid" and weights.size > a.size:
