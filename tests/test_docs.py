@@ -33,6 +33,16 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(
+        r"`(\w+/[\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8")
+    )
+    assert len(paths) > 50
+    assert [
+        p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src/retrodict"))
+    ] == []
+
+
 def test_the_reference_has_every_public_name():
     paths = re.findall(r"^::: retrodict\.(.*)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.M)
     assert set(rd.__all__) <= {part for path in paths for part in path.split(".")}

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError
 from ..graph.graph import CONSTANT, ONE, Floats
-from ..graph.structure import GUARD, Node
+from ..graph.structure import ASSUME, Node
 from ..linalg.solve import real_array
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
@@ -17,7 +17,7 @@ from .assembly.vectors import Operand
 
 
 class _Condition(Node):
-    """A condition outside the graph, as a node, so that a guard can test it on each replay."""
+    """A condition outside the graph, as a node, so that each replay can test it."""
 
     size = 1
 
@@ -29,7 +29,7 @@ class _Condition(Node):
 
 
 class _Settable:
-    """An object whose contents can be set. Reading them adds a guard, for `rd.jit`'s replays."""
+    """An object whose contents can be set. A replay assumes those that it read."""
 
     _seen: Hashable = None
     _born: object
@@ -52,7 +52,7 @@ class _Settable:
             self._seen = state
         seen = self._seen
         unchanged = _Condition(lambda: self._state() == seen)
-        tape.graph.append(GUARD, (unchanged(tape.graph, ONE),), 0)
+        tape.graph.append(ASSUME, (unchanged(tape.graph, ONE),), 0)
 
 
 class Connectivity(_Settable):
@@ -145,7 +145,7 @@ class Field(_Settable):
         self._mark_set()
 
     def _present(self) -> Any:
-        """Without a guard. A value left over from a finished trace becomes a plain one."""
+        """Without an assumption. A value left over from a finished trace becomes a plain one."""
         if isinstance(self._value, Traced) and not self._value.tape.open:
             self._value = np.array(self._value.peek(), float)
         return self._value
@@ -156,7 +156,7 @@ class Field(_Settable):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        """Without a guard, for code that also calls `read`."""
+        """Without an assumption, for code that also calls `read`."""
         return self._value.shape
 
     @property

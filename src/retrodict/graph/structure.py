@@ -151,7 +151,7 @@ class Check(Structured):
         return 0.0
 
 
-class Guard(Check):
+class Assumption(Check):
     """Holds a replay to the truth values, indices and lengths that tracing read."""
 
     def __init__(self) -> None:
@@ -164,7 +164,7 @@ class Guard(Check):
         return 0.0  # The trace itself is on its own path.
 
 
-GUARD = Guard()
+ASSUME = Assumption()
 
 
 class Node(Structured):

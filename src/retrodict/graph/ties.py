@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .function import needed_blocks, substituted
 from .graph import CONSTANT, SYMBOLIC, ZERO, Block, Floats, Graph, Indices, Slots, evaluate, spread
 from .operations import ABS, EQ, LE, LT, MAX, MIN, MUL, Term
-from .structure import GUARD, Node, sum_runs
+from .structure import ASSUME, Node, sum_runs
 
 # For operands (a, b), the sign of b − a whose side each takes at a tie. For |x| they are (0, x).
 _SIDES = {LT: -1, LE: 1, MAX: -1, MIN: -1, ABS: 0}
@@ -43,7 +43,7 @@ def tie_broken(
 ) -> Indices:
     """The same outputs, from blocks that agree on their sides at each tie.
 
-    With `inputs`, that is at their present values and, if `replayed`, a guard notices new ties.
+    With `inputs`, that is at their present values and, if `replayed`, new ties are noticed.
     Without, the blocks are a model's, and it is wherever kinks lie on the same surface.
     """
     found = [block for block in graph.blocks[start:] if block.op in _SIDES]
@@ -73,7 +73,7 @@ def tie_broken(
     if (turned * kinks.compares).any():  # That changes values, which is right only if none jumps.
         others = _with_sides(graph, start, outputs, kinks.results, turned)
         if np.array_equal(graph.value(others), graph.value(outputs)):
-            graph.append(GUARD, (np.ravel(graph.apply(EQ, others, outputs)),), 0)
+            graph.append(ASSUME, (np.ravel(graph.apply(EQ, others, outputs)),), 0)
             return others
     return _with_sides(graph, start, outputs, kinks.results, turned * ~kinks.compares)
 
@@ -124,7 +124,7 @@ def _deciding(graph: Graph, start: int) -> Mask:
     """The truth values that chose a path in Python, alone or in logic with others."""
     mask = np.zeros(graph.size, bool)
     for block in reversed(graph.blocks[start:]):
-        if block.op is GUARD or (block.op in (EQ, MUL, MAX) and mask[block.span].any()):
+        if block.op is ASSUME or (block.op in (EQ, MUL, MAX) and mask[block.span].any()):
             for slots in block.operands:
                 mask[slots] = True
     return mask
@@ -160,7 +160,7 @@ def _guard(graph: Graph, kinks: _Kinks, sets: Indices, turned: Mask, tied: Mask)
         labels, counts = np.unique(sets[watched], return_counts=True)
         ties = sum_runs(graph, graph.apply(EQ, kinks.a[watched], kinks.b[watched])[None], counts)
         most = graph.constants(2.0 - np.isin(labels, sets[tied]))
-        graph.append(GUARD, (graph.apply(LT, ties[0], most),), 0)
+        graph.append(ASSUME, (graph.apply(LT, ties[0], most),), 0)
 
 
 def _with_sides(

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import is_library, warn
 from ..graph.graph import CONSTANT, ONE, SYMBOLIC
 from ..graph.operations import ADD, DIV, EQ, MUL, SUB
-from ..graph.structure import GUARD
+from ..graph.structure import ASSUME
 from .blame import as_python_would, blamed
 from .elastic import Elastic
 from .operators import binary, operators, unary
@@ -91,7 +91,7 @@ class Traced:
         if self.level > CONSTANT and self.tape.open:
             graph, slots = self.tape.graph, self.flat_slots
             same = graph.apply(EQ, slots, graph.constants(graph.value(slots)))
-            graph.append(GUARD, (same,), 0)
+            graph.append(ASSUME, (same,), 0)
         return value
 
     def _plain(self, what: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.operations import EQ
-from ..graph.structure import GUARD
+from ..graph.structure import ASSUME
 from .tape import Tape
 
 
@@ -22,7 +22,7 @@ class Length:
     def hold(self) -> None:
         if self.tape.open and not self.held:
             graph = self.tape.graph
-            graph.append(GUARD, (np.array([graph.apply(EQ, self.witness, self.witness)]),), 0)
+            graph.append(ASSUME, (np.array([graph.apply(EQ, self.witness, self.witness)]),), 0)
         self.held = True
 
 

@@ -1,7 +1,7 @@
 """The cache of traces, by signature and path, as a tracing JIT keeps one.
 
 A *signature* is all that is known to select a trace before it runs, such as the shapes of the
-arguments. A *path* is the outcome of each branch, which only a replay shows: a trace's guards
+arguments. A *path* is the outcome of each branch, which only a replay shows: a trace's assumptions
 raise Stale off its path. Threads may share a cache; a race costs at most one more trace.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from ..graph.function import Function
-from ..graph.structure import GUARD, Node, Stale
+from ..graph.structure import ASSUME, Node, Stale
 
 MAX_SIGNATURES = 64
 MAX_PATHS = 8  # For each signature.
@@ -18,10 +18,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def is_guarded(function: Function) -> bool:
+def may_go_stale(function: Function) -> bool:
     """Whether the function holds for only one path, and raises Stale off it."""
     ops = (block.op for block in function.blocks)
-    return any(op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op in ops)
+    return any(op is ASSUME or (isinstance(op, Node) and op.may_go_stale) for op in ops)
 
 
 class BoundedDict(dict[Hashable, T]):

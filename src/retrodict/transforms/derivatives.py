@@ -16,7 +16,7 @@ from ..graph.function import extract
 from ..graph.graph import CONSTANT, MAX_SLOTS, SYMBOLIC, Graph, Indices, check_size
 from ..graph.operations import ABS, EQ, LT, Term
 from ..graph.singularities import with_fixed_singularities
-from ..graph.structure import GUARD, Check, Node
+from ..graph.structure import ASSUME, Check, Node
 from ..graph.ties import tie_broken
 from ..trace.array import Traced, example, lift, map_traced
 from ..trace.python.adapt import adapt
@@ -42,7 +42,7 @@ def _checked(tape: Tape, derivatives: Indices) -> Traced:
     if derivatives.size and graph.level(derivatives) < SYMBOLIC:
         finite = LT(ABS(Term(graph, derivatives.ravel())), np.inf).slots
         # A replay that meets a new singularity traces again, since that may be a fixed one.
-        graph.append(GUARD if tape.call and graph.value(finite).all() else _FINITE, (finite,), 0)
+        graph.append(ASSUME if tape.call and graph.value(finite).all() else _FINITE, (finite,), 0)
     if tape.watches:
         graph.settle()  # While opaque code is known to be as it was.
     return Traced(tape, derivatives)
@@ -53,8 +53,8 @@ def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) 
     is_constant = outputs.size > 0 and graph.level(outputs) == CONSTANT
     blocks = graph.blocks[start:] if is_constant or len(inputs) > 1 else []
     for block, following in zip_longest(blocks, blocks[1:]):
-        # Before a guard, it is the tracer that compares, for a replay.
-        if block.op is not EQ or (following is not None and following.op is GUARD):
+        # Before an assumption, it is the tracer that compares, for a replay.
+        if block.op is not EQ or (following is not None and following.op is ASSUME):
             continue
         is_whole = all(np.size(x) == len(inputs) for x in block.operands)
         if (is_constant or is_whole) and any(np.isin(x, inputs).all() for x in block.operands):

@@ -15,7 +15,7 @@ from ..trace.array import Traced, as_pythons, from_flat, has_traced, lift
 from ..trace.slots import unpack
 from ..trace.snapshot import Snapshot
 from ..trace.tape import Tape, users_code
-from .cache import is_guarded
+from .cache import may_go_stale
 from .trees import TreeDef, flatten, is_given_as_pythons, is_numeric, like_given
 
 # Values that cannot change unnoticed, and so may select a trace or be part of its result.
@@ -109,7 +109,7 @@ class Trace:
         self.function = function
         self.snapshot = Snapshot()  # Of what the function can read.
         self.structure = structure
-        self.guarded = is_guarded(function)
+        self.may_go_stale = may_go_stale(function)
         self.results: list[tuple[Any, ...]] = []
         self.idle: list[tuple[Callable[[], None], Floats, Floats]] = []
         start = 0
@@ -153,7 +153,7 @@ class Trace:
         return any(shadow.owner in self.snapshot for shadow in tape.shadows.values())
 
     def inline(self, tape: Tape, arrays: list[Traced]) -> Any:
-        if self.guarded:
+        if self.may_go_stale:
             self._run([np.asarray(array.peek()) for array in arrays])
         (slots,) = self.function.inline(tape.graph, joined([array.flat_slots for array in arrays]))
         tape.jumps |= self.solves.jumps

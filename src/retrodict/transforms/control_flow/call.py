@@ -13,7 +13,7 @@ import numpy as np
 from ...graph.derivatives import forward, reverse
 from ...graph.function import Function, extract
 from ...graph.graph import CONSTANT, ONE, ZERO, Block, Floats, Graph, Indices, Slots
-from ...graph.structure import GUARD
+from ...graph.structure import ASSUME
 from ...kernels.compiler import compiled
 from ...kernels.interpreter import interpret
 from ...kernels.kernel import Kernel, address
@@ -60,7 +60,7 @@ class Subgraph:
         position[computed] = np.arange(start, start + len(computed))
         self.layout = position[outputs]
 
-        # A last result of one, which a guard reads, keeps a node's checks from being dropped.
+        # A last result of one, which an assumption reads, keeps a node's checks from being dropped.
         self.checked = any(block.size == 0 for block in graph.blocks)
         results = np.append(computed, ONE) if self.checked else computed
         self.function, read = extract(graph, [], [results])
@@ -91,7 +91,7 @@ class Subgraph:
             self.node.repeated = True
             results = self.node(graph, read)
             if self.checked:
-                graph.append(GUARD, (results[-1:].copy(),), 0)
+                graph.append(ASSUME, (results[-1:].copy(),), 0)
         else:
             (results,) = self.function.inline(graph, read)
         constants = graph.constants(self.constants) if len(self.constants) else results[:0]

@@ -18,7 +18,7 @@ from ...graph.function import Function
 from ...graph.graph import VARIABLE, ZERO, Block, Graph, Indices
 from ...graph.structure import Node
 from ...kernels.kernel import Kernel
-from ..cache import is_guarded
+from ..cache import may_go_stale
 
 Mask: TypeAlias = NDArray[np.bool_]
 K = TypeVar("K", bound="Built")
@@ -64,7 +64,7 @@ class Composite(Node, Generic[K]):
     """A subclass defines `build`, which makes its kernel, and `linearise` and `pull`."""
 
     def __init__(self, function: Function, size: int) -> None:
-        self.size, self.may_go_stale = size, is_guarded(function)
+        self.size, self.may_go_stale = size, may_go_stale(function)
         self._kernels: WeakKeyDictionary[Workspace, K] = WeakKeyDictionary()
 
     def build(self, workspace: Workspace) -> K:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....graph.graph import ONE, ZERO, Block, Graph, Indices, Slots, joined
 from ....graph.operations import MAX, choose, times
-from ....graph.structure import GUARD, Sum
+from ....graph.structure import ASSUME, Sum
 from ....transforms.control_flow.call import Call, Subgraph
 from ....transforms.control_flow.composite import unknowns
 from .recording import Recording, Template
@@ -24,13 +24,13 @@ class _Unlike(Exception):
 
 
 def _expanded(graph: Graph, subgraph: Subgraph, inputs: Indices) -> tuple[Indices, Slots]:
-    """The outputs of a subgraph without its guards, and whether those hold."""
+    """The outputs of a subgraph without its assumptions, and whether those hold."""
     holds = [ONE]
 
     def rewrite(block: Block, operands: tuple[Slots, ...]) -> Slots:
         if len(graph.blocks) > MAX_BLOCKS:
             raise _Unlike
-        if block.op is GUARD:
+        if block.op is ASSUME:
             for condition in operands[0].tolist():
                 holds[0] = times(graph, holds[0], condition)
             return operands[0][:0]
@@ -80,7 +80,7 @@ def merged(first: Recording, second: Recording) -> Recording | None:
         result = both(first.result, second.result)
     except _Unlike:
         return None
-    graph.append(GUARD, (np.array([graph.apply(MAX, taken, otherwise)]),), 0)
+    graph.append(ASSUME, (np.array([graph.apply(MAX, taken, otherwise)]),), 0)
     trace = copy(first)
     trace.result, trace.subgraph = result, Subgraph(graph, inputs, joined(outputs))
     return trace

@@ -15,7 +15,7 @@ import numpy as np
 from ....graph.function import extract
 from ....graph.graph import ONE, ZERO, Floats, Graph, Indices, joined
 from ....graph.operations import ADD
-from ....graph.structure import GUARD
+from ....graph.structure import ASSUME
 from ....trace.array import Traced, from_flat, lift
 from ....trace.tape import Tape, active, current
 from ....transforms.cache import MAX_PATHS
@@ -39,7 +39,7 @@ _SMALL = 2**24  # The square of such an integer is exact in a trace.
 
 @dataclass
 class _Closed:
-    """A recording as a loop's body. The carry's last entry is one, for a guard to read."""
+    """A recording as a loop's body. The carry's last entry is one, for an assumption to read."""
 
     trace: Recording
     body: Body
@@ -248,7 +248,7 @@ class RegionUnit(Unit):
             node.value(graph.value(operands))
         state, table = np.split(node(graph, operands), [node.carried])
         if loop.trace.subgraph.checked:
-            graph.append(GUARD, (state[-1:].copy(),), 0)
+            graph.append(ASSUME, (state[-1:].copy(),), 0)
         take = tracing(tape, state)
         for i, output in loop.writes:
             write(inputs.leaves[i], take(*output))

@@ -216,7 +216,7 @@ class Recording:
     def _template(self, value: Any) -> Template:
         value = lift(value) if isinstance(value, float) else fresh(value)
         if type(value) is Traced and not value.shape:
-            if value.kind == "i" and not abs(value) < 2**53:  # Asking leaves a guard.
+            if value.kind == "i" and not abs(value) < 2**53:  # Asking leaves an assumption.
                 self.faithful = False
             return "scalar", *self._output(value)
         if isinstance(value, Group | tuple):
