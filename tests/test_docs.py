@@ -34,13 +34,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_architecture_names_files_that_exist():
-    paths = re.findall(
-        r"`(\w+/[\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8")
-    )
+    text, tops = (ROOT / "docs/architecture.md").read_text("utf-8"), (ROOT, ROOT / "src/retrodict")
+    paths = re.findall(r"`(\w+/[\w/]+(?:\.py|/))`", text)
     assert len(paths) > 50
-    assert [
-        p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src/retrodict"))
-    ] == []
+    assert [path for path in paths if not any((top / path).exists() for top in tops)] == []
 
 
 def test_the_reference_has_every_public_name():
