@@ -33,6 +33,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def test_the_architecture_names_files_that_exist():
+    text, tops = (ROOT / "docs/architecture.md").read_text("utf-8"), (ROOT, ROOT / "src/retrodict")
+    paths = re.findall(r"`(\w+/[\w/]+(?:\.py|/))`", text)
+    assert len(paths) > 50
+    assert [path for path in paths if not any((top / path).exists() for top in tops)] == []
+
+
 def test_the_reference_has_every_public_name():
     paths = re.findall(r"^::: retrodict\.(.*)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.M)
     assert set(rd.__all__) <= {part for path in paths for part in path.split(".")}
