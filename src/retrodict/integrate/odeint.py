@@ -1,6 +1,7 @@
 """`odeint`, as SciPy's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,13 @@ def _end(times: np.ndarray | Traced) -> float | Traced:
     if concrete((times <= times[0]).all()):
         return times.min()
     raise DataError("t[0] is the initial time, so all of t must be numbers on one side of it.")
+
+
+def _critical_times(tcrit: ArrayLike) -> tuple[float, ...]:
+    critical = np.unique(concrete(real_vector("tcrit", tcrit)))
+    if np.isnan(critical).any():
+        raise DataError("a time in tcrit is NaN. Leave it out.")
+    return tuple(critical.tolist())
 
 
 @within_memory
@@ -55,10 +63,11 @@ def odeint(
 ) -> Any:
     """Solve y′ = func(y, t, *args) from y(t[0]) = y0, and return times by states.
 
-    This is `solve_ivp` with method "auto", so the options that tune LSODA have no effect. If the
-    first sample is not the initial time, use `solve_ivp`, whose span states it. Times that a failed
-    solve did not reach get NaN. With `full_output`, a dict follows with `message` and, for the
-    whole solve, `nst`, `nfe` and `nje`. Its other keys describe LSODA, and hold NaN or zero.
+    This is `solve_ivp` with method "auto", so the options that tune LSODA have no effect. A step
+    ends at each time in `tcrit`. If the first sample is not the initial time, use `solve_ivp`,
+    whose span states it. Times that a failed solve did not reach get NaN. With `full_output`, a
+    dict follows with `message` and, for the whole solve, `nst`, `nfe` and `nje`. Its other keys
+    describe LSODA, and hold NaN or zero.
     """
     start, times, more = initial_state("y0", y0), real_vector("t", t), extra_arguments(args)
     if len(times) == 0:
@@ -67,6 +76,8 @@ def odeint(
     tolerances = 1e-8 if rtol is None else rtol, 1e-10 if atol is None else atol
     steps = abs(h0) or None, hmax or np.inf, max(MAX_STEPS, mxstep * len(times))
     options = check_options(n, n, "auto", *tolerances, None, *steps)
+    if tcrit is not None:
+        options = replace(options, critical_times=_critical_times(tcrit))
 
     def call(function: UserFunction, t: float | Traced, y: object) -> object:
         t = as_pythons(t) if type(t) is Traced else float(t)  # SciPy passes Python's own float.

@@ -81,7 +81,7 @@ def _exhausted(plan: SolvePlan) -> str:
     options = plan.options
     stiff = not (plan.methods[-1].traits.stiff or options.dt)
     hint = 'If the problem is stiff, use method="auto"; otherwise raise' if stiff else "Raise"
-    hidden = "A hidden jump, as in v / np.sqrt(v * v), makes it chatter: write that with np.sign"
+    hidden = "A jump in opaque code, or in v / norm(v), makes it chatter: smooth it, or use np.sign"
     return f"it took max_steps={options.max_steps} steps. {hint} max_steps or loosen rtol. {hidden}"
 
 
@@ -107,6 +107,10 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
             f"{culprit} keeps setting off others, and they it, without time passing. "
             "Give the modes conditions that exclude each other, or some hysteresis"
         ),
+        codes.NAN_GUARD: lambda: (
+            f"the guard or the condition of {culprit} is NaN there, or just beyond. Look for a "
+            "threshold that is NaN, or a root or logarithm of a negative number"
+        ),
         codes.SLIDES_TWICE: lambda: (
             "the solution would slide along several switches at once, which Filippov's rule does "
             "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"
@@ -128,7 +132,9 @@ def doubts(plan: SolvePlan, arena: Arena[SolverState]) -> list[str]:
     guards = (arena[f"events.doubt_{name}"].view(np.int64) for name in ("guard", "other"))
     found = zip(texts.items(), arena["events.doubt_time"], *guards, strict=True)
     return [
-        text.format(_guard(plan, first), _guard(plan, second), t=t)
+        text.format(
+            _guard(plan, first), "its next time" if first == second else _guard(plan, second), t=t
+        )
         for (reason, text), t, first, second in found
         if arena.state.events.doubted & (1 << reason)
     ]

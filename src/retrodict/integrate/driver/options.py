@@ -33,6 +33,7 @@ class Options:
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0
+    critical_times: tuple[float, ...] = ()  # At which steps must end, in rising order.
 
     @property
     def switching(self) -> bool:

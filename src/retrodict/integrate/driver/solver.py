@@ -53,6 +53,7 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
         guards=guards,
         declared=len(system.equations.events),
         guard_stride=-(-guards // 8) * 8,
+        inner=0 if plan.options.dt or plan.methods[0].traits.external else system.inner_size,
     )
 
 
@@ -65,6 +66,7 @@ def settings_of(plan: SolvePlan) -> Settings:
         first_step=options.first_step,
         max_step=options.max_step,
         max_steps=options.max_steps,
+        critical_count=len(options.critical_times),
         switching=options.switching,
         stability=traits.stability,
         stiff_cost=stiff_cost,
@@ -118,6 +120,8 @@ class Solver:
         host.pause_every, host.listen_every = steps + 1, min(steps // 64, 64)
 
         arena.hold("settings.atol", plan.options.atol)
+        if plan.options.critical_times:
+            arena.hold("settings.critical_times", np.array(plan.options.critical_times))
         arena.hold("model.active", plan.active)
         arena.hold("host.methods", _table_of(methods))
         if system.guards:

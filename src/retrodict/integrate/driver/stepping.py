@@ -15,6 +15,7 @@ from ..native.logs import log_step, record, skip_samples, write_sample, write_su
 from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
+from .resolution import before_critical_time, resolves_features
 
 
 def solve(arguments: Integers) -> int:
@@ -91,7 +92,7 @@ def _restart(solver: SolverState) -> None:
     if solver.progress.status != codes.RUNNING:
         return
     y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
-    solver.control.h_before = 0.0
+    solver.control.h_before, solver.inner.known = 0.0, 0
     connect(solver, False)
     solution.evaluate_rate(solver, solver.progress.t, y, rate)
     for i in range(0, solver.size.n * lanes, lanes):
@@ -130,6 +131,8 @@ def advance(solver: SolverState) -> None:
         if settings.dt:
             t_new = span.start + span.direction * (progress.grid + 1) * settings.dt
             t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
+        if settings.critical_count:
+            t_new = before_critical_time(solver, t, t_new)
         step.t, step.h, step.t_new, step.h_before = t, t_new - t, t_new, control.h_before
         step.has_dense = 0
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
@@ -147,6 +150,8 @@ def advance(solver: SolverState) -> None:
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
+        if solver.size.inner and error <= 1 and not resolves_features(solver):
+            error = 2.0
         control.rejected = error > 1
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)

@@ -13,9 +13,11 @@ from ...kernels.lanes import across_lanes
 from ...kernels.machine import simd_width
 from ...kernels.unrolled import Port
 from ..driver.plan import SolvePlan
+from ..events.saltation import directional
 from ..methods.method import Method
 from ..model.system import System
 from ..native import codes
+from ..native.layout import FIRST_VECTOR
 from .static_lu import factorisation, substitution
 
 _SHORT = 6  # Steps on a state this short wait on latency, which more lanes hide.
@@ -30,6 +32,7 @@ class SimdModel:
         self.length = system.n * duals * self.width
         self.parameters = system.size + len(active) * duals
         self._guards: dict[Method, Kernel] = {}
+        self._sweeps: dict[Method, Kernel] = {}
 
     def _function(self, kind: int) -> Function:
         return self.system.on_duals(kind, 0, self.duals, self.active, self.seeds)
@@ -48,7 +51,8 @@ class SimdModel:
     @cached_property
     def fits(self) -> bool:
         """Whether the model is small enough for lanes, and calls no other code."""
-        plain = (self.system.function(kind) for kind in (codes.RATE, codes.GUARDS))
+        kinds = codes.RATE, codes.GUARDS, *[codes.INNER] * bool(self.system.features)
+        plain = (self.system.function(kind) for kind in kinds)
         return self.system.small and all(map(is_small, plain)) and is_small(self._rate)
 
     @cached_property
@@ -97,6 +101,36 @@ class SimdModel:
             kernel = self._kernel(function, Port(1), port(2), *rows, port(4), port(5))
             self._guards.setdefault(method, kernel)
         return self._guards[method]
+
+    def sweep_of_step(self, method: Method) -> Kernel:
+        """(scalars, vectors, p) to the sweep. A stiff method's slopes are its dense output's."""
+        system, stiff, port = self.system, method.traits.stiff, self._port
+        names = ("y", "y_new") if stiff else ("y", "y_new", "rate", "rate_new")
+        vectors = [FIRST_VECTOR[name] for name in names]
+        vectors += [FIRST_VECTOR["dense"] + j for j in range(stiff * method.traits.coefficients)]
+
+        def body(graph: Graph, scalars: Indices, *inputs: Indices) -> list[Indices]:
+            (t, h, new), (y, y_new, *slopes, p) = scalars[:, None], inputs
+            coefficients = [Term(graph, slots) for slots in slopes]
+
+            def dense(theta: Indices) -> Indices:
+                return np.ravel(method.interpolate(Term(graph, theta.item()), coefficients).slots)
+
+            if stiff:
+                per_step = (1 / Term(graph, h)).slots[None]
+                thetas = [(Term(graph, h) - Term(graph, h) + x).slots for x in (0, 1)]
+                slopes = [directional(graph, dense, (theta,), per_step)[0] for theta in thetas]
+            ends = zip((t, new), (y, y_new), slopes, strict=True)
+            values = [system.function(codes.INNER).inline(graph, *end, p)[0] for end in ends]
+            return system.function(codes.SWEEP).inline(graph, h, *values)
+
+        if method not in self._sweeps:
+            function = define(body, 3, *[system.n] * len(vectors), system.size)
+            rows = [port(2, j * system.n * self.duals, self.duals) for j in vectors]
+            self._sweeps.setdefault(
+                method, self._kernel(function, port(1), *rows, port(3), port(4))
+            )
+        return self._sweeps[method]
 
 
 @lru_cache(maxsize=64)

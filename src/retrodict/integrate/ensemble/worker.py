@@ -42,7 +42,7 @@ def _layout(plan: SolvePlan, model: SimdModel | None) -> ArenaLayout:
     if model is not None:
         guards, factors = len(plan.system.guards), n * n * (not plan.system.sparse)
         numbers = {"p": model.parameters, "radius": 1, "mode": n, "factors": factors}
-        numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards}
+        numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards, "sweep": 2}
         lengths["model"] = {name: count * width for name, count in numbers.items()}
         lengths["work"] = {name: count * model.length for name, count in VECTORS.items()}
         lengths["norms"] = dict.fromkeys(Norms.kinds, width)
@@ -88,6 +88,7 @@ class Worker:
         spread = numbers[:, None] * plan.lanes + np.arange(model.duals)
         self.arena.hold("lanes.spread", spread.ravel())
         state.lanes.wide, state.lanes.length = True, model.length
+        state.lanes.stiff = len(plan.methods) - 1 if plan.methods[-1].traits.stiff else -1
         state.lanes.seeded = len(plan.active) if model.seeds is None else 0
         context = state.step_context
         context.length, context.callees = model.length, state.host.callees
@@ -114,6 +115,7 @@ class Worker:
             records.JUDGE: lambda: judge_kernel(methods, index, width),
             records.COMMIT: lambda: commit_kernel(width),
             records.GUARDS_IN_STEP: lambda: model.guards_in_step(methods[index]),
+            records.SWEEP_OF_STEP: lambda: model.sweep_of_step(methods[index]),
             codes.HULL: hull_kernel,
         }
         kernel = builders.get(kind, lambda: step_kernel(methods[index], kind, width, True))()

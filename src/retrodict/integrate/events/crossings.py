@@ -8,17 +8,19 @@ that do not commute.
 import math
 
 from ...kernels.kernel import Doubles, Integers
-from ...kernels.native.tools import at, copy, fill, integers, loop
+from ...kernels.native.tools import at, copy, integers, loop
 from ..native import codes
 from ..native.formulas import allowed_error
-from ..native.host import call, save_guards, solver_at
+from ..native.host import save_guards, solver_at
 from ..native.logs import record
 from ..native.records import SolverState
-from ..native.solution import fail, flow, pointer_to, window
-from .guards import cell_of, doubt, is_pending, is_switch, next_pending, set_side, update_guards
+from ..native.solution import fail, flow, window
+from .ends import close_switches, start_guards
+from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
-from .resets import cross, decide_firing, settle, settle_switches, take_sides
-from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of, update_rate
+from .resets import cross, decide_firing, settle, take_sides
+from .speeds import guard_error, guard_speed, update_rate
+from .timing import ends_either_way, has_parting_ties, is_due_now, move_together, time_crossing
 
 _MAX_CRAMPED = 500
 
@@ -32,10 +34,10 @@ def cross_kernel(arguments: Integers) -> int:
 @loop
 def cross_guards(solver: SolverState) -> None:
     """With `hit`, carry out the marked crossings. Without, give the guards their first state."""
-    guards, events, size, work = solver.guards, solver.events, solver.size, solver.work
+    guards, events, size = solver.guards, solver.events, solver.size
     events.acted, events.kinked = not events.hit, 0
     if not events.hit:
-        _start_guards(solver)
+        start_guards(solver)
         return
     if solver.method.stiff:
         _follow_relaxation(solver)
@@ -51,64 +53,28 @@ def cross_guards(solver: SolverState) -> None:
     copy(guards.before, guards.value, size.guards)
 
     # Crossings that a change of the parameters would part have an order, which may matter.
-    first, other = next_pending(solver, 1), -1
-    for guard in range(size.guards if pending > 1 and size.lanes > 1 else 0):
-        if is_pending(guards.mark[guard]):
-            _time_crossing(solver, guard, at(solver.jump.times, guard * size.lanes))
-            other = other if _move_together(solver, first, guard) else guard
+    first, other, conditional, events.crowded = next_pending(solver, 1), -1, 0, pending > 1
+    for guard in range(size.guards if size.lanes > 1 else 0):
+        if is_pending(guards.mark[guard]) and pending > 1:
+            time_crossing(solver, guard, at(solver.jump.times, guard * size.lanes))
+            other = other if move_together(solver, first, guard) else guard
+            conditional |= solver.facts.conditional[guard]
+        if is_pending(guards.mark[guard]) and has_parting_ties(solver, guard):
+            other = guard
+    differs = other >= 0 and ends_either_way(solver)
     if other >= 0:
-        _rehearse(solver)
-    _carry_out(solver, 1)
-    for i in range(size.n * size.lanes if other >= 0 else 0):
-        y = work.y[i]
-        if abs(y - solver.jump.y_rehearsed[i]) > allowed_error(100 * work.tolerance[i], 1e-6, y, y):
-            doubt(solver, codes.SIMULTANEOUS, solver.progress.t, first, other)
+        _rehearse(solver, -1)
+    if other >= 0 and conditional:
+        differs |= _rehearse(solver, 1)
+    _carry_out(solver, 1, False)
+    if other >= 0 and (differs or _differs_from_rehearsal(solver)):
+        doubt(solver, codes.SIMULTANEOUS, solver.progress.t, first, other)
+    if solver.progress.t == solver.span.end and size.observed > size.n:
+        close_switches(solver)
 
     take_sides(solver)
     if events.terminal and solver.progress.status == codes.RUNNING:
         solver.progress.status = codes.TERMINATED
-
-
-@loop
-def _start_guards(solver: SolverState) -> None:
-    """Set the switches and the sides, and mark the timed events that are due at the start."""
-    guards, facts, count = solver.guards, solver.facts, solver.size.guards
-    for guard in range(count):
-        guards.slack[guard] = guards.sliding[guard] = guards.scale[guard] = guards.peak[guard] = 0.0
-        guards.band[guard] = guards.heading[guard] = guards.free[guard] = 0.0
-        guards.cramped[guard] = guards.count[guard] = guards.mark[guard] = 0
-        guards.before[guard] = guards.earlier[guard] = math.nan
-        guards.last_time[guard], kind = math.inf, facts.kind[guard]
-        guards.side[guard] = kind != codes.EVENT and kind != codes.COMPARISON
-        if kind == codes.LOWER:
-            cell_of(solver, guard)[0] = math.nan
-    settle_switches(solver)
-    past = -window(solver, min(abs(solver.span.end), 1.0))
-    for guard in range(count):
-        while facts.kind[guard] == codes.TIMED and guards.value[guard] < past:
-            if solver.progress.status != codes.RUNNING:
-                return
-            cell_of(solver, guard)[0] += 1  # That time was before the start.
-            update_guards(solver)
-    for guard in range(count):
-        if facts.kind[guard] == codes.EVENT:
-            guards.mark[guard] = codes.CROSSED
-        # A switch in time at the very start, as with a lag of zero, is about to happen.
-        on_it = guards.side[guard] == 0 and guards.value[guard] == 0
-        if on_it and facts.time_only[guard] and not facts.kink[guard]:
-            set_side(solver, guard, -heading_of(solver, guard))
-    solver.events.rate_scale, solver.events.reach = 0.0, math.inf
-    update_rate(solver)
-    take_sides(solver)
-    for guard in range(count):
-        if _is_due_now(solver, guard):
-            guards.mark[guard], solver.events.hit = codes.PENDING, 1
-
-
-@loop
-def _is_due_now(solver: SolverState, guard: int) -> bool:
-    timed = solver.facts.kind[guard] == codes.TIMED
-    return timed and solver.guards.value[guard] <= window(solver, solver.progress.t)
 
 
 @loop
@@ -168,37 +134,6 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
 
 
 @loop
-def _time_crossing(solver: SolverState, guard: int, time: Doubles) -> float:
-    """Set a crossing's time as a dual number. Returns the guard's speed, or 0 if the time stays."""
-    kind, work, t = solver.facts.kind[guard], solver.work, solver.progress.t
-    fill(time, 0.0, solver.size.lanes)
-    time[0] = t
-    # The rate does not jump at the end of sliding, or at an event that does not fire.
-    idle = kind == codes.EVENT and solver.guards.mark[guard] != codes.FIRING
-    if solver.size.lanes == 1 or idle or kind == codes.EXIT:
-        return 0.0
-    update_rate(solver)
-    speed, least = guard_speed(solver, guard), 0.0
-    if solver.facts.kink[guard]:  # Its shift serves only the switches that it sets off.
-        least = 1e-9 * solver.events.rate_scale * guard_sensitivity(solver)
-    if not least < abs(speed) < math.inf:
-        return 0.0
-    now = pointer_to(solver, t)
-    call(solver, codes.CROSSING_TIME, guard, (now, work.y, work.rate, solver.model.p, time))
-    return speed
-
-
-@loop
-def _move_together(solver: SolverState, a: int, b: int) -> bool:
-    times, lanes = solver.jump.times, solver.size.lanes
-    for lane in range(1, lanes if a != b else 0):
-        x, y = times[a * lanes + lane], times[b * lanes + lane]
-        if abs(x - y) > 1e-7 * (abs(x) + abs(y)):
-            return False
-    return True
-
-
-@loop
 def _grazes(solver: SolverState, guard: int, speed: float) -> bool:
     """Whether the guard goes so little past zero that the solver's error could undo that."""
     guards, back = solver.guards, 1e-3 * solver.step.h
@@ -210,37 +145,74 @@ def _grazes(solver: SolverState, guard: int, speed: float) -> bool:
 
 
 @loop
-def _rehearse(solver: SolverState) -> None:
-    """Leave in `y_rehearsed` what the crossings would give in the opposite order."""
+def _differs_from_rehearsal(solver: SolverState) -> bool:
+    work = solver.work
+    for i in range(solver.size.n * solver.size.lanes):
+        y = work.y[i]
+        if abs(y - solver.jump.y_rehearsed[i]) > allowed_error(100 * work.tolerance[i], 1e-6, y, y):
+            return True
+    return False
+
+
+@loop
+def _rehearse(solver: SolverState, order: int) -> bool:
+    """Leave in `y_rehearsed` what the crossings would give if they came just apart in this order.
+
+    Says whether that differs from what was there.
+    """
     counts, events, jump, y = solver.counts, solver.events, solver.jump, solver.work.y
     records, logged, status = counts.records, counts.events, solver.progress.status
     motion, terminal, doubted = events.motion, events.terminal, events.doubted
     save_guards(solver, False)
     copy(jump.y_saved, y, solver.size.length)
-    _carry_out(solver, -1)
+    for guard in range(solver.size.declared if order < 0 else 0):
+        if is_pending(solver.guards.mark[guard]):
+            cell_of(solver, guard)[0] += solver.guards.ties[guard]
+    _carry_out(solver, order, True)
+    differs = _differs_from_rehearsal(solver)
     copy(jump.y_rehearsed, y, solver.size.length)
     copy(y, jump.y_saved, solver.size.length)
     save_guards(solver, True)
     if solver.progress.status != codes.RAISED:
         counts.records, counts.events, solver.progress.status = records, logged, status
         events.motion, events.terminal, events.doubted = motion, terminal, doubted
+    return differs
 
 
 @loop
-def _carry_out(solver: SolverState, order: int) -> None:
-    """Take the crossings in order. Those whose times move together share their leader's."""
+def _comes_again(solver: SolverState, guard: int, order: int) -> bool:
+    """Whether a timed event that has just fired has another time at this instant."""
+    if solver.facts.kind[guard] != codes.TIMED:
+        return False
+    tied = order < 0 and solver.guards.ties[guard] > 0
+    solver.guards.ties[guard] -= tied
+    cell_of(solver, guard)[0] -= 2 * tied
+    update_guards(solver)
+    return tied if order < 0 else is_due_now(solver, guard)
+
+
+@loop
+def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
+    """Take the crossings in order. Those whose times move together share their leader's.
+
+    If the others are taken to be `apart`, each reads its `when` after the resets before it.
+    """
     guards, size, jump, t = solver.guards, solver.size, solver.jump, solver.progress.t
     y, rate, time = solver.work.y, solver.work.rate, solver.jump.time
     while solver.progress.status == codes.RUNNING:
         leader, aside = next_pending(solver, order), False
         if leader < 0:
             return
+        for waiting in range(size.declared if apart else 0):
+            if is_pending(guards.mark[waiting]) and solver.facts.conditional[waiting]:
+                decide_firing(solver, waiting)
         if size.lanes > 1 and is_astray(solver, codes.PENDING):
             update_rate(solver)
             aside = step_aside(solver, rate, codes.PENDING)
-        speed = _time_crossing(solver, leader, time)
+        speed = time_crossing(solver, leader, time)
         matters = guards.mark[leader] == codes.FIRING
-        may_graze = solver.facts.kind[leader] != codes.TIMED and guards.side[leader] != 0
+        may_graze = solver.facts.kind[leader] != codes.TIMED and solver.progress.steps > 0
+        may_graze = may_graze and (guards.side[leader] != 0 or matters)
         grazes = False
         if size.lanes > 1 and may_graze and (speed or matters):
             grazes = _grazes(solver, leader, speed)
@@ -253,12 +225,10 @@ def _carry_out(solver: SolverState, order: int) -> None:
             time[0] = t
 
         guard = leader
-        while guard >= 0 and _move_together(solver, leader, guard):
+        while guard >= 0 and move_together(solver, leader, guard):
             cross(solver, guard, time)
-            if solver.facts.kind[guard] == codes.TIMED:
-                update_guards(solver)
-            if _is_due_now(solver, guard):
-                guards.mark[guard] = codes.FIRING  # The same time again.
+            if _comes_again(solver, guard, order):
+                guards.mark[guard] = codes.FIRING
                 break
             guard = next_pending(solver, order) if solver.progress.status == codes.RUNNING else -1
         settle(solver, time)

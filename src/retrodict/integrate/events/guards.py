@@ -5,7 +5,7 @@ from ...kernels.native.tools import at, loop
 from ..native import codes
 from ..native.host import call
 from ..native.records import SolverState
-from ..native.solution import plain, pointer_to
+from ..native.solution import fail, plain, pointer_to
 
 
 @loop
@@ -48,6 +48,21 @@ def evaluate_guards(solver: SolverState, t: float, y: Doubles, values: Doubles) 
 def update_guards(solver: SolverState) -> None:
     """Give them their values at the present time and state."""
     evaluate_guards(solver, solver.progress.t, solver.work.y, solver.guards.value)
+
+
+@loop
+def check_guards(solver: SolverState, t: float, y: Doubles, values: Doubles) -> None:
+    """Fail if an event's guard is NaN there, or a switch's on which the model depends."""
+    for guard in range(solver.size.guards):
+        kind, doubts = solver.facts.kind[guard], solver.jump.enabled
+        if values[guard] == values[guard] or kind == codes.EXIT:
+            continue
+        if is_switch(kind):
+            time, x = pointer_to(solver, t), plain(solver, y)
+            call(solver, codes.UNDECIDED, 0, (time, x, solver.model.p, doubts))
+        if not is_switch(kind) or doubts[0] != 0:
+            fail(solver, codes.NAN_GUARD, guard)
+        return
 
 
 @loop

@@ -12,11 +12,11 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, copy, integers, loop
 from ..native import codes
-from ..native.host import bound_guards, solver_at
+from ..native.host import bound_guards, call, solver_at
 from ..native.layout import SAMPLE_POINTS
 from ..native.records import SolverState
-from ..native.solution import interpolate, window
-from .guards import doubt, evaluate_guards, margin, take_up_slack
+from ..native.solution import interpolate, interpolate_slope, pointer_to, window
+from .guards import check_guards, doubt, evaluate_guards, is_switch, margin, take_up_slack
 
 _MAX_INTERVALS = 512  # Then the step is cut, so that a rapid guard cannot hide its work.
 _CLEAR, _UNCLEAR = SAMPLE_POINTS, -1  # In place of the first point at which a guard has crossed.
@@ -50,15 +50,19 @@ def locate(solver: SolverState) -> None:
             _guards_at(solver, time, at(samples, k * stride))
         bound_guards(solver)
         finest = abs(span) < 16 * window(solver, t_new) or width < 1e-13
-        crossed, unclear = 0, False
+        crossed, unclear, undefined = 0, False, False
         for guard in range(count):
             if not is_far(solver, guard, location.lows[guard], location.highs[guard]):
                 verdict = _judge(solver, guard, t, span, finest)
                 unclear |= verdict == _UNCLEAR
+                undefined |= _is_undefined(solver, guard)
                 if 0 < verdict < _CLEAR:
                     location.crossers[crossed], first = guard, min(first, verdict)
                     crossed += 1
+        if undefined and not unclear and first == _CLEAR:
+            _check_samples(solver, t, span)
         if solver.progress.status != codes.RUNNING:
+            step.stop = t
             return
         if unclear:
             width, first = width * min(0.5, nodes[min(first, SAMPLE_POINTS - 1)]), _CLEAR
@@ -103,6 +107,44 @@ def _guards_at(solver: SolverState, t: float, values: Doubles) -> None:
 
 
 @loop
+def _is_undefined(solver: SolverState, guard: int) -> bool:
+    undefined = False
+    for k in range(1, SAMPLE_POINTS - 1):
+        sample = solver.location.samples[k * solver.size.guard_stride + guard]
+        undefined |= sample != sample
+    return undefined
+
+
+@loop
+def _check_samples(solver: SolverState, t: float, span: float) -> None:
+    """Fail if a guard is NaN inside an interval. At its ends that may be rounding."""
+    for k in range(1, SAMPLE_POINTS - 1):
+        time = t + span * solver.location.nodes[k]
+        interpolate(solver, time, solver.work.y_point)
+        values = at(solver.location.samples, k * solver.size.guard_stride)
+        check_guards(solver, time, solver.work.y_point, values)
+
+
+@loop
+def _is_moved(solver: SolverState, guard: int, before: float, after: float) -> bool:
+    """Whether a parameter would carry a guard across the zero that it touches between these times.
+
+    The shift of its time then changes sign with its speed. That of y², at y = 0, does not.
+    """
+    work, lanes, shifts, p = solver.work, solver.size.lanes, solver.jump.times, solver.model.p
+    for side in range(2):
+        t = after if side else before
+        interpolate(solver, t, work.y_point)
+        interpolate_slope(solver, t, work.slope)
+        now, time = pointer_to(solver, t), solver.jump.time if side else shifts
+        call(solver, codes.CROSSING_TIME, guard, (now, work.y_point, work.slope, p, time))
+    moved = False
+    for lane in range(1, lanes):
+        moved |= shifts[lane] * solver.jump.time[lane] < 0
+    return moved
+
+
+@loop
 def _touch(solver: SolverState, guard: int) -> float:
     """How near zero a guard may turn before that counts as grazing."""
     return min(max(solver.settings.rtol, 1e-9), 1e-7) * solver.guards.scale[guard]
@@ -144,6 +186,8 @@ def _judge(solver: SolverState, guard: int, t: float, span: float, finest: bool)
     touches = 0 <= low < min(_touch(solver, guard), margins[0], margins[last])
     touches = touches and high > 2 * low + 1e-12 * scale
     fires = facts.kind[guard] == codes.EVENT and facts.direction[guard] * side <= 0
+    if touches and is_switch(facts.kind[guard]) and not facts.kink[guard] and solver.size.lanes > 1:
+        fires = _is_moved(solver, guard, t, t + span)
     if touches and fires and solver.size.lanes > 1:
         doubt(solver, codes.GRAZING, t + span * nodes[lowest], guard, guard)
     if finest or high - low <= 1e-14 * scale or side == 0:
@@ -213,8 +257,11 @@ def _mark(solver: SolverState, ahead: float, at_end: bool) -> None:
     _guards_at(solver, t + direction * ahead, beyond)
     for guard in range(solver.size.guards):
         kind, side, value = solver.facts.kind[guard], guards.side[guard], guards.value[guard]
-        crossed = margin(solver, guard, beyond[guard]) < 0 and (kind <= codes.TIMED or not at_end)
+        leaves = margin(solver, guard, beyond[guard]) < 0
+        crossed = leaves and (kind <= codes.TIMED or not at_end)
         guards.mark[guard] = codes.PENDING if crossed else codes.UNMARKED
+        if leaves and not crossed and solver.size.observed > solver.size.n:
+            guards.heading[guard], solver.events.hit = -side, 1  # The last z depends on it.
         if not crossed:
             continue
         solver.events.hit = 1

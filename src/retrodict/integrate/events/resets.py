@@ -23,13 +23,20 @@ def decide_firing(solver: SolverState, guard: int) -> None:
     """Mark a guard that is about to cross as FIRING, or if no event fires, as PENDING."""
     kind, side, t = solver.facts.kind[guard], solver.guards.side[guard], solver.progress.t
     fires, start = kind == codes.TIMED, solver.span.start
-    # A guard that is within rounding of zero at the start is at zero, and has not crossed.
+    # A guard that is within rounding of zero at the start is at zero. One that leaves zero has not
+    # crossed it, and counts only for an event that asks for that direction.
     early = abs(t - start) <= 4 * window(solver, min(abs(solver.span.end - start), 1.0))
-    crosses = side != 0 and (solver.events.acted or not early)
-    if kind == codes.EVENT and crosses and solver.facts.direction[guard] * side <= 0:
+    crosses, direction = (
+        side != 0 and (solver.events.acted or not early),
+        solver.facts.direction[guard],
+    )
+    heading = -side if side else solver.guards.heading[guard]
+    if kind == codes.EVENT and (direction * heading > 0 if direction else crosses):
         time, x, enabled = pointer_to(solver, t), plain(solver, solver.work.y), solver.jump.enabled
         call(solver, codes.ENABLED, guard, (time, x, solver.model.p, enabled))
         fires = enabled[0] != 0
+        if enabled[0] != enabled[0]:
+            fail(solver, codes.NAN_GUARD, guard)
     solver.guards.mark[guard] = codes.FIRING if fires else codes.PENDING
 
 
@@ -63,11 +70,31 @@ def _fire(solver: SolverState, guard: int, time: Doubles) -> None:
         record(solver, codes.ENDED, guard)
     log_event(solver, codes.BEFORE_RESET, guard, time)
     if solver.facts.acts[guard]:
+        if events.acted:
+            _note_headings(solver)
         events.acted = 1
         call(solver, codes.RESET, guard, (time, y, solver.model.p, y))
         if solver.size.observed > solver.size.n:
             settle_switches(solver)  # The algebraic variables depend on them.
     log_event(solver, codes.AFTER_RESET, guard, time)
+
+
+@loop
+def _note_headings(solver: SolverState) -> None:
+    """A guard that one reset has turned round must fire again if the next one turns it back."""
+    guards, facts = solver.guards, solver.facts
+    for guard in range(solver.size.declared):
+        fired = guards.mark[guard] == codes.CROSSED and facts.acts[guard]
+        if fired and facts.direction[guard] * guards.heading[guard] > 0:
+            guards.heading[guard] = heading_of(solver, guard)
+
+
+@loop
+def _is_armed(solver: SolverState, guard: int, heading: float) -> bool:
+    """Whether a guard at zero would fire by leaving it that way: it has not just crossed so."""
+    direction, guards = solver.facts.direction[guard], solver.guards
+    crossed = guards.mark[guard] == codes.CROSSED and direction * guards.heading[guard] > 0
+    return direction * heading > 0 and not crossed
 
 
 @loop
@@ -145,7 +172,11 @@ def settle(solver: SolverState, time: Doubles) -> None:
                 continue
             # A guard that a switch drops to exactly zero has arrived, as SciPy has it.
             arrives = value == 0 and guards.before[guard] * side > 0
-            if arrives and not (solver.events.acted or mark) and carried < 0:
+            leaves = (side == 0 or mark) and abs(value) > guards.slack[guard]
+            if leaves and value != guards.before[guard] and _is_armed(solver, guard, value):
+                guards.side[guard], guards.mark[guard] = -sign_of(value), codes.UNMARKED
+                carried = guard if carried < 0 else carried
+            elif arrives and not (solver.events.acted or mark) and carried < 0:
                 carried = guard
             elif mark or (value != guards.before[guard] and (side == 0 or not abs(value) > 0)):
                 guards.side[guard] = sign_of(value)
@@ -155,7 +186,8 @@ def settle(solver: SolverState, time: Doubles) -> None:
                 carried = guard
         if carried >= 0:
             decide_firing(solver, carried)
-            guards.band[carried] = guards.heading[carried] = 0.0
+            guards.band[carried], guards.heading[carried] = 0.0, -guards.side[carried]
+            guards.heading[carried] *= guards.value[carried] != 0
             cross(solver, carried, time)
         elif next_pending(solver, 1) >= 0 or not starts_sliding(solver):
             return
@@ -164,7 +196,10 @@ def settle(solver: SolverState, time: Doubles) -> None:
 
 @loop
 def take_sides(solver: SolverState) -> None:
-    """End an instant. An event's guard that is left at zero is on the side that it moves to."""
+    """End an instant. An event's guard that is left at zero is on the side that it moves to.
+
+    If it must fire on that way, it rests at zero until the next step finds it leaving.
+    """
     guards, facts = solver.guards, solver.facts
     for guard in range(solver.size.guards):
         value, running = guards.value[guard], solver.progress.status == codes.RUNNING
@@ -175,6 +210,8 @@ def take_sides(solver: SolverState) -> None:
                 guards.side[guard] = heading_of(solver, guard)
             else:  # At the level of the solver's error, the rate may contradict the crossing.
                 guards.side[guard] = guards.heading[guard]
+            if abs(value) <= guards.band[guard] and _is_armed(solver, guard, guards.side[guard]):
+                guards.side[guard] = 0.0
         wrong = -guards.side[guard] * value if guards.side[guard] else abs(value)
         guards.slack[guard] = wrong if 0 < wrong < math.inf else 0.0
         # A guard that crosses again and again without leaving zero is following the solver's error.
@@ -183,4 +220,4 @@ def take_sides(solver: SolverState) -> None:
         if wavers and facts.kind[guard] != codes.EXIT and not facts.acts[guard]:
             guard_speed(solver, guard)
             guards.slack[guard] += guard_error(solver, 1.0, solver.settings.rtol)
-        guards.mark[guard] = codes.UNMARKED
+        guards.mark[guard], guards.heading[guard] = codes.UNMARKED, 0.0

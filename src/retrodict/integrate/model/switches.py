@@ -5,7 +5,7 @@ cell of memory and one or two guards. The solver integrates a smooth model, find
 crosses zero, and only then changes the cell.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +13,18 @@ import numpy as np
 from ...graph import operations as ops
 from ...graph.dependence import flow
 from ...graph.function import Function, extract, formulas
-from ...graph.graph import ZERO, Block, Graph, Indices, Slots, spread
+from ...graph.graph import ZERO, Block, Graph, Indices, Slots, joined, spread
 from ...graph.operations import Term
 from ...graph.structure import KNOTS, SEARCH, Node, Search, Sum, take
 from ..native import codes
 from .continuity import continuous
 from .domains import past_edges
+from .expressions import KINKS, Expressions, leading_to
+from .hidden_jumps import with_open_jumps
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
-KINKS = (ops.MAX, ops.MIN, ops.ABS)
-# In the state. With more, each step would stop at several, so error control takes them.
+# In the state. With more, each step would stop at several, so they are left to step size control.
 MAX_KINKS = 100
 
 
@@ -37,6 +38,19 @@ class GuardFacts(NamedTuple):
     acts: bool = False  # Whether its event has a reset.
     time_only: bool = False  # Whether it moves with time, and not with the state.
     kink: bool = False  # Whether the model is continuous across it.
+    conditional: bool = False  # Whether its event has a `when`.
+
+
+class Latched(NamedTuple):
+    """A model with its jumps latched. Both functions are of (t, y, p), where the cells follow p."""
+
+    # To its outputs, its switches' guards, and for each the value that its cell would take if it
+    # were free. With a constraint, a flag before the cells frees them all.
+    function: Function
+    # To those outputs and guards, with each side held even where it has no value. Then to a value
+    # that is zero at each kink that is not latched, and to the positions in such tables.
+    held: Function
+    switches: list[GuardFacts]
 
 
 def motions(function: Function, moving: np.ndarray) -> np.ndarray:
@@ -46,37 +60,19 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
     return flow(function, bits)
 
 
-def latch(
-    function: Function, moving: np.ndarray, first_cell: int
-) -> tuple[Function, list[GuardFacts]]:
-    """(t, y, p) to (rate, constraint, ...) with its jumps latched, and its switches' guards.
-
-    The cells follow p. Two outputs are added: the guards, and for each the value that its cell
-    would take if it were free. With a constraint, p ends with a flag that frees them all.
-    """
+def latch(function: Function, moving: np.ndarray, first_cell: int) -> Latched:
+    """Latch a function from (t, y, p) to (rate, constraint, ...), where `moving` masks y."""
+    function = with_open_jumps(function, motions(function, moving) > 0)
     return _Latcher(function, motions(function, moving), first_cell).result()
 
 
-def _leading_to(function: Function, targets: Callable[[Block], tuple[Slots, ...]]) -> np.ndarray:
-    """A mask of the slots that some block's `targets` depend on."""
-    mask = np.zeros(len(function.values), bool)
-    for block in reversed(function.blocks):
-        for slots in targets(block):
-            mask[slots] = True
-        if (wanted := mask[block.span]).any():
-            part = block.op.elementwise and block.size > MAX_KINKS
-            for slots in block.operands:
-                mask[slots[wanted] if part and type(slots) is not int else slots] = True
-    return mask
-
-
-def _divisors(function: Function) -> np.ndarray:
-    """A mask of the divisors, and of what has the formula of one, as in abs(u − c)/(u − c)."""
-    divisors = [np.ravel(block.operands[1]) for block in function.blocks if block.op is ops.DIV]
-    if not divisors:
-        return np.zeros(len(function.values), bool)
+def _divisors(slots: Expressions) -> np.ndarray:
+    """A mask of the factors of divisors, and of what has the formula of one: abs(u − c)/(u − c)."""
+    function, quotients = slots.function, slots.of(ops.DIV)
+    if not quotients.any():
+        return quotients
     hashes = formulas(function, np.arange(len(function.values), dtype=np.uint64))
-    return np.isin(hashes, hashes[np.concatenate(divisors)])
+    return np.isin(hashes, hashes[slots.factors(slots.b[quotients])])
 
 
 class _Latcher:
@@ -93,6 +89,8 @@ class _Latcher:
         self.nodes: dict[int, Slots] = {}
         self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
         self.kink = False
+        self.gaps: list[Indices] = []
+        self.knots: list[Indices] = []
         kinks = [block.span for block in function.blocks if block.op in KINKS]
         self.few_kinks = sum(np.count_nonzero(bits[span] & STATE) for span in kinks) <= MAX_KINKS
         # Comparisons and knots that are kinks of the state, and too many to stop at.
@@ -100,11 +98,13 @@ class _Latcher:
         for block in function.blocks:
             if block.op is KNOTS and np.count_nonzero(bits[block.operands[1]] & STATE) > MAX_KINKS:
                 self.passed[block.span] = True
-        self.compared = _leading_to(function, self._compared)
-        self.dividing = _leading_to(
+        self.compared = leading_to(function, self._compared)
+        self.dividing = leading_to(
             function, lambda block: block.operands[1:] * (block.op is ops.DIV)
         )
-        self.divisors = _divisors(function) if kinks else np.zeros(len(bits), bool)
+        self.divisors = np.zeros(len(bits), bool)
+        if kinks:
+            self.divisors = _divisors(Expressions(function, bits > 0))
 
     def _compared(self, block: Block) -> tuple[Slots, ...]:
         if not getattr(block.op, "jumps", isinstance(block.op, Search)):
@@ -114,18 +114,34 @@ class _Latcher:
         keys = block.operands[isinstance(block.op, Search) :]
         return tuple([spread(slots, passed.shape)[~passed] for slots in keys])
 
-    def result(self) -> tuple[Function, list[GuardFacts]]:
+    def result(self) -> Latched:
         graph, function, inputs = self.graph, self.function, self.inputs
         unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
         outputs = function.inline(graph, *inputs, rewrite=self._latched)
-        if self.guards and any(map(_partial, function.blocks)):
+        rates = joined([*outputs, np.array(self.values, np.intp)])
+        if self.guards and any(map(self._partial, function.blocks)):
             outputs[0] = self._where_defined(outputs[0], unlatched[0])
             if len(outputs[1]):
                 rows = self._partial_equations()
                 outputs[1][rows] = self._where_defined(outputs[1][rows], unlatched[1][rows])
         cells, *more = (np.array(x, np.intp) for x in (self.cells, self.values, self.free))
         inputs[-1] = np.concatenate([inputs[-1], cells])
-        return extract(graph, inputs, outputs + more)[0], self.guards
+        latched = extract(graph, inputs, outputs + more)[0]
+        held = replace(latched, outputs=(joined(latched.outputs[:3]), cells[:0], cells[:0]))
+        if self.guards or self.gaps or self.knots:
+            held, _ = extract(graph, inputs, [rates, joined(self.gaps), joined(self.knots)])
+        return Latched(latched, held, self.guards)
+
+    def _partial(self, block: Block) -> bool:
+        """Whether a block has no value for some operands. sin(t)/t has none at its own switch."""
+        op = block.op
+        if op is ops.DIV:
+            return bool(np.any(self.bits[block.operands[1]])) and self._jumps
+        return op.steep or op is ops.POW15 if op.elementwise else not isinstance(op, Sum)
+
+    @property
+    def _jumps(self) -> bool:
+        return not all(guard.kink for guard in self.guards)
 
     def _where_defined(self, slots: Indices, own: Indices) -> Indices:
         """A step may reach past a switch, where the side that it holds has no value.
@@ -137,7 +153,7 @@ class _Latcher:
             finite = ops.LT(ops.ABS(Term(self.graph, test)), np.inf)
             return ops.choose(self.graph, finite.slots, a, b)
 
-        if not all(guard.kink for guard in self.guards):
+        if self._jumps:
             carried = past_edges(self.graph, slots)
             if not np.array_equal(carried, slots):
                 own = if_finite(own, if_finite(carried, carried, own), own)
@@ -148,7 +164,9 @@ class _Latcher:
         bits = np.zeros(len(self.bits), np.uint8)
         for block in self.function.blocks:
             if block.op.elementwise:
-                bits[block.span] = _partial(block) + 2 * (block.op in _RULES)
+                bits[block.span] = (block.op is not ops.DIV and self._partial(block)) + 2 * (
+                    block.op in _RULES
+                )
         return np.flatnonzero(flow(self.function, bits, True)[self.function.outputs[1]] == 3)
 
     def _as_it_is(self, block: Block, operands: tuple[Slots, ...]) -> Slots:
@@ -162,7 +180,12 @@ class _Latcher:
         if isinstance(op, Node) and op.guarded:
             return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
         if self.passed[block.span].all():
-            return self.graph.repeat(block, operands)
+            results = self.graph.repeat(block, operands)
+            if op is KNOTS:
+                self.knots.append(results)
+            else:
+                self._leave(block, operands, self.passed[block.span])
+            return results
         if isinstance(op, Search):
             bits = self.bits[block.operands[1]] | np.bitwise_or.reduce(self.bits[block.operands[0]])
             rule, rows = self._search, [(operands[0], x) for x in operands[1].tolist()]
@@ -179,8 +202,9 @@ class _Latcher:
             # z·|z| = u would have no solution.
             risky = self.dividing[block.span] | (op is ops.ABS and self.loose != ZERO)
             optional = smooth & (bits != TIME) & ~self.compared[block.span]
-            bits[optional & (risky | (not self.few_kinks))] = 0
-            bits[self.passed[block.span]] = 0
+            left = optional & (risky | (not self.few_kinks)) & (bits > 0) | self.passed[block.span]
+            self._leave(block, operands, left)
+            bits[left] = 0
             rule = getattr(self, _RULES[op])
             rows = list(block._replace(operands=operands).rows()) if bits.any() else []
         else:
@@ -190,6 +214,12 @@ class _Latcher:
             self.kink = bool(smooth[i])
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
+
+    def _leave(self, block: Block, operands: tuple[Slots, ...], left: np.ndarray) -> None:
+        """Note the kinks of a block that are left to step size control."""
+        if left.any():
+            a, *b = (Term(self.graph, spread(slots, left.shape)[left]) for slots in operands)
+            self.gaps.append((a - b[0] if b else a).slots)
 
     def _cell(self) -> Term:
         """A new cell. The one after it is for sliding, and holds the step to the other side."""
@@ -241,7 +271,11 @@ class _Latcher:
     def _atan2(self, time_only: bool, y: Term, x: Term) -> Term:
         """The angle, carried on across the cut along the negative x axis."""
         angle, above = ops.ATAN2(y, x), self._at_most(time_only, Term(self.graph, ZERO), y)
-        return angle + ops.LT(x, 0) * (above - ops.LE(0, angle)) * (2 * np.pi)
+        angle = angle + ops.LT(x, 0) * (above - ops.LE(0, angle)) * (2 * np.pi)
+        # While y rests at zero, the angle jumps where x passes the origin.
+        rests = self._equal(time_only, Term(self.graph, ZERO), y)
+        behind = self._less(time_only, ops.SELECT(rests, x, 1), Term(self.graph, ZERO))
+        return ops.SELECT(rests * ops.EQ(y, 0), behind * np.pi, angle)
 
     def _floor(self, time_only: bool, x: Term) -> Term:
         if (key := ("floor", x.slots)) not in self.known:
@@ -285,9 +319,3 @@ _RULES = {
     ops.RINT: "_rint",
     ops.MOD: "_mod",
 }
-
-
-def _partial(block: Block) -> bool:
-    """Whether a block has no value for some operands."""
-    op = block.op
-    return op.steep or op is ops.POW15 if op.elementwise else not isinstance(op, Sum)

@@ -21,7 +21,11 @@ from ...kernels.interpreter import interpret
 from ..events.saltation import crossing_time, directional, flow
 from ..native import codes
 from .equations import Equations, ModelFunction
-from .switches import KINKS, MAX_KINKS, STATE, GuardFacts, latch, motions
+from .expressions import KINKS
+from .features.search import find_features
+from .features.sweep import ROWS, inner_values, sweep_function
+from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
+from .undecided import undecided
 
 if TYPE_CHECKING:
     from ..algebraic.variables import AlgebraicVariables
@@ -73,7 +77,10 @@ class System:
         function = define(joint, 1, self.observed, equations.parameters + first_cell)
         moving = np.ones(self.observed, bool)
         moving[: self.n] = function.outputs[0] != ZERO
-        self.latched, switches = latch(function, moving, first_cell)
+        self.unlatched = function
+        self.latched, held, switches = latch(function, moving, first_cell)
+        self.features = find_features(held, motions(held, moving) > 0)
+        self.inner_size = ROWS * len(self.features.kinds) if self.features else 0
         self.guards += switches
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
         self.guards += [GuardFacts(codes.EXIT)] * self.slides
@@ -210,6 +217,8 @@ class System:
         """
         if kind == codes.GRADIENT:
             return _gradient(self.guard(index))
+        if kind in (codes.INNER, codes.SWEEP):
+            return self.kept(kind, lambda: self._of_features(kind))
         order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
         event = self.equations.events[index] if kind in (codes.ENABLED, codes.RESET) else None
 
@@ -236,6 +245,9 @@ class System:
             if kind == codes.CURVATURE:
                 return [directional(graph, lambda x: rate(t, x), (x,), rest[0][None])]
             y = self.complete(graph, t, x, p, order)
+            if kind == codes.UNDECIDED:
+                given = p[: len(self.unlatched.inputs[-1])]
+                return [undecided(graph, self.unlatched, t, y, given).slots]
             if event is None:
                 if index:
                     sliding = self._sliding(graph, t, x, p, index, order)
@@ -243,10 +255,29 @@ class System:
                     y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])
                 return [y]
             part = event.reset if kind == codes.RESET else event.when
-            return [ONE if part is None else self._inline(graph, part, t, y, p, event=index)]
+            result = ONE if part is None else self._inline(graph, part, t, y, p, event=index)
+            if kind == codes.ENABLED and part is not None:
+                doubt = undecided(graph, part.function, t, y, p[part.columns])
+                result = ops.choose(graph, doubt.slots, graph.number(np.nan), result)
+            return [result]
 
         vectors = 2 if kind in (codes.CURVATURE, codes.CROSSING_TIME) else 1
         return define(body, 1, *[self.n] * vectors, self.size)
+
+    def _of_features(self, kind: int) -> Function:
+        features = self.features
+        assert features is not None
+        if kind == codes.SWEEP:
+            return sweep_function(features)
+
+        def body(graph: Graph, t: Indices, x: Indices, slope: Indices, p: Indices) -> list[Indices]:
+            def inner(t: Indices, x: Indices) -> list[Indices]:
+                y = self.complete(graph, t, x, p, 1)
+                return features.inner.inline(graph, t, y, p[: self.latched_size])
+
+            return [inner_values(graph, features, inner, t, x, slope)]
+
+        return define(body, 1, self.n, self.n, self.size)
 
     def maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
         """What makes a kernel, for dual numbers of so many lanes if it takes any."""
@@ -260,6 +291,8 @@ class System:
     def _maker(self, kind: int, index: int, lanes: int, active: Indices) -> Maker:
         if kind == codes.TANGENT:
             return self.maker(codes.CURVATURE, index, 1, active)
+        if kind == codes.SWEEP:
+            return compiled(self.function(kind))
         if kind in (codes.FLOW, codes.FLOW_PULL):
             return _flow_maker(lanes, pulled=kind == codes.FLOW_PULL)
         function = self.function(_PULLED.get(kind, kind), index, int(lanes > 1 or kind in _PULLED))

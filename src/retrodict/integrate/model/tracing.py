@@ -200,7 +200,12 @@ class _Tracer:
                 return facts, guard, None, None
         reset = event.reset and self.reset(i, event.reset, values)
         when = event.when and self.users(event.when, 1, f"{_WHEN} {i}")
-        return facts._replace(acts=reset is not None), guard, reset, when
+        return (
+            facts._replace(acts=reset is not None, conditional=when is not None),
+            guard,
+            reset,
+            when,
+        )
 
     def system(
         self, rate: int, constraint: int | None, events: list[Any]

@@ -25,10 +25,12 @@
     # One in all.
     FLOW, FLOW_PULL,
     HULL,  # Bounds on the guards over an interval.
+    INNER, SWEEP,  # The inner values at one end of a step, and the verdict of both on its length.
+    UNDECIDED,  # Whether the model depends on a condition that is NaN.
     LOCATE, CROSS,  # The loops that find crossings, and that carry them out.
     REPLAY,  # Stands in for RATE where the adjoint has a step's stages on its tape.
     KERNELS,
-) = range(36)  # fmt: skip
+) = range(39)  # fmt: skip
 
 CALLEES = SOLVE_PULL + 1
 
@@ -39,7 +41,7 @@ LISTEN = -3  # Nothing, but Python can then notice Ctrl-C.
 
 # Statuses. From UNDEFINED on, the solve has failed.
 RUNNING, RAISED, PAUSED, FINISHED, TERMINATED = range(5)
-UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING, SLIDES_TWICE = range(5, 11)
+UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING, NAN_GUARD, SLIDES_TWICE = range(5, 12)
 
 # Reasons to doubt a derivative.
 GRAZING, SIMULTANEOUS, DOUBTS = range(3)

@@ -48,6 +48,11 @@ def step_end(
     return snapped(t + direction * size, min(0.01 * size, max_step - size), direction, start, end)
 
 
+def foreseen_step(h_next: float, h: float, sweep: float, finest: float) -> float:
+    """The next step, shortened if one of the size h would have this sweep over the features."""
+    return min(h_next, max(h / max(sweep, 1e-100), finest))
+
+
 def shortest_step(t: float) -> float:
     """A solve that needs a shorter one has failed."""
     return max(0.25 * COINCIDENT * abs(t), 1e-200)

@@ -23,7 +23,7 @@ FIRST_VECTOR = dict(zip(VECTORS, accumulate(VECTORS.values(), initial=0), strict
 
 # What carries over from one step to the next, beside the model's memory and the method's history.
 # A checkpoint of the adjoint keeps it, and so does a thread of a GPU between its launches.
-CARRIED = "progress", "control", "work.y", "work.rate", "work.tolerance"
+CARRIED = "progress", "control", "inner", "work.y", "work.rate", "work.tolerance"
 CARRIED_WITH_GUARDS = "guards", "events"
 
 
@@ -40,6 +40,7 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
         "control": {"atol_factor": lanes, "atol_ceiling": lanes, "mode": n},
         "norms": dict.fromkeys(Norms.kinds, size.width),
         "work": {name: count * size.length for name, count in VECTORS.items()},
+        "inner": {"start": size.inner, "end": size.inner, "sweep": 2},
         "linear": {"pivots": n, "task": 1},
         "guards": dict.fromkeys(Guards.kinds, guards),
         "events": {"ending": lanes}

@@ -25,6 +25,7 @@ class Sizes(Structure):
     guards: int
     declared: int  # The guards of events, which come before those of switches.
     guard_stride: int  # `guards`, padded.
+    inner: int  # Numbers that describe the model's inner values at one time.
 
 
 @structure
@@ -37,6 +38,8 @@ class Settings(Structure):
     first_step: float
     max_step: float
     max_steps: int
+    critical_count: int
+    critical_times: Doubles  # At which steps must end.
     switching: int  # Whether the solve moves between an explicit and a stiff method.
     stability: float  # How far the explicit one's stability region reaches along the real axis.
     stiff_cost: float  # A stiff step over an explicit one; 0 until that is known.
@@ -170,6 +173,16 @@ class Vectors(Structure):
 
 
 @structure
+class InnerValues(Structure):
+    """Those that announce the model's narrow features. See model/features/."""
+
+    known: int  # Whether `start` is that of the next step.
+    start: Doubles
+    end: Doubles
+    sweep: Doubles  # Of the step just tried, and of the next if it is as long.
+
+
+@structure
 class LinearSystem(Structure):
     matrix: Doubles  # A stiff method's W, and then its factors; or the entries of a sparse J.
     pivots: Integers
@@ -187,6 +200,7 @@ class GuardTable(Structure):
     acts: Integers
     time_only: Integers
     kink: Integers
+    conditional: Integers
 
 
 @structure
@@ -209,6 +223,7 @@ class Guards(Structure):
     earlier: Doubles  # Its value a little before the instant.
     band: Doubles  # Within this it still counts as being at the zero that it has just crossed.
     heading: Doubles  # Its sign beyond the crossing.
+    ties: Integers  # How many more of its times coincide with this one, while that is looked into.
 
 
 @structure
@@ -218,6 +233,7 @@ class EventState(Structure):
     hit: int  # Whether any crosses at the end of the step just taken.
     kinked: int  # Whether a kink has been passed at this instant.
     acted: int  # Whether a reset has been applied at this instant.
+    crowded: int  # Whether several guards cross at this instant.
     motion: int  # 0, or 1 + the guard that the solution slides along.
     terminal: int  # Whether an event has ended the solve,
     ending: Doubles  # and its time, as a dual number.
@@ -342,6 +358,7 @@ class SolverState(Structure):
     step: TrialStep
     norms: Norms
     work: Vectors
+    inner: InnerValues
     linear: LinearSystem
     facts: GuardTable
     guards: Guards

@@ -42,6 +42,7 @@ _SHORT_VECTOR, _FEW_NUMBERS = 24, 100
 _INLINED = 500  # A model of more operations is called, so that its text is compiled only once.
 
 _beside = partial(text_beside, __file__)
+_RUNTIME = "rtol", "atol", "max_step", "max_steps", "critical_times"  # Settings.
 _SUMMARY = "STATUS", "STEP_COUNT", "DOUBTED", "SUMMARY"
 _CALLEES = {getattr(codes, x): f"callee_{x}" for x in ("RATE", "DRIFT", "FACTORISE", "SOLVE")}
 _SPELLING: dict[Place, str] = {
@@ -120,7 +121,8 @@ class CudaProgram:
 
     def __init__(self, plan: SolvePlan, inside: bool, seeds: Indices | None) -> None:
         self.plan, self.seeds, self.guards = plan, seeds, plan.system.guards
-        self.dense = inside or bool(self.guards)  # Without, the stages need not outlive the step.
+        # Without dense output, the stages need not outlive the step.
+        self.dense = inside or bool(self.guards)
         self.nodes = points_and_matrix()[: None if self.guards else 0]
         # Sliding along a switch is compiled once a member of any ensemble has needed it.
         self.motions = plan.system.kept("cuda motions", lambda: {0})
@@ -161,6 +163,8 @@ class CudaProgram:
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
             "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT],
             "RESET": [i for i, guard in guards if guard.acts],
+            "INNER": [0] * bool(self.size.inner), "SWEEP": [0] * bool(self.size.inner),
+            "UNDECIDED": [0] * bool(guards),
             "FLOW": [0] * (moves and bool(guards)),
         }  # fmt: skip
         functions = {
@@ -202,7 +206,7 @@ class CudaProgram:
         yield from (f"#define {name} {value}\n" for name, value in macros.items())
         constants: dict[str, dict[str, float]] = {
             "size": _values(size),
-            "settings": _values(settings_of(plan), "rtol", "atol", "max_step", "max_steps"),
+            "settings": _values(settings_of(plan), *_RUNTIME),
             "span": {"moving_start": 0, "moving_samples": 0},
             "method": _values(facts_of(method)),
             "logs": {"logging": 0, "tape_limit": 0},
@@ -227,7 +231,7 @@ class CudaProgram:
         for kind in ("STEP", "DENSE", "INTERPOLATE", "SLOPE"):
             head = f"CALLEE void method_{kind}(SolverState& z, double* given)"
             formula = step_function(method, getattr(codes, kind))
-            needed = self.dense or kind == "STEP"
+            needed = self.dense or kind == "STEP" or (method.traits.stiff and self.size.inner)
             parts.append(
                 c_entrywise(head, *formula, _SPELLING, _CALLEES) if needed else head + "{}"
             )

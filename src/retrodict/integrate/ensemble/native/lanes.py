@@ -70,6 +70,7 @@ def lend(worker: WorkerState, lane: int) -> None:
     gather(worker, lane, solver, worker.work.rate, solver.work.rate)
     solver.progress.t, solver.progress.steps = scalars.t[lane], int(scalars.steps[lane]) - 1
     solver.control.h, solver.control.streak = abs(scalars.h[lane]), int(scalars.streak[lane])
+    solver.inner.known = 0
     if solver.size.guards:
         update_guards(solver)
         take_up_slack(solver)

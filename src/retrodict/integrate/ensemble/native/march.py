@@ -9,11 +9,22 @@ from ....kernels.kernel import Doubles, Integers
 from ....kernels.native.tools import at, doubles, invoke, loop, reader
 from ...events.location import is_far
 from ...native import codes
-from ...native.formulas import is_due
+from ...native.formulas import foreseen_step, is_due
 from ...native.host import solver_at
 from ...native.layout import SAMPLE_POINTS
 from .lanes import finish, gather, kernel, lend, tend
-from .records import AIM, AWAY, COMMIT, GUARDS_IN_STEP, JUDGE, SAMPLED, TAKEN, TROUBLE, WorkerState
+from .records import (
+    AIM,
+    AWAY,
+    COMMIT,
+    GUARDS_IN_STEP,
+    JUDGE,
+    SAMPLED,
+    SWEEP_OF_STEP,
+    TAKEN,
+    TROUBLE,
+    WorkerState,
+)
 
 worker_at = reader(WorkerState)
 
@@ -68,10 +79,29 @@ def _attempt(worker: WorkerState, method: int) -> None:
     for lane in range(worker.lanes.width if _any(worker, verdicts, TROUBLE) else 0):
         if verdicts[lane] == TROUBLE:
             lend(worker, lane)
+    if solver_at(worker.lanes.solvers[0]).size.inner:
+        _resolve_features(worker, method)
     dense = _lend_crossings(worker, method) if worker.hull_context.length else False
     if _any(worker, verdicts, SAMPLED):
         _sample(worker, method, dense)
     _call_method(worker, COMMIT, method)
+
+
+@loop
+def _resolve_features(worker: WorkerState, method: int) -> None:
+    """Lend each step that is too long for the model's features, and shorten the next of others."""
+    scalars, model, work, width = worker.scalars, worker.model, worker.work, worker.lanes.width
+    if worker.lanes.stiff == method:
+        _call_method(worker, codes.DENSE, method)
+    _call(worker, SWEEP_OF_STEP, method, (scalars.t, work.y, model.p, model.sweep))
+    for lane in range(width):
+        if scalars.verdict[lane] < TAKEN:
+            continue
+        h, ahead = abs(scalars.h[lane]), model.sweep[width + lane]
+        if model.sweep[lane] > 1:
+            lend(worker, lane)
+        else:
+            scalars.h_next[lane] = foreseen_step(scalars.h_next[lane], h, ahead, 1e-9 * h)
 
 
 @loop

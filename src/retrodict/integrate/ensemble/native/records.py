@@ -18,7 +18,7 @@ AWAY = -1  # In place of a lane's method: it is empty, or its member is with the
 TROUBLE, NOT_TAKEN, TAKEN, SAMPLED = range(-1, 3)
 
 # Kernels of the lanes, after those that they share with a single solver. See ensemble/control.py.
-AIM, JUDGE, COMMIT, GUARDS_IN_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 5)
+AIM, JUDGE, COMMIT, GUARDS_IN_STEP, SWEEP_OF_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 6)
 UNAVAILABLE = -1  # In place of the step of a method whose kernels would be too large.
 
 # The columns of a member's summary.
@@ -61,6 +61,7 @@ class LaneTable(Structure):
     width: int
     wide: int  # Whether the lanes take any steps together.
     length: int  # Of a wide vector.
+    stiff: int  # Which method is, or −1.
     solvers: Integers  # Each lane has a single solver,
     members: Integers  # and a member or −1.
     spread: Integers  # Where each entry of a wide vector is in a single solver's.
@@ -113,6 +114,7 @@ class LaneModel(Structure):
     samples: Doubles  # The guards at each point of the step,
     lows: Doubles  # and bounds on them.
     highs: Doubles
+    sweep: Doubles  # The two numbers of a single solver's `InnerValues`.
 
 
 @structure

@@ -1,0 +1,60 @@
+"""Step sizes that resolve what error control cannot see: narrow features, and critical times.
+
+`model/features/` says how a step is judged by the model's inner values.
+"""
+
+from ...kernels.kernel import Doubles
+from ...kernels.native.tools import copy, loop
+from ..native import codes
+from ..native.formulas import foreseen_step
+from ..native.host import call
+from ..native.records import SolverState
+from ..native.solution import interpolate_slope, plain, pointer_to, window
+
+
+@loop
+def _look(solver: SolverState, t: float, y: Doubles, rate: Doubles, values: Doubles) -> None:
+    """The inner values at one end of the step. A stiff rate errs too much to be its slope."""
+    work, lanes = solver.work, solver.size.lanes
+    if solver.method.stiff:
+        interpolate_slope(solver, t, work.slope)
+    for i in range(solver.size.n):
+        work.slope[i] = work.slope[i * lanes] if solver.method.stiff else rate[i * lanes]
+    time, x = pointer_to(solver, t), plain(solver, y)
+    call(solver, codes.INNER, 0, (time, x, work.slope, solver.model.p, values))
+
+
+@loop
+def resolves_features(solver: SolverState) -> bool:
+    """Whether the step just tried may be taken. Either way, this may shorten the next."""
+    step, work, inner, control = solver.step, solver.work, solver.inner, solver.control
+    if not inner.known:
+        _look(solver, step.t, work.y, work.rate, inner.start)
+        inner.known = 1
+    _look(solver, step.t_new, work.y_new, work.rate_new, inner.end)
+    call(solver, codes.SWEEP, 0, (pointer_to(solver, step.h), inner.start, inner.end, inner.sweep))
+    # What is narrower than this is a jump, and is left to error control.
+    h, span = abs(step.h), abs(solver.span.end - solver.span.start)
+    finest = max(4 * window(solver, step.t_new), 1e-30 * min(span, 1.0))
+    if inner.sweep[0] > 1 and h > 2 * finest:
+        control.h = max(0.9 * h / inner.sweep[0], finest)
+        return False
+    control.h = foreseen_step(control.h, h, inner.sweep[1], finest)
+    copy(inner.start, inner.end, solver.size.inner)
+    return True
+
+
+@loop
+def before_critical_time(solver: SolverState, t: float, t_new: float) -> float:
+    """The end of a step from t, which is the next critical time if t_new is beyond that."""
+    times, count = solver.settings.critical_times, solver.settings.critical_count
+    direction = solver.span.direction
+    low, high, beyond = 0, count, t + direction * window(solver, t)
+    while low < high:  # Count those that are below.
+        middle = int(0.5 * (low + high))
+        if times[middle] < beyond or (times[middle] == beyond and direction > 0):
+            low = middle + 1
+        else:
+            high = middle
+    low -= direction < 0
+    return times[low] if 0 <= low < count and direction * (t_new - times[low]) > 0 else t_new
