@@ -10,6 +10,7 @@ NOTHING = {  # Each is zero for |y| < 1, except perhaps at y = 0.
     "floor of abs": lambda y: np.floor(abs(y)),
     "floor of where": lambda y: np.floor(np.where(y < 0, -y, y)),
     "floor of max": lambda y: np.floor(np.maximum(y, 0)),
+    "trunc and floor of max": lambda y: np.trunc(y) + np.floor(np.maximum(y, 0)),
     "ceil of min": lambda y: np.ceil(np.minimum(y, 0)),
     "abs above zero": lambda y: (abs(y) > 0) - 1.0,
     "search of abs": lambda y: np.searchsorted([0, 1], abs(y), "right") - 1.0,
