@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from ...graph.function import Function
 from ...graph.graph import VARIABLE, ZERO, Block, Graph, Indices
-from ...graph.structure import GUARD, Node
+from ...graph.structure import Node
 from ...kernels.kernel import Kernel
+from ..cache import may_go_stale
 
 Mask: TypeAlias = NDArray[np.bool_]
 K = TypeVar("K", bound="Built")
@@ -63,7 +64,7 @@ class Composite(Node, Generic[K]):
     """A subclass defines `build`, which makes its kernel, and `linearise` and `pull`."""
 
     def __init__(self, function: Function, size: int) -> None:
-        self.size, self.may_go_stale = size, is_guarded(function)
+        self.size, self.may_go_stale = size, may_go_stale(function)
         self._kernels: WeakKeyDictionary[Workspace, K] = WeakKeyDictionary()
 
     def build(self, workspace: Workspace) -> K:
@@ -80,12 +81,6 @@ class Composite(Node, Generic[K]):
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
         return self.linearise(graph, block, tangents)[1]
-
-
-def is_guarded(function: Function) -> bool:
-    """Whether the function holds for only one path, and raises Stale off it."""
-    ops = (block.op for block in function.blocks)
-    return any(op is GUARD or (isinstance(op, Node) and op.may_go_stale) for op in ops)
 
 
 def by_sparsity(known: dict[Hashable, T], derive: Callable[..., T], *patterns: Mask) -> T:
