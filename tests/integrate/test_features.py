@@ -111,7 +111,9 @@ def test_a_train_of_smooth_pulses():
 
 
 def test_a_brief_response_to_a_switch():
-    end = final(lambda t, y: [(t - 50) * np.exp(-1e4 * (t - 50)) if t > 50 else 0], 100, [0], atol=1e-20)
+    end = final(
+        lambda t, y: [(t - 50) * np.exp(-1e4 * (t - 50)) if t > 50 else 0], 100, [0], atol=1e-20
+    )
     close(end, 1e-8)
 
 
@@ -135,7 +137,9 @@ def test_each_member_of_an_ensemble_has_its_pulse(method):
     params = np.column_stack([np.linspace(10, 90, 20), np.geomspace(1e-4, 1, 20)])
 
     def areas(params):
-        return rd.solve_ensemble(gaussian, (0, 100), [0, 0], params, [100], method=method).y[:, 1, 0]
+        return rd.solve_ensemble(gaussian, (0, 100), [0, 0], params, [100], method=method).y[
+            :, 1, 0
+        ]
 
     close(areas(params), np.sqrt(np.pi) * params[:, 1], 1e-5)
     close(rd.grad(lambda params: areas(params).sum())(params)[:, 1], np.sqrt(np.pi), 1e-5)
@@ -229,7 +233,11 @@ def test_a_hidden_sign_has_its_jump(mode, name):
 
 
 def test_friction_under_a_root_stops_a_block():
-    close(final(lambda t, y: [y[1], -2 * y[1] / np.sqrt(y[1] * y[1])], 5, [0, 3]), [2.25, 0], atol=1e-9)
+    close(
+        final(lambda t, y: [y[1], -2 * y[1] / np.sqrt(y[1] * y[1])], 5, [0, 3]),
+        [2.25, 0],
+        atol=1e-9,
+    )
 
 
 def test_a_pole_that_is_not_reached_leaves_second_derivatives():

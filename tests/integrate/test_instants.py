@@ -60,7 +60,9 @@ def test_a_guard_that_rests_at_zero_fires_only_in_its_own_direction(direction, r
 
 def test_a_state_that_stuck_fires_when_it_breaks_away():
     slips = rd.Event(lambda t, y: y[0], direction=1)
-    close(rd.solve_ivp(lambda t, v: t / 2 - np.sign(v), (0, 3), [0.5], events=slips).t_events, [[2]])
+    close(
+        rd.solve_ivp(lambda t, v: t / 2 - np.sign(v), (0, 3), [0.5], events=slips).t_events, [[2]]
+    )
 
 
 @both_modes
@@ -230,7 +232,8 @@ def test_dense_output_at_an_event_is_after_the_reset(mode):
 
 
 @pytest.mark.parametrize(
-    "sinc", [lambda t: 1.0 if t == 0 else np.sin(t) / t, lambda t: np.where(t > 0, np.sin(t) / t, 1)]
+    "sinc",
+    [lambda t: 1.0 if t == 0 else np.sin(t) / t, lambda t: np.where(t > 0, np.sin(t) / t, 1)],
 )
 @both_modes
 def test_a_quotient_that_is_guarded_at_the_start(mode, sinc):

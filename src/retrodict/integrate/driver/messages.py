@@ -137,4 +137,6 @@ def doubts(plan: SolvePlan, arena: Arena[SolverState]) -> list[str]:
         )
         for (reason, text), t, first, second in found
         if arena.state.events.doubted & (1 << reason)
+        # Its probes part all the times of an event, so that both modes find the same mesh.
+        and not (plan.options.trapezoidal and reason == codes.SIMULTANEOUS and first == second)
     ]

@@ -5,11 +5,51 @@
 
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, loop
+from ..events.guards import update_guards
 from ..native import codes
-from ..native.formulas import foreseen_step
+from ..native.formulas import ULP, allowed_error, foreseen_step
 from ..native.host import call
 from ..native.records import SolverState
-from ..native.solution import interpolate_slope, plain, pointer_to, window
+from ..native.solution import interpolate, interpolate_slope, plain, pointer_to, window
+
+
+@loop
+def survey(solver: SolverState, error: float) -> bool:
+    """Find where a step that has passed error control stops. False if it must be shorter."""
+    step, size = solver.step, solver.size
+    step.stop, solver.events.hit = step.t_new, 0
+    if step.instant:
+        return True
+    if size.inner and not _resolves_features(solver):
+        return False
+    if size.guards:
+        call(solver, codes.LOCATE, 0, ())
+    cut = size.guards and step.stop != step.t_new and not solver.settings.dt
+    if cut and solver.progress.status == codes.RUNNING and _overshoots(solver, error):
+        solver.control.h, solver.inner.known = 2 * abs(step.stop - step.t), 0
+        for guard in range(size.guards):
+            solver.guards.mark[guard] = codes.UNMARKED
+        update_guards(solver)
+        return False
+    return True
+
+
+@loop
+def _overshoots(solver: SolverState, error: float) -> bool:
+    """Whether the state grows so much beyond a crossing that the error allowed is too large for it.
+
+    The steep piece of a narrow pulse does, when a long step carries it on.
+    """
+    step, work, rtol = solver.step, solver.work, solver.settings.rtol
+    part = (step.stop - step.t) / step.h
+    if part > 0.25 or abs(step.stop - step.t) <= 8 * window(solver, step.stop):
+        return False
+    interpolate(solver, step.stop, work.y_point)
+    share, overshoots = part * max(error**0.5, 100 * ULP / rtol), False
+    for i in range(0, solver.size.n * solver.size.lanes, solver.size.lanes):
+        allowed = allowed_error(work.tolerance[i], rtol, work.y[i], work.y_point[i])
+        overshoots |= share * rtol * abs(work.y_new[i]) > allowed
+    return overshoots
 
 
 @loop
@@ -25,7 +65,7 @@ def _look(solver: SolverState, t: float, y: Doubles, rate: Doubles, values: Doub
 
 
 @loop
-def resolves_features(solver: SolverState) -> bool:
+def _resolves_features(solver: SolverState) -> bool:
     """Whether the step just tried may be taken. Either way, this may shorten the next."""
     step, work, inner, control = solver.step, solver.work, solver.inner, solver.control
     if not inner.known:

@@ -24,7 +24,7 @@ from .plan import SolvePlan
 
 SMALLER = "Ask for fewer times in t_eval, or use a smaller model"
 _BETWEEN_PAUSES = 3e7  # Operations.
-_VECTORS_USED = 64  # By the method that takes most.
+_VECTORS_USED = 70  # By the method that takes most.
 _FEWEST_LEFT = 500  # With fewer explicit steps to go, a sparse Jacobian is not even looked for.
 _LOOPS = {
     codes.FACTORISE: ("driver.linear", "factorise", "the stiff solver's factorisation"),
@@ -50,6 +50,7 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
         parameters=system.size,
         memory=system.memory,
         actives=len(plan.active),
+        terms=len(system.rounded) - system.n,
         guards=guards,
         declared=len(system.equations.events),
         guard_stride=-(-guards // 8) * 8,
@@ -62,6 +63,8 @@ def settings_of(plan: SolvePlan) -> Settings:
     stiff_cost = 0.0 if system.sparse else max(1.0, system.n / 40)
     return Settings(
         rtol=options.rtol,
+        unit_free=options.unit_free,
+        has_fields=options.fields is not None,
         dt=options.dt,
         first_step=options.first_step,
         max_step=options.max_step,
@@ -71,6 +74,8 @@ def settings_of(plan: SolvePlan) -> Settings:
         stability=traits.stability,
         stiff_cost=stiff_cost,
         worthwhile=100 * stiff_cost**2 or _FEWEST_LEFT,
+        wary=options.switching and not options.unit_free,
+        subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         guards_read_state=system.guards_read_state,
         resolves_algebraic=len(system.guessed) > 0 and not (options.dt or traits.external),
@@ -110,7 +115,7 @@ class Solver:
         self.arena = arena = Arena(state, _layout(bytes(size), plan.samples))
         span, host, logs = state.span, state.host, state.logs
         span.samples, span.moving_start = plan.samples, plan.moving_start
-        span.moving_samples, state.step.rtol = plan.moving_samples, plan.options.rtol
+        span.moving_samples = plan.moving_samples
         unpadded = size.length == system.observed * lanes == n * lanes
         state.settings.direct = unpadded and not plan.moving_samples
         logs.event_rows, logs.logging = plan.event_rows, logging
@@ -122,6 +127,9 @@ class Solver:
         arena.hold("settings.atol", plan.options.atol)
         if plan.options.critical_times:
             arena.hold("settings.critical_times", np.array(plan.options.critical_times))
+        if plan.options.fields is not None:
+            arena.hold("settings.fields", plan.options.fields)
+        arena.hold("model.rounded", system.rounded)
         arena.hold("model.active", plan.active)
         arena.hold("host.methods", _table_of(methods))
         if system.guards:
@@ -154,7 +162,8 @@ class Solver:
         logs, system = self.state.logs, self.plan.system
         logs.stages, logs.history = stages, max(x.traits.history for x in self.plan.methods)
         vectors = 1 + logs.history + stages
-        logs.record_size = len(TapeRecord.kinds) + vectors * system.n + system.memory
+        logs.resting = len(TapeRecord.kinds) + vectors * system.n + system.memory
+        logs.record_size = logs.resting + -(-system.n // 64)
         return logs.record_size
 
     def use_log(self, log: int, entries: Floats) -> None:

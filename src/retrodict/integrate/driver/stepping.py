@@ -9,13 +9,15 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
 from ..native import codes, solution
-from ..native.formulas import COINCIDENT, growth, is_due, shortest_step, snapped, step_end
+from ..native.formulas import COINCIDENT, growth, is_due, is_short, snapped, step_end
 from ..native.host import call, call_method, connect, solver_at
 from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
 from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
-from .resolution import before_critical_time, resolves_features
+from . import floors, instants
+from .resolution import before_critical_time, survey
+from .tolerances import follow_step
 
 
 def solve(arguments: Integers) -> int:
@@ -66,7 +68,7 @@ def begin(solver: SolverState) -> None:
     counts.nfev = counts.njev = counts.events = counts.records = counts.logged = 0
     events.hit = events.motion = events.terminal = events.doubted = 0
     fill(control.mode, 0.0, solver.size.n)
-    rules.start_tolerances(solver)
+    floors.start_floors(solver)
 
     if solver.size.guards:  # Set the switches, and mark the events that are due.
         call(solver, codes.CROSS, 0, ())
@@ -92,7 +94,9 @@ def _restart(solver: SolverState) -> None:
     if solver.progress.status != codes.RUNNING:
         return
     y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
-    solver.control.h_before, solver.inner.known = 0.0, 0
+    solver.control.h_before = solver.control.lag = 0.0
+    solver.control.restarted = solver.progress.t
+    solver.inner.known = 0
     connect(solver, False)
     solution.evaluate_rate(solver, solver.progress.t, y, rate)
     for i in range(0, solver.size.n * lanes, lanes):
@@ -133,12 +137,13 @@ def advance(solver: SolverState) -> None:
             t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
         if settings.critical_count:
             t_new = before_critical_time(solver, t, t_new)
-        step.t, step.h, step.t_new, step.h_before = t, t_new - t, t_new, control.h_before
-        step.has_dense = 0
+        instants.aim(solver, t_new)
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
 
         error, h = rules.squared_error(solver), abs(step.h)
+        if error <= 1 and settings.wary and not solver.method.stiff:
+            error = max(error, rules.instability(solver))
         if error <= 1 and solver.method.dense_cost and not settings.dt:
             excess = rules.dense_error(solver)
             error = excess if 1 < excess < math.inf else error
@@ -150,12 +155,15 @@ def advance(solver: SolverState) -> None:
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
-        if solver.size.inner and error <= 1 and not resolves_features(solver):
-            error = 2.0
-        control.rejected = error > 1
+        if error <= 1 and progress.status == codes.RUNNING and not survey(solver, error):
+            control.rejected = 1
+            continue
+        again, control.rejected = control.rejected != 0, error > 1
+        if not settings.dt and progress.status == codes.RUNNING:
+            _adapt_tolerances(solver, error, again)
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)
-        collapsed = error > 1 if settings.dt else control.h < shortest_step(progress.t)
+        collapsed = error > 1 if settings.dt else control.h < instants.least_step(solver)
         if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED
         if settings.switching and error <= 1 and progress.status == codes.RUNNING:
@@ -163,23 +171,36 @@ def advance(solver: SolverState) -> None:
 
 
 @loop
+def _adapt_tolerances(solver: SolverState, error: float, again: bool) -> None:
+    """After a step's verdict. An external method, whose steps have no cost, has its own floors."""
+    control, own_steps = solver.control, solver.method.step_cost > 0
+    if error <= 1:
+        follow_step(solver)
+        due = solver.progress.steps >= control.review_at or is_short(control.h, solver.step.t)
+        if own_steps and due:
+            floors.review_accepted(solver)
+    elif own_steps:
+        floors.review_rejected(solver, error, again)
+
+
+@loop
 def _accept(solver: SolverState) -> None:
     """Go to the end of the step just tried, or to the first crossing in it."""
     progress, step, work, events = solver.progress, solver.step, solver.work, solver.events
     control, length, first = solver.control, solver.size.length, progress.sample
-    step.stop, events.hit = step.t_new, 0
-    if solver.size.guards:
-        call(solver, codes.LOCATE, 0, ())
+    if solver.size.guards and step.instant:
+        instants.refuse_crossings(solver)
     t, stop = step.t, step.stop
     if not _sample_step(solver):
         return
-    if solver.logs.tape_limit and (stop != t or progress.sample > first):
+    if solver.logs.tape_limit and (stop != t or step.instant or progress.sample > first):
         record(solver, codes.STEPPED, first)
     if stop == step.t_new:
         for i in range(length):
             work.y[i], work.rate[i] = work.y_new[i], work.rate_new[i]
         copy(work.history, work.history_new, solver.method.history * length)
         control.h_before = step.h
+        control.lag = control.lag + step.h - (stop - t) if step.instant else 0.0
         progress.grid += 1
     elif solver.size.guards:
         if stop != t:
@@ -190,7 +211,6 @@ def _accept(solver: SolverState) -> None:
         # A step that is cut says little about a longer one.
         control.h = min(control.h, max(10 * abs(stop - t), 0.5 * abs(step.h)))
     progress.t = stop
-    rules.follow_sizes(solver)
     if events.hit and progress.status == codes.RUNNING:
         call(solver, codes.CROSS, 0, ())
     if solver.size.guards and (events.hit or stop != step.t_new):
@@ -209,7 +229,8 @@ def _sample_step(solver: SolverState) -> bool:
         t = span.times[(1 + end) * solver.size.lanes]
         # A sample at the start is as given, even on a switch that is left at once.
         given = t == step.t == span.start and not span.moving_samples
-        if not (last or given or is_due(t, step.stop, span.direction, span.start)):
+        due = is_due(t, step.stop, span.direction, span.start)
+        if not (span.direction * (step.t - t) >= 0 if step.instant else last or given or due):
             break
         end, inside = end + 1, inside or (t != step.t and t != step.t_new)
     if inside:  # Before the loop, so that a GPU need not keep the stages in registers meanwhile.
@@ -217,9 +238,11 @@ def _sample_step(solver: SolverState) -> bool:
     while progress.sample < end and progress.status == codes.RUNNING:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
         point = at(solver.logs.outputs, progress.sample * length) if direct else work.y_point
-        if time[0] == step.t_new or time[0] == step.t:
+        if time[0] == step.t_new or time[0] == step.t or step.instant:
             for i in range(length):
-                point[i] = work.y_new[i] if time[0] == step.t_new else work.y[i]
+                point[i] = (
+                    work.y_new[i] if time[0] == step.t_new and not step.instant else work.y[i]
+                )
         else:
             step.theta = (time[0] - step.t) / step.h
             call_method(solver, codes.INTERPOLATE, point)
@@ -251,6 +274,7 @@ def finish(solver: SolverState) -> None:
     t, first, sound = progress.t, progress.sample, progress.status < codes.UNDEFINED
     ended = solver.events.terminal if sound else 0
     solver.step.t_new = solver.step.stop = t
+    solver.step.instant = 0
     while progress.sample < span.samples - ended and sound:
         time = at(span.times, (1 + progress.sample) * solver.size.lanes)
         if span.direction * (time[0] - t) > solution.window(solver, t):

@@ -44,12 +44,26 @@ def start_guards(solver: SolverState) -> None:
             set_side(solver, guard, -heading_of(solver, guard))
     solver.events.rate_scale, solver.events.reach = 0.0, math.inf
     update_rate(solver)
+    if solver.progress.status == codes.RUNNING and not _has_rate(solver):
+        for guard in range(count):  # The model may have no value before the start.
+            if facts.kind[guard] == codes.COMPARISON and facts.time_only[guard]:
+                if guards.value[guard] == 0 and not facts.kink[guard]:
+                    set_side(solver, guard, heading_of(solver, guard))
+        update_rate(solver)
     take_sides(solver)
     for guard in range(count):
         if is_due_now(solver, guard) or (
             facts.direction[guard] and not guards.side[guard] and _leaves_now(solver, guard)
         ):
             guards.mark[guard], solver.events.hit = codes.PENDING, 1
+
+
+@loop
+def _has_rate(solver: SolverState) -> bool:
+    total = 0.0
+    for i in range(solver.size.n):
+        total += solver.work.rate[i * solver.size.lanes]
+    return total == total
 
 
 @loop
@@ -78,7 +92,7 @@ def close_switches(solver: SolverState) -> None:
 
     The algebraic variables then take the value that the equations, read literally, give there.
     """
-    guards, facts, lanes = solver.guards, solver.facts, solver.size.lanes
+    guards, facts = solver.guards, solver.facts
     save_guards(solver, False)
     for guard in range(solver.size.declared, solver.size.guards):
         if guards.heading[guard] and facts.kind[guard] == codes.COMPARISON:
@@ -86,6 +100,5 @@ def close_switches(solver: SolverState) -> None:
         elif guards.heading[guard] and facts.kind[guard] == codes.UPPER:
             cell_of(solver, guard)[0] += 1
     update_rate(solver)
-    for i in range(0, solver.size.n * lanes, lanes):
-        if not abs(solver.work.rate[i]) < math.inf:  # A table may end where the span does.
-            save_guards(solver, True)
+    if not _has_rate(solver):  # A table may end where the span does.
+        save_guards(solver, True)

@@ -61,8 +61,13 @@ def locate(solver: SolverState) -> None:
                     crossed += 1
         if undefined and not unclear and first == _CLEAR:
             _check_samples(solver, t, span)
+        afar = done > 1e-9 and abs(t - step.t) > 100 * window(solver, t)
+        if (
+            solver.progress.status == codes.NAN_GUARD and afar
+        ):  # Go there, and fail in the next step.
+            solver.progress.status, step.stop, evaluated = codes.RUNNING, t, t
+            break
         if solver.progress.status != codes.RUNNING:
-            step.stop = t
             return
         if unclear:
             width, first = width * min(0.5, nodes[min(first, SAMPLE_POINTS - 1)]), _CLEAR

@@ -219,7 +219,11 @@ class _Latcher:
         """Note the kinks of a block that are left to step size control."""
         if left.any():
             a, *b = (Term(self.graph, spread(slots, left.shape)[left]) for slots in operands)
-            self.gaps.append((a - b[0] if b else a).slots)
+            gaps = a.slots
+            if b:
+                known = (a.slots == ZERO) | (b[0].slots == ZERO)
+                gaps = np.where(known, a.slots + b[0].slots, (a - b[0]).slots)
+            self.gaps.append(gaps)
 
     def _cell(self) -> Term:
         """A new cell. The one after it is for sliding, and holds the step to the other side."""

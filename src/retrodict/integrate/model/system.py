@@ -25,6 +25,7 @@ from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import ROWS, inner_values, sweep_function
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
+from .terms import rounded_numbers
 from .undecided import undecided
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class System:
             self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
+        self.rounded = rounded_numbers(self.latched, equations.parameters)
         bits = motions(self.latched, moving)
         guards = np.concatenate(self.latched.outputs[2:4])
         self.guards_read_state = bool((bits[guards] & STATE).any())

@@ -42,7 +42,7 @@ _SHORT_VECTOR, _FEW_NUMBERS = 24, 100
 _INLINED = 500  # A model of more operations is called, so that its text is compiled only once.
 
 _beside = partial(text_beside, __file__)
-_RUNTIME = "rtol", "atol", "max_step", "max_steps", "critical_times"  # Settings.
+_RUNTIME = "rtol", "atol", "fields", "max_step", "max_steps", "critical_times"
 _SUMMARY = "STATUS", "STEP_COUNT", "DOUBTED", "SUMMARY"
 _CALLEES = {getattr(codes, x): f"callee_{x}" for x in ("RATE", "DRIFT", "FACTORISE", "SOLVE")}
 _SPELLING: dict[Place, str] = {
@@ -137,7 +137,7 @@ class CudaProgram:
         lengths, traits = array_lengths(self.size, 0), method.traits
         history = max(x.traits.history for x in self.plan.methods)
         counts = dict.fromkeys(("adjoint", "dense_adjoint", "history_adjoint"), 0)
-        counts |= dict.fromkeys(("defect", "correction"), traits.stiff) | {"relaxed": 0, "spare": 0}
+        counts |= {"correction": traits.stiff, "spare": 0}
         counts |= {"dense": traits.coefficients, "stages": traits.stages}
         counts |= {"history": history, "history_new": history}
         lengths["work"] |= {name: count * self.size.length for name, count in counts.items()}
@@ -212,8 +212,12 @@ class CudaProgram:
             "logs": {"logging": 0, "tape_limit": 0},
         }
         yield c_structure(SolverState, constants, self._lengths(method, factors))
-        table = ", ".join(map(str, [*plan.active.tolist(), 0]))
-        yield f"INLINE int active(int i) {{ constexpr int all[] = {{{table}}}; return all[i]; }}\n"
+        for head, numbers in [
+            ("active(int i)", plan.active),
+            ("rounded(SolverState&, int i)", plan.system.rounded),
+        ]:
+            table = ", ".join(map(str, [*numbers.tolist(), 0]))
+            yield f"INLINE int {head} {{ constexpr int all[] = {{{table}}}; return all[i]; }}\n"
 
     def _build(self, index: int, *motions: int) -> tuple[str, int]:
         method, lanes, length = self.plan.methods[index], self.plan.lanes, self.size.length
@@ -256,4 +260,5 @@ def program(plan: SolvePlan, inside: bool, origin: Indices, passes: Indices) -> 
     seeds = (origin[active, None] == passes[0]).astype(np.intp) if len(passes) == 1 else None
     plan = replace(plan, lanes=1 + directions, directions=directions, active=active)
     key = plan.methods, inside, directions, active.tobytes(), seeds is None or seeds.tobytes()
-    return plan.system.kept(("cuda", *key), lambda: CudaProgram(plan, inside, seeds))
+    kind = plan.options.unit_free, plan.options.fields is None
+    return plan.system.kept(("cuda", *key, *kind), lambda: CudaProgram(plan, inside, seeds))

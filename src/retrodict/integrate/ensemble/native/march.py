@@ -17,6 +17,7 @@ from .records import (
     AIM,
     AWAY,
     COMMIT,
+    FOLLOW,
     GUARDS_IN_STEP,
     JUDGE,
     SAMPLED,
@@ -84,6 +85,9 @@ def _attempt(worker: WorkerState, method: int) -> None:
     dense = _lend_crossings(worker, method) if worker.hull_context.length else False
     if _any(worker, verdicts, SAMPLED):
         _sample(worker, method, dense)
+    if worker.lanes.follows:
+        kept, settings = worker.directions.atol_factor, doubles(worker.settings)
+        _call(worker, FOLLOW, method, (worker.scalars.t, settings, kept, worker.work.y))
     _call_method(worker, COMMIT, method)
 
 

@@ -37,7 +37,8 @@ class Kind(IntEnum):
     PHASE = 3  # Another inner value holds sin(u).
     DIP = 4  # It has a kink at u = 0, which u may reach and leave again.
     BEND = 5  # It has a kink at u = 0, among others in the same quantity.
-    KNOTS = 6  # u is a position in a table.
+    KINK = 6  # It has a kink at u = 0, and so few states that steps can end on each.
+    KNOTS = 7  # u is a position in a table.
 
 
 class Features(NamedTuple):
@@ -241,7 +242,10 @@ class _Search:
             self.add(Kind.KNOTS, knots, self.term(knots))
         if not len(gaps):
             return
-        gaps = gaps[slots.passes[gaps] & OPAQUE == 0]
+        gaps = np.unique(gaps[slots.passes[gaps] & OPAQUE == 0])
+        if len(slots.function.inputs[1]) <= _GRID:
+            kinks = gaps[slots.passes[gaps] & (LAYERED | QUOTIENT) == 0]
+            self.add(Kind.KINK, kinks, self.term(kinks))
         dips = self._off_grid(gaps[slots.passes[gaps] > 0])
         self.add(Kind.DIP, dips, self.term(dips))
 
@@ -249,8 +253,10 @@ class _Search:
         gaps = gaps[slots.passes[slots.carrier[gaps]] & QUOTIENT == 0]
         gaps = gaps[(slots.passes[gaps] & ~slots.passes[slots.carrier[gaps]]) & CURVED == 0]
         gaps = gaps[slots.carrier[gaps].argsort(kind="stable")]
-        counts = np.unique(slots.carrier[gaps], return_counts=True)[1]
-        bends, self.groups = gaps[np.repeat(counts > 1, counts)], counts[counts > 1]
+        carriers, counts = np.unique(slots.carrier[gaps], return_counts=True)
+        several = counts > 1
+        several &= (counts > _GRID) | np.isin(carriers, self._off_grid(carriers[several]))
+        bends, self.groups = gaps[np.repeat(several, counts)], counts[several]
         self.add(Kind.BEND, bends, self.term(bends))
 
     def _phases(self) -> None:

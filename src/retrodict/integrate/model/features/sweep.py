@@ -22,6 +22,7 @@ _HALF_WIDTH, _STRIDE = 4.0, 2.5  # Of a window, and of a step within it, in unit
 _REACH = 0.6  # Of a tangent, in steps. From both ends they cover all of it.
 _AIM = 0.8  # Of a stride, so that the next step is not rejected.
 _RADIANS, _KNOTS = 1.5, 2.0  # In a step.
+_EDGE = 1e-4  # Of a step, in which a kink is at its end.
 _ROUNDING = 2.0**-49
 _LEAST_EXPONENT, _LEAST_POWER, _LOW_POWER = -700.0, -70.0, 8.0
 _HUGE = 1e300
@@ -139,6 +140,15 @@ def _bends(groups: Indices) -> Rule:
     return rule
 
 
+def _kink(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
+    """A step should end on a kink, since estimates of error are too low across one."""
+    chord = _chord(start, end)
+    before, after = -start.u / chord, end.u / chord
+    inside = LT(_EDGE, MIN(before, after)) * LT(end.noise, MIN(ABS(start.u), ABS(end.u)))
+    steady, nearness = LT(ABS(end.move - chord), 0.2 * ABS(chord)), -end.move / end.u
+    return SELECT(inside, 1 / before, 0), SELECT(steady * LT(nearness, 1 / _EDGE), nearness, 0)
+
+
 def _knots(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
     """A bump in a table has three knots."""
     passed = ABS(_chord(start, end)) / _KNOTS
@@ -166,7 +176,8 @@ def sweep_function(features: Features) -> Function:
     """(h, the inner values at the start, those at the end) to the two numbers of a `Rule`."""
     rules: dict[Kind, Rule] = {
         Kind.WINDOW: _window, Kind.CREST: _crest, Kind.POWER: _power, Kind.PHASE: _phase,
-        Kind.DIP: _dip, Kind.BEND: _bends(features.groups), Kind.KNOTS: _knots,
+        Kind.DIP: _dip, Kind.BEND: _bends(features.groups), Kind.KINK: _kink,
+        Kind.KNOTS: _knots,
     }  # fmt: skip
     unit = features.inner.outputs[1] == ONE
 
