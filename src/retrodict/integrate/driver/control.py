@@ -12,7 +12,14 @@ from ..native import codes, formulas
 from ..native.formulas import allowed_error, favours_explicit, favours_stiff
 from ..native.host import ask, connect
 from ..native.records import SolverState
-from ..native.solution import evaluate_rate, interpolate, lane_sum, make_dense_output, next_sample_time, observe
+from ..native.solution import (
+    evaluate_rate,
+    interpolate,
+    lane_sum,
+    make_dense_output,
+    next_sample_time,
+    observe,
+)
 
 
 @loop
@@ -56,7 +63,10 @@ def squared_error(solver: SolverState) -> float:
     """The worst lane's mean square error, in units of the tolerance; infinite if not a number."""
     norms, lanes, worst = solver.norms, solver.size.lanes, 0.0
     for lane in range(lanes):
-        size, error = lane_sum(solver, norms.size, lane, lanes), lane_sum(solver, norms.error, lane, lanes)
+        size, error = (
+            lane_sum(solver, norms.size, lane, lanes),
+            lane_sum(solver, norms.error, lane, lanes),
+        )
         rough = lane_sum(solver, norms.rough_error, lane, lanes)
         defect = lane_sum(solver, norms.defect, lane, lanes)
         if not size + error + rough + defect < math.inf:

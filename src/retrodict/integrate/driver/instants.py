@@ -29,7 +29,10 @@ def aim(solver: SolverState, t_new: float) -> None:
     """Set the step to try: to this time, unless the step wanted is too short for the clock."""
     step, control, t = solver.step, solver.control, solver.progress.t
     step.t, step.h, step.t_new, step.h_before = t, t_new - t - control.lag, t_new, control.h_before
-    step.has_dense, step.instant = 0, control.h < shortest_step(t) and least_step(solver) <= control.h
+    step.has_dense, step.instant = (
+        0,
+        control.h < shortest_step(t) and least_step(solver) <= control.h,
+    )
     if step.instant:
         step.h = solver.span.direction * control.h
         step.t_new = t + (control.lag + step.h)

@@ -35,6 +35,7 @@ class Options:
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0
+    critical_times: tuple[float, ...] = ()  # At which steps must end, in rising order.
 
     @property
     def switching(self) -> bool:
@@ -109,7 +110,9 @@ def check_options(
         max_step=_positive("max_step", max_step),
         max_steps=int(steps),
     )
-    return _for_ida(options, observed, 1e-10 if atol is None else atol) if chosen is IDA else options
+    return (
+        _for_ida(options, observed, 1e-10 if atol is None else atol) if chosen is IDA else options
+    )
 
 
 def _for_ida(options: Options, observed: int, atol: object) -> Options:
@@ -122,7 +125,12 @@ def _for_ida(options: Options, observed: int, atol: object) -> Options:
         )
     n, given = len(options.atol), np.ravel(concrete(atol)).astype(float)
     algebraic = given[n:] if len(given) == observed else np.full(observed - n, given.min())
-    return replace(options, atol=np.append(options.atol + given[0]*options.unit_free, algebraic), unit_free=False, trapezoidal=True)
+    return replace(
+        options,
+        atol=np.append(options.atol + given[0] * options.unit_free, algebraic),
+        unit_free=False,
+        trapezoidal=True,
+    )
 
 
 def with_gradient(

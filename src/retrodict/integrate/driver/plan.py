@@ -44,7 +44,9 @@ class SolvePlan:
         if not self.options.unit_free or self.options.dt:
             return self
         fields = fields_of(self.system, t, numbers)
-        return self if fields is None else replace(self, options=replace(self.options, fields=fields))
+        return (
+            self if fields is None else replace(self, options=replace(self.options, fields=fields))
+        )
 
     @cached_property
     def outputs(self) -> int:

@@ -16,6 +16,7 @@ from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
 from . import floors, instants
+from .resolution import before_critical_time, survey
 from .tolerances import follow_step
 
 
@@ -95,6 +96,7 @@ def _restart(solver: SolverState) -> None:
     y, rate, lanes = solver.work.y, solver.work.rate, solver.size.lanes
     solver.control.h_before = solver.control.lag = 0.0
     solver.control.restarted = solver.progress.t
+    solver.inner.known = 0
     connect(solver, False)
     solution.evaluate_rate(solver, solver.progress.t, y, rate)
     for i in range(0, solver.size.n * lanes, lanes):
@@ -133,6 +135,8 @@ def advance(solver: SolverState) -> None:
         if settings.dt:
             t_new = span.start + span.direction * (progress.grid + 1) * settings.dt
             t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
+        if settings.critical_count:
+            t_new = before_critical_time(solver, t, t_new)
         instants.aim(solver, t_new)
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
@@ -151,6 +155,9 @@ def advance(solver: SolverState) -> None:
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
+        if error <= 1 and progress.status == codes.RUNNING and not survey(solver, error):
+            control.rejected = 1
+            continue
         again, control.rejected = control.rejected != 0, error > 1
         if not settings.dt and progress.status == codes.RUNNING:
             _adapt_tolerances(solver, error, again)
@@ -181,11 +188,8 @@ def _accept(solver: SolverState) -> None:
     """Go to the end of the step just tried, or to the first crossing in it."""
     progress, step, work, events = solver.progress, solver.step, solver.work, solver.events
     control, length, first = solver.control, solver.size.length, progress.sample
-    step.stop, events.hit = step.t_new, 0
     if solver.size.guards and step.instant:
         instants.refuse_crossings(solver)
-    elif solver.size.guards:
-        call(solver, codes.LOCATE, 0, ())
     t, stop = step.t, step.stop
     if not _sample_step(solver):
         return
@@ -236,7 +240,9 @@ def _sample_step(solver: SolverState) -> bool:
         point = at(solver.logs.outputs, progress.sample * length) if direct else work.y_point
         if time[0] == step.t_new or time[0] == step.t or step.instant:
             for i in range(length):
-                point[i] = work.y_new[i] if time[0] == step.t_new and not step.instant else work.y[i]
+                point[i] = (
+                    work.y_new[i] if time[0] == step.t_new and not step.instant else work.y[i]
+                )
         else:
             step.theta = (time[0] - step.t) / step.h
             call_method(solver, codes.INTERPOLATE, point)

@@ -47,7 +47,9 @@ def strictness(share: float, usual: float, rtol: float) -> float:
 
     They will fall again, as after the jump of a relaxation oscillator, and their errors will not.
     """
-    return 1.0 if share <= 10 * usual else min(max(10 * usual / share, max(1e-6, 1e-13 / rtol)), 1.0)
+    return (
+        1.0 if share <= 10 * usual else min(max(10 * usual / share, max(1e-6, 1e-13 / rtol)), 1.0)
+    )
 
 
 def jitter(index: int, seed: int) -> float:
@@ -82,6 +84,11 @@ def step_end(
     """Where an adaptive step of about the size h ends."""
     size = min(h, max_step)
     return snapped(t + direction * size, min(0.01 * size, max_step - size), direction, start, end)
+
+
+def foreseen_step(h_next: float, h: float, sweep: float, finest: float) -> float:
+    """The next step, shortened if one of the size h would have this sweep over the features."""
+    return min(h_next, max(h / max(sweep, 1e-100), finest))
 
 
 def shortest_step(t: float) -> float:

@@ -24,7 +24,7 @@ FIRST_VECTOR = dict(zip(VECTORS, accumulate(VECTORS.values(), initial=0), strict
 # What carries over from one step to the next, beside the model's memory and the method's history.
 # A checkpoint of the adjoint keeps it, and so does a thread of a GPU between its launches.
 _TOLERANCES = "relative", "tolerance", "base", "floor", "peak", "noise", "expected", "lasting"
-CARRIED = "progress", "control", *[f"work.{name}" for name in ("y", "rate", *_TOLERANCES)]
+CARRIED = "progress", "control", "inner", *[f"work.{name}" for name in ("y", "rate", *_TOLERANCES)]
 CARRIED_WITH_GUARDS = "guards", "events"
 
 
@@ -42,6 +42,7 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
         | dict.fromkeys(("atol_factor", "atol_ceiling", "exposure", "strictness"), lanes),
         "norms": dict.fromkeys(Norms.kinds, size.width),
         "work": {name: count * size.length for name, count in VECTORS.items()},
+        "inner": {"start": size.inner, "end": size.inner, "sweep": 2},
         "linear": {"pivots": n, "task": 1},
         "guards": dict.fromkeys(Guards.kinds, guards),
         "events": {"ending": lanes}

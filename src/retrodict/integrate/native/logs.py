@@ -66,7 +66,10 @@ def record(solver: SolverState, kind: int, index: int) -> None:
     header = record_at(entry)
     header.kind, header.method, header.motion = kind, solver.control.method, solver.events.motion
     header.t, header.t_new, header.stop = solver.progress.t, step.t_new, step.stop
-    header.h, header.instant = step.h if step.t_new != header.t or step.instant else 0.0, step.instant
+    header.h, header.instant = (
+        step.h if step.t_new != header.t or step.instant else 0.0,
+        step.instant,
+    )
     header.h_before, header.guard, header.event = step.h_before, index, solver.counts.events
     header.first_sample, header.end_sample = index, solver.progress.sample
     _mark_resting(solver, integers(at(entry, logs.resting)))

@@ -79,6 +79,7 @@ def lend(worker: WorkerState, lane: int) -> None:
     gather(worker, lane, solver, worker.work.rate, solver.work.rate)
     solver.progress.t, solver.progress.steps = scalars.t[lane], int(scalars.steps[lane]) - 1
     solver.control.h, solver.control.streak = abs(scalars.h[lane]), int(scalars.streak[lane])
+    solver.inner.known = 0
     solver.control.rejected = int(scalars.rejected[lane])
     if solver.settings.unit_free:
         gather(worker, lane, solver, worker.work.tolerance, solver.work.tolerance)

@@ -18,7 +18,9 @@ AWAY = -1  # In place of a lane's method: it is empty, or its member is with the
 TROUBLE, NOT_TAKEN, TAKEN, SAMPLED = range(-1, 3)
 
 # Kernels of the lanes, after those that they share with a single solver. See ensemble/control.py.
-AIM, JUDGE, FOLLOW, COMMIT, GUARDS_IN_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 6)
+AIM, JUDGE, FOLLOW, COMMIT, GUARDS_IN_STEP, SWEEP_OF_STEP, KERNELS = range(
+    codes.KERNELS, codes.KERNELS + 7
+)
 UNAVAILABLE = -1  # In place of the step of a method whose kernels would be too large.
 
 # The columns of a member's summary.
@@ -62,6 +64,7 @@ class LaneTable(Structure):
     wide: int  # Whether the lanes take any steps together.
     follows: int  # Whether tolerances change with each step.
     length: int  # Of a wide vector.
+    stiff: int  # Which method is, or −1.
     solvers: Integers  # Each lane has a single solver,
     members: Integers  # and a member or −1.
     spread: Integers  # Where each entry of a wide vector is in a single solver's.
@@ -125,6 +128,7 @@ class LaneModel(Structure):
     samples: Doubles  # The guards at each point of the step,
     lows: Doubles  # and bounds on them.
     highs: Doubles
+    sweep: Doubles  # The two numbers of a single solver's `InnerValues`.
 
 
 @structure
