@@ -10,13 +10,13 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from ...graph import operations as ops
 from ...graph.function import Function, define
-from ...graph.graph import ZERO, Block, Floats, Graph, Indices
+from ...graph.graph import ZERO, Block, Floats, Graph, Indices, joined
 from ...graph.structure import Node, sum_last
 from ...kernels.kernel import Kernel
 from ...kernels.loops import native_loop
 from ...linalg.lu import LU, Pattern
 from ...trace.array import Traced
-from ...trace.library.scipy.factorisations import inverse
+from ...trace.library.scipy.factorisations import determinant, inverse
 from ...trace.tape import Tape, using
 from .native.records import BandedSystem
 
@@ -114,17 +114,25 @@ class BlockDiagonal:
         self.large = large if len(large) <= _MAX_APART else [np.concatenate(large)]
         self.size = int(sizes.sum())
 
+    def _matrices(self, entries: Indices) -> list[Indices]:
+        """Each batch's, in full. A row's entries are less than a block's size from the diagonal."""
+        near = np.abs(self.columns - self.rows) < MAX_EXPANDED
+        band = np.full((self.size, 2 * MAX_EXPANDED), ZERO)
+        band[self.rows[near], (self.columns - self.rows)[near]] = entries[near]
+        return [band[i[:, :, None], i[:, None] - i[:, :, None]] for i in self.batches]
+
     @cached_property
     def _invert(self) -> Function:
         def body(graph: Graph, entries: Indices) -> list[Indices]:
-            # Entries of a row are less than a block's size from the diagonal.
-            near = np.abs(self.columns - self.rows) < MAX_EXPANDED
-            band = np.full((self.size, 2 * MAX_EXPANDED), ZERO)
-            band[self.rows[near], (self.columns - self.rows)[near]] = entries[near]
-            rows = [i[:, :, None] for i in self.batches]
-            return [_inverses(graph, band[i, i.mT - i]) for i in rows]
+            return [_inverses(graph, matrices) for matrices in self._matrices(entries)]
 
         return define(body, len(self.rows))
+
+    def determinants(self, graph: Graph, entries: Indices) -> Indices:
+        """Those of the small blocks, in order."""
+        with using(tape := Tape(graph)):
+            found = [determinant(Traced(tape, a)).array for a in self._matrices(entries)]
+        return joined(found)[joined(i[:, 0] for i in self.batches).argsort()]
 
     def solver(self, graph: Graph, entries: Indices) -> Callable[[Indices], Indices]:
         """The function from r to J⁻¹r."""

@@ -14,10 +14,11 @@ import numpy as np
 
 from ...graph import operations as ops
 from ...graph.function import Function, define, needed_blocks
-from ...graph.graph import ZERO, Graph, Indices, is_zero
+from ...graph.graph import ZERO, Graph, Indices, is_zero, joined
 from ...graph.operations import ABS, Gate, Term
 from ...graph.structure import Sum, sum_last, sum_runs
 from .blt import EquationBlock
+from .branches import Witnesses, witnesses
 from .linear import BlockDiagonal, frozen
 from .sparsity import jacobian, reads
 
@@ -75,14 +76,27 @@ class Stage:
     def angles(self) -> Function:
         """The arguments of sines, cosines and tangents, if an unknown is in any of them."""
         blocks = [b for b in self.residual.blocks if b.op in (ops.SIN, ops.COS, ops.TAN)]
-        slots = np.hstack([self.torn[:0], *[block.operands[0] for block in blocks]])
-        if len(slots) and not len(reads(replace(self.residual, outputs=(slots,)), self.torn)[0]):
-            slots = slots[:0]
-        return replace(self.residual, outputs=(slots,))
+        slots = joined(np.ravel(block.operands[0]) for block in blocks)
+        return replace(
+            self.residual, outputs=(slots if self._holds_unknowns(slots) else slots[:0],)
+        )
+
+    @cached_property
+    def swaps(self) -> bool:
+        """Whether it chooses between formulas that hold an unknown."""
+        choices = [b.operands[1:] for b in self.residual.blocks if b.op is ops.SELECT]
+        return self._holds_unknowns(joined(np.ravel(x) for pair in choices for x in pair))
+
+    def _holds_unknowns(self, slots: Indices) -> bool:
+        return len(slots) > 0 < len(reads(replace(self.residual, outputs=(slots,)), self.torn)[0])
+
+    @cached_property
+    def witnesses(self) -> Witnesses:
+        return witnesses(self.residual, self.slopes, self.matrix, self.torn, self.sizes)
 
     @cached_property
     def newton(self) -> Function:
-        """Newton's correction J⁻¹r, the residual r, |J||J⁻¹r|, and r's rounding error over ε."""
+        """The rows of Newton's method from CORRECTION to NOISE, and then the witnesses."""
 
         def body(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
             (r,) = self.residual.inline(graph, t, y, p)
@@ -91,9 +105,22 @@ class Stage:
             correction = self.matrix.solver(graph, entries)(r)
             terms = ABS(Term(graph, entries) * Term(graph, correction[self.matrix.columns]))
             weight = sum_runs(graph, terms.slots[None], np.bincount(self.matrix.rows))
-            return [correction, r, weight, noise]
+            signs = self.witnesses.function.inline(graph, t, y, p, entries)
+            return [correction, r, weight, noise, *signs]
 
         return define(body, *map(len, self.residual.inputs))
+
+    def blur(self, graph: Graph, t: Indices, y: Indices, p: Indices) -> Indices:
+        """How far all rounding, that of t and x too, may move the torn unknowns, over ε."""
+
+        def body(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
+            (r,) = self.residual.inline(graph, t, y, p)
+            # Irregular factors keep the errors of several equations from cancelling.
+            factors = graph.constants(1 + 0.5 * np.sin(np.arange(len(r)) ** 2))
+            errors = ops.times(graph, factors, _rounding(graph, np.append(t, y), r))
+            return [self.matrix.solver(graph, *self.slopes.inline(graph, t, y, p))(errors)]
+
+        return define(body, *map(len, self.residual.inputs)).inline(graph, t, y, p)[0]
 
 
 def _rounding(graph: Graph, inputs: Indices, outputs: Indices) -> Indices:

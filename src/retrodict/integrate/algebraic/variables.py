@@ -11,7 +11,7 @@ import numpy as np
 
 from ...graph.dependence import flow
 from ...graph.function import Function, define, extract
-from ...graph.graph import ZERO, Floats, Graph, Indices
+from ...graph.graph import ZERO, Floats, Graph, Indices, joined
 from ...graph.operations import Term
 from ...graph.structure import Node, sum_last
 from ...kernels.compiler import Maker, compiled
@@ -51,7 +51,10 @@ class AlgebraicVariables:
         ]
         self.iterated = [stage for stage in self.stages if not stage.linear]
         self.torn = np.concatenate([g[:0], *[stage.torn for stage in self.iterated]])
-        length = a.ANCHOR + 1 + n + len(self.torn) if self.iterated else 0
+        self.witnesses = joined(stage.witnesses.kinds for stage in self.iterated)
+        self.swaps = any(stage.swaps for stage in self.iterated)
+        length = a.ANCHOR + 1 + n + len(self.witnesses) + len(self.torn) if self.iterated else 0
+        self.anchor = max(length - a.STATUS, 0)  # So many of p's last entries say where z was.
         self.record = self.latched + mirrored * length
         self.size = self.record + length
         self.guesses = np.arange(self.size - len(self.torn), self.size)
@@ -91,20 +94,19 @@ class AlgebraicVariables:
 
     @cached_property
     def _newton(self) -> list[Function]:
-        """What Newton's method needs of each stage that it solves, and then any angles."""
-        graph, functions, angles = Graph(), [], []
+        """What Newton's method needs of each stage that it solves; the blur; and any angles."""
+        graph, functions, blurs, angles = Graph(), [], [], []
         t, x, p = inputs = [graph.symbols(size) for size in (1, self.n, self.size)]
         y = self._start(x, p)
         for stage in self.stages:
             if not stage.linear:
                 outputs = stage.newton.inline(graph, t, y, p[: self.latched])
                 functions.append(extract(graph, inputs, outputs)[0])
+                blurs.append(stage.blur(graph, t, y, p[: self.latched]))
                 if len(stage.angles.outputs[0]):
                     angles += stage.angles.inline(graph, t, y, p[: self.latched])
             y = stage.solved(graph, t, y, p[: self.latched], 0)
-        if angles:
-            functions.append(extract(graph, inputs, [np.concatenate(angles)])[0])
-        return functions
+        return functions + [extract(graph, inputs, [joined(x)])[0] for x in (blurs, angles) if x]
 
     def _makers(self, functions: list[Function]) -> list[Maker]:
         if len(functions) <= _MAX_COMPILED:
@@ -133,6 +135,7 @@ class AlgebraicVariables:
 
         makers = self._makers([viewed(f, view) for f in self._newton]) if view else self._own_makers
         sizes = np.concatenate([stage.sizes for stage in self.iterated])
+        counts = np.concatenate([stage.witnesses.counts for stage in self.iterated])
         angles = sum(len(stage.angles.outputs[0]) for stage in self.iterated)
 
         def make() -> Kernel:
@@ -142,15 +145,21 @@ class AlgebraicVariables:
             state.record, state.guesses = self.latched if view else self.record, self.guesses[0]
             state.loose = -1 if view or self.loose is None else self.loose
             state.latched, state.continuous = self.latched, self.continuous and not view
+            state.witnesses, state.swaps = len(self.witnesses), self.swaps
             state.hold(
                 kernels=np.array([stage.handle for stage in stages], np.int64),
                 first_blocks=np.cumsum([0, *[len(stage.blocks) for stage in self.iterated]]),
                 starts=np.cumsum([0, *sizes]),
+                first_witnesses=np.cumsum([0, *counts]),
+                kinds_of_witness=self.witnesses,
+                signs=np.zeros(a.SIGN_ROWS * len(self.witnesses)),
                 points=np.zeros(a.POINTS * (1 + self.n)),
                 phases=np.zeros(2 * angles),
                 work=np.zeros(a.ROWS * len(self.torn)),
             )
-            loop = native_loop("integrate.algebraic.native.newton", "newton", "Newton's method")
+            loop = native_loop(
+                "integrate.algebraic.native.continuation", "follow", "Newton's method"
+            )
             return Kernel(loop.address, kernel, stages, state=state)
 
         return make

@@ -49,6 +49,7 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
         length=length + width * (length % 512 == 0),  # Or vectors would compete for cache lines.
         parameters=system.size,
         memory=system.memory,
+        anchor=system.algebra.anchor if system.algebra else 0,
         actives=len(plan.active),
         guards=guards,
         declared=len(system.equations.events),

@@ -112,6 +112,7 @@ def advance(solver: SolverState) -> None:
     if progress.status == codes.PAUSED:
         progress.status = codes.RUNNING
         connect(solver, False)
+    anchor = at(solver.model.p, solver.size.parameters - solver.size.anchor)
     finest = 1e-6 * min(abs(span.end - span.start), 1e3)  # Enough, even where z has a cusp.
     while progress.status == codes.RUNNING:
         t = progress.t
@@ -132,6 +133,7 @@ def advance(solver: SolverState) -> None:
             t_new = snapped(t_new, 1e-9 * settings.dt, span.direction, span.start, span.end)
         step.t, step.h, step.t_new, step.h_before = t, t_new - t, t_new, control.h_before
         step.has_dense = 0
+        copy(solver.algebraic.anchor, anchor, solver.size.anchor)
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
 
@@ -150,6 +152,8 @@ def advance(solver: SolverState) -> None:
         control.rejected = error > 1
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)
+        else:  # z is followed from the solution, and not from a wild point that was tried.
+            copy(anchor, solver.algebraic.anchor, solver.size.anchor)
         collapsed = error > 1 if settings.dt else control.h < shortest_step(progress.t)
         if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED

@@ -3,6 +3,9 @@
 IDA takes one step at a time on the coupled system x′ = f, 0 = g. The loop then searches the step's
 polynomial for events, as it does for any method: IDA's own root finder only compares signs at the
 ends of a step, and so misses a double crossing.
+
+IDA's z may leave its branch, and its error is held to an `atol` that may exceed z. So after each
+step it is compared with the model's own. Once they differ, or IDA fails, it is given x′ = f alone.
 """
 
 import sys
@@ -32,6 +35,7 @@ from .method import Method, Traits
 _PROBE_RTOL = 0.1
 _NOISE = 200 * float(np.finfo(float).eps)
 _ATTEMPTS = 100  # Steps of IDA that may pass before the time moves by one rounding unit.
+_ASTRAY = 1e-3  # The least difference from the model's own z that counts, beside its size.
 _FAILED = 1e100  # An error that makes the loop reject a step.
 _ONE_AT_A_TIME = threading.RLock()  # Standard output belongs to all threads.
 
@@ -89,13 +93,15 @@ def _on_arrays(kernel: Kernel, p: Floats, size: int, *shape: int) -> _OnArrays:
 
 
 class _Integrator:
-    """IDA on one motion. Filippov's rate needs z on both sides, so sliding has z eliminated."""
+    """IDA on one motion, with z `coupled` to x or else eliminated."""
 
-    def __init__(self, system: System, arena: Arena[SolverState], motion: int) -> None:
+    def __init__(
+        self, system: System, arena: Arena[SolverState], motion: int, coupled: bool
+    ) -> None:
         from sksundae.ida import IDA
 
         n, p, plain = system.n, arena["model.p"], np.empty(0, np.intp)
-        self.size = size = n if motion else system.observed
+        self.size = size = system.observed if coupled else n
         reduced = [system.maker(kind, motion, 1, plain)() for kind in (codes.RATE, codes.JACOBIAN)]
         kernels = reduced if size == n else [maker() for maker in _coupled(system)]
         self.rate = _on_arrays(reduced[0], p, n, n)
@@ -151,7 +157,8 @@ class IdaStepper:
             codes.DENSE: callback(lambda: this._dense(), ()),
         }
         self.memory = np.empty(0)  # The trapezoidal adjoint takes no checkpoints.
-        self._integrators: dict[int, _Integrator] = {}
+        self._integrators: dict[tuple[int, bool], _Integrator] = {}
+        self._coupled, self._largest = True, np.zeros(system.observed - system.n)  # Of z, lately.
         self._rates: dict[int, _OnArrays] = {}
 
         def vectors(name: str) -> Floats:
@@ -173,13 +180,15 @@ class IdaStepper:
         t, limit, x, motion = state.step.t, state.step.t_new, self.y[:, 0], state.events.motion
         if state.progress.steps == 1:
             self._expected, self._log, self._sizes[:] = None, [], 0
-        if motion not in self._integrators:
-            self._integrators[motion] = _Integrator(system, arena, motion)
+            self._coupled, self._largest[:], state.settings.resolves_algebraic = True, 0, False
+        key = motion, self._coupled and not motion  # Filippov's rate needs z on both sides.
+        if key not in self._integrators:
+            self._integrators[key] = _Integrator(system, arena, *key)
             active = arena["model.active"].view(np.intp)
             kernel = system.maker(codes.RATE, motion, lanes, active)()
             self._rates[motion] = _on_arrays(kernel, p, x.size * lanes, x.size, lanes)
-        integrator = self._integrators[motion]
-        equations = motion, p[: system.latched_size].tobytes()
+        integrator = self._integrator = self._integrators[key]
+        equations = key, p[system.equations.parameters : system.latched_size].tobytes()
         # IDA extrapolates to a limit within 100 rounding units, which would hide a singularity.
         hopeless = state.control.rejected and abs(limit - t) < 5 * _NOISE * abs(t)
         if self._expected != (t, x.tobytes(), equations):
@@ -189,6 +198,8 @@ class IdaStepper:
         arena["norms"][:], self._expected = 0, None
         with np.errstate(all="ignore"):
             result = None if hopeless else integrator.step(t, limit)
+            if key[1] and len(system.guessed) and (result is None or self._strays(result)):
+                result, self._coupled, state.settings.resolves_algebraic = None, False, True
             if result is None:  # The loop tries a shorter step, and gives up at rounding's size.
                 beyond = integrator.rate(limit, x + (limit - t) * self.rate[:, 0])
                 errors[0] = _FAILED if np.isfinite(beyond).all() else np.inf
@@ -206,6 +217,15 @@ class IdaStepper:
             self._dense()
             self._log.append((t, result.t - t, self.coefficients[..., 0].copy()))
             state.step.has_dense = 1
+
+    def _strays(self, result: Any) -> bool:
+        """Whether IDA's z has left the model's own."""
+        n, integrator, settings = self.system.n, self._integrator, self.arena.state.settings
+        x, z = result.y[:n], result.y[n:]
+        own = integrator.observe((result.t, 0), np.column_stack([x, 0 * x]).ravel())[2 * n :: 2]
+        allowed = max(_ASTRAY, 100 * settings.rtol) * np.maximum(abs(own), self._largest)
+        self._largest = np.maximum(abs(own), self._largest / 2)
+        return not (abs(z - own) <= allowed).all()
 
     def _carry_probes(self, jacobian: Floats, h: float) -> None:
         """Advance the probes by the trapezoidal rule, and keep steps short enough to follow them.
@@ -234,7 +254,7 @@ class IdaStepper:
         coefficients[2] = h / 2 * (self.rate - self.rate_new)  # For the probes, a parabola.
         known = [y1[:, 0] - y0[:, 0]]
         for theta in _INSIDE:
-            inside = self._integrators[state.events.motion].ida.step(t + theta * h)
+            inside = self._integrator.ida.step(t + theta * h)
             known += [inside.y[:n] - y0[:, 0], h * inside.yp[:n]]
         # IDA restarts with tiny steps. A polynomial through their rounding errors would waver, and
         # cross a guard that the solution is leaving, so a state that barely moves gets a line.

@@ -52,7 +52,10 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
             "gradient": 1 + n, "enabled": 1, "time": lanes, "times": guards * lanes, "normal": n,
             "saved": len(Guards.kinds) * guards + size.memory,
         },
-        "algebraic": {"time": lanes, "outputs": 5 * size.observed * lanes * (size.observed > n)},
+        "algebraic": {
+            "time": lanes, "outputs": 5 * size.observed * lanes * (size.observed > n),
+            "anchor": size.anchor,
+        },
         "logs": {"addresses": codes.LOGS, "capacities": codes.LOGS},
         "adjoint": {"times": 1 + samples, "parameters": size.actives, "result": 1},
         "host": {"request": 2, "kernels": codes.KERNELS * (guards + 2), "callees": codes.CALLEES},

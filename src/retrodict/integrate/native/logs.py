@@ -10,7 +10,7 @@ from ...kernels.native.tools import at, copy, doubles, fill, loop, reader
 from . import codes
 from .host import ask
 from .records import SolverState, TapeRecord
-from .solution import observe, window
+from .solution import fail, observe, window
 
 record_at = reader(TapeRecord)
 HEADER = len(TapeRecord.kinds)
@@ -67,6 +67,16 @@ def record(solver: SolverState, kind: int, index: int) -> None:
 
 
 @loop
+def _report(solver: SolverState, time: Doubles, y: Doubles, outputs: Doubles) -> None:
+    """As `observe`, for a result. The steps may have missed a point at which z has no value."""
+    observe(solver, time, y, outputs)
+    for i in range(solver.size.n, solver.size.observed):
+        defined = abs(outputs[i * solver.size.lanes]) < math.inf
+        if not defined and solver.progress.status < codes.UNDEFINED:
+            fail(solver, codes.UNDEFINED, 0)
+
+
+@loop
 def log_step(solver: SolverState) -> None:
     """Keep the time and the outputs, in the place of any that were kept at the same time."""
     counts, size, t = solver.counts, 1 + solver.size.observed, solver.progress.t
@@ -77,7 +87,7 @@ def log_step(solver: SolverState) -> None:
     if solver.progress.status != codes.RAISED:
         counts.logged += 1
         entry[0] = t
-        observe(solver, entry, solver.work.y, at(entry, 1))
+        _report(solver, entry, solver.work.y, at(entry, 1))
 
 
 @loop
@@ -105,7 +115,7 @@ def log_event(solver: SolverState, kind: int, guard: int, time: Doubles) -> None
 def write_sample(solver: SolverState, time: Doubles, y: Doubles) -> None:
     """The next sample, whose time is a dual number."""
     size = solver.size.observed * solver.size.lanes
-    observe(solver, time, y, at(solver.logs.outputs, solver.progress.sample * size))
+    _report(solver, time, y, at(solver.logs.outputs, solver.progress.sample * size))
 
 
 @loop

@@ -21,6 +21,7 @@ class Sizes(Structure):
     length: int  # Of a vector, padded to a multiple of that.
     parameters: int  # Entries of p, with the model's memory.
     memory: int  # That comes last in p: the direction of time, the switches' cells and the like.
+    anchor: int  # The last of that, which is where Newton's method last found z.
     actives: int  # Parameters that have derivatives.
     guards: int
     declared: int  # The guards of events, which come before those of switches.
@@ -264,6 +265,7 @@ class AlgebraicSamples(Structure):
 
     time: Doubles  # A dual number without derivatives.
     outputs: Doubles  # At five times.
+    anchor: Doubles  # The model's, from before the step.
 
 
 @structure
