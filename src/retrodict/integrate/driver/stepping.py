@@ -117,6 +117,7 @@ def advance(solver: SolverState) -> None:
     if progress.status == codes.PAUSED:
         progress.status = codes.RUNNING
         connect(solver, False)
+    anchor = at(solver.model.p, solver.size.parameters - solver.size.anchor)
     finest = 1e-6 * min(abs(span.end - span.start), 1e3)  # Enough, even where z has a cusp.
     while progress.status == codes.RUNNING:
         t = progress.t
@@ -138,6 +139,7 @@ def advance(solver: SolverState) -> None:
         if settings.critical_count:
             t_new = before_critical_time(solver, t, t_new)
         instants.aim(solver, t_new)
+        copy(solver.algebraic.anchor, anchor, solver.size.anchor)
         call_method(solver, codes.STEP, solver.work.y_point)  # It may end the step sooner.
         solver.counts.nfev += solver.method.step_cost
 
@@ -163,6 +165,8 @@ def advance(solver: SolverState) -> None:
             _adapt_tolerances(solver, error, again)
         if error <= 1 and progress.status == codes.RUNNING:
             _accept(solver)
+        else:  # z is followed from the solution, and not from a wild point that was tried.
+            copy(anchor, solver.algebraic.anchor, solver.size.anchor)
         collapsed = error > 1 if settings.dt else control.h < instants.least_step(solver)
         if collapsed and progress.status == codes.RUNNING and progress.t != span.end:
             progress.status = codes.STALLED if error < math.inf else codes.UNDEFINED

@@ -21,6 +21,7 @@ class Sizes(Structure):
     length: int  # Of a vector, padded to a multiple of that.
     parameters: int  # Entries of p, with the model's memory.
     memory: int  # That comes last in p: the direction of time, the switches' cells and the like.
+    anchor: int  # The last of that, which is where Newton's method last found z.
     actives: int  # Parameters that have derivatives.
     terms: int  # Constants that the model adds to something.
     guards: int
@@ -305,6 +306,7 @@ class AlgebraicSamples(Structure):
 
     time: Doubles  # A dual number without derivatives.
     outputs: Doubles  # At five times, and once more at the last.
+    anchor: Doubles  # The model's, from before the step.
 
 
 @structure
