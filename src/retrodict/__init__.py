@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
-    from .integrate.ivp import solve_ivp
+    from .integrate.ivp import solve_implicit, solve_ivp
+    from .integrate.steady_state import steady_state
     from .integrate.model.event import Event
     from .integrate.odeint import odeint
     from .interop.jax import to_jax
@@ -76,7 +77,9 @@ __all__ = [
     "simulate",
     "solve_dae",
     "solve_ensemble",
+    "solve_implicit",
     "solve_ivp",
+    "steady_state",
     "to_jax",
     "to_torch",
     "value_and_grad",
@@ -104,7 +107,8 @@ _HOMES = {
     "integrate.dae": ("solve_dae",),
     "integrate.ensemble.solve": ("solve_ensemble",),
     "integrate.model.event": ("Event",),
-    "integrate.ivp": ("solve_ivp",),
+    "integrate.ivp": ("solve_implicit", "solve_ivp"),
+    "integrate.steady_state": ("steady_state",),
     "integrate.odeint": ("odeint",),
     "interop.jax": ("to_jax",),
     "interop.torch": ("to_torch",),

@@ -42,6 +42,10 @@ class NonFiniteGradientWarning(GradientWarning):
     """A derivative that is infinite or undefined."""
 
 
+class Unmatched(DataError):
+    """Equations cannot be matched with their unknowns: they are faulty, or of a higher index."""
+
+
 class FailedSolveWarning(RuntimeWarning):
     """A solve that ended early. Under a derivative, that is a SolveError."""
 

@@ -28,6 +28,13 @@ def flow(function: Function, bits: np.ndarray, through_jumps: bool = False) -> n
     return bits
 
 
+def depends_on(function: Function, slots: Indices) -> np.ndarray:
+    """For each entry of the first output, whether it reads any of these slots, in any way."""
+    bits = np.zeros(len(function.values), bool)
+    bits[slots] = True
+    return flow(function, bits, through_jumps=True)[function.outputs[0]]
+
+
 def _united(bits: np.ndarray, starts: Indices) -> np.ndarray:
     """The union of each run. Sets taken two at a time would cost the square of its length."""
     if bits.dtype != object:

@@ -1,18 +1,20 @@
-"""`solve_dae`, for semi-explicit systems of index 1."""
+"""`solve_dae`, for semi-explicit systems."""
 
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..errors import Unmatched
 from ..graph.graph import Floats
 from ..runtime.memory import within_memory
-from ..trace.array import Traced
-from .driver.options import check_options, with_gradient
+from ..trace.array import Array, Traced
+from ..trace.python.adapt import adapt
+from .driver.options import check_options, for_states, with_gradient
 from .in_scan import solution
 from .ivp import extra_arguments, initial_state
 from .model.event import Events, UserFunction, as_events
-from .model.tracing import UserModel
+from .model.tracing import UserModel, as_numbers
 from .problem import real_vector
 from .result import OdeResult
 
@@ -42,6 +44,8 @@ def solve_dae(
 ) -> OdeResult:
     """Solve x′ = f(t, x, z, *args), 0 = g(t, x, z, *args) from x0. `z0` is a guess.
 
+    The index may be above 1. Then x0 must satisfy the constraints, the hidden ones too.
+
     Guards and resets take the arguments of `f`, and a reset returns the new x. The options and the
     result are those of `solve_ivp`; the result also has `x` and `z`, which `y` stacks.
 
@@ -58,13 +62,31 @@ def solve_dae(
     """
     x, z, more = initial_state("x0", x0), real_vector("z0", z0), extra_arguments(args)
     n, start = len(x), np.concatenate([x, z])
-    options = check_options(n, len(start), method, rtol, atol, dt, first_step, max_step, max_steps)
-    options = with_gradient(options, gradient, adjoint_step, blend)
+
+    def solved(model: UserModel, start: Array, rtol: object, atol: object) -> OdeResult:
+        steps = dt, first_step, max_step, max_steps
+        options = check_options(n, len(start), method, rtol, atol, *steps)
+        options = with_gradient(options, gradient, adjoint_step, blend)
+        return solution(model, t_span, start, options, t_eval, dense_output, events is not None)
+
+    def residual(t: object, y: Array, rates: Array) -> Array:
+        rate = as_numbers(adapt(f)(t, y[:n].copy(), y[n:].copy(), *more), n, "f", f)
+        equations = as_numbers(adapt(g)(t, y[:n], y[n:], *more), len(z), "g", g)
+        return np.concatenate([rates[:n] - rate, equations])
 
     def call(function: UserFunction, t: object, y: Floats | Traced, *last: object) -> object:
         return function(t, y[:n], y[n:], *more, *last)
 
     model = UserModel(f, g if len(z) else None, as_events(events), call, n)
-    result = solution(model, t_span, start, options, t_eval, dense_output, events is not None)
+    try:
+        result = solved(model, start, rtol, atol)
+    except Unmatched as unmatched:
+        from .implicit.forms import semi_explicit
+
+        try:
+            model, start, states = semi_explicit(model, residual, t_span, start, None, lambda i: f"g[{i - n}]")
+        except Unmatched:
+            raise unmatched from None
+        result = solved(model, start, for_states(rtol, states), for_states(atol, states))
     result.x, result.z = result.y[:n], result.y[n:]
     return result

@@ -12,9 +12,10 @@ import numpy as np
 from ..errors import DataError
 from ..graph.graph import SYMBOLIC, Floats
 from ..runtime.memory import check_memory
-from ..trace.array import Traced, asarray
+from ..trace.array import Traced, asarray, map_traced
 from ..trace.library.numpy.indexing import look_up
 from ..trace.symbolic.branches import require
+from ..transforms.control_flow.step import nested_model
 
 _POINTS = 8  # Enough to reproduce every method's interpolant, whose degree is at most 7.
 _ANGLES = np.pi * (np.arange(_POINTS) + 0.5) / _POINTS
@@ -31,8 +32,10 @@ class DenseOutput:
     """`sol(t)`: the states at a time, or states by times, anywhere that the solve reached.
 
     `sample` solves again, which takes the same steps. A plain solution does that once, to keep a
-    Chebyshev series for each step; that can drive another model, too.
+    Chebyshev series for each step. Any solution that drives another model does the same.
     """
+
+    _jumps: Callable[[Any], Any] | None = None  # Gives the steps' ends the derivatives of jumps.
 
     def __init__(self, sample: Sampler, steps: Any, direction: float, polynomial: bool) -> None:
         self._sample: Sampler | None = sample
@@ -52,7 +55,7 @@ class DenseOutput:
         sample = None
         if self._sample is not None and len(self.ts) < 2:
             sample = partial(_only_at, self.ts[0], self._sample(self.ts)[1])
-        return vars(self) | {"_sample": sample, "_steps": self.ts, "_polynomial": True}
+        return vars(self) | {"_sample": sample, "_jumps": None, "_steps": self.ts, "_polynomial": True}
 
     def keep(self, sample: Sampler | None) -> None:
         """Find the series now. They are NaN in a last step that a failed solve cannot sample."""
@@ -61,11 +64,32 @@ class DenseOutput:
         middle, half = (self.ts[1:] + self.ts[:-1]) / 2, np.diff(self.ts) / 2
         times = (middle[:, None] + half[:, None] * np.cos(_ANGLES)).ravel()
         reached, states = sample(times)
-        values = np.full((len(times), len(states)), np.nan)
-        values[np.isin(times, reached)] = states.T
+        values = states.T
+        if len(reached) < len(times):
+            values = np.full((len(times), len(states)), np.nan)
+            values[np.isin(times, reached)] = states.T
         transform = np.cos(np.outer(np.arange(_POINTS), _ANGLES)) * (2 / _POINTS)
         transform[0] /= 2
         self._series = transform @ values.reshape(len(half), _POINTS, -1)
+
+    def _drive(self) -> None:
+        """Prepare to be read by a model. An algebraic variable may vary faster than the steps."""
+        if self._series is not None or self._sample is None or len(self.ts) < 2:
+            return
+        if self._jumps is not None:
+            self._steps = self._jumps(self.ts)
+        self.keep(self._sample)
+        if self._polynomial:
+            return
+        middles, series = map_traced(Traced.peek, ((self.ts[1:] + self.ts[:-1]) / 2, self._series))
+        exact = map_traced(Traced.peek, self._sample(middles)[1])
+        found = np.cos(np.pi / 2 * np.arange(_POINTS)) @ series
+        if (np.abs(found - exact.T) > 1e-6 * np.abs(series).max(axis=(0, 1))).any():
+            self._series = None
+            raise DataError(
+                "this solution has an algebraic variable that varies within a step, so it cannot "
+                "drive another model. Solve it with a smaller max_step."
+            )
 
     def __call__(self, t: Any) -> Any:
         t = asarray(t)
@@ -76,14 +100,13 @@ class DenseOutput:
             if len(reached) < t.size:
                 raise DataError("the solve ended before one of these times.")
             return values.reshape(len(values), *t.shape)
-        if not self._polynomial:
-            raise DataError(
-                "a solution that is being differentiated cannot drive another model. Solve both "
-                "as one system."
-            )
-        slack = 1e-14 * max(abs(self.t_min), abs(self.t_max))
+        if symbolic:
+            with nested_model(t.tape):
+                self._drive()
+        first, last = map_traced(Traced.peek, (self.t_min, self.t_max))
+        slack = 1e-14 * max(abs(first), abs(last))
         inside = (t >= self.t_min - slack) & (t <= self.t_max + slack)
-        outside = DataError(f"the solution covers t from {self.t_min:g} to {self.t_max:g} only.")
+        outside = DataError(f"the solution covers t from {first:g} to {last:g} only.")
         if traced:
             require(inside, outside)
         elif not inside.all():

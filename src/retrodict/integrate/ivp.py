@@ -1,18 +1,20 @@
 """`solve_ivp`, as SciPy's."""
 
 from collections.abc import Iterable
-from typing import Any
+from operator import matmul
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, warn
 from ..runtime.memory import within_memory
+from ..trace.array import Array, asarray
 from ..trace.python.adapt import adapt
-from .driver.options import check_options
+from .driver.options import check_options, for_states
 from .in_scan import solution
 from .model.event import Events, UserFunction, as_events
-from .model.tracing import UserModel
+from .model.tracing import UserModel, as_numbers
 from .problem import real_vector
 from .result import OdeResult
 
@@ -35,6 +37,24 @@ def initial_state(name: str, value: object) -> Any:
     return state
 
 
+class _Implicit(NamedTuple):
+    """In the place of a right-hand side: F(t, y, y′, *args), and a guess of y′ at the start."""
+
+    residual: UserFunction
+    rates0: Array | None
+
+
+def _with_mass(fun: UserFunction, mass: object, n: int) -> UserFunction:
+    def residual(t: object, y: Array, rates: Array, *more: object) -> object:
+        M: Any = adapt(mass)(t, y.copy(), *more) if callable(mass) else mass
+        M = M if hasattr(M, "shape") and not isinstance(M, np.matrix) else asarray(M)
+        if M.shape != (n, n):
+            raise DataError(f"mass must be a matrix of shape {(n, n)}, and has shape {M.shape}.")
+        return adapt(matmul)(M, rates) - as_numbers(adapt(fun)(t, y, *more), n, "the right-hand side", fun)
+
+    return residual
+
+
 @within_memory
 def solve_ivp(
     fun: UserFunction,
@@ -53,6 +73,7 @@ def solve_ivp(
     first_step: float | None = None,
     max_step: float = np.inf,
     max_steps: int | None = None,
+    mass: object = None,
     **unneeded: object,
 ) -> OdeResult:
     """Solve y′ = fun(t, y, *args) from y(t_span[0]) = y0. The result can be differentiated.
@@ -68,6 +89,8 @@ def solve_ivp(
         rtol, atol: Local error tolerances, for the derivatives as for the state.
         dt: A fixed step.
         max_steps: After so many steps the solve fails; by default 2,000,000 adaptive ones.
+        mass: The M of M y′ = fun: a matrix, dense or sparse, or a function `mass(t, y, *args)`.
+            Where it is singular, what the equations determine in `y0` is a guess.
         unneeded: SciPy's `jac`, `jac_sparsity`, `lband`, `uband` and `min_step` are ignored.
 
     Returns:
@@ -78,11 +101,42 @@ def solve_ivp(
         warn(f"solve_ivp has no option {', '.join(unknown)}, so it has no effect.")
     start, more = initial_state("y0", y0), extra_arguments(args)
     n = len(start)
-    options = check_options(n, n, method, rtol, atol, dt, first_step, max_step, max_steps)
+    steps = dt, first_step, max_step, max_steps
+    options = check_options(n, n, method, rtol, atol, *steps)
 
     def call(function: UserFunction, t: object, y: object, *last: object) -> object:
         return function(t, y, *more, *last)
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun
     model = UserModel(rate, None, as_events(events), call, n)
+    if mass is not None or isinstance(fun, _Implicit):
+        from .implicit.forms import semi_explicit  # It imports scipy.sparse.
+
+        form = fun if isinstance(fun, _Implicit) else _Implicit(_with_mass(rate, mass, n), None)
+        residual = lambda t, y, rates: adapt(form.residual)(t, y, rates, *more)  # noqa: E731
+        model, start, states = semi_explicit(model, residual, t_span, start, form.rates0)
+        tolerances = options.rtol, for_states(atol, states)
+        options = check_options(model.n, len(start), method, *tolerances, *steps)
     return solution(model, t_span, start, options, t_eval, dense_output, events is not None)
+
+
+def solve_implicit(
+    F: UserFunction,
+    t_span: ArrayLike,
+    y0: ArrayLike,
+    yp0: ArrayLike | None = None,
+    *,
+    args: Iterable[object] | None = (),
+    **options: Any,
+) -> OdeResult:
+    """Solve F(t, y, y′, *args) = 0 from y0. The result can be differentiated.
+
+    What the equations determine in `y0` and `yp0` is a guess. The options and the result are those
+    of `solve_ivp`, and events take (t, y, *args) as they do there.
+    """
+    rates0 = None if yp0 is None else real_vector("yp0", yp0)
+    if rates0 is not None and len(rates0) != len(initial_state("y0", y0)):
+        raise DataError(f"yp0 has {len(rates0)} numbers. Give one for each of y0, or leave it out.")
+    if unknown := options.keys() & {"mass", "vectorized"}:
+        raise DataError(f"solve_implicit has no option {', '.join(sorted(unknown))}.")
+    return solve_ivp(_Implicit(F, rates0), t_span, y0, args=args, **options)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """An initial value problem: from a user's model and times, through a plan, to a result."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..trace.array import (
 )
 from ..trace.elastic import Elastic, Length
 from ..trace.library.elementwise import apply
-from ..trace.tape import Tape, Watch, active, as_plain, recording
+from ..trace.tape import Tape, Watch, active, as_plain, recording, refuse
 from ..transforms.opaque import same
 from .blend import blended
 from .dense import DenseOutput
@@ -290,7 +291,8 @@ class InitialValueProblem:
         def by_event(column: int) -> Any:
             def split() -> list[Any]:
                 table = self.event_table(solver, outputs)
-                return [table[column][table[0] == i] for i in range(len(self.events))]
+                values = table[column] if column == 1 else self._shown(table[column].T).T
+                return [values[table[0] == i] for i in range(len(self.events))]
 
             return None if not with_events else Later(split) if traced else split()
 
@@ -316,6 +318,8 @@ class InitialValueProblem:
             if traced and self.traced:
                 steps = stretching(self._mesh(solver, outputs))
             dense = DenseOutput(self._sampled_again, steps, self.direction, polynomial)
+            if traced:
+                dense._jumps = partial(self._with_jumps, solver, outputs)
             if polynomial and self.opaque:
                 dense.keep(self._resample)
         return OdeResult(
@@ -323,7 +327,7 @@ class InitialValueProblem:
             success=outcome(solver.status < codes.UNDEFINED),
             status=outcome({codes.FINISHED: 0, codes.TERMINATED: 1}.get(solver.status, -1)),
             t=t if t_eval is None else outcome(t),
-            y=y,
+            y=self._shown(y),
             sol=dense,
             t_events=by_event(1),
             y_events=by_event(2),
@@ -332,6 +336,24 @@ class InitialValueProblem:
             nlu=count(codes.NJEV),
             nsteps=count(codes.STEP_COUNT),
         )
+
+    def _with_jumps(self, solver: Solver, outputs: Any, steps: Any) -> Any:
+        """The ends of the steps, of which those at events have the derivatives of their times."""
+        system = self.plan.system
+        if system.observed > system.n and len(system.guards) > len(self.events):
+            raise refuse(
+                "the solution of a DAE with switches drives another model, under a derivative",
+                "Solve both as one system",
+            )
+        if not solver.state.counts.events:
+            return steps
+        times, steps = self.event_table(solver, outputs)[1], lift(steps)
+        at = np.searchsorted(self.direction * _values(times), self.direction * steps.peek())
+        moving = times[at.clip(max=len(times) - 1)]
+        return np.where(concrete(moving == steps), moving, steps)
+
+    def _shown(self, y: Any) -> Any:
+        return y if self.model.shown is None else y[self.model.shown]
 
     def _write(self, solver: Solver, outputs: Any) -> None:
         """Call the resets that have side effects, once for each time that they acted."""
@@ -345,7 +367,8 @@ class InitialValueProblem:
                     self.model.call(self.events[i].reset, t, y.copy(), *values or ())
 
     def _resample(self, times: Any) -> tuple[Any, Any]:
-        return self.sample(times)[2:]
+        _, _, reached, y = self.sample(times)
+        return reached, self._shown(y)
 
     def _sampled_again(self, times: Any) -> tuple[Any, Any]:
         if self.watch is not None:

@@ -15,6 +15,7 @@ from ..runtime.progress import Progress
 from ..transforms.trees import flatten, ravel
 from ..transforms.trials import held_warnings
 from .checkpoint import Checkpoint, digest
+from .constrained import Constraints, constrained
 from .descent import adam, gradient_descent
 from .objective import STOPPED, Objective, limits
 from .options import checked_options
@@ -22,7 +23,8 @@ from .param import holds_options
 from .resuming import MOST_RETRACED, RetracedSearch, SavedDescent
 from .scipy_methods import nelder_mead, quasi_newton
 
-_METHODS = {name.lower(): name for name in ("L-BFGS-B", "BFGS", "GD", "Adam", "Nelder-Mead")}
+_CONSTRAINED = "SLSQP", "trust-constr"
+_METHODS = {x.lower(): x for x in ("L-BFGS-B", "BFGS", "GD", "Adam", "Nelder-Mead", *_CONSTRAINED)}
 _DESCENTS = {"GD": gradient_descent, "Adam": adam}
 _MATRICES = 6  # Square ones that SciPy holds at once, in BFGS or Nelder-Mead.
 
@@ -32,11 +34,12 @@ def minimize(
     f: Callable[..., Any],
     x0: Any,
     args: Any = (),
-    method: str = "L-BFGS-B",
+    method: str | None = None,
     *,
     bounds: Any = None,
     lower: Any = None,
     upper: Any = None,
+    constraints: Any = (),
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
     steps: int | None = None,
@@ -53,10 +56,13 @@ def minimize(
         f: Returns one number. It runs at every point, unless it is wrapped in `rd.jit`.
         x0: The start: a number, an array, or a tuple, list or dict of them.
         args: Further arguments of `f`, which are not varied.
-        method: "L-BFGS-B", "BFGS", "GD", "Adam" or "Nelder-Mead".
+        method: "L-BFGS-B" (the default), "BFGS", "GD", "Adam" or "Nelder-Mead". With constraints,
+            "SLSQP" (the default) or "trust-constr".
         bounds: As in SciPy: a `Bounds`, or a (lower, upper) pair for each value.
         lower: In place of `bounds`: a number, or bounds with the structure of `x0`.
         upper: Likewise.
+        constraints: As in SciPy: one or several of `LinearConstraint`, `NonlinearConstraint`, or
+            dicts with 'type' and 'fun'. Their Jacobians are generated.
         tol: As in SciPy: each of the method's tolerances that `options` does not set.
         options: As in SciPy, such as `maxiter` and `gtol`. GD and Adam take those two, and `disp`.
         steps: How many steps GD and Adam take (1,000), or the most that the others may.
@@ -69,11 +75,13 @@ def minimize(
 
     Returns:
         SciPy's `OptimizeResult`. `x` and `jac` have the structure of `x0`, and `history` holds
-        the value at the start and after each step.
+        the value at the start and after each step. `maxcv` is the largest violation of a constraint.
     """
-    name = _METHODS.get(str(method).lower())
+    name = _METHODS.get(str(method or ("SLSQP" if constraints else "L-BFGS-B")).lower())
     if name is None:
         raise DataError(f"There is no method {method!r}. Choose from {listing(_METHODS.values())}.")
+    if constraints and name not in _CONSTRAINED:
+        raise DataError(f"{name} takes no constraints. Use method='SLSQP'.")
     if holds_options(flatten(x0)[0]):
         raise DataError("A Param is for rd.fit. Give x0 plain numbers, with `lower` and `upper`.")
     x, unravel = ravel(x0)
@@ -95,7 +103,7 @@ def minimize(
         raise DataError("Give either `steps` or the option `maxiter`, which is the same.")
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise DataError(f"`steps` must be a positive integer, not {steps!r}.")
-    if name in ("BFGS", "Nelder-Mead"):
+    if name in ("BFGS", "Nelder-Mead", *_CONSTRAINED):
         cure = "Use method='L-BFGS-B', which keeps no matrix"
         check_memory(8 * _MATRICES * len(x) ** 2, f"{name} on {len(x):,} values", cure)
     elif memory := options.get("maxcor"):
@@ -129,6 +137,9 @@ def minimize(
                 verdict = _DESCENTS[name](objective, box, steps, rate, options.get("gtol"))
             except StopIteration:
                 verdict = STOPPED
+        elif name in _CONSTRAINED:
+            c = Constraints(constraints or (), unravel, x)
+            verdict = constrained(objective, name, c, box, steps, options)
         elif differentiate:
             verdict = quasi_newton(objective, name, box, steps, options)
         else:
@@ -152,6 +163,8 @@ def minimize(
     )
     if differentiate:
         result.update(jac=unravel(end.gradient), njev=objective.evaluations)
+    if name in _CONSTRAINED:
+        result.update(maxcv=float(c.violation(end.x).max(initial=0)))
     if objective.iterates is not None:
         result.update(allvecs=list(map(unravel, objective.iterates)))
     if display_end:

@@ -16,10 +16,12 @@ _OPTIONS = {
     "L-BFGS-B": ("ftol", "gtol", "maxfun", "maxcor", "maxls"),
     "BFGS": ("gtol", "xrtol", "norm", "c1", "c2", "hess_inv0", "return_all"),
     "Nelder-Mead": ("xatol", "fatol", "maxfev", "adaptive", "initial_simplex", "return_all"),
+    "SLSQP": ("ftol",),
+    "trust-constr": ("gtol", "xtol", "barrier_tol", "initial_tr_radius", "initial_constr_penalty"),
     "GD": ("gtol",),
     "Adam": ("gtol",),
 }
-_SET_BY_TOL = ("ftol", "gtol", "xatol", "fatol")
+_SET_BY_TOL = ("ftol", "gtol", "xatol", "fatol", "xtol", "barrier_tol")
 TOLERANCES = (*_SET_BY_TOL, "xrtol")
 _COUNTS = ("maxiter", "maxfun", "maxfev", "maxcor", "maxls")
 

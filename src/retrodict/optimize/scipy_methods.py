@@ -31,7 +31,7 @@ def quasi_newton(
         except StopIteration:
             return STOPPED
         if len(objective.history) > steps:
-            return _out_of_steps(steps)
+            return out_of_steps(steps)
         if np.abs(projected_gradient(lower, bounds)).max() <= given.get("gtol", 0):
             given = _without_tolerances(given)  # They would stop it again, beside the same point.
     return verdict
@@ -63,7 +63,7 @@ def _to_stationary_point(
         if verdict is _AS_ASKED or _steepest(end, bounds, scale) <= 100 * noise:
             break
         if len(objective.history) > steps:
-            return _out_of_steps(steps)
+            return out_of_steps(steps)
         again = _search(objective, method, bounds, steps, start, scale, given)
         if again not in (STOPPED, _SPENT) and end.value - objective.current.value <= noise:
             break
@@ -153,7 +153,7 @@ def _search(
     if _steepest(end, bounds, scale) <= 1e-6 * slope and not (asked and found.status == 1):
         return CONVERGED
     if found.status == 1:
-        return _out_of_steps(steps) if len(objective.history) > steps else _SPENT
+        return out_of_steps(steps) if len(objective.history) > steps else _SPENT
     if objective.failed_at >= len(objective.history) - 1 or not _is_flat(
         objective, start, bounds, scale
     ):
@@ -237,7 +237,7 @@ def nelder_mead(objective: Objective, bounds: Bounds, steps: int, given: Options
         if found.status == STOPPED.status:
             return UNBOUNDED if objective.ran_away() else STOPPED
         if not found.success:
-            return _SPENT if found.status == 1 else _out_of_steps(steps)
+            return _SPENT if found.status == 1 else out_of_steps(steps)
         if (lower := lower_neighbour(objective, best, bounds)) is not None:
             best, size = lower, max(size, 1.0)  # The simplex was too small to feel the curvature.
             given.pop("xatol", None)
@@ -261,5 +261,5 @@ def _simplex(x: np.ndarray, bounds: Bounds, size: float) -> np.ndarray:
     return np.vstack([x, np.clip(x + np.diag(move), *bounds)])
 
 
-def _out_of_steps(steps: int) -> Verdict:
+def out_of_steps(steps: int) -> Verdict:
     return Verdict(1, f"Not converged after {steps} steps. Raise `steps`, or restart from `x`.")

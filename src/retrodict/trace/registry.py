@@ -15,6 +15,9 @@ TRACED = "retrodict.trace.array.Traced"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Replacements that need solvers lie in a higher layer, and are loaded when they may be wanted.
+_PLUG_INS = {f"scipy.{name}": f"..interop.scipy.{name}" for name in ("optimize", "integrate")}
+
 _FUNCTIONS: dict[str, list[tuple[str, Callable[..., Any]]]] = defaultdict(list)
 _METHODS: dict[str, list[tuple[str, Callable[..., Any]]]] = defaultdict(list)
 
@@ -65,6 +68,8 @@ def _find(module: str, name: str) -> Any:
 def replacement(function: Any) -> Callable[..., Any] | None:
     _load()
     name = getattr(function, "__name__", "")
+    if plug_in := _PLUG_INS.get(str(getattr(function, "__module__", "")).rpartition("._")[0]):
+        import_module(plug_in, __package__)
     for module, traced in _FUNCTIONS.get(name, ()):
         if _find(module, name) is function:
             return traced

@@ -210,13 +210,13 @@ class _Opaque(Node):
         return matrix
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return _products(graph, self._matrix(graph, block, tangents.max(axis=0) != ZERO), tangents)
+        return products(graph, self._matrix(graph, block, tangents.max(axis=0) != ZERO), tangents)
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
-        return _products(graph, self._matrix(graph, block, wanted).T, cotangents)
+        return products(graph, self._matrix(graph, block, wanted).T, cotangents)
 
 
-def _products(graph: Graph, matrix: Indices, vectors: Indices) -> Indices:
+def products(graph: Graph, matrix: Indices, vectors: Indices) -> Indices:
     """The matrix times each row. Zeros take no memory, so that n unit vectors need n², not n³."""
     products = np.full((len(vectors), len(matrix)), ZERO)
     rows, entries = np.nonzero(vectors)

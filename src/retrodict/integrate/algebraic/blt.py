@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
 
-from ...errors import DataError, first_few
+from ...errors import Unmatched, first_few
 from ...graph.function import Function
 from ...graph.graph import ONE, Indices
 from .sparsity import Pairs, jacobian, jumps_with, reads
@@ -80,11 +80,10 @@ def _match(pattern: csr_matrix) -> Indices:
     loose, scarce = _crowded(pattern.T.tocsr(), equation_of)
     read = f"only {_listed('z', shared)}" if len(shared) else "no algebraic variable"
     left = f"only {_listed('g', scarce)} is" if len(scarce) else "no equation is"
-    raise DataError(
+    raise Unmatched(
         f"the algebraic equations are structurally singular: {_listed('g', surplus)} can "
-        f"determine {read}, and {left} left for {_listed('z', loose)}. Either an equation is "
-        "repeated or missing, or the index is above 1. Then differentiate the constraint on x by "
-        "time until z appears in it, or use it to eliminate a state."
+        f"determine {read}, and {left} left for {_listed('z', loose)}. Look for an equation "
+        "that is repeated or missing."
     )
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 from ...errors import DataError, warn
-from ...graph.graph import Floats
+from ...graph.graph import Floats, Indices
 from ...trace.array import concrete
 from ..methods.catalogue import AUTOMATIC, METHODS, automatic_pair
 from ..methods.explicit import TSIT5
@@ -131,6 +132,11 @@ def _for_ida(options: Options, observed: int, atol: object) -> Options:
         unit_free=False,
         trapezoidal=True,
     )
+
+
+def for_states(tolerance: Any, states: Indices) -> object:
+    """A tolerance for each of a user's variables, as one for each of these."""
+    return np.ravel(concrete(tolerance))[states] if np.size(tolerance) > 1 else tolerance
 
 
 def with_gradient(

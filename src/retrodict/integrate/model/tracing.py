@@ -40,6 +40,7 @@ class UserModel:
     events: list[Event]
     call: Caller
     n: int
+    shown: slice | None = None  # The variables that a result has, if not all.
 
 
 class TracedSystem(NamedTuple):
@@ -62,7 +63,7 @@ def _shared_memory(writer: object) -> TraceError:
     )
 
 
-def _numbers(result: object, size: int, what: str, function: object) -> Traced:
+def as_numbers(result: object, size: int, what: str, function: object) -> Traced:
     """What a user's function returned, as `size` real numbers."""
     try:
         if isinstance(result, tuple | list):
@@ -126,7 +127,7 @@ class _Tracer:
         def attempt(callee: UserFunction) -> int:
             def body(t: Traced, y: Traced, *count: Traced) -> Traced:
                 more = [look_up(values, k) for k in count]
-                return _numbers(self.model.call(adapt(callee), t, y, *more), size, what, function)
+                return as_numbers(self.model.call(adapt(callee), t, y, *more), size, what, function)
 
             return self.trace(body, *[0.0] * (values is not None), function=function)
 
@@ -282,6 +283,15 @@ def in_order(times: Any, direction: float) -> Indices:
     gaps = direction * (times[order[1:]] - times[order[:-1]])
     concrete(np.where(order[1:] > order[:-1], gaps >= 0, gaps > 0))
     return order
+
+
+def trace_function(tape: Tape, model: UserModel, t0: float, y0: Floats) -> TracedModel:
+    """A model's right-hand side alone, for code that works on its graph before any solve."""
+    tracer = _Tracer(tape, model, t0, y0, 1.0)
+    index = tracer.users(model.rate, model.n, "the right-hand side")
+    if tracer.compiled and (error := tracer.mismatch(model.rate, index)) is not None:
+        raise error
+    return tracer.traced[index]
 
 
 def trace_system(
