@@ -111,7 +111,7 @@ def check_options(
         max_steps=int(steps),
     )
     return (
-        _for_ida(options, observed, 1e-10 if atol is None else atol) if chosen is IDA else options
+        _for_ida(options, observed, 0.0 if atol is None else atol) if chosen is IDA else options
     )
 
 
@@ -125,12 +125,7 @@ def _for_ida(options: Options, observed: int, atol: object) -> Options:
         )
     n, given = len(options.atol), np.ravel(concrete(atol)).astype(float)
     algebraic = given[n:] if len(given) == observed else np.full(observed - n, given.min())
-    return replace(
-        options,
-        atol=np.append(options.atol + given[0] * options.unit_free, algebraic),
-        unit_free=False,
-        trapezoidal=True,
-    )
+    return replace(options, atol=np.append(options.atol, algebraic), trapezoidal=True)
 
 
 def with_gradient(

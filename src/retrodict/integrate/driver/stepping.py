@@ -176,12 +176,12 @@ def advance(solver: SolverState) -> None:
 
 @loop
 def _adapt_tolerances(solver: SolverState, error: float, again: bool) -> None:
-    """After a step's verdict. An external method, whose steps have no cost, has its own floors."""
+    """After a step's verdict. An external method, whose steps have no cost, reports no errors."""
     control, own_steps = solver.control, solver.method.step_cost > 0
     if error <= 1:
         follow_step(solver)
         due = solver.progress.steps >= control.review_at or is_short(control.h, solver.step.t)
-        if own_steps and due:
+        if due:
             floors.review_accepted(solver)
     elif own_steps:
         floors.review_rejected(solver, error, again)

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from ...kernels.native.arena import Arena
 from ..model.system import System
 from ..native import codes
 from ..native.records import SolverState
+from .ida_tolerances import IdaTolerances, look_ahead
 from .method import Method, Traits
 
 _PROBE_RTOL = 0.1
@@ -98,8 +99,6 @@ class _Integrator:
     def __init__(
         self, system: System, arena: Arena[SolverState], motion: int, coupled: bool
     ) -> None:
-        from sksundae.ida import IDA
-
         n, p, plain = system.n, arena["model.p"], np.empty(0, np.intp)
         self.size = size = system.observed if coupled else n
         reduced = [system.maker(kind, motion, 1, plain)() for kind in (codes.RATE, codes.JACOBIAN)]
@@ -119,13 +118,18 @@ class _Integrator:
             result[:] = slopes(t, y)
             result.flat[:: size + 1] -= c * mass
 
-        self.ida = IDA(
-            residual,
-            jacfn=matrix,
-            algebraic_idx=list(range(n, size)) or None,
-            rtol=arena.state.settings.rtol,
-            atol=np.maximum(arena["settings.atol"][:size], 1e-100),
-        )
+        from sksundae.ida import IDA
+
+        algebraic, rtol = list(range(n, size)) or None, arena.state.settings.rtol
+        self._new = partial(IDA, residual, jacfn=matrix, algebraic_idx=algebraic, rtol=rtol)
+        self.set_atol(np.maximum(arena["settings.atol"], 1e-100))
+
+    def set_atol(self, atol: Floats) -> None:
+        self.ida = self._new(atol=atol[: self.size])
+
+    def variables(self, t: float, x: Floats) -> Floats:
+        """x, and then the model's own z."""
+        return self.observe((t, 0), np.column_stack([x, 0 * x]).ravel())[::2].copy()
 
     def start(self, t: float, x: Floats) -> None:
         """From consistent values and rates, which the model's own derivatives give."""
@@ -171,7 +175,7 @@ class IdaStepper:
         self.coefficients = vectors("dense")[: len(_BASIS)]
         self._sizes = np.zeros(size.lanes - 1)  # The largest that each probe has been.
         self._expected: object = None  # Where IDA stands, and on which equations.
-        self._counts = 0, 0
+        self._counts, self._failures = (0, 0), 0  # The second are those in a row.
         self._log: list[tuple[float, float, Floats]] = []
 
     def _step(self) -> None:
@@ -179,8 +183,9 @@ class IdaStepper:
         p, errors, lanes = arena["model.p"], arena["norms.error"], state.size.lanes
         t, limit, x, motion = state.step.t, state.step.t_new, self.y[:, 0], state.events.motion
         if state.progress.steps == 1:
-            self._expected, self._log, self._sizes[:] = None, [], 0
+            self._expected, self._log, self._sizes[:], self._failures = None, [], 0, 0
             self._coupled, self._largest[:], state.settings.resolves_algebraic = True, 0, False
+            self._tolerances = IdaTolerances(system.n, system.observed, state.settings.rtol)
         key = motion, self._coupled and not motion  # Filippov's rate needs z on both sides.
         if key not in self._integrators:
             self._integrators[key] = _Integrator(system, arena, *key)
@@ -191,19 +196,27 @@ class IdaStepper:
         equations = key, p[system.equations.parameters : system.latched_size].tobytes()
         # IDA extrapolates to a limit within 100 rounding units, which would hide a singularity.
         hopeless = state.control.rejected and abs(limit - t) < 5 * _NOISE * abs(t)
-        if self._expected != (t, x.tobytes(), equations):
+        unit_free, floors = state.settings.unit_free, self.tolerance[:, 0]
+        stale = unit_free and self._tolerances.are_stale(floors)
+        if stale or self._expected != (t, x.tobytes(), equations):
+            if unit_free:
+                self._renew_tolerances(t, x, limit - t)
             integrator.start(t, x)
             self._counts = 0, 0
 
         arena["norms"][:], self._expected = 0, None
         with np.errstate(all="ignore"):
             result = None if hopeless else integrator.step(t, limit)
-            if key[1] and len(system.guessed) and (result is None or self._strays(result)):
+            doubtful = key[1] and (len(system.guessed) or (unit_free and result is None))
+            if doubtful and (result is None or self._strays(result)):
                 result, self._coupled, state.settings.resolves_algebraic = None, False, True
+            self._failures = self._failures + 1 if result is None else 0
             if result is None:  # The loop tries a shorter step, and gives up at rounding's size.
                 beyond = integrator.rate(limit, x + (limit - t) * self.rate[:, 0])
                 errors[0] = _FAILED if np.isfinite(beyond).all() else np.inf
                 return
+            if unit_free:
+                self._tolerances.note(result.y)
             state.counts.nfev += result.nfev - self._counts[0]
             state.counts.njev += result.njev - self._counts[1]
             self._counts = result.nfev, result.njev
@@ -218,11 +231,21 @@ class IdaStepper:
             self._log.append((t, result.t - t, self.coefficients[..., 0].copy()))
             state.step.has_dense = 1
 
+    def _renew_tolerances(self, t: float, x: Floats, h: float) -> None:
+        integrator, p = self._integrator, self.arena["model.p"]
+        kept, h = p.copy(), 1e-2 * h  # Looking ahead must not move Newton's last solution.
+        with np.errstate(all="ignore"):
+            now = integrator.variables(t, x)
+            ahead = look_ahead(integrator.rate, integrator.jacobian, t, x, h)
+            ahead = np.append(ahead, integrator.variables(t + h, ahead)[len(x) :])
+        p[:], floors = kept, self.tolerance[:, 0]
+        integrator.set_atol(self._tolerances.renew(now, ahead, floors, self._failures > 2))
+
     def _strays(self, result: Any) -> bool:
         """Whether IDA's z has left the model's own."""
         n, integrator, settings = self.system.n, self._integrator, self.arena.state.settings
         x, z = result.y[:n], result.y[n:]
-        own = integrator.observe((result.t, 0), np.column_stack([x, 0 * x]).ravel())[2 * n :: 2]
+        own = integrator.variables(result.t, x)[n:]
         allowed = max(_ASTRAY, 100 * settings.rtol) * np.maximum(abs(own), self._largest)
         self._largest = np.maximum(abs(own), self._largest / 2)
         return not (abs(z - own) <= allowed).all()
