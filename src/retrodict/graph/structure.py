@@ -88,7 +88,11 @@ class Take(Structured):
         return np.maximum(operands[0].max(), operands[1])
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return np.array([take(graph, row, block.operands[1]) for row in tangents])
+        # A row that is the same throughout, as one that says what is live, needs no table.
+        index = block.operands[1]
+        return np.array(
+            [spread(x[0], index.shape) if (x == x[0]).all() else take(graph, x, index) for x in tangents]
+        )
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
         table, index = block.operands

@@ -11,7 +11,9 @@ from ..graph.structure import TAKE, Check, Node
 from .blas import products_of
 from .fusion.vector_loops import fuse
 from .interpreter import interpret
-from .kernel import Kernel
+from .kernel import Kernel, address
+from .loops import native_loop
+from .native.program import Scatter
 from .unrolled import Port, unroll
 
 # LLVM takes about 0.1 ms an operation, and more than that beyond this size.
@@ -53,6 +55,19 @@ def compiled(function: Function, updates: int | None = None) -> Maker:
         kernel = unroll(function, ports)
         return lambda: kernel
     return (_is_long(function) and fuse(function, ports)) or (lambda: interpret(function))
+
+
+def scattering(inner: Maker, function: Function) -> Maker:
+    """For a function whose last output is places and then terms: add those to that argument."""
+    last, size = len(function.inputs) + len(function.outputs), len(function.outputs[-1])
+
+    def make() -> Kernel:
+        kernel, room = inner(), np.zeros(size)
+        state = Scatter(0, kernel.handle, last, address(room), size // 2)
+        loop = native_loop("kernels.native.scatter", "scatter", "the adjoint of tables")
+        return Kernel(loop.address, kernel, room, state=state)
+
+    return make
 
 
 def on_duals(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..graph.function import Function
 from ..graph.graph import Block, Floats, Slots, spread
+from ..graph.look_ups import input_places, table_in
 from ..graph.operations import MUL, Op
 from ..graph.structure import Check, Node, Sum, Take
 from .emit import Emitter
@@ -16,7 +17,7 @@ from .machine import once
 from .native import program as instructions
 from .native.program import Bytecode
 
-_LONG = 256
+_FEW, _LONG = 64, 256
 _LONGEST = 1 << 16  # Of one instruction, since Ctrl-C is noticed between them.
 
 
@@ -84,7 +85,8 @@ class Assembler:
                 self.scalars = []
                 self.position += len(slots)
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, argument: int = 0) -> None:
+        """A look-up's table is given by its places in the `argument`, if there is one."""
         op, operands, start, size = block
         if op.elementwise and size > _LONGEST:
             for first in range(0, size, _LONGEST):
@@ -103,7 +105,7 @@ class Assembler:
             self.add(instructions.CALL, kernel.handle, size, start, *operands)
         else:
             kind = instructions.TAKE if isinstance(op, Take) else instructions.SEARCH
-            self.add(kind, 0, size, start, *operands)
+            self.add(kind, argument, size, start, *operands)
 
     def loop(self, kernel: Kernel, table: np.ndarray) -> None:
         """Call kernel(the program's arguments, its values, table)."""
@@ -125,11 +127,28 @@ class Assembler:
         return Kernel(loop.address, memory, self.keep, python, state=state)
 
 
+def _pick_inputs(program: Assembler, function: Function) -> dict[int, tuple[Block, int]]:
+    """Read only what is used. Long tables stay where they are: those look-ups, by their starts."""
+    places, used, in_place = input_places(function), np.zeros(len(function.values), bool), {}
+    for block in function.blocks:
+        if found := table_in(block, places):
+            in_place[block.start] = block._replace(operands=(found[1], block.operands[1])), found[0]
+        for slots in block.operands[bool(found) :]:
+            used[slots] = True
+    used[np.concatenate(function.outputs)] = True
+    for i, slots in enumerate(function.inputs, 1):
+        program.add(instructions.PICK, i, 0, 0, slots[used[slots]], np.flatnonzero(used[slots]))
+    return in_place
+
+
 def interpret(function: Function, values: Floats | None = None) -> Kernel:
     """A kernel for one thread at a time. Its memory is `values`, or a copy of the function's."""
-    program = Assembler()
-    for i, slots in enumerate(function.inputs, 1):
-        program.add(instructions.READ, i, 0, 0, slots)
+    program, in_place = Assembler(), {}
+    if values is None and sum(map(len, function.inputs)) > max(function.work, _FEW):
+        in_place = _pick_inputs(program, function)
+    else:
+        for i, slots in enumerate(function.inputs, 1):
+            program.add(instructions.READ, i, 0, 0, slots)
     products = _inner_products(function)
     fused = {product.start for product in products.values()}
     for block in function.blocks:
@@ -138,7 +157,7 @@ def interpret(function: Function, values: Floats | None = None) -> Kernel:
             factors = [spread(slots, operands[0].shape) for slots in products[start].operands]
             program.add(instructions.DOT, 0, size, start, *factors, op.counts)
         elif start not in fused:
-            program.block(block)
+            program.block(*in_place.get(start, (block, 0)) if size else (block, 0))
     for i, slots in enumerate(function.outputs, 1 + len(function.inputs)):
         program.add(instructions.WRITE, i, 0, 0, slots)
     return program.kernel(function.values.copy() if values is None else values)

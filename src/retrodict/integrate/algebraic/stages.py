@@ -15,6 +15,7 @@ import numpy as np
 from ...graph import operations as ops
 from ...graph.function import Function, define, needed_blocks
 from ...graph.graph import ZERO, Graph, Indices, is_zero, joined
+from ...graph.look_ups import tabulated
 from ...graph.operations import ABS, Gate, Term
 from ...graph.structure import Sum, sum_last, sum_runs
 from .blt import EquationBlock
@@ -64,7 +65,9 @@ class Stage:
                 y[self.torn] = ((0 - Term(graph, residual())) / slope).slots
                 return y
         if self.linear or order:
-            (entries,) = self.slopes.inline(graph, *[frozen(graph, slots) for slots in (t, y, p)])
+            held, loose = p.copy(), ~tabulated(self.slopes)  # A table must stay where it is.
+            held[loose] = frozen(graph, p[loose])
+            (entries,) = self.slopes.inline(graph, frozen(graph, t), frozen(graph, y), held)
             solve = self.matrix.solver(graph, frozen(graph, entries))
             if self.linear:
                 y[self.torn] = frozen(graph, (0 - Term(graph, solve(residual()))).slots)

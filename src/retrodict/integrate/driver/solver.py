@@ -250,8 +250,10 @@ class Solver:
             part[:] = numbers
 
     def _carried(self) -> list[Indices]:
-        paths = *CARRIED, *CARRIED_WITH_GUARDS, "counts", "model.p"
+        paths = *CARRIED, *CARRIED_WITH_GUARDS, "counts"
         history = self.arena["work.history"][: self.state.logs.history * self.state.size.length]
-        own = [history, *[stepper.memory for stepper in self.steppers if stepper is not None]]
+        size = self.state.size
+        memory = self.arena["model.p"][size.parameters - size.memory : size.parameters]
+        own = [history, memory, *[stepper.memory for stepper in self.steppers if stepper is not None]]
         parts = [part for path in paths for part in self.arena.parts(path)]
         return parts + [part.view(np.int64) for part in own]

@@ -115,7 +115,8 @@ def lanes_for(plan: SolvePlan, origin: Indices) -> SimdModel | None:
     """
     tangents = origin[len(origin) - len(plan.active) * plan.lanes :].reshape(-1, plan.lanes)
     seeds = tangents[:, 1 : 1 + plan.directions]
-    known = seeds.tobytes() if (seeds <= ONE).all() else None
+    literal = (seeds <= ONE).all() and not plan.system.varies_table(plan.active)
+    known = seeds.tobytes() if literal else None
     model = _simd_model(plan.system, plan.directions, plan.active.tobytes(), known)
     one_step = not any(method.traits.history or method.has_stepper for method in plan.methods)
     return model if one_step and not plan.moving_samples and model.fits else None

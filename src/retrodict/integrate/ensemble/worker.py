@@ -71,6 +71,7 @@ class Worker:
         arena.hold("results.picks", picks)
         arena.hold("lanes.solvers", np.array([solver.kernel.handle for solver in self.solvers]))
         arena.hold("lanes.members", np.full(width, -1))
+        arena.hold("lanes.fresh", np.ones(width, np.int64))
         arena["scalars.method"][:], arena["scalars.rtol"][:] = records.AWAY, plan.options.rtol
         if self.model is not None:
             self._widen(self.model)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +13,19 @@ from ...graph import operations as ops
 from ...graph.derivatives import Steep, identity, reverse
 from ...graph.function import Function, define, extract
 from ...graph.graph import ONE, ZERO, Graph, Indices, Slots
+from ...graph.look_ups import long_tables, sparse_pullback
 from ...graph.operations import Term
 from ...graph.structure import Search
 from ...kernels.blas import products_of
-from ...kernels.compiler import MAX_UNROLLED, Maker, compiled, compiled_on_duals, is_small, on_duals
+from ...kernels.compiler import (
+    MAX_UNROLLED,
+    Maker,
+    compiled,
+    compiled_on_duals,
+    is_small,
+    on_duals,
+    scattering,
+)
 from ...kernels.interpreter import interpret
 from ..events.saltation import crossing_time, directional, flow
 from ..native import codes
@@ -118,6 +127,18 @@ class System:
     @property
     def memory(self) -> int:
         return self.size - self.equations.parameters
+
+    @cached_property
+    def tables(self) -> list[Indices]:
+        """The parameters that make up each long table."""
+        equations = self.equations
+        parts = [equations.rate, equations.constraint]
+        parts += [part for e in equations.events for part in (e.guard, e.reset, e.when)]
+        return [part.columns[t] for part in parts if part for t in long_tables(part.function)]
+
+    def varies_table(self, active: Indices) -> bool:
+        """`active` has all of a long table, or none of it."""
+        return any(table[0] in active for table in self.tables)
 
     def _inline(
         self, graph: Graph, part: ModelFunction | None, *at: Indices, event: int = 0
@@ -263,16 +284,19 @@ class System:
         if kind in (codes.FLOW, codes.FLOW_PULL):
             return _flow_maker(lanes, pulled=kind == codes.FLOW_PULL)
         function = self.function(_PULLED.get(kind, kind), index, int(lanes > 1 or kind in _PULLED))
-        if kind in _PULLED:
-            function = _pullback(function, active, kind in (codes.RESET_PULL, codes.OBSERVE_PULL))
+        if sparse := kind in _PULLED and self.varies_table(active):
+            function = _sparse_pullback(function, active, kind in _TIMED_PULLS)
+        elif kind in _PULLED:
+            function = _pullback(function, active, kind in _TIMED_PULLS)
         plain, by_guard = _PLAIN_INPUTS.get(kind, ()), kind in BY_GUARD
         if by_guard:
             function = on_duals(function, lanes, active, plain) if lanes > 1 else function
             maker: Maker = partial(interpret, function)
         elif kind in _PULLED:
-            maker = compiled(function, updates=len(function.inputs) - 2)
+            maker = compiled(function, updates=None if sparse else len(function.inputs) - 2)
         else:
             maker = compiled_on_duals(function, lanes, active, plain)
+        maker = scattering(maker, function) if sparse else maker
         return self.prepare(maker, function, 0 if by_guard else index, lanes, kind == codes.RESET)
 
     def on_duals(
@@ -302,6 +326,7 @@ _PULLED = {
     codes.CURVATURE_PULL: codes.CURVATURE, codes.OBSERVE_PULL: codes.OBSERVE,
     codes.CROSSING_TIME_PULL: codes.CROSSING_TIME, codes.FLOW_PULL: codes.FLOW,
 }  # fmt: skip
+_TIMED_PULLS = codes.RESET_PULL, codes.OBSERVE_PULL  # They give the time's cotangent too.
 # The kernels that take dual numbers, and which of their inputs are plain all the same.
 _PLAIN_INPUTS = {
     codes.RATE: (0,), codes.DRIFT: (0,), codes.CURVATURE: (0, 2), codes.CROSSING_TIME: (0,),
@@ -368,3 +393,16 @@ def _pullback(function: Function, active: Indices, with_time: bool) -> Function:
 
     *sizes, size = map(len, function.inputs)
     return define(body, *sizes, len(function.outputs[0]), len(active), size)
+
+
+def _sparse_pullback(function: Function, active: Indices, with_time: bool) -> Function:
+    """As `_pullback`, without the totals: it ends with the places and the terms to add to them."""
+
+    def body(graph: Graph, *inputs: Indices) -> list[Indices]:
+        *arguments, cotangent, _, p = inputs
+        wanted = np.append(arguments[0][:with_time], arguments[1])
+        pulled, *more = sparse_pullback(graph, function, [*arguments, p], wanted, active, cotangent)
+        return [pulled[:with_time], pulled[with_time:], np.concatenate(more)][not with_time :]
+
+    *sizes, size = map(len, function.inputs)
+    return define(body, *sizes, len(function.outputs[0]), 0, size)

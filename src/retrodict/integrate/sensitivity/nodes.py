@@ -36,7 +36,10 @@ def with_lanes(
     rows = np.zeros((len(inputs), lanes), np.intp)
     rows[:, 1 : 1 + len(tangents)] = tangents.T
     varied = np.count_nonzero(rows, axis=1)
-    active = np.flatnonzero(varied[first : first + plan.system.equations.parameters])
+    moves = varied[first : first + plan.system.equations.parameters] > 0
+    for table in plan.system.tables:  # Its derivatives are then a table that can be read in place.
+        moves[table] = moves[table].any()
+    active = np.flatnonzero(moves)
     rows[:first, 0] = inputs[:first]
     plan = replace(
         plan,

@@ -14,6 +14,7 @@ from ...graph import operations as ops
 from ...graph.derivatives import COPY
 from ...graph.function import Function
 from ...graph.graph import ONE, ZERO, Block, Floats, Indices, Slots, mix, spread
+from ...graph.look_ups import table_in
 from ...graph.operations import Op
 from ...graph.structure import Sum
 from ...trace.library.numpy.products import by_columns
@@ -51,6 +52,13 @@ class FusedLoop(NamedTuple):
     target: Leaf
 
 
+class InPlace(NamedTuple):
+    """A block on places in the kernel's memory, but for a table, which may be in an argument."""
+
+    block: Block
+    argument: int
+
+
 class Fusion:
     """A function as loops, products, and other blocks on places in its own memory.
 
@@ -67,6 +75,7 @@ class Fusion:
         self.memory = 2 + len(function.constants)
         self.names = np.arange(self.size)
         self.products: dict[int, list[BlasProduct]] = {}
+        self.tables: dict[int, tuple[int, Indices]] = {}
 
         given = np.concatenate([[ZERO, ONE], function.constants])
         self.constants: Floats = function.values[given]
@@ -126,6 +135,9 @@ class Fusion:
                 for i, (a, b) in enumerate(products)
             ]
             operands: tuple[Indices, ...] = (np.concatenate(read),)
+        elif table := table_in(block, self.source):
+            self.tables[self.size] = table
+            operands = (self._gathered(names[block.operands[1]])[0],)
         else:
             operands = tuple([self._gathered(names[slots])[0] for slots in block.operands])
         names[block.span] = results = np.arange(self.size, self.size + block.size)
@@ -252,7 +264,7 @@ class Fusion:
         changes = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
         return np.split(slots[order], 1 + np.flatnonzero(changes)) if len(slots) else []
 
-    def steps(self, groups: list[Indices]) -> Iterator[FusedLoop | BlasProduct | Block]:
+    def steps(self, groups: list[Indices]) -> Iterator[FusedLoop | BlasProduct | InPlace]:
         others = [block for block in self.blocks if not block.op.elementwise]
         firsts = [group[0] for group in groups] + [block.start for block in others]
         for i in np.argsort(self.levels[firsts], kind="stable"):
@@ -263,7 +275,8 @@ class Fusion:
             else:
                 operands = tuple([self.position[slots] for slots in block.operands])
                 start = self.position.item(block.start) if block.size else 0
-                yield Block(block.op, operands, start, block.size)
+                argument, *table = self.tables.get(block.start, (OWN,))
+                yield InPlace(Block(block.op, (*table, *operands), start, block.size), argument)
 
     def _leaf(self, slots: Indices) -> Leaf:
         argument, positions = self.argument.item(slots[0]), self.position[slots]

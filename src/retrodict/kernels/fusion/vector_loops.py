@@ -13,7 +13,7 @@ import numpy as np
 
 from ...graph.derivatives import COPY
 from ...graph.function import Function, needed_blocks
-from ...graph.graph import Block, Floats, Graph, Indices
+from ...graph.graph import Floats, Graph, Indices
 from ...graph.operations import ADD, MUL, Op, Term
 from ...graph.regroup import regrouped
 from ..blas import BlasProduct
@@ -23,7 +23,7 @@ from ..interpreter import Assembler
 from ..kernel import Kernel, aligned
 from ..machine import simd_width
 from ..unrolled import Port
-from .grouping import DUAL, OWN, FusedLoop, Fusion
+from .grouping import DUAL, OWN, FusedLoop, Fusion, InPlace
 
 _MAX_BLOCKS = 3000  # More are left only by a recurrence, which has nothing to vectorise.
 _MAX_FORMULAS = 100, 250  # With sums fused, and without. Each takes a few ms to compile.
@@ -72,8 +72,8 @@ def fuse(function: Function, ports: Sequence[Port], lanes: int = 1) -> Callable[
     def make() -> Kernel:
         assembler, memory = Assembler(), aligned(size)
         for step in program:
-            if type(step) is Block:
-                assembler.block(step)
+            if type(step) is InPlace:
+                assembler.block(*step)
             else:
                 assembler.loop(*step)
         memory[: len(constants)] = constants

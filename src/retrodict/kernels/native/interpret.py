@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..kernel import Doubles, Integers, ShortIntegers
-from .program import APPLY, CALL, CHECK, DOT, LOOP, READ, SEARCH, SUM, TAKE, WORDS, Bytecode
+from .program import APPLY, CALL, CHECK, DOT, LOOP, PICK, READ, SEARCH, SUM, TAKE, WORDS, Bytecode
 from .tools import at, clock, doubles, invoke, loop, overdue, reader
 
 program_at = reader(Bytecode)
@@ -17,7 +17,7 @@ def interpret(arguments: Integers) -> int:
         code = at(program.code, WORDS * step)
         kind, kernel, size, length = code[0], code[1], code[2], code[5]
         results, slots = at(values, code[3]), at(program.indices, code[4])
-        work += _STRETCH if kind == CALL else max(size, length)
+        work += _STRETCH if kind == CALL else size if TAKE <= kind <= SEARCH else max(size, length)
         if work >= _STRETCH:
             work = 0
             if not since:
@@ -39,13 +39,14 @@ def interpret(arguments: Integers) -> int:
                 else:
                     results[i] = _sum(values, at(slots, term), counts[i])
                 term += counts[i]
-        elif kind == TAKE:
+        elif TAKE <= kind <= SEARCH:
+            table = doubles(arguments[kernel]) if kernel else values
             for i in range(size):
-                index = values[slots[length + i]]
-                results[i] = values[slots[int(index)]] if 0 <= index < length else np.nan
-        elif kind == SEARCH:
-            for i in range(size):
-                results[i] = _search(values, slots, length, values[slots[length + i]])
+                key = values[slots[length + i]]
+                if kind == SEARCH:
+                    results[i] = _search(table, slots, length, key)
+                else:
+                    results[i] = table[slots[int(key)]] if 0 <= key < length else np.nan
         elif kind == CHECK:
             holds = True
             for i in range(length):
@@ -63,6 +64,9 @@ def interpret(arguments: Integers) -> int:
             if kind == READ:
                 for i in range(length):
                     values[slots[i]] = argument[i]
+            elif kind == PICK:
+                for i in range(length):
+                    values[slots[i]] = argument[slots[length + i]]
             else:
                 for i in range(length):
                     argument[i] = values[slots[i]]

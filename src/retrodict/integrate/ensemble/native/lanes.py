@@ -49,10 +49,11 @@ def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
     _scatter(worker, lane, worker.work.y, solver.work.y, size.n * duals)
     _scatter(worker, lane, worker.work.rate, solver.work.rate, size.n * duals)
     _scatter(worker, lane, worker.work.tolerance, solver.work.tolerance, size.n * duals)
-    for i in range(size.parameters):
+    fresh, worker.lanes.fresh[lane] = worker.lanes.fresh[lane], 0
+    for i in range(0 if fresh else size.parameters - size.memory, size.parameters):
         worker.model.p[i * width + lane] = p[i]
     tangents = at(worker.model.p, size.parameters * width)
-    _scatter(worker, lane, tangents, at(p, size.parameters), worker.lanes.seeded * duals)
+    _scatter(worker, lane, tangents, at(p, size.parameters), fresh * worker.lanes.seeded * duals)
     for i in range(size.n if solver.method.stiff else 0):
         worker.model.mode[i * width + lane] = control.mode[i]
     scalars.t[lane], scalars.h_next[lane] = solver.progress.t, control.h
@@ -91,6 +92,7 @@ def tend(worker: WorkerState, lane: int) -> None:
             for i in range(members.varying):
                 members.inputs[members.places[i]] = own[members.sources[i]]
             lanes.members[lane], solver.progress.steps = members.taken, 0
+            lanes.fresh[lane] = 1
             members.taken += 1
         before, inputs = solver.progress.steps, members.inputs if starting else doubles(0)
         solver.host.pause_every = 1 - starting if lanes.wide else host.budget

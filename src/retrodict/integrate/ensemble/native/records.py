@@ -63,6 +63,7 @@ class LaneTable(Structure):
     length: int  # Of a wide vector.
     solvers: Integers  # Each lane has a single solver,
     members: Integers  # and a member or −1.
+    fresh: Integers  # Whether that member's parameters are yet to be put into its lane.
     spread: Integers  # Where each entry of a wide vector is in a single solver's.
     seeded: int  # How many parameters have derivatives that the kernels read.
 
