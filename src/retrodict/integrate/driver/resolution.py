@@ -42,7 +42,7 @@ def _overshoots(solver: SolverState, error: float) -> bool:
     """
     step, work, rtol = solver.step, solver.work, solver.settings.rtol
     part = (step.stop - step.t) / step.h
-    if part > 0.25 or abs(step.stop - step.t) <= 8 * window(solver, step.stop):
+    if not 16 * ULP < part <= 0.25 or abs(step.stop - step.t) <= 8 * window(solver, step.stop):
         return False
     interpolate(solver, step.stop, work.y_point)
     share, overshoots = part * max(error**0.5, 100 * ULP / rtol), False

@@ -13,7 +13,7 @@ from ..native import codes
 from ..native.host import save_guards, solver_at
 from ..native.logs import record
 from ..native.records import SolverState
-from ..native.solution import fail, flow, resolution, window
+from ..native.solution import fail, flow, negligible, window
 from .ends import close_switches, start_guards
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
@@ -121,7 +121,7 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
     guards, t, span = solver.guards, solver.progress.t, abs(solver.span.end - solver.span.start)
     gap = abs(t - guards.last_time[guard])
     wavers = guards.cramped[guard] > 2  # Its slack then lets it move by the tolerance.
-    still = 1e-10 * guards.scale[guard] + wavers * 1e3 * resolution(solver, 0)
+    still = 1e-10 * guards.scale[guard] + wavers * 1e3 * negligible(solver, 0)
     small = gap < (1e-5 if wavers else 1e-6) * span and guards.peak[guard] <= still
     guards.cramped[guard] = guards.cramped[guard] + 1 if small else 0
     # Closer than this, a bounce can no longer be told from falling through.
@@ -148,7 +148,7 @@ def _differs_from_rehearsal(solver: SolverState) -> bool:
     work = solver.work
     for i in range(solver.size.n * solver.size.lanes):
         y = work.y[i]
-        if abs(y - solver.jump.y_rehearsed[i]) > 100 * resolution(solver, i) + 1e-6 * abs(y):
+        if abs(y - solver.jump.y_rehearsed[i]) > 100 * negligible(solver, i) + 1e-6 * abs(y):
             return True
     return False
 

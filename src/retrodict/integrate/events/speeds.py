@@ -5,7 +5,7 @@ from ..native import codes
 from ..native.formulas import allowed_error
 from ..native.host import call
 from ..native.records import SolverState
-from ..native.solution import evaluate_rate, plain, pointer_to, resolution
+from ..native.solution import evaluate_rate, negligible, plain, pointer_to
 from .guards import sign_of
 
 
@@ -42,7 +42,7 @@ def guard_error(solver: SolverState, absolute: float, relative: float) -> float:
     """How far the guard in `gradient` moves if each state errs by absolute·atol + relative·|y|."""
     error, work, lanes = 0.0, solver.work, solver.size.lanes
     for i in range(solver.size.n):
-        y, tolerance = work.y[i * lanes], absolute * resolution(solver, i * lanes)
+        y, tolerance = work.y[i * lanes], absolute * negligible(solver, i * lanes)
         error += abs(solver.jump.gradient[1 + i]) * allowed_error(tolerance, relative, y, y)
     return error
 

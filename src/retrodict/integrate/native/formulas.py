@@ -39,7 +39,7 @@ def lent_size(
     """
     expected = min(share if exposure > 0 else max(share, 1e-8 * factor), ceiling)
     moved = min(max(abs(y), abs(y_new)), 1e4 * abs(y_new - y))
-    return SLACK * (expected * abs(y_new) + (factor * moved if ceiling < 1e100 else 0.0))
+    return SLACK * expected * abs(y_new) + (0.1 * factor * moved if ceiling < 1e100 else 0.0)
 
 
 def strictness(share: float, usual: float, rtol: float) -> float:

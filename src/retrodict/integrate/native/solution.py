@@ -51,7 +51,7 @@ def lane_sum(solver: SolverState, norm: Doubles, lane: int, stride: int) -> floa
 
 
 @loop
-def resolution(solver: SolverState, j: int) -> float:
+def negligible(solver: SolverState, j: int) -> float:
     """Below this an entry counts as zero: `atol`, or without one a small part of its peak."""
     return solver.work.tolerance[j] + (
         solver.settings.unit_free * SLACK * solver.settings.rtol * solver.work.peak[j]
