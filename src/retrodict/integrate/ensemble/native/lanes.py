@@ -58,10 +58,11 @@ def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
     _scatter(worker, lane, directions.atol_ceiling, control.atol_ceiling, duals)
     _scatter(worker, lane, directions.exposure, control.exposure, duals)
     scalars.review_at[lane] = control.review_at
-    for i in range(size.parameters):
+    fresh, worker.lanes.fresh[lane] = worker.lanes.fresh[lane], 0
+    for i in range(0 if fresh else size.parameters - size.memory, size.parameters):
         worker.model.p[i * width + lane] = p[i]
     tangents = at(worker.model.p, size.parameters * width)
-    _scatter(worker, lane, tangents, at(p, size.parameters), worker.lanes.seeded * duals)
+    _scatter(worker, lane, tangents, at(p, size.parameters), fresh * worker.lanes.seeded * duals)
     for i in range(size.n if solver.method.stiff else 0):
         worker.model.mode[i * width + lane] = control.mode[i]
     scalars.t[lane], scalars.h_next[lane] = solver.progress.t, control.h
@@ -110,6 +111,7 @@ def tend(worker: WorkerState, lane: int) -> None:
             for i in range(members.varying):
                 members.inputs[members.places[i]] = own[members.sources[i]]
             lanes.members[lane], solver.progress.steps = members.taken, 0
+            lanes.fresh[lane] = 1
             members.taken += 1
         before, inputs = solver.progress.steps, members.inputs if starting else doubles(0)
         solver.host.pause_every = 1 - starting if lanes.wide else host.budget
