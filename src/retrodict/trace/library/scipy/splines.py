@@ -16,6 +16,7 @@ from ...tape import OPAQUE, refuse
 from ..elementwise import astype, where
 from ..lookup_tables import beside, count_up_to, entries, interval, placed, rows, table_of
 from ..numpy.products import tensordot
+from .collocation import ORDERS, are_many, coefficients
 
 
 def _scipy() -> Any:
@@ -236,19 +237,26 @@ def _fixed(x: Any) -> np.ndarray:
     return np.asarray(concrete(x), float)
 
 
-def _fitpack_units(x: Any, k: int, s: Any) -> Any:
-    """The splines through unit vectors, on the knots that FITPACK chooses."""
+def _fitpack_knots(x: Any, k: int, s: Any) -> np.ndarray:
     if s != 0:
         raise refuse("a smoothing spline chooses its knots by its values", f"Pass s=0, {OPAQUE}")
-    x = _fixed(x)
-    knots = _scipy().splrep(x, np.zeros(len(x)), k=k, s=0)[0]
-    return _scipy().make_interp_spline(x, np.eye(len(x)), k, knots)
+    return _scipy().splrep(_fixed(x), np.zeros(len(x)), k=k, s=0)[0]
+
+
+def _fitpack_units(x: Any, k: int, s: Any) -> Any:
+    """The splines through unit vectors, on the knots that FITPACK chooses."""
+    return _scipy().make_interp_spline(_fixed(x), np.eye(len(x)), k, _fitpack_knots(x, k, s))
 
 
 @replaces("scipy.interpolate", "make_interp_spline")
 def make_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: int = 0) -> _BSpline:
     """A spline is linear in its values, so SciPy finds its coefficients for each unit vector."""
     x, y = _fixed(x), lift(y)
+    if are_many(x, y) and k and (bc_type is None or isinstance(bc_type, str)):
+        like = _scipy().make_interp_spline(x, np.zeros(y.shape), k, bc_type=bc_type, axis=axis)
+        ends = None if bc_type == "periodic" else [ORDERS.get(bc_type or "", 0)] * 2
+        c = np.moveaxis(coefficients(x, np.moveaxis(y, axis, 0), like.t, k, ends), 0, axis)
+        return _BSpline(like.t, c, k, like.extrapolate, axis)
     units = _scipy().make_interp_spline(x, _units(len(x), bc_type), k, bc_type=bc_type)
     c = np.moveaxis(tensordot(units.c, y, (-1, axis)), 0, axis)
     return _BSpline(units.t, c, k, units.extrapolate, axis)
@@ -268,6 +276,9 @@ def _units(count: int, bc_type: Any) -> np.ndarray:
 
 @replaces("scipy.interpolate", "splrep")
 def _splrep(x: Any, y: Any, *, k: int = 3, s: Any = 0) -> tuple[np.ndarray, Any, int]:
+    if are_many(_fixed(x), lift(y)):
+        knots = _fitpack_knots(x, k, s)
+        return knots, np.pad(coefficients(_fixed(x), lift(y), knots, k, (0, 0)), (0, k + 1)), k
     units = _fitpack_units(x, k, s)
     return units.t, np.pad(units.c @ lift(y), (0, k + 1)), k
 
@@ -283,6 +294,8 @@ def _cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> _Piecewise:
     x, y = _fixed(x), np.moveaxis(lift(y), axis, 0)
+    if are_many(x, y):
+        return _long_cubic(x, y, axis, bc_type, extrapolate)
     if isinstance(bc_type, str):
         columns = _units(len(x), bc_type)
     else:  # It is as linear in the derivatives that are given at its ends.
@@ -293,6 +306,23 @@ def _cubic_spline(
         bc_type = [side if isinstance(side, str) else (side[0], row) for side, row in sides]
     units = _scipy().CubicSpline(x, columns, 0, bc_type, extrapolate)
     return _Piecewise(tensordot(units.c, y, 1), x, units.extrapolate, axis % y.ndim)
+
+
+def _long_cubic(x: np.ndarray, y: Any, axis: int, bc_type: Any, extrapolate: Any) -> _Piecewise:
+    sides = [bc_type] * 2 if isinstance(bc_type, str) else bc_type
+    plain = [side if isinstance(side, str) else (side[0], 0.0) for side in sides]
+    named = bc_type if isinstance(bc_type, str) else plain
+    like = _scipy().CubicSpline(x, np.zeros(len(y)), 0, named, extrapolate)  # It checks them.
+    if "periodic" in plain:
+        knots, ends = _scipy().make_interp_spline(x, 0 * x, bc_type="periodic").t, None
+    else:
+        ends = [ORDERS.get(side, 0) if isinstance(side, str) else side[0] for side in plain]
+        knots = np.r_[[x[0]] * 4, x[2 - bool(ends[0]) : bool(ends[1]) - 2], [x[-1]] * 4]
+        given = [
+            0.0 if isinstance(side, str) else side[1] for side in sides if side != "not-a-knot"
+        ]
+        y = np.concatenate([y, *[np.broadcast_to(lift(end), y[:1].shape) for end in given]])
+    return _Piecewise(coefficients(x, y, knots, 3, ends, True), x, like.extrapolate, axis % y.ndim)
 
 
 def _hermite(
