@@ -181,7 +181,7 @@ class _Tracer:
                     raise _shared_memory(writer)
 
     def give_up(self, error: TraceError) -> None:
-        if self.tape.derivatives:
+        if self.tape.derivatives or self.tape.pure:
             raise error
         self.compiled = False
         message = f"the model cannot be traced, so it runs uncompiled and slowly. {error}"
@@ -200,7 +200,12 @@ class _Tracer:
                 return facts, guard, None, None
         reset = event.reset and self.reset(i, event.reset, values)
         when = event.when and self.users(event.when, 1, f"{_WHEN} {i}")
-        return facts._replace(acts=reset is not None), guard, reset, when
+        return (
+            facts._replace(acts=reset is not None, conditional=when is not None),
+            guard,
+            reset,
+            when,
+        )
 
     def system(
         self, rate: int, constraint: int | None, events: list[Any]

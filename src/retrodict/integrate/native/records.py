@@ -23,9 +23,11 @@ class Sizes(Structure):
     memory: int  # That comes last in p: the direction of time, the switches' cells and the like.
     anchor: int  # The last of that, which is where Newton's method last found z.
     actives: int  # Parameters that have derivatives.
+    terms: int  # Constants that the model adds to something.
     guards: int
     declared: int  # The guards of events, which come before those of switches.
     guard_stride: int  # `guards`, padded.
+    inner: int  # Numbers that describe the model's inner values at one time.
 
 
 @structure
@@ -34,14 +36,21 @@ class Settings(Structure):
 
     rtol: float
     atol: Doubles
+    unit_free: int  # Whether no `atol` was given. It is then 0.
+    has_fields: int
+    fields: Doubles  # For each state, the first of its field. See model/fields.py.
     dt: float  # 0 for adaptive steps.
     first_step: float
     max_step: float
     max_steps: int
+    critical_count: int
+    critical_times: Doubles  # At which steps must end.
     switching: int  # Whether the solve moves between an explicit and a stiff method.
     stability: float  # How far the explicit one's stability region reaches along the real axis.
     stiff_cost: float  # A stiff step over an explicit one; 0 until that is known.
     worthwhile: float  # It pays to go stiff if so many explicit steps are left.
+    wary: int  # Whether an explicit step that is unstable is rejected, whatever its error.
+    subdivides: int  # Whether a step may be shorter than the clock can tell.
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int
     resolves_algebraic: int  # Whether the steps must also follow the algebraic variables.
@@ -67,6 +76,8 @@ class ModelInputs(Structure):
     sign: Doubles
     p: Doubles  # The parameters and the memory; then a dual number for each active parameter.
     active: Integers  # Where those are among the parameters.
+    rounded: Integers  # See model/terms.py.
+    terms: Doubles  # The constants there, while their noise is measured.
 
 
 @structure
@@ -93,8 +104,17 @@ class StepControl(Structure):
     h: float  # The size to try next.
     h_before: float  # The last step, with its sign; 0 after a restart, which voids any history.
     rejected: int
+    restarted: float  # When the solve started, or an event last changed it.
+    lag: float  # What the time lacks, after steps that it is too coarse for.
     atol_factor: Doubles  # For each lane, what `atol` is multiplied by,
     atol_ceiling: Doubles  # and how far that may grow.
+    exposure: Doubles  # For each lane, the integral over time of its `formulas.share`,
+    strictness: Doubles  # and what `rtol` is multiplied by.
+    review_at: int  # The step at which the floors are next reviewed.
+    born: float  # When the sizes of newborn entries were foreseen,
+    expiry: float  # and for how long they hold.
+    last_error: float  # That of the last rejected step; 0 once it has ceased to fall.
+    algebraic_floor: Doubles  # Below this, an algebraic variable need not be resolved.
     method: int  # 0, or 1 for the stiff method of a solve that is `switching`.
     streak: int  # The evidence for the other method,
     patience: int  # and how much it takes.
@@ -115,15 +135,15 @@ class MethodFacts(Structure):
 
 @structure
 class TrialStep(Structure):
-    """The step that is being tried, or was just taken. A method's kernels read the first six."""
+    """The step that is being tried, or was just taken. A method's kernels read the first five."""
 
     t: float
     h: float
     t_new: float
     h_before: float
-    rtol: float
     theta: float  # Where to interpolate, as a fraction of h.
     stop: float  # Where a crossing cuts it short; otherwise t_new.
+    instant: int  # Whether it is too short for the clock. See driver/instants.py.
     has_dense: int  # Whether its dense output's coefficients have been computed.
 
 
@@ -150,7 +170,15 @@ class Vectors(Structure):
 
     y: Doubles
     rate: Doubles  # f(t, y), after a start or a step of a method that gives it.
-    tolerance: Doubles  # The absolute one.
+    relative: Doubles  # The relative tolerance,
+    tolerance: Doubles  # and the absolute one, which is the sum of the next two.
+    base: Doubles
+    floor: Doubles  # These six are for driver/floors.py.
+    peak: Doubles  # The greatest size so far, if no `atol` is given.
+    noise: Doubles
+    expected: Doubles  # The sizes that newborn entries are held to for a while,
+    lasting: Doubles  # and others until they reach them.
+    measured: Doubles
     y_new: Doubles
     rate_new: Doubles
     y_point: Doubles  # A state inside the step,
@@ -171,6 +199,16 @@ class Vectors(Structure):
 
 
 @structure
+class InnerValues(Structure):
+    """Those that announce the model's narrow features. See model/features/."""
+
+    known: int  # Whether `start` is that of the next step.
+    start: Doubles
+    end: Doubles
+    sweep: Doubles  # Of the step just tried, and of the next if it is as long.
+
+
+@structure
 class LinearSystem(Structure):
     matrix: Doubles  # A stiff method's W, and then its factors; or the entries of a sparse J.
     pivots: Integers
@@ -188,6 +226,7 @@ class GuardTable(Structure):
     acts: Integers
     time_only: Integers
     kink: Integers
+    conditional: Integers
 
 
 @structure
@@ -210,6 +249,7 @@ class Guards(Structure):
     earlier: Doubles  # Its value a little before the instant.
     band: Doubles  # Within this it still counts as being at the zero that it has just crossed.
     heading: Doubles  # Its sign beyond the crossing.
+    ties: Integers  # How many more of its times coincide with this one, while that is looked into.
 
 
 @structure
@@ -219,6 +259,7 @@ class EventState(Structure):
     hit: int  # Whether any crosses at the end of the step just taken.
     kinked: int  # Whether a kink has been passed at this instant.
     acted: int  # Whether a reset has been applied at this instant.
+    crowded: int  # Whether several guards cross at this instant.
     motion: int  # 0, or 1 + the guard that the solution slides along.
     terminal: int  # Whether an event has ended the solve,
     ending: Doubles  # and its time, as a dual number.
@@ -264,7 +305,7 @@ class AlgebraicSamples(Structure):
     """Room to see whether a step resolves the algebraic variables."""
 
     time: Doubles  # A dual number without derivatives.
-    outputs: Doubles  # At five times.
+    outputs: Doubles  # At five times, and once more at the last.
     anchor: Doubles  # The model's, from before the step.
 
 
@@ -276,7 +317,8 @@ class Logs(Structure):
     event_rows: int  # How many events the outputs have room for.
     logging: int  # Whether the time and the state are kept after each step.
     tape_limit: int  # The solve pauses when its tape has so many records. With 0 it keeps none.
-    record_size: int  # A `TapeRecord`, the state, the model's memory, any history, any stages.
+    record_size: int  # A `TapeRecord`, the state, the model's memory, any history, any stages,
+    resting: int  # and from this word on a bit for each state that has no derivative.
     history: int  # How many vectors of history that has room for,
     stages: int  # and how many stages.
     addresses: Integers  # Of each log.
@@ -291,7 +333,9 @@ class TapeRecord(Structure):
     method: int
     motion: int
     t: float
-    t_new: float  # These five are a step's.
+    h: float  # These seven are a step's.
+    instant: int
+    t_new: float
     stop: float
     h_before: float
     first_sample: int
@@ -344,6 +388,7 @@ class SolverState(Structure):
     step: TrialStep
     norms: Norms
     work: Vectors
+    inner: InnerValues
     linear: LinearSystem
     facts: GuardTable
     guards: Guards

@@ -18,7 +18,9 @@ AWAY = -1  # In place of a lane's method: it is empty, or its member is with the
 TROUBLE, NOT_TAKEN, TAKEN, SAMPLED = range(-1, 3)
 
 # Kernels of the lanes, after those that they share with a single solver. See ensemble/control.py.
-AIM, JUDGE, COMMIT, GUARDS_IN_STEP, KERNELS = range(codes.KERNELS, codes.KERNELS + 5)
+AIM, JUDGE, FOLLOW, COMMIT, GUARDS_IN_STEP, SWEEP_OF_STEP, KERNELS = range(
+    codes.KERNELS, codes.KERNELS + 7
+)
 UNAVAILABLE = -1  # In place of the step of a method whose kernels would be too large.
 
 # The columns of a member's summary.
@@ -60,7 +62,9 @@ class ResultTables(Structure):
 class LaneTable(Structure):
     width: int
     wide: int  # Whether the lanes take any steps together.
+    follows: int  # Whether tolerances change with each step.
     length: int  # Of a wide vector.
+    stiff: int  # Which method is, or −1.
     solvers: Integers  # Each lane has a single solver,
     members: Integers  # and a member or −1.
     fresh: Integers  # Whether that member's parameters are yet to be put into its lane.
@@ -77,21 +81,22 @@ class LaneSettings(Structure):
     direction: float
     max_step: float
     max_steps: float
+    rtol: float
     states: float
     switching: float
+    wary: float
     stiff_cost: float
     worthwhile: float
 
 
 @structure
 class LaneScalars(Structure):
-    """Wide numbers. The first six are those of a `TrialStep`, for a method's kernels."""
+    """Wide numbers. The first five are those of a `TrialStep`, for a method's kernels."""
 
     t: Doubles
     h: Doubles
     t_new: Doubles
     h_before: Doubles
-    rtol: Doubles
     theta: Doubles
     method: Doubles
     h_next: Doubles
@@ -99,8 +104,18 @@ class LaneScalars(Structure):
     steps: Doubles
     streak: Doubles
     patience: Doubles
+    review_at: Doubles
     due: Doubles  # The time of the next sample.
     verdict: Doubles
+
+
+@structure
+class LaneDirections(Structure):
+    """Wide arrays, with an entry for a value and for each derivative, as in `StepControl`."""
+
+    atol_factor: Doubles
+    atol_ceiling: Doubles
+    exposure: Doubles
 
 
 @structure
@@ -114,6 +129,7 @@ class LaneModel(Structure):
     samples: Doubles  # The guards at each point of the step,
     lows: Doubles  # and bounds on them.
     highs: Doubles
+    sweep: Doubles  # The two numbers of a single solver's `InnerValues`.
 
 
 @structure
@@ -138,6 +154,7 @@ class WorkerState(Structure):
     lanes: LaneTable
     settings: LaneSettings
     scalars: LaneScalars
+    directions: LaneDirections
     norms: Norms
     work: Vectors
     model: LaneModel
