@@ -72,12 +72,8 @@ class Worker:
         arena.hold("results.picks", picks)
         arena.hold("lanes.solvers", np.array([solver.kernel.handle for solver in self.solvers]))
         arena.hold("lanes.members", np.full(width, -1))
-<<<<<<< HEAD
         arena.hold("lanes.fresh", np.ones(width, np.int64))
-        arena["scalars.method"][:], arena["scalars.rtol"][:] = records.AWAY, plan.options.rtol
-=======
         arena["scalars.method"][:] = records.AWAY
->>>>>>> features
         if self.model is not None:
             self._widen(self.model)
         loop = native_loop("integrate.ensemble.native.march", "march", "the ensembles' loop")

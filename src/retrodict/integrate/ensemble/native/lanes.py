@@ -48,11 +48,6 @@ def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
     duals, p = 1 + size.directions, solver.model.p
     _scatter(worker, lane, worker.work.y, solver.work.y, size.n * duals)
     _scatter(worker, lane, worker.work.rate, solver.work.rate, size.n * duals)
-<<<<<<< HEAD
-    _scatter(worker, lane, worker.work.tolerance, solver.work.tolerance, size.n * duals)
-    fresh, worker.lanes.fresh[lane] = worker.lanes.fresh[lane], 0
-    for i in range(0 if fresh else size.parameters - size.memory, size.parameters):
-=======
     wide, single, directions = worker.work, solver.work, worker.directions
     _scatter(worker, lane, wide.relative, single.relative, size.n * duals)
     _scatter(worker, lane, wide.tolerance, single.tolerance, size.n * duals)
@@ -63,8 +58,8 @@ def _adopt(worker: WorkerState, lane: int, solver: SolverState) -> None:
     _scatter(worker, lane, directions.atol_ceiling, control.atol_ceiling, duals)
     _scatter(worker, lane, directions.exposure, control.exposure, duals)
     scalars.review_at[lane] = control.review_at
-    for i in range(size.parameters):
->>>>>>> features
+    fresh, worker.lanes.fresh[lane] = worker.lanes.fresh[lane], 0
+    for i in range(0 if fresh else size.parameters - size.memory, size.parameters):
         worker.model.p[i * width + lane] = p[i]
     tangents = at(worker.model.p, size.parameters * width)
     _scatter(worker, lane, tangents, at(p, size.parameters), fresh * worker.lanes.seeded * duals)
