@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
     from .integrate.ivp import solve_implicit, solve_ivp
-    from .integrate.steady_state import steady_state
     from .integrate.model.event import Event
     from .integrate.odeint import odeint
+    from .integrate.steady_state import steady_state
     from .interop.jax import to_jax
     from .interop.torch import to_torch
     from .linalg.solve import linear_solve

@@ -15,7 +15,11 @@ def by_steps(rate, history, tau, end):
     while start < end:
         stop = min(start + tau, end)
         sol = rd.solve_ivp(
-            lambda t, y, past: rate(y, past(t - tau)), (start, stop), y, args=(past,), dense_output=True
+            lambda t, y, past: rate(y, past(t - tau)),
+            (start, stop),
+            y,
+            args=(past,),
+            dense_output=True,
         )
         start, y, past = stop, sol.y[:, -1], sol.sol
     return y[0]
@@ -50,7 +54,9 @@ def test_the_time_of_a_dose_reaches_a_model_downstream(mode):
 
     replayed = rd.jit(rd.grad(area, mode=mode))
     for p in np.array([[0.7, 1.0], [0.71, 1.1], [2.0, 0.2]]):
-        assert_allclose(replayed(p), rd.grad(lambda p: -np.expm1(p[0] * (p[1] - 3)) / p[0])(p), 1e-6)
+        assert_allclose(
+            replayed(p), rd.grad(lambda p: -np.expm1(p[0] * (p[1] - 3)) / p[0])(p), 1e-6
+        )
 
 
 def test_an_algebraic_variable_drives_a_model_only_if_the_steps_resolve_it():

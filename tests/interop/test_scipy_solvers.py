@@ -30,7 +30,9 @@ FINDERS = {
     "fsolve": lambda k: fsolve(lambda x: quadratic(x, k), [0.4])[0],
     "fsolve in full": lambda k: fsolve(quadratic, 0.4, args=k, full_output=True)[0][0],
     "a loose one": lambda k: brentq(quadratic, 0, 1, args=(k,), xtol=1e-3),
-    "a traced bracket": lambda k: optimize.bisect(quadratic, 0, 1 + k, (k,), full_output=True)[1].root,
+    "a traced bracket": lambda k: (
+        optimize.bisect(quadratic, 0, 1 + k, (k,), full_output=True)[1].root
+    ),
     "root": lambda k: optimize.root(quadratic, [0.4], args=(k,), method="lm").x[0],
     "root with jac": lambda k: optimize.root(
         lambda x: (quadratic(x, k), [slope(x, k)]), [0.4], jac=True
@@ -120,7 +122,10 @@ INTEGRALS = [
     (lambda k: quad(lambda x: np.exp(-k * x), 0, k**2)[0], lambda k: -np.expm1(-(k**3)) / k),
     (lambda k: quad(lambda x, k: x ** (k - 1) * math.exp(-x), 0, np.inf, (k,))[0], special.gamma),
     (lambda k: quad(lambda x: 1e-20 * k / np.sqrt(x), 0, k)[0], lambda k: 2e-20 * k**1.5),
-    (lambda k: quad(lambda x: k * k * x, 0, np.pi, weight="sin", wvar=1)[0], lambda k: np.pi * k * k),
+    (
+        lambda k: quad(lambda x: k * k * x, 0, np.pi, weight="sin", wvar=1)[0],
+        lambda k: np.pi * k * k,
+    ),
     (lambda k: quad(lambda x: k + np.sin(k * x), -1, 1)[0], lambda k: 2 * k),
 ]
 
@@ -139,7 +144,9 @@ def test_a_jump_that_moves_counts(end):
     def tail(k):
         return quad(lambda x: np.exp(-x) if x > k else 0.0, 0, end)[0]
 
-    assert_allclose(rd.value_and_grad(tail)(1.3), (np.exp(-1.3) - np.exp(-end), -np.exp(-1.3)), 1e-8)
+    assert_allclose(
+        rd.value_and_grad(tail)(1.3), (np.exp(-1.3) - np.exp(-end), -np.exp(-1.3)), 1e-8
+    )
 
 
 @both_modes

@@ -84,7 +84,9 @@ def solve_dae(
         from .implicit.forms import semi_explicit
 
         try:
-            model, start, states = semi_explicit(model, residual, t_span, start, None, lambda i: f"g[{i - n}]")
+            model, start, states = semi_explicit(
+                model, residual, t_span, start, None, lambda i: f"g[{i - n}]"
+            )
         except Unmatched:
             raise unmatched from None
         result = solved(model, start, for_states(rtol, states), for_states(atol, states))

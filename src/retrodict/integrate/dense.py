@@ -55,7 +55,12 @@ class DenseOutput:
         sample = None
         if self._sample is not None and len(self.ts) < 2:
             sample = partial(_only_at, self.ts[0], self._sample(self.ts)[1])
-        return vars(self) | {"_sample": sample, "_jumps": None, "_steps": self.ts, "_polynomial": True}
+        return vars(self) | {
+            "_sample": sample,
+            "_jumps": None,
+            "_steps": self.ts,
+            "_polynomial": True,
+        }
 
     def keep(self, sample: Sampler | None) -> None:
         """Find the series now. They are NaN in a last step that a failed solve cannot sample."""

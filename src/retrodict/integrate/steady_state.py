@@ -52,7 +52,9 @@ def _linearised(f: Floats, J: Floats, scale: Floats) -> _Linearised:
     U, L = np.split(left.T / rows, [np.count_nonzero(values > _NULL * len(f))])
     matrix = np.vstack([U @ J, L]) * scale
     sizes = np.abs(matrix).max(axis=1)
-    step = scale * np.linalg.lstsq(matrix / sizes[:, None], np.pad(U @ f, (0, len(L))) / sizes, 0)[0]
+    step = (
+        scale * np.linalg.lstsq(matrix / sizes[:, None], np.pad(U @ f, (0, len(L))) / sizes, 0)[0]
+    )
     is_balanced = (np.abs(L @ f) <= 1e-11 * (np.abs(L) @ (np.abs(J) @ scale))).all()
     rates = np.linalg.eigvals(J)
     return _Linearised(U, L, step, bool(is_balanced), rates.real.max() / (np.abs(rates).max() or 1))
@@ -133,7 +135,14 @@ def steady_state(
             try:
                 with strictly():
                     solution = solve_ivp(
-                        fun, (t, end), y, args=more, t_eval=[end], rtol=rtol, max_steps=left, **options
+                        fun,
+                        (t, end),
+                        y,
+                        args=more,
+                        t_eval=[end],
+                        rtol=rtol,
+                        max_steps=left,
+                        **options,
                     )
             except SolveError as error:
                 raise SolveError(_failure(error, t, steps > max_steps / 100)) from None

@@ -58,7 +58,9 @@ class Constraints:
     """lower ≤ c(x) ≤ upper, from SciPy's forms. A point where they fail gives NaN."""
 
     def __init__(self, given: Any, unravel: Callable[[Floats], Any], x: Floats) -> None:
-        listed = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+        listed = (
+            given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+        )
         parts = [_checked(i, part, unravel) for i, part in enumerate(listed)]
         parts = parts or [_Constraint(lambda x: x[:1], -np.inf, np.inf, True)]
 
@@ -72,11 +74,15 @@ class Constraints:
             raise SolveError(f"A constraint fails at x0: {error}") from None
         try:
             self.lower, self.upper = (
-                np.concatenate([np.broadcast_to(part[k], n) for part, n in zip(parts, sizes, strict=True)])
+                np.concatenate(
+                    [np.broadcast_to(part[k], n) for part, n in zip(parts, sizes, strict=True)]
+                )
                 for k in (1, 2)
             )
         except ValueError:
-            raise DataError(f"The constraints give {sizes} numbers, and their bounds differ.") from None
+            raise DataError(
+                f"The constraints give {sizes} numbers, and their bounds differ."
+            ) from None
         wrap = jit if all(part.replayed for part in parts) else lambda f: f
         self._functions = values, wrap(jacobian(values))
         self._last: list[tuple[bytes, Floats]] = [(b"", x)] * 2
@@ -147,7 +153,10 @@ class _Scaled:
                 (c.upper / rows)[i],
                 lambda z, i=i: slopes(z)[i],
             )
-            for i in (c.lower == c.upper, (c.lower < c.upper) & ((c.lower > -np.inf) | (c.upper < np.inf)))
+            for i in (
+                c.lower == c.upper,
+                (c.lower < c.upper) & ((c.lower > -np.inf) | (c.upper < np.inf)),
+            )
             if i.any()
         ]
         found = optimize.minimize(
@@ -173,24 +182,36 @@ class _Scaled:
     def multipliers(self, point: Point) -> tuple[Floats, float]:
         """The λ with the least ∇f − Aᵀλ, of the right signs where active; and what is left."""
         at, near = np.append(self.c(point.x), point.x), 1e-5 * np.append(self.rows, self.size)
-        lower, upper = (np.append(*ends) for ends in zip((self.c.lower, self.c.upper), self.bounds, strict=True))
+        lower, upper = (
+            np.append(*ends) for ends in zip((self.c.lower, self.c.upper), self.bounds, strict=True)
+        )
         rows = np.eye(len(at))
         signs = np.vstack([rows[at - lower <= near], -rows[upper - at <= near]])
         gradient = point.gradient * self.size / self.unit
         normals = np.nan_to_num(signs @ self._normals(point.x))
-        weights = optimize.nnls(normals.T, gradient, maxiter=30 * len(signs))[0] if len(signs) else np.empty(0)
+        weights = (
+            optimize.nnls(normals.T, gradient, maxiter=30 * len(signs))[0]
+            if len(signs)
+            else np.empty(0)
+        )
         return weights @ signs, float(np.abs(gradient - weights @ normals).max())
 
     def way_down(self, point: Point, multipliers: Floats) -> Floats | None:
         """A point beside this one, if the Lagrangian curves down along the constraints."""
-        binding = (np.abs(multipliers) > _STATIONARY) | np.append(self.c.lower == self.c.upper, self.bounds[0] == self.bounds[1])
+        binding = (np.abs(multipliers) > _STATIONARY) | np.append(
+            self.c.lower == self.c.upper, self.bounds[0] == self.bounds[1]
+        )
         normals = self._normals(point.x)
         Z = linalg.null_space(np.vstack([normals[binding], 0 * point.x]))
-        mixing = np.random.default_rng(0).normal(size=(Z.shape[1], min(Z.shape[1], _MOST_DIRECTIONS)))
+        mixing = np.random.default_rng(0).normal(
+            size=(Z.shape[1], min(Z.shape[1], _MOST_DIRECTIONS))
+        )
         Z, changes = np.linalg.qr(Z @ mixing)[0], []
         with self.objective.probing():
             for direction in Z.T:
-                if (beside := self.objective.at_trial(x := point.x + 1e-3 * direction * self.size)) is None:
+                if (
+                    beside := self.objective.at_trial(x := point.x + 1e-3 * direction * self.size)
+                ) is None:
                     return None
                 change = (beside.gradient - point.gradient) * self.size / self.unit
                 changes.append(Z.T @ (change - multipliers @ (self._normals(x) - normals)) / 1e-3)
@@ -199,8 +220,16 @@ class _Scaled:
         curvatures, directions = np.linalg.eigh((np.array(changes) + np.transpose(changes)) / 2)
         if curvatures[0] > -0.01 * max(curvatures[-1], 1.0):
             return None
-        sides = [np.clip(point.x + s * self.size * (Z @ directions[:, 0]), *self.bounds) for s in (0.05, -0.05)]
-        return min(sides, key=lambda x: (self.c.violation(x) / self.rows).max() - np.abs((x - point.x) / self.size).max())
+        sides = [
+            np.clip(point.x + s * self.size * (Z @ directions[:, 0]), *self.bounds)
+            for s in (0.05, -0.05)
+        ]
+        return min(
+            sides,
+            key=lambda x: (
+                (self.c.violation(x) / self.rows).max() - np.abs((x - point.x) / self.size).max()
+            ),
+        )
 
 
 class _Stopped(Exception):
@@ -211,7 +240,11 @@ def constrained(
     objective: Objective, method: str, c: Constraints, bounds: Bounds, steps: int, given: Options
 ) -> Verdict:
     asked, x, settled = bool(given.keys() & TOLERANCES), objective.current.x, None
-    tight = {"ftol": 1e-12} if method == "SLSQP" else {"gtol": 1e-9, "xtol": 1e-12, "barrier_tol": 1e-10}
+    tight = (
+        {"ftol": 1e-12}
+        if method == "SLSQP"
+        else {"gtol": 1e-9, "xtol": 1e-12, "barrier_tol": 1e-10}
+    )
     for _ in range(_RUNS):
         options = ({} if asked else tight) | given | {"maxiter": steps + 1 - len(objective.history)}
         try:

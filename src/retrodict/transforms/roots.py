@@ -25,7 +25,9 @@ def with_jacobian(function: Function) -> Function:
     return define(body, *map(len, function.inputs))
 
 
-def polished(linearised: Function, x: Floats, theta: Floats, scale: float, noise: float = 1e-9) -> Floats | None:
+def polished(
+    linearised: Function, x: Floats, theta: Floats, scale: float, noise: float = 1e-9
+) -> Floats | None:
     """The simple root that is near x, or None. `scale` is a typical size of x.
 
     The last step is below `noise`, relatively, and so leaves an error of about its square.

@@ -98,7 +98,9 @@ def semi_explicit(
 
         # y itself joins the algebraic variables, unless it is just the state.
         m, is_ode = len(states) + len(guesses), len(states) == n and not reduction.structure.c.any()
-        start = np.concatenate([guess[states], np.append(guess, 0.0)[guesses], y0[: n * (not is_ode)]])
+        start = np.concatenate(
+            [guess[states], np.append(guess, 0.0)[guesses], y0[: n * (not is_ode)]]
+        )
         shown, fixed = slice(0, n) if is_ode else slice(m, m + n), graph.constants(guess.peek())
 
         def part(t: Traced, y: Traced, index: int) -> Traced:
@@ -122,8 +124,12 @@ def semi_explicit(
     return UserModel(rate, constraint, events, call, len(states), shown), start, states
 
 
-def _check_start(tape: Tape, reduction: Reduction, inputs: Indices, name: Callable[[int], str]) -> None:
-    order, row = concrete(Traced(tape, _BrokenConstraint(reduction)(tape.graph, inputs))).astype(int)
+def _check_start(
+    tape: Tape, reduction: Reduction, inputs: Indices, name: Callable[[int], str]
+) -> None:
+    order, row = concrete(Traced(tape, _BrokenConstraint(reduction)(tape.graph, inputs))).astype(
+        int
+    )
     if order >= 0:
         rate = _RATES[order] if order < len(_RATES) else f"derivative {order} of "
         raise DataError(

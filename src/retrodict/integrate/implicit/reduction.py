@@ -83,7 +83,9 @@ class Reduction:
             return graph.repeat(block._replace(op=SEARCH) if is_table else block, operands)
 
         rows = np.full((c.max() + 1, self.n), ZERO)
-        (rows[0],) = self.residual.inline(graph, self.t, self.y[:2].ravel(), self.p, rewrite=located)
+        (rows[0],) = self.residual.inline(
+            graph, self.t, self.y[:2].ravel(), self.p, rewrite=located
+        )
         for order in range(1, len(rows)):
             rows[order, c >= order] = self._rate_of(rows[order - 1, c >= order])
         return rows

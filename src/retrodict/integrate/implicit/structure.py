@@ -34,7 +34,9 @@ class Structure(NamedTuple):
 def _matched(weights: Indices, rows: Indices, columns: Indices, n: int) -> Indices:
     """The row for each column that occurs, in a matching of least weight."""
     used, columns = np.unique(columns, return_inverse=True)
-    matrix = csr_matrix((weights, (columns.astype(np.int32), rows.astype(np.int32))), (len(used), n))
+    matrix = csr_matrix(
+        (weights, (columns.astype(np.int32), rows.astype(np.int32))), (len(used), n)
+    )
     return min_weight_full_bipartite_matching(matrix)[1].astype(np.intp)
 
 
@@ -66,5 +68,7 @@ def analysed(rows: Indices, columns: Indices, n: int) -> Structure:
         # The equations that are differentiated least, such as x′ = v, never become singular.
         defining = _matched(1 + c[rows[able]], rows[able], columns[able], n) if len(able) else able
         constraints = np.setdiff1d(np.flatnonzero(present), defining)
-        stages.append(Stage(k, np.flatnonzero(given), np.flatnonzero(derived), defining, constraints))
+        stages.append(
+            Stage(k, np.flatnonzero(given), np.flatnonzero(derived), defining, constraints)
+        )
     return Structure(c, d, leading, np.flatnonzero(is_state), stages)

@@ -20,7 +20,9 @@ from ...transforms.control_flow.step import nested_model
 _signature = cache(inspect.signature)
 
 
-def arguments_of(original: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> dict[str, Any]:
+def arguments_of(
+    original: Callable[..., Any], args: tuple[Any, ...], kwargs: Any
+) -> dict[str, Any]:
     """The arguments of a call by name, in order. The first is the user's function."""
     return dict(_signature(original).bind(*args, **kwargs).arguments)
 

@@ -13,7 +13,7 @@ from scipy import optimize
 
 from ...errors import SolveError, user_place
 from ...graph.function import Function, define
-from ...graph.graph import CONSTANT, SYMBOLIC, Floats, Graph, Indices, joined
+from ...graph.graph import CONSTANT, Floats, Graph, Indices, joined
 from ...graph.operations import SUB
 from ...trace.array import Traced, as_pythons, concrete, has_traced, lift
 from ...trace.blame import as_python_would
@@ -119,7 +119,9 @@ def _node(
     return Root(equations, find, failure), run
 
 
-def _in_a_model(tape: Tape, problem: _Problem, traced: list[TracedCallable], inputs: Indices) -> Any:
+def _in_a_model(
+    tape: Tape, problem: _Problem, traced: list[TracedCallable], inputs: Indices
+) -> Any:
     node, run = _node(problem, traced, bool(tape.derivatives or tape.call), None)
     x = Traced(tape, node(tape.graph, inputs))
     found = np.all(is_finite(x))
