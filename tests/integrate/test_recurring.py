@@ -1,12 +1,17 @@
 """A small `odeint` that keeps coming back is replayed, and gives what a fresh one would."""
 
+import builtins
 import ctypes
 import math
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
+from functools import lru_cache, partialmethod, singledispatch
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.constants
 from numpy.testing import assert_allclose
 
 import retrodict as rd
@@ -106,6 +111,159 @@ def test_state_outside_python_is_read_again(monkeypatch):
     expected = relaxed(np.where(np.arange(40) > 20, INPUTS, 1.0), 0.0)
     for solve in compiled, environment:
         assert_allclose(ends(solve), expected, 1e-7)
+
+
+def assert_follows(change, read):
+    """After `change()`, which comes once replays have begun, `read()` is 2 and no longer 1."""
+
+    def end():
+        return rd.odeint(lambda y, t: read() - y, 1.0, SPAN)[-1, 0]
+
+    assert_allclose([end() for _ in range(5)], 1, 1e-7)
+    change()
+    assert_allclose([end() for _ in range(2)], relaxed(2.0), 1e-7)
+
+
+class Mode:
+    pass
+
+
+def law():
+    return lambda: None
+
+
+@pytest.mark.parametrize("make", [Mode, law, lambda: np.ones(1), lambda: float("1.5")])
+@pytest.mark.parametrize("in_a_class", [False, True])
+def test_what_is_chosen_keeps_its_identity(make, in_a_class):
+    special, chosen = make(), [make()]
+    modes = type("Modes", (), {"special": special})
+    reads = (lambda: 1 + (chosen[0] is special)), (lambda: 1 + (chosen[0] is modes.special))
+    assert_follows(lambda: chosen.insert(0, special) or chosen.pop(), reads[in_a_class])
+
+
+@pytest.mark.parametrize(("special", "other"), [(Mode(), Mode()), (law(), law()), (math.nan, 1.0)])
+def test_what_is_chosen_is_found_by_its_identity(special, other):
+    gains, chosen = {special: 2.0}, [other]
+    assert_follows(
+        lambda: chosen.insert(0, special) or chosen.pop(), lambda: 1 + (chosen[0] in [*gains])
+    )
+
+
+def test_an_object_that_is_reached_twice_is_still_replayed(traces):
+    plant = Plant()
+
+    def solve(i, u):
+        plant.u = u
+        return rd.odeint(lambda y, t, same: (plant.u + same.u) / 2 - y, 1.0, SPAN, (plant,))
+
+    assert_allclose(ends(solve), relaxed(INPUTS), 1e-7)
+    assert len(traces) == 4
+
+
+class Private:
+    __slots__ = ("__k",)
+
+    def __init__(self):
+        self.__k = 1.0
+
+    def double(self):
+        self.__k = 2.0
+
+    def k(self):
+        return self.__k
+
+
+class Tagged(np.ndarray):
+    gain = 1.0
+
+
+def test_attributes_that_lie_in_unusual_places_are_watched(monkeypatch):
+    private, tagged, grid = Private(), np.ones(2).view(Tagged), np.zeros((1, 200))
+    series, table = pd.Series([0.0], name=1.0), pd.DataFrame({"a": [0.0]})
+    row = np.ones(2, [("k", float)])[0]
+    assert_follows(private.double, lambda: private.k())
+    assert_follows(lambda: setattr(tagged, "gain", 2.0), lambda: tagged.gain)
+    assert_follows(lambda: grid.resize(2, 100, refcheck=False), lambda: len(grid))
+    assert_follows(lambda: setattr(series, "name", 2.0), lambda: series.name)
+    assert_follows(lambda: setattr(table, "gain", 2.0), lambda: getattr(table, "gain", 1.0))
+    table.gain = 1.0
+    assert_follows(lambda: setattr(table, "gain", 2.0), lambda: table.gain)
+    assert_follows(lambda: row.base["k"].fill(2.0), lambda: row["k"])
+    for module, read in (
+        (scipy.constants, lambda: scipy.constants.inflow),
+        (builtins, lambda: inflow),  # noqa: F821
+    ):
+        monkeypatch.setattr(module, "inflow", 1.0, raising=False)
+        assert_follows(lambda module=module: setattr(module, "inflow", 2.0), read)
+    monkeypatch.setattr(sys, "argv", ["model.py"])
+    assert_follows(lambda: sys.argv.append("--fast"), lambda: len(sys.argv))
+
+
+def test_code_that_is_called_without_being_named_is_followed():
+    gain = [1.0]
+
+    class Indexed(type):
+        def __getitem__(cls, key):
+            return gain[0]
+
+    class Table(metaclass=Indexed):
+        pass
+
+    class Valve:
+        def __init__(self):
+            self.flow = gain[0]
+
+    class Pump:
+        rate = partialmethod(lambda self, scale: scale * gain[0], 1.0)
+
+    class Level:
+        def __eq__(self, other):
+            return gain[0] == other
+
+    @dataclass
+    class Pipe:
+        def __post_init__(self):
+            self.flow = gain[0]
+
+    dispatched = singledispatch(lambda x: 0.0)
+    dispatched.register(str, lambda x: gain[0])
+    valve, pump, height, pipe = Valve(), Pump(), Level(), Pipe()
+    for read in (
+        lambda: Table[0],
+        lambda: type(valve)().flow,
+        lambda: pump.rate(),
+        lambda: 1 + (height == 2),
+        lambda: replace(pipe).flow,
+        lambda: dispatched("a"),
+    ):
+        gain[0] = 1.0
+        assert_follows(lambda: gain.insert(0, 2.0) or gain.pop(), read)
+
+
+def test_fields_that_are_read_without_being_named_are_watched():
+    class Plants:
+        first, second = Plant(1.0), Plant(1.0)
+
+    def matched():
+        match Plants.first:
+            case object(u=u):
+                return u
+
+    for read in (
+        lambda: 1 + (Plants.first != Plants.second),
+        lambda: float("{0.u}".format(Plants.first)),  # noqa: UP030, UP032
+        matched,
+    ):
+        Plants.first.u = 1.0
+        assert_follows(lambda: setattr(Plants.first, "u", 2.0), read)
+
+
+def test_a_memoised_function_is_asked_again(tmp_path):
+    (path := tmp_path / "gain.txt").write_text("1")
+    name = str(path)
+    gain = lru_cache(lambda: float(np.loadtxt(name)))
+    gain()
+    assert_follows(lambda: (path.write_text("2"), gain.cache_clear()), lambda: gain())
 
 
 def test_scratch_space_that_is_reached_twice_stays_one_array():

@@ -5,12 +5,14 @@ Of an object, a class or a module it follows only the attributes that the code n
 or a data set that merely lies beside a model costs nothing.
 """
 
+import builtins
 import dis
 import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import pairwise
 from logging import Logger
 from operator import eq, is_, setitem
 from types import (
@@ -19,6 +21,7 @@ from types import (
     CodeType,
     FunctionType,
     MappingProxyType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
 )
@@ -36,26 +39,40 @@ _LONG = 1000  # Entries, from which an array or a list is compared in one piece.
 
 _MISSING = object()
 _ATOMS = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc, object, CodeType}
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 EVALUATION = {"eval", "exec", "globals"}  # They may read any global.
 _READ_BY_SOLVERS = {"terminal", "direction"}  # Of an event in SciPy's form.
-_SETUP = {"__init__", "__post_init__", "__repr__", "__eq__"}  # They name every attribute.
-_WHOLE = {"numpy", "scipy", "pandas", "sklearn", "collections"}  # Library code reads their objects.
-_TRANSPARENT = _WHOLE | {"builtins", "types", "datetime", "array", "functools"}
+# These methods name every attribute, so an instance's are followed only if code may call them.
+_SETUP = {"__init__", "__post_init__", "__repr__", "__eq__"}
+_CONSTRUCTING = {"type", "__class__", "replace"}
+# Library code reads the objects of these packages, so all their attributes are followed.
+_WHOLE = {"numpy", "scipy", "pandas", "sklearn", "collections", "functools"}
+_TRANSPARENT = _WHOLE | {"builtins", "types", "datetime", "array"}
+_SETTINGS = int, float, ModuleType  # What is watched in a library's module.
+_MEMOISED = type(lru_cache(len))  # What it has stored cannot be seen.
 _VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 
 
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that some code uses, and all the names that it holds."""
-    steps = dis.get_instructions(code)
+    """The globals that some code uses, and all the names that it holds or implies."""
+    steps = list(dis.get_instructions(code))
     used, named = {s.argval for s in steps if s.opname.endswith("_GLOBAL")}, set(code.co_names)
+    if named & _CONSTRUCTING:
+        named |= {"__init__", "__post_init__"}
+    for before, step in pairwise(steps):
+        equates = step.opname == "COMPARE_OP" and step.argval in ("==", "!=")
+        if (equates or step.opname == "CONTAINS_OP") and before.opcode not in dis.hasconst:
+            named.add("__eq__")
+        elif step.opname == "MATCH_CLASS":
+            named.add("getattr")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = names_in(constant)
             used, named = used | inner[0], named | inner[1]
-        elif type(constant) is str:  # As in pandas' `query`.
+        elif type(constant) is str:  # As in pandas' `query`, and in `str.format`.
             used |= set(re.findall(r"@(\w+)", constant))
+            named |= set(re.findall(r"\.(\w+)", constant) if "format" in named else ())
     return frozenset(used), frozenset(named)
 
 
@@ -76,6 +93,8 @@ class Snapshot:
         self._named = set(_READ_BY_SOLVERS)
         self._classes: set[type] = set()  # Those whose instances have been seen.
         self._namespaces: list[tuple[Any, set[str]]] = []  # With the keys that are watched.
+        self._setups: list[tuple[Any, str]] = []  # Methods of `_SETUP` that nothing has named.
+        self._libraries: list[tuple[dict[str, object], set[str]]] = []  # As `_namespaces`.
         self._queue = deque(roots)
         self._installed = self._size = 0
         self._bytes_left = most_bytes
@@ -86,6 +105,16 @@ class Snapshot:
                 self._visit(self._queue.popleft())
             for namespace, watched in self._namespaces:  # The code just found may name more.
                 self._watch_named(namespace, watched)
+            for library, watched in self._libraries:
+                named = (library.keys() & self._named) - watched
+                watched |= named
+                self._watch_items(library, [n for n in named if isinstance(library[n], _SETTINGS)])
+            setups, self._setups = self._setups, []
+            for space, name in setups:
+                if name in self._named:
+                    self._watch_items(space, [name])
+                else:
+                    self._setups.append((space, name))
         # A name that is new in one namespace may hide that in another, as a class's.
         self._sizes = [(space, len(space)) for space, _ in self._namespaces]
         self._lookups = [mapping.get for mapping in self._mappings]
@@ -159,6 +188,11 @@ class Snapshot:
             self._watch_array(value)
             self._queue += list(value.flat) if value.dtype == object else ()
             self._queue += [value.mask] if hasattr(value, "mask") else ()
+            if kind is not np.ndarray and is_users_namespace(kind):
+                self._queue.append(kind)
+                self._namespaces.append((getattr(value, "__dict__", {}), set()))
+        elif issubclass(kind, np.void):  # A row of a structured array is a view of it.
+            self._queue.append(value.base)
         elif kind is CellType:
             self._watch_attributes(value, ["cell_contents"])
         elif kind is partial:
@@ -176,11 +210,14 @@ class Snapshot:
             self._tests.append(lambda: value.getEffectiveLevel() == level)
         elif issubclass(kind, type):
             self._namespaces += [(vars(c), set()) for c in value.__mro__ if is_users_namespace(c)]
+            self._queue.append(kind)  # Its metaclass.
         elif issubclass(kind, ModuleType):
             if is_users_namespace(value):
                 self._compiled |= str(vars(value).get("__file__")).endswith((".so", ".pyd"))
                 self._seen[id(vars(value))] = vars(value)
                 self._namespaces.append((vars(value), set()))
+            else:
+                self._libraries.append((vars(value), set()))
         else:
             self._instance(value)
 
@@ -189,6 +226,7 @@ class Snapshot:
         if is_library(code.co_filename):
             wrapped = getattr(function, "__wrapped__", None)
             self._queue += [wrapped] if wrapped else function.__closure__ or ()
+            self._queue.append(getattr(function, "registry", None))  # Of `singledispatch`.
             return
         self._installed += "-packages" in code.co_filename
         if "-packages" in code.co_filename and self._installed > _MAX_INSTALLED:
@@ -198,6 +236,8 @@ class Snapshot:
         self._named |= named
         self._seen[id(function.__globals__)] = function.__globals__
         self._watch_items(function.__globals__, used)
+        added = [name for name in used if not callable(vars(builtins).get(name, len))]
+        self._watch_items(vars(builtins), added)
         if not named.isdisjoint(EVALUATION):
             self._namespaces.append((function.__globals__, set(used)))
         self._watch_attributes(
@@ -222,7 +262,10 @@ class Snapshot:
         elif issubclass(kind, list | set | deque | bytearray):
             self._watch_collection(value)
         elif package == "pandas" and hasattr(value, "_mgr"):  # No public view shows all changes.
-            self._watch_attributes(value, ["_mgr", "attrs"])
+            self._watch_attributes(value, ["_mgr", "attrs", *{"_name"} & vars(value).keys()])
+            self._watch_items(vars(value), [name for name in vars(value) if name[0] != "_"])
+            count = len(vars(value))
+            self._tests.append(lambda: len(vars(value)) == count)
             self._watch_attributes(value._mgr, ["blocks"])
             self._watch_collection(value._mgr.axes)
             for block in value._mgr.blocks:
@@ -239,13 +282,16 @@ class Snapshot:
             maker = next(
                 c for c in kind.__mro__ if type(vars(c).get("__new__")) is BuiltinMethodType
             )
-            self._compiled |= _package(maker) not in _TRANSPARENT
-            self._namespaces += [
-                (vars(c), set(_SETUP)) for c in kind.__mro__ if is_users_namespace(c)
-            ]
-        slots = [name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ())]
-        if slots and not is_ours(kind):
-            self._watch_attributes(value, [name for name in slots if name[:2] != "__"])
+            self._compiled |= _package(maker) not in _TRANSPARENT or kind is _MEMOISED
+            for space in (vars(c) for c in kind.__mro__ if is_users_namespace(c)):
+                # An `__eq__` that is not a dataclass's may also take a constant.
+                setup = _SETUP if "__dataclass_fields__" in space else _SETUP - {"__eq__"}
+                self._namespaces.append((space, set(setup)))
+                self._setups += [(space, name) for name in setup & space.keys()]
+        members = [x for c in kind.__mro__ if "__slots__" in vars(c) for x in vars(c).values()]
+        if members and not is_ours(kind):
+            slots = [x.__name__ for x in members if type(x) is MemberDescriptorType]
+            self._watch_attributes(value, slots)
         try:
             attributes = kind.__getattribute__(value, "__dict__")  # That runs no `__getattr__`.
         except AttributeError:
@@ -297,6 +343,8 @@ class Snapshot:
         if self._bytes_left < 0:
             self._size += MAX_WATCHED
             return
+        if (shape := getattr(array, "shape", None)) is not None:
+            self._tests.append(lambda: array.shape == shape)
         if type(array) is np.ndarray and array.size > _LONG and array.dtype.kind in "biufc":
             whole = array.T if array.flags.f_contiguous else array
             if whole.flags.c_contiguous:  # Its memory is then compared where it lies.

@@ -89,6 +89,8 @@ def _operands(step: Instr, before: Instr) -> dict[int, Hook]:
         return {} if depth is None else {depth: hooks.callee}
     if step.name == "IS_OP" and before.name == "LOAD_CONST" and type(before.arg) is bool:
         return {2: hooks.truth}
+    if step.name == "IS_OP" and not (before.name == "LOAD_CONST" and before.arg is None):
+        return {1: hooks.identified, 2: hooks.identified}
     if step.name != "BINARY_OP":
         return _OPERANDS.get(step.name, {})
     operator = BinaryOp(cast(int, step.arg)).name

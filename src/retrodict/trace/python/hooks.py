@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 from collections import deque
 from functools import cached_property, partialmethod
 from types import GeneratorType
@@ -49,6 +50,8 @@ def read(value: Any) -> Any:
 def attribute(instance: Any, name: str) -> Any:
     if instance is np:
         return getattr(instance, name)
+    if instance is sys and (tape := active()) is not None and tape.pure:
+        tape.interact()  # No snapshot follows `sys.argv` or `sys.modules`.
     if isinstance(instance, Traced | Substitute):
         return _traced_attribute(instance, name)
     if is_labelled(instance):
@@ -166,6 +169,13 @@ def negate(value: Any) -> Any:
     if type(value) is Traced and value.ndim == 0:
         return as_pythons(value.__array_ufunc__(np.logical_not, "__call__", value))
     return not value
+
+
+def identified(value: Any) -> Any:
+    """An operand of `is`. A number that is traced unasked has lost the identity that it had."""
+    if type(value) is Traced and value.tape.pure and value.level != SYMBOLIC:
+        value.tape.interact()
+    return value
 
 
 def is_truth(value: Any, truth: bool) -> Any:

@@ -226,6 +226,9 @@ class _Rewriter(ast.NodeTransformer):
         elif constant is bool:
             same = _hook("is_truth", node.left, right)
             return same if isinstance(op, ast.Is) else _hook("negate", same)
+        elif constant is not type(None):
+            node.left = _hook("identified", node.left)
+            node.comparators = [_hook("identified", right)]
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
