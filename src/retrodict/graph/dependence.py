@@ -1,4 +1,7 @@
-"""Which slots of a function depend on which, as bits or frozen sets that flow along its blocks."""
+"""Dependence analysis: which slots of a function depend on which, as in a sparsity pattern.
+
+The dependences are bits or frozen sets that flow along its blocks.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Forward and reverse derivatives, as further blocks of the same graph.
+"""Forward-mode and reverse-mode automatic differentiation, as further blocks of the same graph.
 
 Both sweeps carry rows of slots, one row for each direction. Where a graph selects, a second set
 of rows says whether each derivative is *live*: one that a select has cut off stays zero even when

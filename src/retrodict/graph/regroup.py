@@ -1,4 +1,4 @@
-"""Many small blocks as a few large ones.
+"""Vectorisation of straight-line code (SLP): many small blocks as a few large ones.
 
 A Python loop over cells leaves a block for each operation on each cell. Those of one operation and
 one depth do not depend on each other, so they can be one block, as if written with slices. All that

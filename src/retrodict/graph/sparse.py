@@ -1,4 +1,4 @@
-"""The entries of a Jacobian that are not structurally zero, and no work on the others.
+"""Sparse Jacobians: the entries that are not structurally zero, and no work on the others.
 
 It is forward differentiation in which each slot has a sparse row of derivatives. That needs no
 colouring, so one full row or column costs only its own entries.

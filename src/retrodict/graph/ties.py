@@ -1,4 +1,4 @@
-"""Kinks that coincide, as they do in softplus(x) = max(x, 0) + log(1 + exp(−|x|)) at zero.
+"""Nonsmooth derivatives where kinks coincide, as in max(x, 0) + log(1 + exp(−|x|)) at zero.
 
 At a tie, each `max`, `abs` or comparison has a rule for which side's derivative it passes on. Where
 several change sides together their kinks may cancel, and the derivative is then right only if all

@@ -1,4 +1,4 @@
-"""LLVM text for operations on scalars and on explicit vectors of lanes.
+"""Emission of LLVM IR, as text, for operations on scalars and on explicit vectors of lanes.
 
 Only numbers reach the text: nothing that a user wrote does.
 """

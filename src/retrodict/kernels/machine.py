@@ -1,4 +1,4 @@
-"""LLVM text to machine code for this processor, loaded into this process."""
+"""The JIT compiler: LLVM IR to machine code for this processor, loaded into this process."""
 
 import ctypes
 import itertools

@@ -1,4 +1,4 @@
-"""Traced values: what users' code holds in place of numbers and arrays."""
+"""Traced values, like JAX's tracers: what users' code holds in place of numbers and arrays."""
 
 import operator
 import sys

@@ -1,4 +1,4 @@
-"""Arrays whose length may differ in a replay, such as a solution at its solver's own steps.
+"""Dynamic shapes: arrays whose length may differ in a replay, as a solver's own steps do.
 
 Such a traced array has no `slots` until something asks for them, and that holds replays to the
 present length. Only indexing avoids it: of the first or last entry, or along the other axes.

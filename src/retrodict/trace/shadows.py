@@ -1,4 +1,7 @@
-"""Plain arrays that are assigned traced values, such as `np.zeros(n)` or a global buffer."""
+"""Shadow memory, for plain arrays that are assigned traced values, such as `np.zeros(n)`.
+
+An array of floats cannot hold them, so the tape keeps an array of slots beside it: its *shadow*.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Text that is made of traced values. It may be shown or stored, but must not act on a result.
+"""Taint tracking for text made of traced values: it may be shown, but must not act on a result.
 
 A string cannot carry a derivative, so the tape notes each number that is spelled. Text that holds
 one is refused as a key, in a comparison, and by library code that makes anything but text of it.

@@ -1,4 +1,4 @@
-"""Searches from many seeded starts, whose results do not depend on where they run."""
+"""Multistart: searches from many seeded starts, whose results do not depend on where they run."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""The covariance of a fit, and the combinations that are left when parameters cannot be parted."""
+"""The covariance of a fit, and identifiability: which combinations of parameters the data fix."""
 
 import math
 from typing import Any, NamedTuple

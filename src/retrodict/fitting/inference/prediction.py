@@ -1,4 +1,4 @@
-"""A fitted model at new inputs: its values, and the bands round them."""
+"""A fitted model at new inputs: its values, with confidence and prediction bands."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property

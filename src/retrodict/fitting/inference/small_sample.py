@@ -1,4 +1,4 @@
-"""How much wider an interval must be, because the σ behind its standard error were fitted too.
+"""Small-sample corrections (REML, Satterthwaite): wider intervals, because σ was fitted too.
 
 The most likely σ is too small, and is itself uncertain. With h the leverage of each observation,
 B = ∇ ln σ by the noise's parameters, and M = (Bᵀ diag(1 − h) B)⁻¹, one step of restricted maximum

@@ -1,4 +1,4 @@
-"""How measurements scatter round the predictions: the `noise` and `sigma` of a fit."""
+"""The error model: how measurements scatter round the predictions, by `noise` and `sigma`."""
 
 import inspect
 from collections.abc import Callable, Mapping

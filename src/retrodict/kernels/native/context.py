@@ -1,4 +1,4 @@
-"""What an entrywise kernel is told beside its numbers."""
+"""The context argument of an entrywise kernel (`../entrywise.py`): what it needs beside numbers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The interpreter's programs.
+"""The interpreter's bytecode.
 
 An instruction is six integers: its kind, a kernel, a size, its first result slot, where its
 operands' slots start in the index table (one run after another), and the length of the first run.

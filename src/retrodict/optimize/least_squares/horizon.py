@@ -1,4 +1,4 @@
-"""Fitting a model whose predictions jump, by growing the horizon.
+"""Continuation in the time horizon, for fitting a model whose predictions jump.
 
 A residual jumps whenever an event passes its sample, and no gradient sees that coming, so a plain
 search stalls. Early events are the least out of place. Fitting them first brings the next into

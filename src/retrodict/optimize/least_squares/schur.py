@@ -1,7 +1,8 @@
-"""The Jacobian of many groups, which is dense only in the shared parameters' columns.
+"""The Schur complement, in square-root form, for the block-arrow Jacobian of a fit with groups.
 
-Each group's own parameters are eliminated by orthogonal transformations, as in bundle adjustment.
-So the cost is linear in the groups.
+That Jacobian is dense only in the shared parameters' columns. Each group's own parameters are
+eliminated by orthogonal transformations, as in bundle adjustment. So the cost is linear in the
+groups.
 """
 
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The linear model ‖r + J p‖² of a least-squares problem, and its steps within a trust region."""
+"""The trust-region subproblem of least squares: minimise ‖r + J p‖² for p within a radius."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""When to record a piece of code, and which recording to replay.
+"""The tracing JIT's policy: when code is hot enough to record, and which recording to replay.
 
 A *unit* is code that may be replayed: a function, a `grad` of one, or part of a loop. Every choice
 goes by counts and not by time, so a run can be repeated exactly.

@@ -1,4 +1,4 @@
-"""np.interp, interp1d and grids. Each finds its interval by one search of the knots."""
+"""Interpolation by `np.interp`, `interp1d` and regular grids, each with one search of the knots."""
 
 from itertools import product
 from typing import Any
