@@ -42,7 +42,7 @@ def test_a_constraint_through_a_solve_on_a_dict():
 
 
 def test_a_linear_constraint_and_scipys_tolerance():
-    for tol in (None, 1e-9):
+    for tol in (None, 1e-14):
         found = rd.minimize(
             lambda x: x @ x, [3.0, 0.0], constraints=LinearConstraint([[1, 2]], lb=5), tol=tol
         )

@@ -1,7 +1,6 @@
 """`solve_ivp`, as SciPy's."""
 
 from collections.abc import Iterable
-from operator import matmul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..errors import DataError, warn
 from ..runtime.memory import within_memory
 from ..trace.array import Array, asarray
 from ..trace.python.adapt import adapt
+from ..trace.python.hooks import matmul
 from .driver.options import check_options, for_states
 from .in_scan import solution
 from .model.event import Events, UserFunction, as_events
@@ -50,7 +50,7 @@ def _with_mass(fun: UserFunction, mass: object, n: int) -> UserFunction:
         M = M if hasattr(M, "shape") and not isinstance(M, np.matrix) else asarray(M)
         if M.shape != (n, n):
             raise DataError(f"mass must be a matrix of shape {(n, n)}, and has shape {M.shape}.")
-        return adapt(matmul)(M, rates) - as_numbers(
+        return matmul(M, rates) - as_numbers(
             adapt(fun)(t, y, *more), n, "the right-hand side", fun
         )
 

@@ -10,6 +10,7 @@ L holds the conservation laws, or the gradients of nonlinear ones, which the sol
 """
 
 from collections.abc import Iterable
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..errors import DataError, SolveError
 from ..graph.dependence import depends_on
 from ..graph.function import Function, define
 from ..graph.graph import Floats, Graph, Indices, joined
+from ..graph.structure import Node
 from ..runtime.memory import within_memory
 from ..trace.array import Traced, lift
 from ..trace.tape import Tape, refuse, using
@@ -30,7 +32,7 @@ from .ivp import extra_arguments, initial_state, solve_ivp
 from .model.event import UserFunction
 from .model.tracing import UserModel, trace_function
 
-_NULL = 1e-13  # A singular value that is rounding, after scaling.
+_NULL, _NOISY_NULL = 1e-13, 1e-8  # A scaled singular value that is rounding; or differences' noise.
 _GROWTH = 8.0  # Of the span.
 _LONGEST, _INPUTS_END = 1e40, 1e12  # In units of the model's shortest time scale.
 
@@ -45,23 +47,28 @@ class _Linearised(NamedTuple):
     growth: float  # The largest real part of an eigenvalue, relative to the largest eigenvalue.
 
 
-def _linearised(f: Floats, J: Floats, scale: Floats) -> _Linearised:
+def _square(entries: Floats) -> Floats:
+    """A Jacobian, without the infinite slopes that roots have at zero."""
+    return np.nan_to_num(entries, posinf=0, neginf=0).reshape(isqrt(len(entries)), -1)
+
+
+def _linearised(f: Floats, J: Floats, scale: Floats, null: float) -> _Linearised:
     rows = np.abs(J) @ scale
     rows = np.where(rows > 0, rows, 1.0)
     left, values, _ = np.linalg.svd(J * scale / rows[:, None])
-    U, L = np.split(left.T / rows, [np.count_nonzero(values > _NULL * len(f))])
+    U, L = np.split(left.T / rows, [np.count_nonzero(values > null * len(f))])
     matrix = np.vstack([U @ J, L]) * scale
     sizes = np.abs(matrix).max(axis=1)
     step = (
         scale * np.linalg.lstsq(matrix / sizes[:, None], np.pad(U @ f, (0, len(L))) / sizes, 0)[0]
     )
-    is_balanced = (np.abs(L @ f) <= 1e-11 * (np.abs(L) @ (np.abs(J) @ scale))).all()
+    is_balanced = (np.abs(L @ f) <= 100 * null * (np.abs(L) @ (np.abs(J) @ scale))).all()
     rates = np.linalg.eigvals(J)
     return _Linearised(U, L, step, bool(is_balanced), rates.real.max() / (np.abs(rates).max() or 1))
 
 
-def _at_rest(tape: Tape, rate: Function, p: Indices, y: Traced, near: _Linearised) -> Traced:
-    """The rest state, from the state y near it. `p` is the time and the parameters."""
+def _at_rest(tape: Tape, rate: Function, p: Indices, y: Traced, rest: Floats, near: _Linearised) -> Traced:
+    """The node for the rest state, after a solve to y. `p` is the time and the parameters."""
     n = len(y)
 
     def equations(graph: Graph, x: Indices, inputs: Indices) -> list[Indices]:
@@ -72,7 +79,7 @@ def _at_rest(tape: Tape, rate: Function, p: Indices, y: Traced, near: _Linearise
             moved = Traced(own, x) - Traced(own, inputs[len(p) :])
             return [np.concatenate([near.U @ Traced(own, f), near.L @ moved]).slots]
 
-    inputs, rest = joined([p, y.slots]) if len(near.L) else p, y.peek() - near.step
+    inputs = joined([p, y.slots]) if len(near.L) else p
     node = Root(define(equations, n, len(inputs)), lambda _: rest, None)
     return Traced(tape, node(tape.graph, inputs))
 
@@ -117,18 +124,27 @@ def steady_state(
         )
         reads_time = depends_on(rate, rate.inputs[0]).any()
 
-        t, steps, peak, unit = 0.0, 0, np.abs(y.peek()), None
+        is_opaque = any(isinstance(block.op, Node) for block in rate.blocks)
+
+        def linearised(t: float, y: Floats, size: Floats) -> _Linearised | None:
+            """If y is within the tolerance of rest."""
+            f, J = slopes(y, np.append(t, p))
+            if not np.isfinite(f).all():
+                return None
+            scale = np.where(size > 0, size, size.max() or 1.0)
+            near = _linearised(f, _square(J), scale, _NOISY_NULL if is_opaque else _NULL)
+            is_near = near.is_balanced and (np.abs(near.step) <= rtol * size).all()
+            return near if is_near and (near.growth <= 1e-9 or not f.any()) else None  # No saddle.
+
+        t, steps, peak = 0.0, 0, np.abs(y.peek())
+        unit = 1 / (np.abs(np.linalg.eigvals(_square(slopes(y.peek(), np.append(t, p))[1]))).max() or 1)
         while True:
-            f, J = slopes(now := y.peek(), np.append(t, p))
-            J = np.nan_to_num(J.reshape(len(f), -1), posinf=0, neginf=0)
-            unit = unit or 1 / (np.abs(np.linalg.eigvals(J)).max() or 1.0)
-            size = np.abs(now) + 1e-4 * peak
-            if np.isfinite(f).all() and (t >= _INPUTS_END * unit or not reads_time):
-                near = _linearised(f, J, np.where(size > 0, size, size.max() or 1.0))
-                is_near = near.is_balanced and (np.abs(near.step) <= rtol * size).all()
-                if is_near and (near.growth <= 1e-9 or not f.any()):  # Or it passes a saddle.
-                    clock = np.append(graph.number(t), traced.parameters)
-                    return _at_rest(tape, rate, clock, y, near)
+            size = np.abs(now := y.peek()) + 1e-4 * peak
+            near = linearised(t, now, size) if t >= _INPUTS_END * unit or not reads_time else None
+            # The Jacobian may be singular only at rest, as where an epidemic has ended.
+            if near and (near := linearised(t, rest := now - near.step, size)):
+                clock = np.append(graph.number(t), traced.parameters)
+                return _at_rest(tape, rate, clock, y, rest - near.step, near)
             if t > _LONGEST * unit or np.abs(now).max() > 1e100:
                 raise SolveError(_diverges(t, now))
             end, left = max(_GROWTH * t, _GROWTH * unit), max(max_steps - steps, 1)

@@ -7,7 +7,6 @@ Success is then judged by the Karush–Kuhn–Tucker (KKT) conditions, of first 
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from operator import matmul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..errors import DataError, SolveError
 from ..graph.graph import Floats
 from ..trace.array import asarray
 from ..trace.python.adapt import adapt
+from ..trace.python.hooks import matmul
 from ..transforms.derivatives import jacobian
 from ..transforms.jit import is_jitted, jit
 from ..transforms.trials import REJECTED, strictly
@@ -38,7 +38,7 @@ class _Constraint(NamedTuple):
 
 def _checked(i: int, given: Any, unravel: Callable[[Floats], Any]) -> _Constraint:
     if isinstance(given, optimize.LinearConstraint):
-        return _Constraint(lambda x: adapt(matmul)(given.A, x), given.lb, given.ub, True)
+        return _Constraint(lambda x: matmul(given.A, x), given.lb, given.ub, True)
     if isinstance(given, optimize.NonlinearConstraint):
         f, args, ends = given.fun, (), (given.lb, given.ub)
     elif isinstance(given, Mapping) and str(given.get("type")).lower() in ("eq", "ineq"):

@@ -79,7 +79,7 @@ def semi_explicit(
         if not np.isfinite(at[1]).all():
             raise DataError(f"the initial state must be finite, and is {y0.peek()}.")
         stacked = UserModel(residual, None, [], lambda f, t, y: f(t, y[:n], y[n:]), n)
-        F = trace_function(tape, stacked, *at)
+        F = trace_function(tape, stacked, *at, must_compile=True)
         charges = Charges(tape, F.function, *at, F.parameters)
 
         def traced(body: Callable[[Traced, Traced], Traced], y: Floats) -> _Applied:

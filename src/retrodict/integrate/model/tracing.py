@@ -16,7 +16,7 @@ from ...trace.library.numpy.indexing import look_up
 from ...trace.python.adapt import adapt
 from ...trace.snapshot import Snapshot
 from ...trace.symbolic.model import TracedModel, affected, trace_model
-from ...trace.tape import OPAQUE, Tape, Truncation, as_plain, forgiving
+from ...trace.tape import OPAQUE, Tape, Truncation, active, as_plain, forgiving
 from ...trace.text import muted
 from ...transforms.opaque import opaque
 from ..native import codes
@@ -63,8 +63,11 @@ def _shared_memory(writer: object) -> TraceError:
     )
 
 
-def as_numbers(result: object, size: int, what: str, function: object) -> Traced:
-    """What a user's function returned, as `size` real numbers."""
+def as_numbers(result: object, size: int, what: str, function: object) -> Any:
+    """What a user's function returned, as `size` real numbers. They are plain outside a trace."""
+    if active() is None:
+        parts = result if isinstance(result, tuple | list) else [result]
+        return np.hstack([asarray(x).ravel() for x in parts])
     try:
         if isinstance(result, tuple | list):
             # SciPy lets scalars and arrays of one element stand side by side.
@@ -105,7 +108,7 @@ class _Tracer:
         self.traced: list[TracedModel] = []
         self.bodies: list[tuple[Any, Callable[..., Traced], tuple[Any, ...]]] = []
         self.writing: list[int] = []  # The events whose resets have side effects.
-        self.compiled = True
+        self.compiled, self.must_compile = True, bool(tape.derivatives or tape.pure)
         self.symbolic = False  # Whether the model may read values that are not known yet.
 
     def plainly(self, function: object, *more: object) -> Any:
@@ -182,7 +185,7 @@ class _Tracer:
                     raise _shared_memory(writer)
 
     def give_up(self, error: TraceError) -> None:
-        if self.tape.derivatives or self.tape.pure:
+        if self.must_compile:
             raise error
         self.compiled = False
         message = f"the model cannot be traced, so it runs uncompiled and slowly. {error}"
@@ -235,9 +238,8 @@ class _Tracer:
         (expected,) = traced.function(*self.point, self.tape.graph.value(traced.parameters))
         for _ in range(2):
             try:
-                result = self.plainly(function)
-                parts = result if isinstance(result, tuple | list) else [result]
-                actual = np.hstack([asarray(x).ravel() for x in parts])
+                with as_plain(self.tape):
+                    actual = as_numbers(self.plainly(function), len(expected), "", function)
             except (ArithmeticError, ValueError):
                 return None  # The graph gives NaN or infinity there, which the solver reports.
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -285,12 +287,16 @@ def in_order(times: Any, direction: float) -> Indices:
     return order
 
 
-def trace_function(tape: Tape, model: UserModel, t0: float, y0: Floats) -> TracedModel:
+def trace_function(
+    tape: Tape, model: UserModel, t0: float, y0: Floats, must_compile: bool = False
+) -> TracedModel:
     """A model's right-hand side alone, for code that works on its graph before any solve."""
-    tracer = _Tracer(tape, model, t0, y0, 1.0)
+    tracer, callbacks = _Tracer(tape, model, t0, y0, 1.0), tape.callbacks
+    tracer.must_compile |= must_compile
     index = tracer.users(model.rate, model.n, "the right-hand side")
     if tracer.compiled and (error := tracer.mismatch(model.rate, index)) is not None:
         raise error
+    tape.replayable &= tape.callbacks == callbacks  # No solve will watch its opaque code.
     return tracer.traced[index]
 
 
