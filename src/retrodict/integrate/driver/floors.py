@@ -52,7 +52,7 @@ def review_accepted(solver: SolverState) -> None:
         size = abs(work.y_new[j])
         noise = max(work.measured[j], 0.3 * work.noise[j])  # One measurement may miss it.
         rest = allowed_error(work.base[j] + UNDERFLOW, work.relative[j], size, size)
-        work.noise[j] = noise if noise > 0.1 * rest else 0.0
+        work.noise[j] = noise if noise > rest else 0.0
         slowed = abs(work.y_new[j] - work.y[j]) * age < abs(step.h * work.y[j])
         if slowed or age >= control.expiry or size >= work.expected[j]:
             work.expected[j] = 0.0

@@ -15,7 +15,7 @@ from ..native.host import rounded
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, solve_linear
 
-_MARGIN = 10.0  # A floor, over the noise that was measured.
+_MARGIN = 100.0  # A floor over the noise. Steps grow only while errors are well below it.
 
 
 @loop
@@ -43,7 +43,7 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
             if abs(bend[j]) < math.inf:
                 work.measured[j] = max(work.measured[j], _MARGIN * scale * abs(bend[j]))
     # Near a pole a rate is noisy too, and there the steps must go on shrinking until they fail.
-    for j in range(entries if h < 1e4 * shortest_step(step.t) else 0):
+    for j in range(entries if h < 1e5 * shortest_step(step.t) else 0):
         if abs(work.y[j]) > SLACK * work.peak[j]:
             work.measured[j] = work.noise[j] = 0.0
 
