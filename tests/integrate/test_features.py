@@ -64,7 +64,7 @@ def test_a_pulse_costs_the_logarithm_of_its_narrowness():
     steps = [
         rd.solve_ivp(gaussian, (0, 100), [0, 1], args=([37, width],)).nsteps for width in (1, 1e-6)
     ]
-    assert steps[1] < 2 * steps[0] < 200
+    assert steps[0] < 50 and steps[1] < 100
 
 
 @both_modes

@@ -49,6 +49,7 @@ def test_a_guard_that_starts_at_zero_fires_only_in_its_own_direction(start, dire
         (lambda t, y: [max(t - 2, 0)], None),
         (lambda t, y: 0 * y, lambda t, y: y + 1),
         (lambda t, y: t / 2 - np.sign(y), None),
+        (lambda t, y: 0.5 + t / 4 - np.sign(y), None),
     ],
 )
 def test_a_guard_that_rests_at_zero_fires_only_in_its_own_direction(direction, rate, push):
@@ -220,15 +221,17 @@ def test_a_switch_at_the_end_reaches_the_last_sample(mode, source, last):
 
 @both_modes
 def test_dense_output_at_an_event_is_after_the_reset(mode):
-    def speeds(height):
-        drag = lambda t, y: [y[1], -10 - 0.3 * y[1] * abs(y[1])]  # noqa: E731
-        sol = rd.solve_ivp(drag, (0, 2), [height, 0], events=FLOOR, dense_output=True)
+    def drag(t, y):
+        return [y[1], 0.3 * y[1] ** 2 - 10]
+
+    def rebound(height):
+        sol = rd.solve_ivp(drag, (0, 1.6), [height, 0], events=FLOOR, dense_output=True)
         return sol.sol(sol.t_events[0][0])[1]
 
-    for height in np.linspace(4, 6, 5):
+    for height in np.linspace(4, 6, 6):
         speed = 0.5 * np.sqrt(10 / 0.3 * (1 - np.exp(-0.6 * height)))
         slope = 2.5 * np.exp(-0.6 * height) / speed
-        close(rd.value_and_grad(speeds, mode=mode)(height), (speed, slope), 1e-5)
+        close(rd.value_and_grad(rebound, mode=mode)(height), (speed, slope), 1e-5)
 
 
 @pytest.mark.parametrize(

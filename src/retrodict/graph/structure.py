@@ -91,7 +91,10 @@ class Take(Structured):
         # A row that is the same throughout, as one that says what is live, needs no table.
         index = block.operands[1]
         return np.array(
-            [spread(x[0], index.shape) if (x == x[0]).all() else take(graph, x, index) for x in tangents]
+            [
+                spread(x[0], index.shape) if (x == x[0]).all() else take(graph, x, index)
+                for x in tangents
+            ]
         )
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:

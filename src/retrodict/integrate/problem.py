@@ -1,6 +1,7 @@
 """An initial value problem: from a user's model and times, through a plan, to a result."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -315,7 +316,9 @@ class InitialValueProblem:
             steps: Any = step_log(solver)[:, 0].copy()
             if traced and self.traced:
                 steps = stretching(self._mesh(solver, outputs))
-            dense = DenseOutput(self._sampled_again, steps, self.direction, polynomial)
+            dense = DenseOutput(
+                partial(self._sampled_again, solver, outputs), steps, self.direction, polynomial
+            )
             if polynomial and self.opaque:
                 dense.keep(self._resample)
         return OdeResult(
@@ -347,12 +350,23 @@ class InitialValueProblem:
     def _resample(self, times: Any) -> tuple[Any, Any]:
         return self.sample(times)[2:]
 
-    def _sampled_again(self, times: Any) -> tuple[Any, Any]:
+    def _sampled_again(self, solver: Solver, outputs: Any, times: Any) -> tuple[Any, Any]:
         if self.watch is not None:
             self.watch.verify()
             if isinstance(times, Traced) and not self.traced:
                 times.tape.watches.append(self.watch)
-        return self._resample(times)
+        reached, states = self._resample(times)
+        traced = isinstance(times, Traced) and isinstance(outputs, Traced)
+        if traced and solver.state.counts.events and len(reached) == len(times):
+            # Each solve finds an event's time only to its tolerance, so at `t_events` itself
+            # another might still be before the reset.
+            _, instants, _, after = self.event_table(solver, outputs)
+            rows = dict(zip(instants.slots.tolist(), range(len(instants)), strict=True))
+            clock = self.direction * _values(instants)
+            last = clock.searchsorted(clock + COINCIDENT * abs(clock), "right") - 1
+            for i in np.flatnonzero(np.isin(times.slots, instants.slots)):
+                states[:, i] = after[last[rows[times.slots[i]]]]
+        return reached, states
 
 
 def checked_span(t_span: object) -> Any:

@@ -111,6 +111,10 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
             f"the guard or the condition of {culprit} is NaN there, or just beyond. Look for a "
             "threshold that is NaN, or a root or logarithm of a negative number"
         ),
+        codes.AT_POLE: lambda: (
+            "the model jumps there, as arctan(y / x) does at x = 0, and second derivatives are not "
+            "available through a jump. Take differences of the gradient instead"
+        ),
         codes.SLIDES_TWICE: lambda: (
             "the solution would slide along several switches at once, which Filippov's rule does "
             "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"

@@ -267,6 +267,10 @@ class Solver:
         history = self.arena["work.history"][: self.state.logs.history * self.state.size.length]
         size = self.state.size
         memory = self.arena["model.p"][size.parameters - size.memory : size.parameters]
-        own = [history, memory, *[stepper.memory for stepper in self.steppers if stepper is not None]]
+        own = [
+            history,
+            memory,
+            *[stepper.memory for stepper in self.steppers if stepper is not None],
+        ]
         parts = [part for path in paths for part in self.arena.parts(path)]
         return parts + [part.view(np.int64) for part in own]

@@ -17,7 +17,7 @@ from ..native.solution import fail, flow, resolution, window
 from .ends import close_switches, start_guards
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
-from .resets import cross, decide_firing, settle, take_sides
+from .resets import cross, decide_firing, may_stick, settle, take_sides
 from .speeds import guard_error, guard_speed, update_rate
 from .timing import ends_either_way, has_parting_ties, is_due_now, move_together, time_crossing
 
@@ -45,6 +45,8 @@ def cross_guards(solver: SolverState) -> None:
         if guards.mark[guard] and _only_touches(solver, guard):
             guards.mark[guard] = codes.CROSSED  # At zero, but on the side where it was.
             guards.heading[guard] = guards.side[guard]
+        elif guards.mark[guard] and _waits(solver, guard):
+            guards.mark[guard], guards.heading[guard] = codes.CROSSED, 0.0
         elif guards.mark[guard]:
             _detect_zeno(solver, guard)
             decide_firing(solver, guard)
@@ -113,6 +115,13 @@ def _only_touches(solver: SolverState, guard: int) -> bool:
     if after == 0:  # A floor's lower bound belongs to it.
         return kind == codes.LOWER and before != 0
     return before * after < 0 and guards.side[guard] != 0
+
+
+@loop
+def _waits(solver: SolverState, guard: int) -> bool:
+    """Whether an event's guard leaves zero along with a switch, which may yet hold it there."""
+    resting = solver.facts.direction[guard] != 0 and solver.guards.side[guard] == 0
+    return resting and solver.progress.steps > 0 and may_stick(solver)
 
 
 @loop

@@ -9,7 +9,7 @@ from ..native.host import save_guards
 from ..native.records import SolverState
 from ..native.solution import window
 from .guards import cell_of, set_side, update_guards
-from .resets import settle_switches, take_sides
+from .resets import may_stick, settle_switches, take_sides
 from .speeds import guard_error, guard_speed, heading_of, update_rate
 from .timing import is_due_now
 
@@ -51,10 +51,10 @@ def start_guards(solver: SolverState) -> None:
                     set_side(solver, guard, heading_of(solver, guard))
         update_rate(solver)
     take_sides(solver)
+    free = not may_stick(solver)
     for guard in range(count):
-        if is_due_now(solver, guard) or (
-            facts.direction[guard] and not guards.side[guard] and _leaves_now(solver, guard)
-        ):
+        rests = free and facts.direction[guard] != 0 and guards.side[guard] == 0
+        if is_due_now(solver, guard) or (rests and _leaves_now(solver, guard)):
             guards.mark[guard], solver.events.hit = codes.PENDING, 1
 
 

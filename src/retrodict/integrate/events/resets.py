@@ -19,6 +19,17 @@ from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of
 
 
 @loop
+def may_stick(solver: SolverState) -> bool:
+    """Whether the state rests on a switch, along which it may slide as soon as it leaves."""
+    guards, facts, found = solver.guards, solver.facts, False
+    for guard in range(solver.size.declared, solver.size.guards):
+        jumps = facts.kind[guard] == codes.COMPARISON and not facts.kink[guard]
+        leaves = guards.side[guard] == 0 and (guards.mark[guard] != 0 or not solver.events.hit)
+        found |= jumps and leaves and not facts.time_only[guard]
+    return found
+
+
+@loop
 def decide_firing(solver: SolverState, guard: int) -> None:
     """Mark a guard that is about to cross as FIRING, or if no event fires, as PENDING."""
     kind, side, t = solver.facts.kind[guard], solver.guards.side[guard], solver.progress.t
@@ -50,6 +61,8 @@ def cross(solver: SolverState, guard: int, time: Doubles) -> None:
     if kind == codes.COMPARISON:
         set_side(solver, guard, guards.heading[guard])
         solver.events.kinked |= solver.facts.kink[guard]
+        if solver.facts.terminal[guard]:
+            fail(solver, codes.AT_POLE, guard)
     elif kind == codes.EXIT:
         stop_sliding(solver, guards.free[guard] >= 0)
     elif kind != codes.EVENT:
@@ -125,7 +138,8 @@ def _settle_switch(solver: SolverState, guard: int) -> bool:
     if clamped:
         guard_speed(solver, guard)
         clamped = solver.jump.gradient[0] == 0 and guard_sensitivity(solver) == 0
-    if mark and abs(value) <= guards.band[guard] and not clamped:
+    # One that has just come to be defined may still be NaN.
+    if mark and (abs(value) <= guards.band[guard] or value != value) and not clamped:
         return False
     knocked_off = abs(value - guards.before[guard]) > 1e-10 * guards.scale[guard]
     if guard + 1 == solver.events.motion and knocked_off:
@@ -135,6 +149,10 @@ def _settle_switch(solver: SolverState, guard: int) -> bool:
         return False
 
     changes = margin(solver, guard, value) < 0
+    if changes and guards.before[guard] == 0 and not (mark or solver.events.acted):
+        # A clamp that lets go, as in floor(max(y, 0)), shows the rounding in the crossing's time.
+        inward = guards.side[guard] * solver.span.direction * guard_speed(solver, guard)
+        changes = not abs(value) < 8 * window(solver, solver.progress.t) * inward
     if kind == codes.EXIT:
         if changes:
             stop_sliding(solver, guards.free[guard] >= 0)

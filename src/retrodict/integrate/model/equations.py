@@ -44,10 +44,12 @@ class Equations:
     rate: ModelFunction
     constraint: ModelFunction | None = None
     events: tuple[EventFunctions, ...] = ()
+    with_derivatives: bool = False  # Whether the states include some, which no pole may pass.
 
     @cached_property
     def key(self) -> Hashable:
-        return self.rate.key, self.constraint and self.constraint.key, *[e.key for e in self.events]
+        parts = [part and part.key for part in (self.rate, self.constraint, *self.events)]
+        return self.with_derivatives, *parts
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -4,6 +4,8 @@
 as arctan(y/x) and arctan(tan x) do.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...graph import operations as ops
@@ -17,6 +19,10 @@ _RATIONAL = ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG
 _MAX_POLES = 100  # More are those of a grid, such as tanh(E/T), and none is ever reached.
 _DEPTH = 6  # Of the arithmetic in which a pole is looked for.
 _TINY = 1e-150
+
+BEFORE_POLE = replace(ops.LT, name="before_pole")  # A comparison that only finds a pole.
+_ANGLE = replace(ops.ATAN2, name="angle")  # These two are not latched.
+_AT_LEAST = replace(ops.MAX, name="at_least")
 
 
 def with_open_jumps(function: Function, moving: Mask) -> Function:
@@ -102,11 +108,10 @@ class _Rewriter:
             return root if op is ops.SQRT else root * self._term(a)
         # Each side of the pole is carried on smoothly, for the step that finds it.
         numerator, denominator = self._fraction(a)
-        side = ops.SELECT(ops.LT(denominator, 0), -1, 1)
+        side = ops.SELECT(BEFORE_POLE(denominator, 0), -1, 1)
         if op is ops.ATAN:
-            return ops.ATAN2(side * numerator, side * denominator)
-        beyond = ops.LT(side * denominator, _TINY)
-        return op(side * numerator / ops.SELECT(beyond, _TINY, side * denominator))
+            return _ANGLE(side * numerator, side * denominator)
+        return op(side * numerator / _AT_LEAST(side * denominator, _TINY))
 
     def _fraction(self, slot: int) -> tuple[Term, Term]:
         """A numerator and a denominator, neither of which has a pole."""

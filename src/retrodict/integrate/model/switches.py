@@ -20,7 +20,7 @@ from ..native import codes
 from .continuity import continuous
 from .domains import past_edges
 from .expressions import KINKS, Expressions, leading_to
-from .hidden_jumps import with_open_jumps
+from .hidden_jumps import BEFORE_POLE, with_open_jumps
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
@@ -33,7 +33,7 @@ class GuardFacts(NamedTuple):
 
     kind: int
     direction: int = 0
-    terminal: int = 0  # At which occurrence its event ends the solve, or 0.
+    terminal: int = 0  # At which occurrence its event ends the solve, or its switch fails it; or 0.
     cell: int = 0  # Its place in the model's memory.
     acts: bool = False  # Whether its event has a reset.
     time_only: bool = False  # Whether it moves with time, and not with the state.
@@ -50,7 +50,7 @@ class Latched(NamedTuple):
     # To those outputs and guards, with each side held even where it has no value. Then to a value
     # that is zero at each kink that is not latched, and to the positions in such tables.
     held: Function
-    switches: list[GuardFacts]
+    switches: list[GuardFacts]  # Those that only find a pole are `terminal`.
 
 
 def motions(function: Function, moving: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class _Latcher:
         self.known: dict[tuple[object, ...], Term] = {}
         self.nodes: dict[int, Slots] = {}
         self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
-        self.kink = False
+        self.kink = self.pole = False
         self.gaps: list[Indices] = []
         self.knots: list[Indices] = []
         kinks = [block.span for block in function.blocks if block.op in KINKS]
@@ -211,7 +211,7 @@ class _Latcher:
             return self.graph.repeat(block, operands)
         results = spread(self.graph.repeat(block, operands), (block.size,))
         for i in np.flatnonzero(bits):
-            self.kink = bool(smooth[i])
+            self.kink, self.pole = bool(smooth[i]), op is BEFORE_POLE
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
 
@@ -235,7 +235,8 @@ class _Latcher:
 
     def _guard(self, kind: int, time_only: bool, value: Term, free: Slots = ZERO) -> None:
         cell = self.first_cell + len(self.cells) - 2
-        self.guards.append(GuardFacts(kind, cell=cell, time_only=time_only, kink=self.kink))
+        facts = GuardFacts(kind, 0, int(self.pole), cell, time_only=time_only, kink=self.kink)
+        self.guards.append(facts)
         self.values.append(value.slots)
         self.free.append(free)
 
@@ -248,8 +249,10 @@ class _Latcher:
             self.known[key] = self._latched_value(self._cell(), free.slots)
             self.rows[key] = len(self.guards)
             self._guard(codes.COMPARISON, time_only, b - a)
-        if not self.kink:
-            self.guards[self.rows[key]] = self.guards[self.rows[key]]._replace(kink=False)
+        if not self.kink:  # It now serves a jump too, and perhaps one that is not at a pole.
+            old = self.guards[self.rows[key]]
+            terminal = int(self.pole and (old.kink or old.terminal))
+            self.guards[self.rows[key]] = old._replace(kink=False, terminal=terminal)
         return -self.known[key] if flipped else self.known[key]
 
     def _less(self, time_only: bool, a: Term, b: Term) -> Term:
@@ -313,6 +316,7 @@ class _Latcher:
 
 _RULES = {
     ops.LT: "_less",
+    BEFORE_POLE: "_less",
     ops.LE: "_at_most",
     ops.EQ: "_equal",
     ops.MAX: "_max",

@@ -91,7 +91,10 @@ class System:
         self.latched, held, switches = latch(function, moving, first_cell)
         self.features = find_features(held, motions(held, moving) > 0)
         self.inner_size = ROWS * len(self.features.kinds) if self.features else 0
-        self.guards += switches
+        self.smooth = not events and all(guard.kink or guard.terminal for guard in switches)
+        self.guards += [
+            g if equations.with_derivatives else g._replace(terminal=0) for g in switches
+        ]
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
         self.guards += [GuardFacts(codes.EXIT)] * self.slides
         self.guard_table = np.array(self.guards, np.int64).T.copy()
@@ -353,7 +356,8 @@ class System:
 
         function = on_duals(define(unlatched, 1, self.n, self.size), lanes, active, (0,))
         count = len(function.inputs[-1])
-        return system(Equations(count, ModelFunction(function, np.arange(count))))
+        rate = ModelFunction(function, np.arange(count))
+        return system(Equations(count, rate, with_derivatives=True))
 
 
 _PULLED = {

@@ -141,7 +141,7 @@ class OdeSolve(SolverNode[None]):
         """
         plan, lanes = self.plan, self.plan.lanes
         times = (1 + plan.samples) * lanes
-        smooth = all(guard.kink for guard in plan.system.guards) and not plan.system.algebra
+        smooth = plan.system.smooth and not plan.system.algebra
         if not smooth or plan.moving_start or plan.moving_samples:
             raise TraceError(
                 "second derivatives are not available through events, switches, algebraic "
