@@ -136,8 +136,8 @@ class Fusion:
             ]
             operands: tuple[Indices, ...] = (np.concatenate(read),)
         elif table := table_in(block, self.source):
-            self.tables[self.size] = table
             operands = (self._gathered(names[block.operands[1]])[0],)
+            self.tables[self.size] = table
         else:
             operands = tuple([self._gathered(names[slots])[0] for slots in block.operands])
         names[block.span] = results = np.arange(self.size, self.size + block.size)
