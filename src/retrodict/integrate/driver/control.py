@@ -80,10 +80,13 @@ def squared_error(solver: SolverState) -> float:
 
 
 @loop
-def instability(solver: SolverState) -> float:
+def stable_step(solver: SolverState) -> float:
+    """As the step just tried shows it; infinite if the solve need not be wary of that."""
+    if solver.method.stiff or not solver.settings.wary:
+        return math.inf
     rates = lane_sum(solver, solver.norms.rate_gap, 0, 1)
     states = lane_sum(solver, solver.norms.state_gap, 0, 1)
-    return formulas.instability(solver.step.h, rates, states, solver.settings.stability)
+    return formulas.stable_step(rates, states, solver.settings.stability)
 
 
 @loop

@@ -11,7 +11,7 @@ import math
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, fill, loop
 from ..native.formulas import SLACK, ULP, jitter, shortest_step
-from ..native.host import rounded
+from ..native.host import factorise, rounded
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, solve_linear
 
@@ -27,6 +27,8 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
     step, work, entries = solver.step, solver.work, solver.size.n * solver.size.lanes
     spacing, bend = along * math.sqrt(1e-5 * solver.settings.rtol), work.defect
     fill(work.measured, 0.0, entries)
+    if solver.settings.external:  # It keeps its factors to itself.
+        factorise(solver, 5 / step.h)
     for trial in range(2):
         inside = (1 + trial) * (0.25 if along else 0.01)  # The start itself may be on a jump.
         fill(bend, 0.0, entries)
@@ -35,7 +37,7 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
             for j in range(entries):
                 bend[j] += (-2.0 if k == 1 else 1.0) * work.slope[j]
         scale = h
-        if solver.method.stiff:  # It damps noise. W⁻¹ is about h/5 where it does not.
+        if solver.method.stiff or solver.settings.external:  # W⁻¹ is about h/5 where it does not.
             copy(work.slope, bend, entries)
             solve_linear(solver, work.slope, bend)
             scale = 5 * min(1.0, h / abs(step.h))

@@ -76,6 +76,7 @@ def settings_of(plan: SolvePlan) -> Settings:
         stiff_cost=stiff_cost,
         worthwhile=100 * stiff_cost**2 or _FEWEST_LEFT,
         wary=options.switching and not options.unit_free,
+        external=traits.external,
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         guards_read_state=system.guards_read_state,

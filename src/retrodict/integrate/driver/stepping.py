@@ -9,7 +9,15 @@ import math
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
 from ..native import codes, solution
-from ..native.formulas import COINCIDENT, growth, is_due, is_short, snapped, step_end
+from ..native.formulas import (
+    COINCIDENT,
+    growth,
+    is_due,
+    is_short,
+    snapped,
+    step_end,
+    with_instability,
+)
 from ..native.host import call, call_method, connect, solver_at
 from ..native.logs import log_step, record, skip_samples, write_sample, write_summary
 from ..native.records import SolverState
@@ -144,8 +152,8 @@ def advance(solver: SolverState) -> None:
         solver.counts.nfev += solver.method.step_cost
 
         error, h = rules.squared_error(solver), abs(step.h)
-        if error <= 1 and settings.wary and not solver.method.stiff:
-            error = max(error, rules.instability(solver))
+        stable = rules.stable_step(solver) if error <= 1 else math.inf
+        error = with_instability(error, h, stable)
         if error <= 1 and solver.method.dense_cost and not settings.dt:
             excess = rules.dense_error(solver)
             error = excess if 1 < excess < math.inf else error
@@ -156,7 +164,9 @@ def advance(solver: SolverState) -> None:
         shortest = progress.culprit > 0 and error < 1e8 and h < 2 * COINCIDENT * abs(step.t_new)
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
-        control.h = h * growth(error, solver.method.exponent, control.rejected)
+        control.h = min(
+            h * growth(error, solver.method.exponent, control.rejected), max(stable, 0.2 * h)
+        )
         if error <= 1 and progress.status == codes.RUNNING and not survey(solver, error):
             control.rejected = 1
             continue
@@ -176,14 +186,14 @@ def advance(solver: SolverState) -> None:
 
 @loop
 def _adapt_tolerances(solver: SolverState, error: float, again: bool) -> None:
-    """After a step's verdict. An external method, whose steps have no cost, reports no errors."""
-    control, own_steps = solver.control, solver.method.step_cost > 0
+    """After a step's verdict. An external method reports no errors, and heeds only `atol` if given."""
+    control, settings = solver.control, solver.settings
     if error <= 1:
         follow_step(solver)
         due = solver.progress.steps >= control.review_at or is_short(control.h, solver.step.t)
-        if due:
+        if due and (settings.unit_free or not settings.external):
             floors.review_accepted(solver)
-    elif own_steps:
+    elif not settings.external:
         floors.review_rejected(solver, error, again)
 
 

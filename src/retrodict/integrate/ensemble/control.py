@@ -11,7 +11,7 @@ import numpy as np
 
 from ...graph.function import define, extract
 from ...graph.graph import Graph, Indices, Slots
-from ...graph.operations import ABS, EQ, LE, LT, MAX, SELECT, Term
+from ...graph.operations import ABS, EQ, LE, LT, MAX, MIN, SELECT, Term
 from ...graph.structure import sum_last
 from ...kernels.entrywise import InScalars, entrywise
 from ...kernels.kernel import Kernel
@@ -47,8 +47,11 @@ def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
     else:
         left, gaps = x["direction"] * (x["end"] - x["t"]), (x["rate_gap"], x["state_gap"])
         other = on_terms(formulas.favours_stiff, h, left, *gaps, stability, x["worthwhile"])
-        error = MAX(error, x["wary"] * on_terms(formulas.instability, h, *gaps, stability))
+        stable = on_terms(formulas.stable_step, *gaps, stability)
+        stable = SELECT(x["wary"] * LE(error, 1), stable, np.inf)
+        error = on_terms(formulas.with_instability, error, h, stable)
     growth = on_terms(formulas.growth, error, 1 / (method.error_order + 1), x["rejected"])
+    h_next = h * growth if method.traits.stiff else MIN(h * growth, MAX(stable, 0.2 * h))
     streak = on_terms(formulas.next_streak, x["streak"], other * x["switching"])
 
     taken, mine = LE(error, 1), EQ(x["method"], index)
@@ -64,7 +67,7 @@ def _judge(methods: tuple[Method, ...], index: int, x: Terms) -> Terms:
     kind = SELECT(MAX(EQ(t_new, x["end"]), due), SAMPLED, TAKEN)
     return {
         "verdict": mine * SELECT(usual, taken * kind, TROUBLE),
-        "h_next": SELECT(mine, h * growth, x["h_next"]),
+        "h_next": SELECT(mine, h_next, x["h_next"]),
         "rejected": SELECT(mine * usual, 1 - taken, x["rejected"]),
         "steps": x["steps"] + mine,
         "streak": SELECT(mine * usual * taken, streak, x["streak"]),

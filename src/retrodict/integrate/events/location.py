@@ -236,7 +236,7 @@ def _find_root(solver: SolverState, start: float, span: float, first: int, cross
     tolerance = window(solver, max(abs(a), abs(b), abs(1e-3 * solver.step.h))) / 8
     width, slow, moved = abs(b - a), 0, 0
     while abs(b - a) > 2 * tolerance and solver.progress.status == codes.RUNNING:
-        fraction, edge = 0.5 if slow > 2 else fa / (fa - fb), tolerance / abs(b - a)
+        fraction, edge = 0.5 if slow > 2 or fa == fb else fa / (fa - fb), tolerance / abs(b - a)
         t = a + (b - a) * min(max(fraction, edge), 1 - edge)
         _guards_at(solver, t, location.trial)
         value = _least_margin(solver, location.trial, crossed)

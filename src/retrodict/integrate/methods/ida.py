@@ -196,8 +196,8 @@ class IdaStepper:
         equations = key, p[system.equations.parameters : system.latched_size].tobytes()
         # IDA extrapolates to a limit within 100 rounding units, which would hide a singularity.
         hopeless = state.control.rejected and abs(limit - t) < 5 * _NOISE * abs(t)
-        unit_free, floors = state.settings.unit_free, self.tolerance[:, 0]
-        stale = unit_free and self._tolerances.are_stale(floors)
+        unit_free, noise = state.settings.unit_free, arena["work.noise"][: x.size * lanes : lanes]
+        stale = unit_free and self._tolerances.are_stale(noise)
         if stale or self._expected != (t, x.tobytes(), equations):
             if unit_free:
                 self._renew_tolerances(t, x, limit - t)

@@ -119,13 +119,17 @@ def favours_stiff(
     return h * h * rate_gap > (0.25 * stability) ** 2 * state_gap and left > worthwhile * h
 
 
-def instability(h: float, rate_gap: float, state_gap: float, stability: float) -> float:
-    """A squared error that rejects an explicit step well outside the stability region; or 0.
+def stable_step(rate_gap: float, state_gap: float, stability: float) -> float:
+    """The longest explicit step that is stable.
 
-    Its own estimate may pass a state below `atol`, though it has been thrown to the wrong sign.
+    Error control passes a longer one for a state below `atol`, though it takes the wrong sign.
     """
-    excess = h * h * rate_gap / (stability * stability * state_gap + UNDERFLOW)
-    return min(excess * excess, 1e10) if excess > 1.5 else 0.0
+    return stability * (state_gap / rate_gap) ** 0.5 if rate_gap > 0 and state_gap > 0 else 1e300
+
+
+def with_instability(error: float, h: float, stable: float) -> float:
+    """A squared error that also rejects a step well beyond the stable one."""
+    return max(error, 2.0) if h > 1.25 * stable else error
 
 
 def favours_explicit(h: float, radius: float, stability: float, stiff_cost: float) -> bool:

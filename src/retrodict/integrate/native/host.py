@@ -76,7 +76,16 @@ def connect(solver: SolverState, backward: bool) -> None:
 
 @loop
 def rounded(solver: SolverState, i: int) -> int:
+    """An entry of the table of model/terms.py, which a GPU has compiled in."""
     return solver.model.rounded[i]
+
+
+@loop
+def factorise(solver: SolverState, shift: float) -> None:
+    """W = shift·I − J, at the start of a step whose method has not factorised it."""
+    time, given = solver.model.time, solver.model.sign
+    time[0], given[0] = solver.step.t, shift
+    call(solver, codes.FACTORISE, solver.events.motion, (time, given, solver.work.y))
 
 
 @loop

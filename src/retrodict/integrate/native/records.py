@@ -50,6 +50,7 @@ class Settings(Structure):
     stiff_cost: float  # A stiff step over an explicit one; 0 until that is known.
     worthwhile: float  # It pays to go stiff if so many explicit steps are left.
     wary: int  # Whether an explicit step that is unstable is rejected, whatever its error.
+    external: int  # Whether the method is, as IDA, another library's.
     subdivides: int  # Whether a step may be shorter than the clock can tell.
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int

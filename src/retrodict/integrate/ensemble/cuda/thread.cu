@@ -70,6 +70,7 @@ INLINE void skip_samples(SolverState& z, Long end) {
 #define log_step(...)
 #define log_event(...)
 #define ask(...)
+#define factorise(...)  // Only an external method needs it.
 
 // The generated kernels follow this text, each as a function named for its kind.
 #define call(z, kind, ...) kernel_##kind(z, __VA_ARGS__)
