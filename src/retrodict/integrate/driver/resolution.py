@@ -10,11 +10,11 @@ from ..native import codes
 from ..native.formulas import ULP, allowed_error, foreseen_step
 from ..native.host import call
 from ..native.records import SolverState
-from ..native.solution import interpolate, interpolate_slope, plain, pointer_to, window
+from ..native.solution import interpolate_slope, plain, pointer_to, window
 
 
 @loop
-def survey(solver: SolverState, error: float) -> bool:
+def survey(solver: SolverState) -> bool:
     """Find where a step that has passed error control stops. False if it must be shorter."""
     step, size = solver.step, solver.size
     step.stop, solver.events.hit = step.t_new, 0
@@ -25,7 +25,7 @@ def survey(solver: SolverState, error: float) -> bool:
     if size.guards:
         call(solver, codes.LOCATE, 0, ())
     cut = size.guards and step.stop != step.t_new and not solver.settings.dt
-    if cut and solver.progress.status == codes.RUNNING and _overshoots(solver, error):
+    if cut and solver.progress.status == codes.RUNNING and _overshoots(solver):
         solver.control.h, solver.inner.known = 2 * abs(step.stop - step.t), 0
         for guard in range(size.guards):
             solver.guards.mark[guard] = codes.UNMARKED
@@ -35,20 +35,19 @@ def survey(solver: SolverState, error: float) -> bool:
 
 
 @loop
-def _overshoots(solver: SolverState, error: float) -> bool:
+def _overshoots(solver: SolverState) -> bool:
     """Whether the state grows so much beyond a crossing that the error allowed is too large for it.
 
     The steep piece of a narrow pulse does, when a long step carries it on.
     """
     step, work, rtol = solver.step, solver.work, solver.settings.rtol
-    part = (step.stop - step.t) / step.h
-    if not 16 * ULP < part <= 0.25 or abs(step.stop - step.t) <= 8 * window(solver, step.stop):
+    length, overshoots = abs(step.stop - step.t), False
+    part = length / abs(step.h)
+    if not 16 * ULP < part <= 0.25 or length <= 8 * window(solver, step.stop):
         return False
-    interpolate(solver, step.stop, work.y_point)
-    share, overshoots = part * max(error**0.5, 100 * ULP / rtol), False
     for i in range(0, solver.size.n * solver.size.lanes, solver.size.lanes):
-        allowed = allowed_error(work.tolerance[i], rtol, work.y[i], work.y_point[i])
-        overshoots |= share * rtol * abs(work.y_new[i]) > allowed
+        allowed = allowed_error(work.tolerance[i], rtol, work.y[i], length * work.rate[i])
+        overshoots |= part * rtol * abs(work.y_new[i]) > 10 * allowed
     return overshoots
 
 

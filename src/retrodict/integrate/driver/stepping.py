@@ -157,7 +157,7 @@ def advance(solver: SolverState) -> None:
         if error < math.inf and (settings.dt or shortest):
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
-        if error <= 1 and progress.status == codes.RUNNING and not survey(solver, error):
+        if error <= 1 and progress.status == codes.RUNNING and not survey(solver):
             control.rejected = 1
             continue
         again, control.rejected = control.rejected != 0, error > 1

@@ -59,7 +59,7 @@ class _Rewriter:
     def _square(self, product: int) -> tuple[int, list[tuple[Op, int]]] | None:
         """If a product is v² times constants: v, and how each of those enters."""
         slots, (products, quotients) = self.slots, self.kinds
-        pending, variables, constants = [product], [], []
+        pending, variables, constants = [product], list[int](), list[tuple[Op, int]]()
         while pending and len(pending) + len(variables) <= 2:
             slot = pending.pop()
             a, b = slots.a.item(slot), slots.b.item(slot)

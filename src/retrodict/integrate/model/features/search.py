@@ -89,7 +89,7 @@ class _Search:
         if not sum(len(sources) for _, sources, _, _ in self.found):
             return None
         kinds = joined(np.full(len(sources), kind) for kind, sources, _, _ in self.found)
-        sources, u, n = (joined(row[i] for row in self.found) for i in (1, 2, 3))
+        sources, u, n = map(joined, list(zip(*self.found, strict=True))[1:])
         # A value that several formulas share is followed once.
         labels = np.where(kinds == Kind.BEND, np.arange(len(u)), u)
         kept = np.unique([kinds, labels, n], axis=1, return_index=True)[1]
@@ -237,7 +237,7 @@ class _Search:
 
     def _kinks(self) -> None:
         slots = self.slots
-        gaps, knots = slots.function.outputs[-2:]
+        *_, gaps, knots = slots.function.outputs
         if len(knots):
             self.add(Kind.KNOTS, knots, self.term(knots))
         if not len(gaps):
