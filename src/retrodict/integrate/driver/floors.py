@@ -81,6 +81,8 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
         _allow_singularity(solver)
     if births:
         _expect_births(solver)
+    elif not stuck:
+        forget_births(solver)
     if sound:
         _allow_extinction(solver)
     if births or again or singular:
@@ -89,6 +91,15 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
             work.measured[j] = max(work.measured[j], work.noise[j])
         control.review_at = 0
         _set_floors(solver, work.measured)
+
+
+@loop
+def forget_births(solver: SolverState) -> None:
+    """Those that a longer try of this step foresaw. It may have carried a pulse past its end."""
+    if solver.control.born == solver.step.t and solver.control.expiry > 0:
+        fill(solver.work.expected, 0.0, solver.size.n * solver.size.lanes)
+        solver.control.expiry = 0.0
+        _set_floors(solver, solver.work.noise)
 
 
 @loop

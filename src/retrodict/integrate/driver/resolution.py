@@ -7,7 +7,7 @@ from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, loop
 from ..events.guards import update_guards
 from ..native import codes
-from ..native.formulas import ULP, allowed_error, foreseen_step
+from ..native.formulas import ULP, UNDERFLOW, allowed_error, foreseen_step
 from ..native.host import call
 from ..native.records import SolverState
 from ..native.solution import interpolate_slope, plain, pointer_to, window
@@ -46,7 +46,9 @@ def _overshoots(solver: SolverState) -> bool:
     if not 16 * ULP < part <= 0.25 or length <= 8 * window(solver, step.stop):
         return False
     for i in range(0, solver.size.n * solver.size.lanes, solver.size.lanes):
-        allowed = allowed_error(work.tolerance[i], rtol, work.y[i], length * work.rate[i])
+        allowed = allowed_error(
+            work.base[i] + work.noise[i] + UNDERFLOW, rtol, work.y[i], length * work.rate[i]
+        )
         overshoots |= part * rtol * abs(work.y_new[i]) > 10 * allowed
     return overshoots
 

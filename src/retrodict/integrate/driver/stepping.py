@@ -158,6 +158,7 @@ def advance(solver: SolverState) -> None:
             error = min(error, 1e-3)
         control.h = h * growth(error, solver.method.exponent, control.rejected)
         if error <= 1 and progress.status == codes.RUNNING and not survey(solver):
+            floors.forget_births(solver)
             control.rejected = 1
             continue
         again, control.rejected = control.rejected != 0, error > 1

@@ -219,7 +219,7 @@ class _Search:
         # Squares are the parts of a distance, and count together. Steeper terms count singly.
         inverted = slots.of(ops.DIV)[terms] & ~moving[slots.a[terms]]
         nonlinear &= ~(inverted & (slots.passes[slots.b[terms]] == 0))
-        root, power = (table[terms] for table in slots.powers)
+        root, power = slots.powers[0][terms], slots.powers[1][terms]
         alone = np.bincount(owners, moving[terms])[owners] == 1
         single = nonlinear & (alone | inverted | (power > 2) | slots.of(ops.POW, ops.EXP)[root])
         if single.any():
