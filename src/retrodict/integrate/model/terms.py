@@ -2,15 +2,47 @@
 
 States that move are. So are the constants that it adds to something, for they hide what is small:
 1 − exp(y) is a staircase near y = 0, whose stairs no rounding error of y reveals. A flag, an index
-or whatever else is compared must stay exact.
+or whatever else is compared must stay exact. A difference of saturated values, tanh a − tanh b, has
+such stairs and no constant, so it is given one: the size of the direction of time, which is 1.
 """
 
 import numpy as np
 
 from ...graph import operations as ops
-from ...graph.function import Function
-from ...graph.graph import ZERO, Indices
+from ...graph.function import Function, define, substituted
+from ...graph.graph import ZERO, Block, Graph, Indices, Slots, spread
 from ...graph.structure import TAKE, Node, Sum
+
+
+_BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
+
+
+def with_shaken_sums(latched: Function, direction: int) -> Function:
+    """The function, in whose rate each such difference has a term times |p[direction]|."""
+    if sum(block.size for block in latched.blocks if block.op in _BOUNDED) < 2:
+        return latched
+
+    def body(graph: Graph, *inputs: Indices) -> list[Indices]:
+        outputs = latched.inline(graph, *inputs)
+        bounded = np.zeros(graph.size, bool)
+
+        def shaken(block: Block, operands: tuple[Slots, ...], usual: Indices) -> Indices:
+            op = block.op
+            if op in _BOUNDED:
+                bounded[block.span] = True
+            elif op in (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG):
+                first, last = (spread(bounded[block.operands[i]], usual.shape) for i in (0, -1))
+                bounded[block.span] = first | last
+                if op in (ops.ADD, ops.SUB) and (both := first & last > 0).any():
+                    a, b = (spread(slots, usual.shape)[both] for slots in operands)
+                    sign = ops.Term(graph, inputs[-1].item(direction))  # It is 0 before a solve.
+                    one = ops.SELECT(sign, ops.ABS(sign), 1).slots
+                    usual[both] = graph.apply(op, graph.apply(ops.MUL, a, one), b)
+            return usual
+
+        return [substituted(graph, 0, outputs[0], shaken), *outputs[1:]]
+
+    return define(body, *map(len, latched.inputs))
 
 
 def rounded_numbers(latched: Function, parameters: int) -> Indices:
@@ -26,4 +58,9 @@ def rounded_numbers(latched: Function, parameters: int) -> Indices:
         for slots in operands if jumps or exact[block.span].any() else ():
             exact[slots] = True
     places = np.flatnonzero((added & ~exact)[latched.inputs[-1][:parameters]])
+    direction = latched.inputs[-1][parameters]
+    if any(
+        block.op is ops.ABS and np.any(block.operands[0] == direction) for block in latched.blocks
+    ):
+        places = np.append(places, parameters)
     return np.append(latched.outputs[0] != ZERO, places).astype(np.intp)
