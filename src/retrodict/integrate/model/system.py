@@ -34,7 +34,7 @@ from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import ROWS, inner_values, sweep_function
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
-from .terms import rounded_numbers, with_shaken_sums
+from .terms import rounded_numbers, with_shaken_limits
 from .undecided import undecided
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class System:
         moving[: self.n] = function.outputs[0] != ZERO
         self.unlatched = function
         latched, held, switches = latch(function, moving, first_cell)
-        self.latched = with_shaken_sums(latched, equations.parameters)
+        self.latched = with_shaken_limits(latched, equations.parameters)
         self.features = find_features(held, motions(held, moving) > 0)
         self.inner_size = ROWS * len(self.features.kinds) if self.features else 0
         self.smooth = not events and all(guard.kink or guard.terminal for guard in switches)

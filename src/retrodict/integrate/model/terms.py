@@ -6,41 +6,39 @@ or whatever else is compared must stay exact. A difference of saturated values, 
 such stairs and no constant, so it is given one: the size of the direction of time, which is 1.
 """
 
+import itertools
+
 import numpy as np
 
 from ...graph import operations as ops
 from ...graph.function import Function, define, substituted
-from ...graph.graph import ZERO, Block, Graph, Indices, Slots, spread
+from ...graph.graph import ZERO, Block, Graph, Indices, Slots
 from ...graph.structure import TAKE, Node, Sum
 
 
 _BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
 
 
-def with_shaken_sums(latched: Function, direction: int) -> Function:
-    """The function, in whose rate each such difference has a term times |p[direction]|."""
-    if sum(block.size for block in latched.blocks if block.op in _BOUNDED) < 2:
+def with_shaken_limits(latched: Function, direction: int) -> Function:
+    """The function, in whose rate each such value moves by its own multiple of |p[direction]| − 1."""
+    count = sum(block.size for block in latched.blocks if block.op in _BOUNDED)
+    if count < 2 or any(isinstance(block.op, Node) for block in latched.blocks):
         return latched
 
     def body(graph: Graph, *inputs: Indices) -> list[Indices]:
-        outputs = latched.inline(graph, *inputs)
-        bounded = np.zeros(graph.size, bool)
+        rate, *others = latched.inline(graph, *inputs)
+        sign = ops.Term(graph, inputs[-1].item(direction))  # It is 0 before a solve.
+        error, turns = ops.SELECT(sign, ops.ABS(sign) - 1, 0), itertools.count()
 
         def shaken(block: Block, operands: tuple[Slots, ...], usual: Indices) -> Indices:
-            op = block.op
-            if op in _BOUNDED:
-                bounded[block.span] = True
-            elif op in (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG):
-                first, last = (spread(bounded[block.operands[i]], usual.shape) for i in (0, -1))
-                bounded[block.span] = first | last
-                if op in (ops.ADD, ops.SUB) and (both := first & last > 0).any():
-                    a, b = (spread(slots, usual.shape)[both] for slots in operands)
-                    sign = ops.Term(graph, inputs[-1].item(direction))  # It is 0 before a solve.
-                    one = ops.SELECT(sign, ops.ABS(sign), 1).slots
-                    usual[both] = graph.apply(op, graph.apply(ops.MUL, a, one), b)
-            return usual
+            if block.op not in _BOUNDED:
+                return usual
+            weights = 2 * np.cos(2.4 * np.fromiter(turns, float, block.size))
+            return (
+                ops.Term(graph, usual) * (1 + error * ops.Term(graph, graph.constants(weights)))
+            ).slots
 
-        return [substituted(graph, 0, outputs[0], shaken), *outputs[1:]]
+        return [substituted(graph, 0, rate, shaken), *others]
 
     return define(body, *map(len, latched.inputs))
 
