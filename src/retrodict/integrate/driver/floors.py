@@ -15,6 +15,7 @@ import math
 
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, fill, loop
+from ..events.guards import evaluate_guards, margin
 from ..native.formulas import SLACK, UNDERFLOW, allowed_error, is_short
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, next_sample_time
@@ -81,6 +82,8 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
         _allow_singularity(solver)
     if births:
         _expect_births(solver)
+    elif not _any_birth(solver):
+        forget_births(solver)
     if sound:
         _allow_extinction(solver)
     if births or again or singular:
@@ -89,6 +92,15 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
             work.measured[j] = max(work.measured[j], work.noise[j])
         control.review_at = 0
         _set_floors(solver, work.measured)
+
+
+@loop
+def forget_births(solver: SolverState) -> None:
+    """Those that a longer try of this step foresaw. It may have carried a pulse past its end."""
+    if solver.control.born == solver.step.t and solver.control.expiry > 0:
+        fill(solver.work.expected, 0.0, solver.size.n * solver.size.lanes)
+        solver.control.expiry = 0.0
+        _set_floors(solver, solver.work.noise)
 
 
 @loop
@@ -129,6 +141,7 @@ def _expect_births(solver: SolverState) -> None:
     control, work, rtol, t = solver.control, solver.work, solver.settings.rtol, solver.step.t
     ahead = control.h * rtol**-solver.method.exponent
     control.born, control.expiry = t, min(ahead, abs(next_sample_time(solver) - t))
+    control.expiry = _before_switches(solver, control.expiry)
     fill(work.expected, 0.0, solver.size.n * solver.size.lanes)
     # The first two hops need no floor, unless a source is itself a high power.
     _foresee(solver, control.expiry, min(control.h / control.expiry, 1.0) ** 2, work.expected)
@@ -136,6 +149,23 @@ def _expect_births(solver: SolverState) -> None:
     for j in range(solver.size.n * solver.size.lanes if _is_cornered(solver) else 0):
         if _STEEP * abs(work.y[j]) < abs(work.y_new[j]) < math.inf:
             work.expected[j] = abs(work.y_new[j]) / rtol
+
+
+@loop
+def _before_switches(solver: SolverState, horizon: float) -> float:
+    """A horizon that no guard crosses before, at the present rates. Beyond, the model is another."""
+    work, lanes, values, reach = solver.work, solver.size.lanes, solver.location.trial, horizon
+    while solver.size.guards and reach > 1e-12 * horizon:
+        move, crossed = 0.999 * solver.span.direction * reach, False
+        for j in range(0, solver.size.n * lanes, lanes):
+            work.y_point[j] = work.y[j] + move * work.rate[j]
+        evaluate_guards(solver, solver.step.t + move, work.y_point, values)
+        for guard in range(solver.size.guards):
+            crossed |= solver.guards.side[guard] != 0 and margin(solver, guard, values[guard]) < 0
+        if not crossed:
+            return reach
+        reach *= 0.25
+    return horizon
 
 
 @loop
