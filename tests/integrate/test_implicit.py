@@ -208,7 +208,7 @@ def test_a_replay_notices_that_the_rank_has_changed():
     for small in (0.0, 0.5, 0.0):
         expected = 2 * (np.exp(-1) - np.exp(-2)) if small else np.exp(-1)
         assert_allclose(replayed(small), expected, 1e-7)
-    with pytest.raises(rd.DataError, match="zero, and differentiated"):
+    with pytest.raises(rd.DataError, match="singular only at"):
         rd.grad(last)(0.0)
 
 

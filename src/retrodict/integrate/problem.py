@@ -148,6 +148,8 @@ class InitialValueProblem:
         self.opaque = tape.callbacks > callbacks
         self.watch: Watch | None = None
         self.failed = False
+        if model.shown is not None:
+            options = replace(options, auxiliary=max(model.shown.start - model.n, 0))
         self.plan = SolvePlan(system, options, 1, failures=failures)
         self.rest = Traced(tape, with_memory(system, lift(start).slots, parameters))
         self.numbers = tape.graph.value(self.rest.slots)  # An ensemble's are its first member's.

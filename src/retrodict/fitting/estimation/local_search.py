@@ -14,7 +14,7 @@ from ...optimize.least_squares.linearisation import Linearisation
 from ...optimize.least_squares.schur import FINE_TOLERANCE, RANK_TOLERANCE, rescaled
 from ...runtime.parallel import checkpoint
 from ...transforms.trials import REJECTED
-from ..model.problem import Problem
+from ..model.problem import POOR_SHARE, Problem
 from ..model.replay import Replay
 from ..model.unknowns import Unknowns
 from .conditioning import weak_directions_are_real
@@ -131,8 +131,12 @@ class LocalSearch:
         x: Floats,
         report: Callable[[float], None] = lambda cost: None,
         near: Linearisation | None = None,
+        persist: bool = False,
     ) -> Solution:
-        """The minimum that x leads to. If that is known to be close, `near` is the problem at x."""
+        """The minimum that x leads to. If that is known to be close, `near` is the problem at x.
+
+        With `persist`, a minimum that misses the data is followed by a search on growing horizons.
+        """
         if near is None:
             self.at_start(x)
         lower, upper = self.unknowns.bounds
@@ -147,12 +151,12 @@ class LocalSearch:
             rtol=self.replay.rtol,
         )
         squares = evaluate = self.at_trial
-        if near or not self.replay.jumps or (axis := self.problem.positions) is None:
-            found = search(evaluate, x, near, tolerance=self.tolerance)
-        else:
+        found = search(evaluate, x, near, tolerance=self.tolerance)
+        axis = None if near else self.problem.positions
+        if axis is not None and (self.replay.jumps or (persist and self._is_lost(found))):
             if len(self.likelihood.fitted):
                 squares = partial(evaluate, sigma=self.sigma(x))
-            found = with_growing_horizon(search, evaluate, squares, x, self.at_start(x), axis)
+            found = with_growing_horizon(search, evaluate, squares, x, self.at_start(x), axis, found)
         if found.truncated and self.tolerance > FINE_TOLERANCE:
             failure = self._failure
             if weak_directions_are_real(evaluate, found.x, found.at, (lower, upper)):
@@ -161,6 +165,15 @@ class LocalSearch:
                 return found._replace(evaluations=spent + found.evaluations)
             self._failure = failure  # That of a test far away explains nothing.
         return found
+
+    def _is_lost(self, found: Solution) -> bool:
+        """Whether a solve's predictions leave much of the data's variation, as if out of phase."""
+        if not self.replay.rtol:
+            return False
+        observed, sigma = self.likelihood.observed, found.at.sigma
+        sigma = self.likelihood.sigma if sigma is None else sigma
+        r = found.at.r[: len(observed)]
+        return bool(r.dot(r) > POOR_SHARE * self.problem.variation(observed, sigma))
 
     def rank(self, x: Floats, held: np.ndarray, tolerance: float) -> int:
         """How many combinations of the unknowns not `held` move the predictions; 0 if they fail."""

@@ -76,7 +76,7 @@ def _from(problem: Problem, unknowns: Unknowns, numbered: tuple[int, Floats]) ->
             if not number and not isinstance(error, SolveError | BadStart | ArithmeticError):
                 raise
             return Outcome(x)
-        return outcome(search, search.descend(x))
+        return outcome(search, search.descend(x, persist=not number))
 
 
 def outcome(search: LocalSearch, found: Solution) -> Outcome:

@@ -14,7 +14,7 @@ from ..estimation.local_search import LocalSearch
 from ..estimation.multistart import Outcome
 from ..estimation.uncertainty import Uncertainty
 from ..model.groups import Groups
-from ..model.problem import Problem
+from ..model.problem import POOR_SHARE, Problem
 from ..model.unknowns import Unknowns
 
 
@@ -152,8 +152,7 @@ def poor(problem: Problem, observed: np.ndarray, sigma: Any, residuals: np.ndarr
     if sse <= 1e-12 * (weights.sum() if problem.noise.lognormal else weights.dot(observed**2)):
         return []
     output, owners = np.flatnonzero(problem.present) // problem.table.length, problem.owners
-    means = np.bincount(output, weights * observed) / np.bincount(output, weights)
-    variation = weights.dot((observed - means[output]) ** 2)
+    variation = problem.variation(observed, sigma)
     warnings = [] if problem.groups is None else _outlying(problem.groups, owners, residuals)
     if sigma is None:
         warnings += _unlike(problem, output, residuals)
@@ -164,7 +163,7 @@ def poor(problem: Problem, observed: np.ndarray, sigma: Any, residuals: np.ndarr
     correlation = residuals[1:].dot(residuals[:-1]) / sse
     pattern = correlation * math.sqrt(n)
     large = pattern > 2.5 or sse > 2 * variation > 0 or (pattern > 1 and sse > 1.05 * variation)
-    if sse > 0.25 * variation and large:
+    if sse > POOR_SHARE * variation and large:
         how = "follows the data no better than their mean does"
         if sse < variation:
             how = f"leaves {sse / variation:.0%} of the variation, in a pattern"

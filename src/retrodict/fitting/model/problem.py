@@ -21,6 +21,9 @@ from .signature import Signature
 _SOLE_OUTPUT = "y"  # What `columns` calls the output of a model that returns one array.
 
 
+POOR_SHARE = 0.25  # A fit that leaves so much of the data's variation may be a local minimum.
+
+
 class Output(NamedTuple):
     """One of the model's outputs, and the column that it is compared with."""
 
@@ -119,6 +122,13 @@ class Problem:
     def positions(self) -> np.ndarray | None:
         """Where each observation is on the axis."""
         return None if self.axis is None else np.tile(self.axis, len(self.outputs))[self.present]
+
+    def variation(self, observed: np.ndarray, sigma: np.ndarray | None) -> float:
+        """The weighted sum of squares round each output's mean."""
+        weights = np.ones(len(observed)) if sigma is None else sigma**-2
+        output = np.flatnonzero(self.present) // self.table.length
+        means = np.bincount(output, weights * observed) / np.bincount(output, weights)
+        return float(weights.dot((observed - means[output]) ** 2))
 
     def header(self, argument: str) -> str:
         """The header of the column that an argument reads."""

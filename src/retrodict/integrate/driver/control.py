@@ -113,7 +113,7 @@ def algebraic_error(solver: SolverState) -> float:
         interpolate(solver, time[0], solver.work.y_point)
         observe(solver, time, solver.work.y_point, at(outputs, k * size))
     worst, shaken, floors, settings = 0.0, False, solver.control.algebraic_floor, solver.settings
-    for i in range(solver.size.observed - solver.size.n):
+    for i in range(settings.auxiliary, solver.size.observed - solver.size.n):
         z = at(outputs, (solver.size.n + i) * lanes)
         bend = abs(z[0] - 4 * z[size] + 6 * z[2 * size] - 4 * z[3 * size] + z[4 * size])
         largest = max(abs(z[0]), abs(z[2 * size]), abs(z[4 * size]))

@@ -36,6 +36,7 @@ class Options:
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0
+    auxiliary: int = 0  # The first algebraic variables, if the steps need not follow them.
     critical_times: tuple[float, ...] = ()  # At which steps must end, in rising order.
 
     @property

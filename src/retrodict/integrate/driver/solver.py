@@ -80,6 +80,7 @@ def settings_of(plan: SolvePlan) -> Settings:
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         guards_read_state=system.guards_read_state,
+        auxiliary=options.auxiliary,
         resolves_algebraic=len(system.guessed) > 0 and not (options.dt or traits.external),
     )
 

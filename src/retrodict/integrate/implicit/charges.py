@@ -17,8 +17,9 @@ from scipy.sparse.csgraph import connected_components, structural_rank
 
 from ...errors import DataError, first_few
 from ...graph.dependence import depends_on
+from ...graph.derivatives import forward, probes
 from ...graph.function import Function
-from ...graph.graph import ZERO, Floats, Indices
+from ...graph.graph import ZERO, Floats, Indices, joined
 from ...trace.array import Traced, concrete, lift
 from ...trace.library.scipy.factorisations import solution
 from ...trace.tape import Tape
@@ -100,10 +101,11 @@ class Charges:
                 "that changes with t or y. Make the combinations that they differentiate, such as "
                 "charges, variables of their own."
             )
-        if rank < min(M.shape) and self.tape.differentiates(M.slots[M.peek() == 0]):
+        if rank < min(M.shape) and self._moves(M[rank:, rank:] - M[rank:, :rank] @ K, M[rank:]):
             raise DataError(
-                f"a factor of y′ in equation {first_few(rows)} is zero, and differentiated. Any "
-                "other value changes the kind of the equations. Fix it, or start it above zero."
+                f"the factors of y′ in equation {first_few(rows[i[rank:]])} are singular only at "
+                "the present value of something that is differentiated, so there is no derivative. "
+                "Hold that fixed, or move it away from zero."
             )
         combination = None
         if constant and 0 < rank <= _MOST_INVERTED:
@@ -111,6 +113,16 @@ class Charges:
             combination = solution(square, lift(np.eye(len(i))))
             self.explicit[rows[i[:rank]]] = columns[j[:rank]]
         self.blocks.append(_Block(columns[j[:rank]], columns[j[rank:]], K, rows[i], combination))
+
+    def _moves(self, remainder: Traced, rows: Traced) -> bool:
+        """Whether a derivative that is running would move what is left of these rows off zero."""
+        if not self.tape.differentiates(remainder.flat_slots):
+            return False
+        graph, inputs = self.tape.graph, joined(self.tape.derivatives)
+        slots = np.hstack([remainder.slots, rows.slots])
+        tangents = forward(graph, 0, inputs, probes(graph, inputs)[2:], slots.ravel())[1]
+        left, whole = np.split(np.abs(graph.value(tangents)).reshape(slots.shape), [remainder.shape[1]], 1)
+        return bool((left.max(axis=1) > 1e-8 * whole.max(axis=1)).any())
 
     def from_variables(self, y: Traced, sign: float = 1.0) -> Traced:
         """u from y, or with the other sign, y from u."""

@@ -39,29 +39,30 @@ class Reduction:
     def __init__(self, residual: Function, explicit: Indices) -> None:
         self.n = n = len(residual.outputs[0])
         self.residual, self.slopes = residual, jacobian(residual, np.arange(2 * n))
-        self.structure = c, d, _, states, _ = analysed(self.slopes.rows, self.slopes.columns, n)
+        self.structure = analysed(self.slopes.rows, self.slopes.columns, explicit)
+        c, d, _, solved, states, stages = self.structure
         self.graph = graph = Graph()
         self.t, self.p = graph.symbols(1), graph.symbols(len(residual.inputs[2]))
-        self.guess = graph.symbols(2 * n)
+        self.guess, self.direct = graph.symbols(2 * n), np.flatnonzero(solved >= 0)
         # Row l has the l-th derivatives of the variables, and in `derivatives` of the equations.
-        self.y = np.where(np.arange(d.max() + 2)[:, None] <= d, graph.symbols(d.max() + 2, n), ZERO)
-        unknown, direct = self.y != ZERO, np.flatnonzero((explicit >= 0) & ~c.any())
-        self.y[1, explicit[direct]], unknown[1, explicit[direct]] = ZERO, False
+        # Those that an explicit equation gives are formulas, and no unknowns.
+        self.symbolic = np.arange(d.max() + 2)[:, None] <= d
+        self.symbolic[1:, solved[self.direct]] = False
+        self.y = np.where(self.symbolic, graph.symbols(*self.symbolic.shape), ZERO)
         self.derivatives = self._differentiated()
-        self.y[1, explicit[direct]] = negative(graph, self.derivatives[0, direct])
-        needed = np.arange(len(self.derivatives))[:, None] <= c
-        needed[0, direct] = False
 
-        free, rates = self.y[0].copy(), self.y[1].copy()
+        unknown, free, rates = self.symbolic.copy(), self.y[0].copy(), self.y[1].copy()
         self.extra: list[Indices] = []
-        self.equations = [self.derivatives[needed]]
-        for stage in self.structure.stages:
-            if len(given := stage.given) and len(stage.constraints):
-                free[given] = graph.symbols(len(given))
-                drift = self._projection(free, given, stage.constraints)
-                rates[given] = plus(graph, rates[given], negative(graph, drift[given]))
-            else:
+        self.equations = [self.derivatives[(np.arange(c.max() + 1)[:, None] <= c) & (solved < 0)]]
+        for _, given, _, _, constraints in stages:
+            if not len(constraints):
                 unknown[0, given] = False
+                continue
+            delta, rate = self._projection(constraints)
+            free[given] = graph.symbols(len(given))
+            moved = Term(graph, free[given]) + Term(graph, delta[given])
+            self.equations.append((Term(graph, self.y[0, given]) - moved).slots)
+            rates[given] = plus(graph, rates[given], negative(graph, rate[given]))
         variables = joined([free[states], self.y[unknown], *self.extra])
         inputs = self.t, variables, self.p, self.guess
         self.system = extract(graph, inputs, [rates[states], joined(self.equations), self.y[0]])[0]
@@ -70,12 +71,12 @@ class Reduction:
 
     def _rate_of(self, slots: Indices) -> Indices:
         """The total derivative by time."""
-        known = self.y[:-1] != ZERO
+        known = self.symbolic[:-1]
         inputs, seeds = np.append(self.t, self.y[:-1][known]), np.append(ONE, self.y[1:][known])
         return forward(self.graph, 0, inputs, seeds[None], slots)[1][0]
 
     def _differentiated(self) -> Indices:
-        c, graph = self.structure.c, self.graph
+        c, solved, graph = self.structure.c, self.structure.solved, self.graph
 
         def located(block: Block, operands: tuple[Slots, ...]) -> Slots:
             """A table that is continuous may have a slope that is not."""
@@ -86,8 +87,10 @@ class Reduction:
         (rows[0],) = self.residual.inline(
             graph, self.t, self.y[:2].ravel(), self.p, rewrite=located
         )
+        self.y[1, solved[self.direct]] = negative(graph, rows[0, self.direct])
         for order in range(1, len(rows)):
-            rows[order, c >= order] = self._rate_of(rows[order - 1, c >= order])
+            more = (c >= order) & (solved < 0)
+            rows[order, more] = self._rate_of(rows[order - 1, more])
         return rows
 
     @cached_property
@@ -103,26 +106,33 @@ class Reduction:
         terms = times(self.graph, entries, vector[columns % self.n])
         return sum_runs(self.graph, terms[None], np.bincount(rows))[0]
 
-    def _projection(self, free: Indices, given: Indices, constraints: Indices) -> Indices:
-        """Add the unknowns and equations of one stage's δ, and return δ′."""
-        graph, (J, J_rate) = self.graph, self._system_jacobian
-        delta = graph.symbols(self.n)
-        self.extra.append(np.delete(delta, given))
-        delta[given] = (Term(graph, self.y[0, given]) - Term(graph, free[given])).slots
-        self.equations.append(np.delete(self._product(J, delta), constraints))
-        if is_zero(J_rate):
-            return np.full(self.n, ZERO)
-        self.extra.append(rate := graph.symbols(self.n))
-        self.equations.append(plus(graph, self._product(J, rate), self._product(J_rate, delta)))
-        return rate
+    def _solution(self, b: Indices, rows: Indices) -> Indices:
+        """x with Jx + b = 0 in these rows. Explicit ones are substituted, and the rest are added."""
+        graph, J, (_, d, _, solved, *_) = self.graph, self._system_jacobian[0], self.structure
+        x, others = np.full(self.n, ZERO), np.setdiff1d(np.arange(self.n), solved)
+        x[others] = graph.symbols(len(others))
+        self.extra.append(x[others])
+        for order in np.unique(d[solved[self.direct]]):
+            i = self.direct[d[solved[self.direct]] == order]
+            x[solved[i]] = negative(graph, plus(graph, self._product(J, x), b)[i])
+        self.equations.append(plus(graph, self._product(J, x), b)[rows[solved[rows] < 0]])
+        return x
+
+    def _projection(self, constraints: Indices) -> tuple[Indices, Indices]:
+        """δ and δ′ of one stage."""
+        every, zero, J_rate = np.arange(self.n), np.full(self.n, ZERO), self._system_jacobian[1]
+        delta = self._solution(zero, np.delete(every, constraints))
+        return delta, zero if is_zero(J_rate) else self._solution(self._product(J_rate, delta), every)
 
     @cached_property
     def _start(self) -> tuple[Function, Function, Indices, list[tuple[int, int]]]:
         """Functions of the derived variables and of (t, states, p): the defining equations with
         their Jacobian, and the constraints. Then the places of both, as orders and indices."""
-        c, d, _, states, stages = self.structure
+        c, d, _, solved, states, stages = self.structure
         derived = joined([(d[s.derived] + s.k) * self.n + s.derived for s in stages])
-        defining = joined([self.derivatives[c[s.defining] + s.k, s.defining] for s in stages])
+        derived = derived[self.symbolic.ravel()[derived]]
+        rows = [(s.k, s.defining[solved[s.defining] < 0]) for s in stages]
+        defining = joined([self.derivatives[c[i] + k, i] for k, i in rows])
         named = [(int(c[i] + s.k), int(i)) for s in stages for i in s.constraints]
         constraints = np.array([self.derivatives[place] for place in named], np.intp)
         inputs = self.y.ravel()[derived], joined([self.t, self.y[0, states], self.p])

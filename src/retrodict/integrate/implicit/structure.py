@@ -27,6 +27,7 @@ class Structure(NamedTuple):
     c: Indices
     d: Indices
     leading: Indices  # The entries of ∂F/∂(y, y′) that make the system Jacobian.
+    solved: Indices  # For each equation, the variable whose derivatives it gives directly, or −1.
     states: Indices  # The variables whose derivative F reads.
     stages: list[Stage]  # In rising order, up to −1.
 
@@ -40,8 +41,9 @@ def _matched(weights: Indices, rows: Indices, columns: Indices, n: int) -> Indic
     return min_weight_full_bipartite_matching(matrix)[1].astype(np.intp)
 
 
-def analysed(rows: Indices, columns: Indices, n: int) -> Structure:
-    """From the entries of ∂F/∂(y, y′), row by row."""
+def analysed(rows: Indices, columns: Indices, explicit: Indices) -> Structure:
+    """From the entries of ∂F/∂(y, y′), row by row. Row i gives the rate `explicit[i]`, if any."""
+    n = len(explicit)
     order, columns = np.divmod(columns, n)
     signature = csr_matrix((1 + 2 * order, (rows, columns)), (n, n))  # Over 1 where y′ occurs.
     if ((equation := maximum_bipartite_matching(signature, "row")) < 0).any():
@@ -60,15 +62,16 @@ def analysed(rows: Indices, columns: Indices, n: int) -> Structure:
         np.maximum.at(d, j, sigma + c[i])
         c[i[transversal]] = (d[j] - sigma)[transversal]
     leading = np.flatnonzero(order == d[columns] - c[rows])
+    solved = np.where((explicit >= 0) & (d[explicit] == c + 1), explicit, -1)
+    weights = np.where(solved >= 0, 1, n + 1 + c)  # Equations such as x′ = v never turn singular.
     is_state, stages = np.bincount(j, sigma, n) > 0, []
     for k in range(-d.max(), 0):
         given, present = is_state & (d + k == 0), c + k >= 0
         derived = ~given & (d + k >= 0)
         able = leading[present[rows[leading]] & derived[columns[leading]]]
-        # The equations that are differentiated least, such as x′ = v, never become singular.
-        defining = _matched(1 + c[rows[able]], rows[able], columns[able], n) if len(able) else able
+        defining = _matched(weights[rows[able]], rows[able], columns[able], n) if len(able) else able
         constraints = np.setdiff1d(np.flatnonzero(present), defining)
         stages.append(
             Stage(k, np.flatnonzero(given), np.flatnonzero(derived), defining, constraints)
         )
-    return Structure(c, d, leading, np.flatnonzero(is_state), stages)
+    return Structure(c, d, leading, solved, np.flatnonzero(is_state), stages)

@@ -54,7 +54,8 @@ class Settings(Structure):
     subdivides: int  # Whether a step may be shorter than the clock can tell.
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int
-    resolves_algebraic: int  # Whether the steps must also follow the algebraic variables.
+    resolves_algebraic: int  # Whether the steps must also follow the algebraic variables,
+    auxiliary: int  # but for so many at the front.
     direct: int  # Whether a sample is a vector as it stands, and can be interpolated in its place.
 
 

@@ -1,8 +1,8 @@
-"""Continuation in the time horizon, for fitting a model whose predictions jump.
+"""Continuation in the time horizon, for fitting a model whose predictions jump or oscillate.
 
 A residual jumps whenever an event passes its sample, and no gradient sees that coming, so a plain
-search stalls. Early events are the least out of place. Fitting them first brings the next into
-place, and so on to the end of the data.
+search stalls. An oscillation that is out of phase stalls it too. The early observations are the
+least out of place. Fitting them first brings the next into place, and so on to the end of the data.
 """
 
 from collections.abc import Callable
@@ -55,12 +55,12 @@ def with_growing_horizon(
     x: np.ndarray,
     first: Linearisation,
     axis: np.ndarray,
+    best: Solution,
 ) -> Solution:
-    """The best of a plain search, and of searches on ever more of the observations along `axis`.
+    """The `best` of a plain search from x, or of searches on ever more of the observations along `axis`.
 
     Those use `squares`, which is `evaluate` with any fitted σ held, and so has one row for each.
     """
-    best = search(evaluate, x, first)
     evaluations, rounding = best.evaluations, 1e-12 * first.r.dot(first.r)
     origin = first if squares is evaluate else squares(x)
     for shares in _SCHEDULES if origin else ():
