@@ -28,6 +28,7 @@ nav:
   - Equations:
       - odes.md
       - events.md
+      - equations.md
       - gradient-methods.md
       - large-models.md
       - ensembles.md

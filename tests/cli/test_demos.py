@@ -28,6 +28,7 @@ def demo(tmp_path):
 def test_demos_are_listed():
     listed = CliRunner().invoke(app, ["demo"]).stdout.split("\n\n")[0].splitlines()
     assert [line.split()[0] for line in listed] == [
+        "amplifier",
         "balls",
         "beam",
         "bunny",
@@ -42,9 +43,22 @@ def test_demos_are_listed():
         "pinene",
         "stat5",
         "stretch",
+        "swing_up",
         "theophylline",
         "throw",
     ]
+
+
+def test_amplifier(demo, tmp_path):
+    demo("amplifier")
+    fit = rd.FitResult.load(tmp_path / "amplifier.json")
+    assert fit.success
+    for name, true in {"C3": 3e-6, "R4": 9000, "R7": 9000}.items():
+        assert abs(fit.params[name] - true) < 3 * fit.stderr[name] < 0.3 * true
+
+
+def test_swing_up(demo):
+    assert re.search(r"Converged.*\nIt ends at \(-?0.000000, 1.000000\)", demo("swing_up"))
 
 
 def test_pinene(demo):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.interpolate
-import scipy.optimize
+import scipy.linalg
 from support import close, final
 
 import retrodict as rd
@@ -133,7 +133,7 @@ def test_math_assignment_and_if():
 
 
 def implicit(t, y, k):
-    return [-k * scipy.optimize.brentq(lambda x: x - y[0], -10, 10)]
+    return [-k * scipy.linalg.eigvals([[y[0]]])[0].real]
 
 
 @pytest.mark.parametrize("method", ["auto", "Radau"])

@@ -33,7 +33,7 @@ def newton(y):
 
 def swallowed(y):
     try:
-        return optimize.brentq(lambda x: x - y[0], -5, 5)
+        return optimize.fminbound(lambda x: (x - y[0]) ** 2, -5, 5)
     except Exception:
         return 0.0
 

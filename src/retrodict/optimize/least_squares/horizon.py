@@ -17,10 +17,11 @@ Search = Callable[[Evaluate, np.ndarray, Linearisation], Solution]
 
 # Shares of the observations. The finer are tried if the coarser do not confirm an earlier search.
 _SCHEDULES = (np.arange(1, 6) / 5, 1.25 ** np.arange(-24.0, 1))
+_ROUNDS = 8  # At one horizon.
 
 
 def _up_to(
-    evaluate: Evaluate, near: np.ndarray, centre: np.ndarray, whole: Linearisation
+    evaluate: Evaluate, near: np.ndarray, centre: np.ndarray, whole: Linearisation, log: np.ndarray
 ) -> tuple[Evaluate, Linearisation]:
     """The problem of the near observations, and its linearisation at the centre.
 
@@ -28,7 +29,7 @@ def _up_to(
     size costs as much as a residual of three times the present typical size.
     """
     typical = np.sqrt(np.mean(whole.r[near] ** 2))
-    pull = 3 * typical / np.where(centre == 0, 1.0, np.abs(centre))
+    pull = 3 * typical / np.where(log | (centre == 0), 1.0, np.abs(centre))
     if isinstance(whole.J, Arrow):
         old = whole.J.layout
         owners = np.zeros(len(pull), np.intp)
@@ -55,7 +56,9 @@ def with_growing_horizon(
     x: np.ndarray,
     first: Linearisation,
     axis: np.ndarray,
+    logarithmic: np.ndarray,
     best: Solution,
+    is_lost: Callable[[Solution], bool],
 ) -> Solution:
     """The `best` of a plain search from x, or of searches on ever more of the observations along `axis`.
 
@@ -66,10 +69,14 @@ def with_growing_horizon(
     for shares in _SCHEDULES if origin else ():
         point, whole = x, origin or first
         for horizon in np.unique(np.quantile(axis, shares))[:-1]:
-            part, start = _up_to(squares, axis <= horizon, point, whole)
-            found = search(part, point, start)
-            evaluations += found.evaluations
-            point, whole = found.x, squares(found.x) or whole
+            for _ in range(_ROUNDS):  # A large misfit pulls hard, and so holds the point back.
+                before = np.sum(whole.r[near := axis <= horizon] ** 2)
+                part, start = _up_to(squares, near, point, whole, logarithmic)
+                found = search(part, point, start)
+                evaluations += found.evaluations
+                point, whole = found.x, squares(found.x) or whole
+                if np.sum(whole.r[near] ** 2) > 0.8 * before or not is_lost(best):
+                    break
         if (last := whole if squares is evaluate else evaluate(point)) is None:
             continue
         found = search(evaluate, point, last)
@@ -78,6 +85,6 @@ def with_growing_horizon(
         if gain > 0:
             best = found
         exact = found.at.r.dot(found.at.r) <= rounding
-        if best.status == "converged" and (abs(gain) <= 1e-6 * size or exact):
+        if best.status == "converged" and not is_lost(best) and (abs(gain) <= 1e-6 * size or exact):
             break
     return best._replace(evaluations=evaluations)
