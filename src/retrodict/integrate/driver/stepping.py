@@ -167,7 +167,8 @@ def advance(solver: SolverState) -> None:
         control.h = min(
             h * growth(error, solver.method.exponent, control.rejected), max(stable, 0.2 * h)
         )
-        if error <= 1 and progress.status == codes.RUNNING and not survey(solver, error):
+        if error <= 1 and progress.status == codes.RUNNING and not survey(solver):
+            floors.forget_births(solver)
             control.rejected = 1
             continue
         again, control.rejected = control.rejected != 0, error > 1
