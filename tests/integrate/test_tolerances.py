@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import retrodict as rd
-from tests.support import both_modes, close, final
+from retrodict.errors import FailedSolveWarning
+from support import both_modes, close, final
 
 explicit_and_stiff = pytest.mark.parametrize("method", ["auto", "Rodas5P"])
 
@@ -193,7 +194,7 @@ def test_a_flag_is_not_taken_for_noise():
     "rate", [lambda t, y: [1, 1 / (np.pi - y[0])], lambda t, y: [1, 1 / np.cos(t) ** 2]]
 )
 def test_a_pole_is_not_taken_for_noise(rate):
-    with pytest.warns(rd.FailedSolveWarning):
+    with pytest.warns(FailedSolveWarning):
         assert not solved(rate, 4, [0, 0]).success
 
 
@@ -302,7 +303,7 @@ def test_a_fast_transient_at_unix_time(atol, mode):
 
 def test_an_event_inside_such_a_transient_is_not_missed():
     half = rd.Event(lambda t, y: y[0] - 0.5, lambda t, y: 0 * y)
-    with pytest.warns(rd.FailedSolveWarning):
+    with pytest.warns(FailedSolveWarning):
         assert not rd.solve_ivp(lambda t, y: -1e9 * y, (1.7e9, 1.8e9), [1], events=half).success
 
 

@@ -62,17 +62,22 @@ def c_structure(
     return "".join(records.values()) + f"struct {structure.__name__} {{ {' '.join(fields)} }};\n"
 
 
-def c_loops(roots: Sequence[Python], given: Collection[ModuleType]) -> tuple[str, str]:
+def c_loops(
+    roots: Sequence[Python], given: Collection[ModuleType], cold: Collection[ModuleType] = ()
+) -> tuple[str, str]:
     """The declarations and the definitions of some functions, and of all that they call.
 
     The text between the two must define the functions of the `given` modules, whose tuples it gets
     as further arguments. That before them defines INLINE, and LOOPING for functions with a loop,
     and UNROLL, which stands before each `for`. `copy`, `fill` and `at` come with the declarations.
+
+    The functions of `cold` modules are seldom run. They are COLD, their loops are not unrolled,
+    and others call them as COLD_CALL(name, arguments...).
     """
     functions, constants = list(roots), dict[str, None]()
     heads, bodies = [], []
     for function in functions:
-        translator = _FunctionTranslator(function)
+        translator = _FunctionTranslator(function, cold)
         heads.append(translator.head())
         bodies.append("\n".join([heads[-1], *translator.block(syntax_of(function).body), ""]))
         constants |= translator.constants
@@ -85,7 +90,8 @@ def c_loops(roots: Sequence[Python], given: Collection[ModuleType]) -> tuple[str
 class _FunctionTranslator:
     """One function. Locals get a trailing underscore, so that none is a keyword of C++."""
 
-    def __init__(self, function: Python) -> None:
+    def __init__(self, function: Python, cold: Collection[ModuleType]) -> None:
+        self.cold, self.is_cold = cold, inspect.getmodule(function) in cold
         self.function, self.definition = function, syntax_of(function)
         self.types = inspect.get_annotations(function, eval_str=True)
         self.scopes = [set(self.types)]
@@ -97,7 +103,8 @@ class _FunctionTranslator:
         result, nodes = spelled.pop("return"), ast.walk(self.definition)
         loops = any(isinstance(node, ast.For | ast.While) for node in nodes)
         parameters = ", ".join(f"{kind} {name}_" for name, kind in spelled.items())
-        return f"{'LOOPING' if loops else 'INLINE'} {result} {self.definition.name}({parameters})"
+        kind = "COLD" if self.is_cold else "LOOPING" if loops else "INLINE"
+        return f"{kind} {result} {self.definition.name}({parameters})"
 
     def refuse(self, node: ast.AST) -> SyntaxError:
         where = f"{self.function.__module__}.{self.definition.name}"
@@ -133,7 +140,8 @@ class _FunctionTranslator:
                 not isinstance(bounds[-1], ast.UnaryOp)
             ):
                 start, stop, step, *_ = [*"0" * (len(bounds) == 1), *map(value, bounds), "1"]
-                yield f"UNROLL for (int {i}_ = {start}, stop = {stop}; {i}_ < stop; {i}_ += {step})"
+                yield '_Pragma("unroll 1")' if self.is_cold else "UNROLL"
+                yield f"for (int {i}_ = {start}, stop = {stop}; {i}_ < stop; {i}_ += {step})"
                 yield from self.block(body, i)
             case ast.Return(x):
                 yield f"return {value(x) if x else ''};"
@@ -193,7 +201,10 @@ class _FunctionTranslator:
                 return f"{value(array)}[{value(index)}]"
             case ast.Call(callee, arguments, []):
                 spread = [x.elts if isinstance(x, ast.Tuple) else [x] for x in arguments]
-                return f"{value(callee)}({', '.join(value(x) for xs in spread for x in xs)})"
+                name, given = value(callee), ", ".join(value(x) for xs in spread for x in xs)
+                cold = {f.__name__ for f in self.callees if inspect.getmodule(f) in self.cold}
+                aside = name in cold and not self.is_cold
+                return f"COLD_CALL({name}, {given})" if aside else f"{name}({given})"
             case ast.IfExp(test, a, b):
                 return f"({value(test)} ? {value(a)} : {value(b)})"
             case ast.BinOp(a, ast.Div(), b):

@@ -85,13 +85,16 @@ def check_model(plan: SolvePlan, opaque: bool) -> None:
 def _translated(with_guards: bool) -> tuple[str, str]:
     # These import Numba, which an ensemble on the CPU need not wait for.
     from ....kernels.native import tools
+    from ...driver import floors, noise
     from ...driver.stepping import advance, begin, finish
     from ...events.crossings import cross_guards
     from ...events.location import locate
     from ...native import host, logs, solution
 
     events: list[Python] = [locate, cross_guards] if with_guards else []
-    return c_loops([begin, advance, finish, solution.plain, *events], given=(host, logs, tools))
+    return c_loops(
+        [begin, advance, finish, solution.plain, *events], (host, logs, tools), cold=(floors, noise)
+    )
 
 
 def _dispatch(kind: str, functions: Mapping[int, Function], duals: int) -> Iterator[str]:
@@ -195,6 +198,7 @@ class CudaProgram:
             "INLINE": "__device__ __forceinline__", "UNROLL": unroll * in_registers,
             # Guards are compared for equality, and inlined copies might be rounded differently.
             "LOOPING": "INLINE" if in_registers else called, "CALLEE": "LOOPING",
+            "COLD": called, "IN_REGISTERS": int(in_registers),
             "EACH": f"{unroll * short} for (int i = 0; i < LENGTH; i++)",
             "METHOD": index, "LANES": size.lanes, "LENGTH": size.length, "MEMORY": size.memory,
             "GUARD_COUNT": size.guards, "FACTOR_COUNT": factors, "SAVED": self.saved,

@@ -20,6 +20,23 @@ struct Thread : SolverState {
 INLINE Thread& thread_of(SolverState& z) { return static_cast<Thread&>(z); }
 INLINE double* memory_of(SolverState& z) { return z.model.p + z.size.parameters - MEMORY; }
 
+// A call that is not inlined would put the thread's registers in memory. So it gets a copy of what
+// a review of the floors reads, and gives back what is carried from step to step.
+#if IN_REGISTERS
+#define TO_COPY(path) memcpy(&aside.path, &whole.path, sizeof(aside.path));
+#define FROM_COPY(path) memcpy(&whole.path, &aside.path, sizeof(aside.path));
+#define COLD_CALL(function, z, ...) [&] { \
+    Thread aside, &whole = thread_of(z); \
+    CARRIED(TO_COPY) \
+    TO_COPY(settings) TO_COPY(span) TO_COPY(step) TO_COPY(model.p) TO_COPY(work.y_new) \
+    TO_COPY(linear.matrix) TO_COPY(events.motion) \
+    function(aside, ##__VA_ARGS__); \
+    CARRIED(FROM_COPY) \
+}()
+#else
+#define COLD_CALL(function, ...) function(__VA_ARGS__)
+#endif
+
 // The host then compiles that motion too, and starts again.
 INLINE void lacks_motion(SolverState& z, Long motion) {
     z.progress.status = RAISED;
