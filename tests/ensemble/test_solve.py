@@ -45,7 +45,7 @@ def test_each_lane_takes_the_steps_of_a_single_solve(method, work):
     )
     close(runs.y[-1, :, 0], exact.y[:, -1])
     assert runs.nsteps[-1] > 1.5 * runs.nsteps[0]
-    assert work.single_steps == 0
+    assert work.single_steps <= runs.nsteps.sum() / 64  # Those that review the floors.
 
 
 def test_a_lane_is_refilled_as_soon_as_its_member_ends(work):

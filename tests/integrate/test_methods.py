@@ -93,9 +93,9 @@ def van_der_pol(t, y):
     [
         (lotka_volterra, [1, 1], 10, "auto", 85, 0),
         (lotka_volterra, [1, 1], 10, "Tsit5", 290, 0),
-        (robertson, [1, 0, 0], 1e4, "auto", 179, 160),
-        (robertson, [1, 0, 0], 1e4, "Radau", 182, 182),
-        (van_der_pol, [2, 0], 2000, "auto", 1610, 794),
+        (robertson, [1, 0, 0], 1e4, "auto", 359, 325),
+        (robertson, [1, 0, 0], 1e4, "Radau", 422, 422),
+        (van_der_pol, [2, 0], 2000, "auto", 2409, 1329),
     ],
 )
 def test_work(model, y0, end, method, steps, factorisations):

@@ -162,10 +162,10 @@ def test_two_fields_in_different_units_spread_at_an_ordinary_cost(width):
         u = np.pad(y.reshape(2, n), [(0, 0), (1, 1)])
         return (speeds * n**2 * (u[:, :-2] - 2 * u[:, 1:-1] + u[:, 2:])).ravel()
 
-    sol = solved(heat, 0.05, (sizes * start).ravel())
+    sol = solved(heat, 0.05, (sizes * start).ravel(), method="Rodas5P")
     exact = (np.exp(0.05 * speeds * rates) * (modes @ start)) @ modes
     close(sol.y.reshape(2, n) / sizes, exact, atol=1e-8 * exact.max())
-    assert sol.nsteps < 700
+    assert sol.nsteps < 900
 
 
 @pytest.mark.parametrize(

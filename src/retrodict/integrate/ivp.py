@@ -65,7 +65,8 @@ def solve_ivp(
         dense_output: Whether the result's `sol` is the solution as a function of time.
         events: One or several of `rd.Event`, or of SciPy's event functions.
         vectorized: Whether `fun` takes the state as a column.
-        rtol, atol: Local error tolerances, for the derivatives as for the state.
+        rtol, atol: Local error tolerances, for the derivatives as for the state. With no `atol`,
+            each state is held to `rtol` of its own size, so no digit depends on a unit.
         dt: A fixed step.
         max_steps: After so many steps the solve fails; by default 2,000,000 adaptive ones.
         unneeded: SciPy's `jac`, `jac_sparsity`, `lband`, `uband` and `min_step` are ignored.
