@@ -110,9 +110,7 @@ def check_options(
         max_step=_positive("max_step", max_step),
         max_steps=int(steps),
     )
-    return (
-        _for_ida(options, observed, 0.0 if atol is None else atol) if chosen is IDA else options
-    )
+    return _for_ida(options, observed, 0.0 if atol is None else atol) if chosen is IDA else options
 
 
 def _for_ida(options: Options, observed: int, atol: object) -> Options:

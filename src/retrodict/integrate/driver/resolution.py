@@ -11,6 +11,7 @@ from ..native.formulas import ULP, allowed_error, foreseen_step
 from ..native.host import call
 from ..native.records import SolverState
 from ..native.solution import interpolate, interpolate_slope, plain, pointer_to, window
+from .layers import shorter_step
 
 
 @loop
@@ -25,8 +26,11 @@ def survey(solver: SolverState, error: float) -> bool:
     if size.guards:
         call(solver, codes.LOCATE, 0, ())
     cut = size.guards and step.stop != step.t_new and not solver.settings.dt
-    if cut and solver.progress.status == codes.RUNNING and _overshoots(solver, error):
-        solver.control.h, solver.inner.known = 2 * abs(step.stop - step.t), 0
+    shorter = shorter_step(solver) if solver.settings.layers else 0.0
+    if solver.progress.status == codes.RUNNING and (
+        shorter or (cut and _overshoots(solver, error))
+    ):
+        solver.control.h, solver.inner.known = shorter or 2 * abs(step.stop - step.t), 0
         for guard in range(size.guards):
             solver.guards.mark[guard] = codes.UNMARKED
         update_guards(solver)

@@ -78,6 +78,8 @@ def settings_of(plan: SolvePlan) -> Settings:
         wary=options.switching and not options.unit_free,
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
+        layers=any(guard.layer for guard in system.guards) and not options.dt,
+        implicit=traits.stiff or traits.external,
         guards_read_state=system.guards_read_state,
         resolves_algebraic=len(system.guessed) > 0 and not (options.dt or traits.external),
     )

@@ -16,6 +16,7 @@ from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
 from . import floors, instants
+from .layers import tend_layers
 from .resolution import before_critical_time, survey
 from .tolerances import follow_step
 
@@ -66,12 +67,14 @@ def begin(solver: SolverState) -> None:
     progress.culprit = progress.sample = progress.steps = progress.grid = 0
     control.method = control.streak = control.rejected = 0
     counts.nfev = counts.njev = counts.events = counts.records = counts.logged = 0
-    events.hit = events.motion = events.terminal = events.doubted = 0
+    events.hit = events.motion = events.terminal = events.doubted = events.arriving = 0
     fill(control.mode, 0.0, solver.size.n)
     floors.start_floors(solver)
 
     if solver.size.guards:  # Set the switches, and mark the events that are due.
         call(solver, codes.CROSS, 0, ())
+    if solver.settings.layers and progress.status == codes.RUNNING:
+        tend_layers(solver)
     _restart(solver)
     if events.hit and progress.status == codes.UNDEFINED:  # The model need only hold after those.
         progress.status = codes.RUNNING
@@ -130,6 +133,8 @@ def advance(solver: SolverState) -> None:
             progress.status = codes.PAUSED
         if progress.status != codes.RUNNING:
             break
+        if settings.layers and tend_layers(solver):
+            _restart(solver)
         budget -= 1
         progress.steps += 1
         t_new = step_end(t, control.h, settings.max_step, span.direction, span.start, span.end)

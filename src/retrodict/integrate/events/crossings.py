@@ -214,7 +214,8 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
         may_graze = may_graze and (guards.side[leader] != 0 or matters)
         grazes = False
         if size.lanes > 1 and may_graze and (speed or matters):
-            grazes = _grazes(solver, leader, speed)
+            thin = solver.events.arriving or solver.facts.layer[leader]  # See driver/layers.py.
+            grazes = not thin and _grazes(solver, leader, speed)
         if speed:
             record(solver, codes.ARRIVED, leader)
             flow(solver, time, y, rate, 1.0)

@@ -44,10 +44,12 @@ class Equations:
     rate: ModelFunction
     constraint: ModelFunction | None = None
     events: tuple[EventFunctions, ...] = ()
+    fractional: bool = False  # Whether an exponent was between 0 and 1 when they were traced.
 
     @cached_property
     def key(self) -> Hashable:
-        return self.rate.key, self.constraint and self.constraint.key, *[e.key for e in self.events]
+        parts = self.rate, self.constraint, *self.events
+        return self.fractional, *[part and part.key for part in parts]
 
     def __hash__(self) -> int:
         return hash(self.key)

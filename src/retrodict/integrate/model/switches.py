@@ -21,6 +21,7 @@ from .continuity import continuous
 from .domains import past_edges
 from .expressions import KINKS, Expressions, leading_to
 from .hidden_jumps import with_open_jumps
+from .layers.layer import KINK
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
@@ -39,6 +40,7 @@ class GuardFacts(NamedTuple):
     time_only: bool = False  # Whether it moves with time, and not with the state.
     kink: bool = False  # Whether the model is continuous across it.
     conditional: bool = False  # Whether its event has a `when`.
+    layer: int = 0  # The place of its layer's cells, if it is the guard of a square-root flow.
 
 
 class Latched(NamedTuple):
@@ -118,6 +120,8 @@ class _Latcher:
         graph, function, inputs = self.graph, self.function, self.inputs
         unlatched = function.inline(graph, *inputs, rewrite=self._as_it_is)
         outputs = function.inline(graph, *inputs, rewrite=self._latched)
+        if len(outputs) > 3:
+            self._guard_layers(outputs.pop())
         rates = joined([*outputs, np.array(self.values, np.intp)])
         if self.guards and any(map(self._partial, function.blocks)):
             outputs[0] = self._where_defined(outputs[0], unlatched[0])
@@ -131,6 +135,15 @@ class _Latcher:
         if self.guards or self.gaps or self.knots:
             held, _ = extract(graph, inputs, [rates, joined(self.gaps), joined(self.knots)])
         return Latched(latched, held, self.guards)
+
+    def _guard_layers(self, values: Indices) -> None:
+        """Their cells come just before the switches', or a constraint's flag."""
+        first = self.first_cell - (self.loose != ZERO) - codes.LAYER_CELLS * len(values)
+        for i, value in enumerate(values.tolist()):
+            self.kink = True
+            self._side(False, Term(self.graph, ZERO), Term(self.graph, value))
+            row, cell = self.rows[ZERO, value], first + codes.LAYER_CELLS * i
+            self.guards[row] = self.guards[row]._replace(layer=cell)
 
     def _partial(self, block: Block) -> bool:
         """Whether a block has no value for some operands. sin(t)/t has none at its own switch."""
@@ -179,6 +192,9 @@ class _Latcher:
         smooth = np.full(block.size, op in KINKS)
         if isinstance(op, Node) and op.guarded:
             return self.nodes[block.start]  # Foreign code is never called beyond its own branch.
+        if op is KINK:
+            self.kink = True
+            return self._less(False, *[Term(self.graph, slot) for slot in operands]).slots
         if self.passed[block.span].all():
             results = self.graph.repeat(block, operands)
             if op is KNOTS:

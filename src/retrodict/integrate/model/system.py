@@ -33,6 +33,7 @@ from .equations import Equations, ModelFunction
 from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import ROWS, inner_values, sweep_function
+from .layers.rewriting import with_layers
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
 from .terms import rounded_numbers
 from .undecided import undecided
@@ -62,8 +63,8 @@ class _Sliding(NamedTuple):
 class System:
     """Functions of (t, x, p), where p is the parameters and then the memory.
 
-    The memory is the direction of time, a count for each event, and the switches' cells. A DAE
-    also has a flag before the cells, and after them what Newton's method remembers.
+    The memory is the direction of time, a count for each event, and the cells of the layers and
+    of the switches. A DAE also has a flag before the last, and after them what Newton's method remembers.
     """
 
     def __init__(self, equations: Equations) -> None:
@@ -83,11 +84,14 @@ class System:
             guards = [self._inline(graph, e.guard, t, y, p, event=i) for i, e in enumerate(events)]
             return [rate, constraint, np.concatenate([t[:0], *guards])]
 
-        first_cell = 1 + len(events) + (equations.constraint is not None)
-        function = define(joint, 1, self.observed, equations.parameters + first_cell)
+        memory = 1 + len(events) + (equations.constraint is not None)
+        function = define(joint, 1, self.observed, equations.parameters + memory)
         moving = np.ones(self.observed, bool)
         moving[: self.n] = function.outputs[0] != ZERO
         self.unlatched = function
+        by_state = motions(function, moving) & STATE > 0
+        function = with_layers(function, by_state, self.n, equations.fractional)
+        first_cell = len(function.inputs[-1]) - equations.parameters
         self.latched, held, switches = latch(function, moving, first_cell)
         self.features = find_features(held, motions(held, moving) > 0)
         self.inner_size = ROWS * len(self.features.kinds) if self.features else 0

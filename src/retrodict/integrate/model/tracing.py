@@ -22,6 +22,7 @@ from ...transforms.opaque import opaque
 from ..native import codes
 from .equations import Equations, EventFunctions, ModelFunction
 from .event import Event, UserFunction
+from .layers.roots import has_fractional_power
 from .switches import GuardFacts
 from .system import System, system
 
@@ -226,7 +227,12 @@ class _Tracer:
             return ModelFunction(traced.function, slots.searchsorted(traced.parameters))
 
         declared = tuple([EventFunctions(facts, *map(part, parts)) for facts, *parts in events])
-        return system(Equations(len(slots), part(rate), part(constraint), declared)), slots
+        flows = [self.traced[i] for i in (rate, constraint) if i is not None]
+        fractional = any(
+            has_fractional_power(x.function, self.tape.graph, x.parameters) for x in flows
+        )
+        equations = Equations(len(slots), part(rate), part(constraint), declared, fractional)
+        return system(equations), slots
 
     def mismatch(self, function: object, index: int) -> TraceError | None:
         """Whether the graph differs from the function itself, called twice at the initial point."""

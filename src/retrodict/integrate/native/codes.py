@@ -55,6 +55,9 @@ GRAZING, SIMULTANEOUS, DOUBTS = range(3)
     EXIT,  # Ends sliding. It is the last guard.
 ) = range(6)  # fmt: skip
 
+# The cells of a square-root flow's layer. See model/layers/.
+WIDTH, BIAS, DEAD, LAYER_CELLS = range(4)
+
 # What a guard does at the present instant.
 # PENDING and FIRING guards are about to cross, and only the latter's event fires. A RELEASED one is
 # a guard that the solution has stopped sliding along.

@@ -53,6 +53,8 @@ class Settings(Structure):
     subdivides: int  # Whether a step may be shorter than the clock can tell.
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int
+    layers: int  # Whether the model has square-root flows whose layers may open.
+    implicit: int  # Whether the first method can be stiff.
     resolves_algebraic: int  # Whether the steps must also follow the algebraic variables.
     direct: int  # Whether a sample is a vector as it stands, and can be interpolated in its place.
 
@@ -227,6 +229,7 @@ class GuardTable(Structure):
     time_only: Integers
     kink: Integers
     conditional: Integers
+    layer: Integers
 
 
 @structure
@@ -242,6 +245,10 @@ class Guards(Structure):
     last_time: Doubles  # When that was.
     cramped: Integers  # How many crossings in a row had next to no time or motion between them.
     count: Integers  # How often its event has fired.
+    head: Doubles  # For a layer's guard: its head at the step's start;
+    remaining: Doubles  # the time that it had left to reach zero,
+    looked: Doubles  # when that was,
+    pace: Doubles  # and how fast that time ran out. See driver/layers.py.
     # At the instant of a crossing:
     mark: Integers
     free: Doubles  # What its switch's cell would hold if it were not latched.
@@ -260,6 +267,7 @@ class EventState(Structure):
     kinked: int  # Whether a kink has been passed at this instant.
     acted: int  # Whether a reset has been applied at this instant.
     crowded: int  # Whether several guards cross at this instant.
+    arriving: int  # Whether a square-root flow is just bringing its head to zero.
     motion: int  # 0, or 1 + the guard that the solution slides along.
     terminal: int  # Whether an event has ended the solve,
     ending: Doubles  # and its time, as a dual number.

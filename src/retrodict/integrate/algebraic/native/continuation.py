@@ -91,7 +91,8 @@ def _find(state: NewtonState, record: Doubles) -> bool:
             return True
         if status == a.ANCHORED and state.continuous:
             copy(state.z, kept, state.unknowns)
-            if solve(state, at(record, a.ANCHOR), UNDAMPED):  # Or the equations have changed.
+            freed = state.loose >= 0 and state.p[state.loose] != 0  # The equations may then differ.
+            if not freed or solve(state, at(record, a.ANCHOR), UNDAMPED):
                 return False
     found = status != a.GUESSED and not state.swaps and _search(state, True)
     return found or _search(state, False)

@@ -12,8 +12,8 @@ from . import records as a
 from .records import NewtonState
 
 UNDAMPED, MAX_RESTARTS = -1, 23  # The first stands in place of a number of restarts.
-_TOLERANCE = 1e-8  # Of the last correction, relative to z. What is left is about its square,
-_LEAST = 1e-13  # if the corrections shrink fast. They do not beside a fold, and must then be this.
+# Of the last correction, relative to z: where rounding is the limit, and where nothing is known.
+_TOLERANCE, _LEAST = 1e-8, 1e-13
 _EPSILON = 2.0**-52
 _CONTRACTION = 0.3
 _MAX_AGE = 400
@@ -114,9 +114,9 @@ def _iterate(state: NewtonState, point: Doubles, block: int, restarts: int) -> b
             relative = max(relative, change / abs(z[i]))
     row(state, a.LAST)[block], slow = size, 0 < _CONTRACTION * last < size
     # Foreign code may have rounding errors that NOISE knows nothing of.
-    tolerance = _TOLERANCE if size < 0.01 * last or rounding or not state.continuous else _LEAST
+    tolerance = _TOLERANCE if rounding or not state.continuous else _LEAST
     # A correction leaves about itself times the square of the contraction before it.
-    exact = relative * size * size < _EPSILON * last * last
+    exact = relative * size * size < 4 * _EPSILON * last * last
     converged = finite and relative <= (100 * _TOLERANCE if exact else tolerance)
     if finite and slow and relative > 0.01 and not rounding:
         converged = _is_lost_in_rounding(state, point, block, tolerance)

@@ -7,6 +7,7 @@ events, sliding and failures have one implementation, and no lane's result depen
 
 from ....kernels.kernel import Doubles, Integers
 from ....kernels.native.tools import at, doubles, invoke, loop, reader
+from ...driver.layers import is_wary
 from ...events.location import is_far
 from ...native import codes
 from ...native.formulas import foreseen_step, is_due
@@ -132,7 +133,7 @@ def _is_clear(worker: WorkerState, lane: int) -> bool:
         place = guard * worker.lanes.width + lane
         low, high = worker.model.lows[place], worker.model.highs[place]
         rests = low == high == solver.guards.side[guard] == 0
-        if not (rests or is_far(solver, guard, low, high)):
+        if not (rests or is_far(solver, guard, low, high)) or is_wary(solver, guard, low, high):
             return False
     return True
 
