@@ -11,11 +11,11 @@ import math
 from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, fill, loop
 from ..native.formulas import SLACK, ULP, jitter, shortest_step
-from ..native.host import rounded
+from ..native.host import factorise, rounded
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, solve_linear
 
-_MARGIN = 10.0  # A floor, over the noise that was measured.
+_MARGIN = 100.0  # A floor over the noise. Steps grow only while errors are well below it.
 
 
 @loop
@@ -27,6 +27,8 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
     step, work, entries = solver.step, solver.work, solver.size.n * solver.size.lanes
     spacing, bend = along * math.sqrt(1e-5 * solver.settings.rtol), work.defect
     fill(work.measured, 0.0, entries)
+    if solver.settings.external:  # It keeps its factors to itself.
+        factorise(solver, 5 / step.h)
     for trial in range(2):
         inside = (1 + trial) * (0.25 if along else 0.01)  # The start itself may be on a jump.
         fill(bend, 0.0, entries)
@@ -35,7 +37,7 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
             for j in range(entries):
                 bend[j] += (-2.0 if k == 1 else 1.0) * work.slope[j]
         scale = h
-        if solver.method.stiff:  # It damps noise. W⁻¹ is about h/5 where it does not.
+        if solver.method.stiff or solver.settings.external:  # W⁻¹ is about h/5 where it does not.
             copy(work.slope, bend, entries)
             solve_linear(solver, work.slope, bend)
             scale = 5 * min(1.0, h / abs(step.h))
@@ -43,7 +45,7 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
             if abs(bend[j]) < math.inf:
                 work.measured[j] = max(work.measured[j], _MARGIN * scale * abs(bend[j]))
     # Near a pole a rate is noisy too, and there the steps must go on shrinking until they fail.
-    for j in range(entries if h < 1e4 * shortest_step(step.t) else 0):
+    for j in range(entries if h < 1e5 * shortest_step(step.t) else 0):
         if abs(work.y[j]) > SLACK * work.peak[j]:
             work.measured[j] = work.noise[j] = 0.0
 

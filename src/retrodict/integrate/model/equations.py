@@ -45,11 +45,12 @@ class Equations:
     constraint: ModelFunction | None = None
     events: tuple[EventFunctions, ...] = ()
     fractional: bool = False  # Whether an exponent was between 0 and 1 when they were traced.
+    with_derivatives: bool = False  # Whether the states include some, which no pole may pass.
 
     @cached_property
     def key(self) -> Hashable:
-        parts = self.rate, self.constraint, *self.events
-        return self.fractional, *[part and part.key for part in parts]
+        parts = [part and part.key for part in (self.rate, self.constraint, *self.events)]
+        return self.fractional, self.with_derivatives, *parts
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -35,7 +35,7 @@ from .features.search import find_features
 from .features.sweep import ROWS, inner_values, sweep_function
 from .layers.rewriting import with_layers
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
-from .terms import rounded_numbers
+from .terms import rounded_numbers, with_shaken_limits
 from .undecided import undecided
 
 if TYPE_CHECKING:
@@ -92,10 +92,14 @@ class System:
         by_state = motions(function, moving) & STATE > 0
         function = with_layers(function, by_state, self.n, equations.fractional)
         first_cell = len(function.inputs[-1]) - equations.parameters
-        self.latched, held, switches = latch(function, moving, first_cell)
+        latched, held, switches = latch(function, moving, first_cell)
+        self.latched = with_shaken_limits(latched, equations.parameters)
         self.features = find_features(held, motions(held, moving) > 0)
         self.inner_size = ROWS * len(self.features.kinds) if self.features else 0
-        self.guards += switches
+        self.smooth = not events and all(guard.kink or guard.terminal for guard in switches)
+        self.guards += [
+            g if equations.with_derivatives else g._replace(terminal=0) for g in switches
+        ]
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
         self.guards += [GuardFacts(codes.EXIT)] * self.slides
         self.guard_table = np.array(self.guards, np.int64).T.copy()
@@ -357,7 +361,8 @@ class System:
 
         function = on_duals(define(unlatched, 1, self.n, self.size), lanes, active, (0,))
         count = len(function.inputs[-1])
-        return system(Equations(count, ModelFunction(function, np.arange(count))))
+        rate = ModelFunction(function, np.arange(count))
+        return system(Equations(count, rate, with_derivatives=True))
 
 
 _PULLED = {

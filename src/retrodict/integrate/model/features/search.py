@@ -89,7 +89,7 @@ class _Search:
         if not sum(len(sources) for _, sources, _, _ in self.found):
             return None
         kinds = joined(np.full(len(sources), kind) for kind, sources, _, _ in self.found)
-        sources, u, n = (joined(row[i] for row in self.found) for i in (1, 2, 3))
+        sources, u, n = map(joined, list(zip(*self.found, strict=True))[1:])
         # A value that several formulas share is followed once.
         labels = np.where(kinds == Kind.BEND, np.arange(len(u)), u)
         kept = np.unique([kinds, labels, n], axis=1, return_index=True)[1]
@@ -219,7 +219,7 @@ class _Search:
         # Squares are the parts of a distance, and count together. Steeper terms count singly.
         inverted = slots.of(ops.DIV)[terms] & ~moving[slots.a[terms]]
         nonlinear &= ~(inverted & (slots.passes[slots.b[terms]] == 0))
-        root, power = (table[terms] for table in slots.powers)
+        root, power = slots.powers[0][terms], slots.powers[1][terms]
         alone = np.bincount(owners, moving[terms])[owners] == 1
         single = nonlinear & (alone | inverted | (power > 2) | slots.of(ops.POW, ops.EXP)[root])
         if single.any():
@@ -237,7 +237,7 @@ class _Search:
 
     def _kinks(self) -> None:
         slots = self.slots
-        gaps, knots = slots.function.outputs[-2:]
+        *_, gaps, knots = slots.function.outputs
         if len(knots):
             self.add(Kind.KNOTS, knots, self.term(knots))
         if not len(gaps):
