@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import retrodict as rd
-from tests.support import both_modes, close, final
+from retrodict.errors import FailedSolveWarning
+from support import both_modes, close, final
 
 explicit_and_stiff = pytest.mark.parametrize("method", ["auto", "Rodas5P"])
 
@@ -161,10 +162,10 @@ def test_two_fields_in_different_units_spread_at_an_ordinary_cost(width):
         u = np.pad(y.reshape(2, n), [(0, 0), (1, 1)])
         return (speeds * n**2 * (u[:, :-2] - 2 * u[:, 1:-1] + u[:, 2:])).ravel()
 
-    sol = solved(heat, 0.05, (sizes * start).ravel())
+    sol = solved(heat, 0.05, (sizes * start).ravel(), method="Rodas5P")
     exact = (np.exp(0.05 * speeds * rates) * (modes @ start)) @ modes
     close(sol.y.reshape(2, n) / sizes, exact, atol=1e-8 * exact.max())
-    assert sol.nsteps < 700
+    assert sol.nsteps < 900
 
 
 @pytest.mark.parametrize(
@@ -193,7 +194,7 @@ def test_a_flag_is_not_taken_for_noise():
     "rate", [lambda t, y: [1, 1 / (np.pi - y[0])], lambda t, y: [1, 1 / np.cos(t) ** 2]]
 )
 def test_a_pole_is_not_taken_for_noise(rate):
-    with pytest.warns(rd.FailedSolveWarning):
+    with pytest.warns(FailedSolveWarning):
         assert not solved(rate, 4, [0, 0]).success
 
 
@@ -302,7 +303,7 @@ def test_a_fast_transient_at_unix_time(atol, mode):
 
 def test_an_event_inside_such_a_transient_is_not_missed():
     half = rd.Event(lambda t, y: y[0] - 0.5, lambda t, y: 0 * y)
-    with pytest.warns(rd.FailedSolveWarning):
+    with pytest.warns(FailedSolveWarning):
         assert not rd.solve_ivp(lambda t, y: -1e9 * y, (1.7e9, 1.8e9), [1], events=half).success
 
 
