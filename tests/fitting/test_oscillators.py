@@ -25,12 +25,16 @@ def data():
     return {"t": 0.2 * j, "u": true["u"] + 0.1 * np.sin(j**2), "v": true["v"] + 0.1 * np.cos(j**2)}
 
 
-@pytest.mark.parametrize("declare", [float, lambda x: rd.Param(x, lower=0), lambda x: rd.Param(x, log=True)])
+@pytest.mark.parametrize(
+    "declare", [float, lambda x: rd.Param(x, lower=0), lambda x: rd.Param(x, log=True)]
+)
 @pytest.mark.parametrize("start", STARTS)
 def test_from_a_poor_start(data, start, declare):
     fit = rd.fit(predators, data, start=dict(zip("abcd", map(declare, start), strict=True)))
     assert (fit.success, fit.sse) == (True, pytest.approx(1.50320735))
-    assert_allclose([*fit.params.values()], [1.503077119, 1.002081419, 2.992992838, 0.996761513], 1e-6)
+    assert_allclose(
+        [*fit.params.values()], [1.503077119, 1.002081419, 2.992992838, 0.996761513], 1e-6
+    )
     assert_allclose([*fit.stderr.values()], [0.0037644, 0.0033497, 0.0098734, 0.0036852], 1e-4)
 
 

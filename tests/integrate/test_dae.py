@@ -393,7 +393,10 @@ def test_switch_on_time_leaves_a_block_linear(structure):
             r"g\[0\] and g\[2\] can determine only z\[0\], "
             r"and only g\[1\] is left for z\[1\] and z\[2\]",
         ),
-        (lambda x, z: [z[0], z[1], z[2] > x], r"no equation is left for z\[2\].*repeated or missing"),
+        (
+            lambda x, z: [z[0], z[1], z[2] > x],
+            r"no equation is left for z\[2\].*repeated or missing",
+        ),
     ],
 )
 def test_structurally_singular_systems_are_refused(g, text):

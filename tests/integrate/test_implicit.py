@@ -1,7 +1,7 @@
 """Mass matrices, implicit equations and higher index.
 
-The amplifier and the car axis are from Mazzia & Magherini, Test Set for IVP Solvers (2008). The other
-references come from equations reduced by hand, with their sensitivities by CVODES at 1e-13.
+The amplifier and the car axis are from Mazzia & Magherini, Test Set for IVP Solvers (2008). The
+other references come from equations reduced by hand, with their sensitivities by CVODES at 1e-13.
 """
 
 import numpy as np

@@ -53,13 +53,15 @@ def main(out: Path) -> None:
     last = t >= END - 2
     for shade, at in zip(np.linspace(0.1, 1, 21), np.flatnonzero(last)[::10], strict=True):
         panels["a"].plot([0, x[at]], [0, y[at]], "o-", color="C0", alpha=shade, markevery=[1])
-    panels["a"].set(aspect="equal", xlim=(-1.1, 1.1), ylim=(-1.1, 1.1), title="The last two seconds")
+    panels["a"].set(aspect="equal", xlim=(-1.1, 1.1), ylim=(-1.1, 1.1))
+    panels["a"].set_axis_off()
     panels["b"].plot(t, y)
     panels["b"].set(ylabel="height (m)", xticklabels=[])
     panels["c"].plot(KNOTS, guess, "--", color="C3", linewidth=1, label="first guess")
     panels["c"].plot(KNOTS, result.x, color="C0", label="best")
     panels["c"].set(xlabel="time (s)", ylabel="push (m/s²)")
     panels["c"].legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    figure.suptitle("A swing up: its last two seconds, its height and its control")
     figure.savefig(out / "swing_up.png", dpi=130)
 
 

@@ -88,7 +88,9 @@ def fit(
         _check_size(problem, unknowns, starts)
         search, x = LocalSearch(problem, unknowns, held), unknowns.coordinates(unknowns.start)
         if starts == 1 and client is None:
-            found = search.descend(x, lambda cost: display.update(search.evaluations - 1, cost), persist=True)
+            found = search.descend(
+                x, lambda cost: display.update(search.evaluations - 1, cost), persist=True
+            )
             outcomes, at = [multistart.outcome(search, found)], found.at
             same = outcomes
         else:

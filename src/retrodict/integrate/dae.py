@@ -84,11 +84,11 @@ def solve_dae(
         from .implicit.forms import semi_explicit
 
         try:
-            model, start, states = semi_explicit(
+            model, whole, states = semi_explicit(
                 model, residual, t_span, start, None, lambda i: f"g[{i - n}]"
             )
         except Unmatched:
             raise unmatched from None
-        result = solved(model, start, for_states(rtol, states), for_states(atol, states))
+        result = solved(model, whole, for_states(rtol, states), for_states(atol, states))
     result.x, result.z = result.y[:n], result.y[n:]
     return result

@@ -50,9 +50,7 @@ def _with_mass(fun: UserFunction, mass: object, n: int) -> UserFunction:
         M = M if hasattr(M, "shape") and not isinstance(M, np.matrix) else asarray(M)
         if M.shape != (n, n):
             raise DataError(f"mass must be a matrix of shape {(n, n)}, and has shape {M.shape}.")
-        return matmul(M, rates) - as_numbers(
-            adapt(fun)(t, y, *more), n, "the right-hand side", fun
-        )
+        return matmul(M, rates) - as_numbers(adapt(fun)(t, y, *more), n, "the right-hand side", fun)
 
     return residual
 

@@ -67,7 +67,9 @@ def _linearised(f: Floats, J: Floats, scale: Floats, null: float) -> _Linearised
     return _Linearised(U, L, step, bool(is_balanced), rates.real.max() / (np.abs(rates).max() or 1))
 
 
-def _at_rest(tape: Tape, rate: Function, p: Indices, y: Traced, rest: Floats, near: _Linearised) -> Traced:
+def _at_rest(
+    tape: Tape, rate: Function, p: Indices, y: Traced, rest: Floats, near: _Linearised
+) -> Traced:
     """The node for the rest state, after a solve to y. `p` is the time and the parameters."""
     n = len(y)
 
@@ -77,7 +79,7 @@ def _at_rest(tape: Tape, rate: Function, p: Indices, y: Traced, rest: Floats, ne
             return [f]
         with using(own := Tape(graph)):
             moved = Traced(own, x) - Traced(own, inputs[len(p) :])
-            return [np.concatenate([near.U @ Traced(own, f), near.L @ moved]).slots]
+            return [joined([lift(near.U @ Traced(own, f)).slots, lift(near.L @ moved).slots])]
 
     inputs = joined([p, y.slots]) if len(near.L) else p
     node = Root(define(equations, n, len(inputs)), lambda _: rest, None)
@@ -137,7 +139,9 @@ def steady_state(
             return near if is_near and (near.growth <= 1e-9 or not f.any()) else None  # No saddle.
 
         t, steps, peak = 0.0, 0, np.abs(y.peek())
-        unit = 1 / (np.abs(np.linalg.eigvals(_square(slopes(y.peek(), np.append(t, p))[1]))).max() or 1)
+        unit = 1 / (
+            np.abs(np.linalg.eigvals(_square(slopes(y.peek(), np.append(t, p))[1]))).max() or 1
+        )
         while True:
             size = np.abs(now := y.peek()) + 1e-4 * peak
             near = linearised(t, now, size) if t >= _INPUTS_END * unit or not reads_time else None

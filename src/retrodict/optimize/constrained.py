@@ -74,10 +74,8 @@ class Constraints:
             raise SolveError(f"A constraint fails at x0: {error}") from None
         try:
             self.lower, self.upper = (
-                np.concatenate(
-                    [np.broadcast_to(part[k], n) for part, n in zip(parts, sizes, strict=True)]
-                )
-                for k in (1, 2)
+                np.concatenate([*map(np.broadcast_to, ends, sizes)])
+                for ends in ([p.lower for p in parts], [p.upper for p in parts])
             )
         except ValueError:
             raise DataError(
@@ -109,7 +107,9 @@ class _Scaled:
         self.objective, self.c, self.bounds = objective, c, bounds
         here, start = objective.current, objective.start
         size = np.maximum(np.abs(here.x), np.abs(start.x))
-        size = np.where(size > 1e-6 * size.max(), size, size.max() or 1.0)
+        size[size < 1e-14 * size.max()] = 0
+        # Values of like size share a unit, as those of one curve should.
+        size = np.where((size > 0) & (size < 0.01 * size.max()), 10 * size, size.max() or 1.0)
         self.size = np.exp2(np.round(np.log2(size)))
         slopes = [np.abs(point.gradient * self.size).max() for point in (here, start)]
         self.unit = max(slopes[0], 1e-3 * slopes[1], 1e-3 * abs(here.value)) or 1.0
@@ -241,7 +241,7 @@ def constrained(
 ) -> Verdict:
     asked, x, settled = bool(given.keys() & TOLERANCES), objective.current.x, None
     tight = (
-        {"ftol": 1e-12}
+        {"ftol": 1e-11}
         if method == "SLSQP"
         else {"gtol": 1e-9, "xtol": 1e-12, "barrier_tol": 1e-10}
     )

@@ -75,7 +75,7 @@ def minimize(
 
     Returns:
         SciPy's `OptimizeResult`. `x` and `jac` have the structure of `x0`, and `history` holds
-        the value at the start and after each step. `maxcv` is the largest violation of a constraint.
+        the value at the start and after each step. `maxcv` is a constraint's worst violation.
     """
     name = _METHODS.get(str(method or ("SLSQP" if constraints else "L-BFGS-B")).lower())
     if name is None:

@@ -156,7 +156,17 @@ class LocalSearch:
         if axis is not None and (self.replay.jumps or (persist and self._is_lost(found))):
             if len(self.likelihood.fitted):
                 squares = partial(evaluate, sigma=self.sigma(x))
-            found = with_growing_horizon(search, evaluate, squares, x, self.at_start(x), axis, self.unknowns.log, found, self._is_lost)
+            found = with_growing_horizon(
+                search,
+                evaluate,
+                squares,
+                x,
+                self.at_start(x),
+                axis,
+                self.unknowns.log,
+                found,
+                self._is_lost,
+            )
         if found.truncated and self.tolerance > FINE_TOLERANCE:
             failure = self._failure
             if weak_directions_are_real(evaluate, found.x, found.at, (lower, upper)):

@@ -121,7 +121,9 @@ class Charges:
         graph, inputs = self.tape.graph, joined(self.tape.derivatives)
         slots = np.hstack([remainder.slots, rows.slots])
         tangents = forward(graph, 0, inputs, probes(graph, inputs)[2:], slots.ravel())[1]
-        left, whole = np.split(np.abs(graph.value(tangents)).reshape(slots.shape), [remainder.shape[1]], 1)
+        left, whole = np.split(
+            np.abs(graph.value(tangents)).reshape(slots.shape), [remainder.shape[1]], 1
+        )
         return bool((left.max(axis=1) > 1e-8 * whole.max(axis=1)).any())
 
     def from_variables(self, y: Traced, sign: float = 1.0) -> Traced:

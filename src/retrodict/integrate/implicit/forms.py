@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import DataError
+from ...graph.derivatives import independent
 from ...graph.function import Function
 from ...graph.graph import CONSTANT, Floats, Indices, joined
 from ...graph.structure import Node
@@ -92,23 +93,30 @@ def semi_explicit(
             _REDUCTIONS[key] = Reduction(G.function, charges.explicit)
         reduction, p = _REDUCTIONS[key], lift(G.p).slots
         states, guesses = reduction.structure.states, reduction.guesses
-        guess = np.concatenate([charges.from_variables(x) for x in (y0, rates0)])
+        guess: Any = np.concatenate([charges.from_variables(x) for x in (y0, rates0)])
         if reduction.structure.c.any():
             _check_start(tape, reduction, joined([t0.flat_slots, guess.slots, p]), name)
 
         # y itself joins the algebraic variables, unless it is just the state.
         m, is_ode = len(states) + len(guesses), len(states) == n and not reduction.structure.c.any()
-        start = np.concatenate(
+        start: Any = np.concatenate(
             [guess[states], np.append(guess, 0.0)[guesses], y0[: n * (not is_ode)]]
         )
         shown, fixed = slice(0, n) if is_ode else slice(m, m + n), graph.constants(guess.peek())
 
+        # The solver measures rounding noise by shaking the constants. A multiplier would absorb
+        # that, if the constraints had the very same ones.
+        own = p, p.copy()
+        constant = graph.levels[p] == CONSTANT
+        own[1][constant] = graph.constants(graph.value(p[constant]))
+        own[1][~constant] = independent(graph, p[~constant])
+
         def part(t: Traced, y: Traced, index: int) -> Traced:
-            found = reduction.system.inline(graph, t.flat_slots, y.slots[:m], p, fixed)
+            found = reduction.system.inline(graph, t.flat_slots, y.slots[:m], own[index], fixed)
             rate, equations, u = (Traced(tape, slots) for slots in found)
             if index == 0 or is_ode:
                 return equations if index else rate
-            return np.concatenate([equations, y[shown] - charges.from_variables(u, -1.0)])
+            return lift(np.append(equations, y[shown] - charges.from_variables(u, -1.0)))
 
         rate, g = (traced(partial(part, index=i), start.peek()) for i in (0, 1))
         charged = traced(lambda t, y: charges.from_variables(y)[states], y0.peek())
@@ -140,7 +148,7 @@ def _check_start(
 
 
 def _for_states(event: Event, size: int, n: int, charged: _Applied) -> Event:
-    """The event with a reset that gives the states, where the user's gives `size` of n variables."""
+    """The event with a reset that gives the states. The user's gives `size` of n variables."""
     if (reset := event.reset) is None or size < n:
         return event
 

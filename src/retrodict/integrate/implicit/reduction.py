@@ -95,7 +95,7 @@ class Reduction:
 
     @cached_property
     def _system_jacobian(self) -> tuple[Indices, Indices]:
-        """The entries of J and J′. The highest derivatives have no rates, so the guess stands in."""
+        """The entries of J and J′. The guess stands in for the highest derivatives."""
         is_lower = (np.arange(2)[:, None] < self.structure.d).ravel()
         point = np.where(is_lower, self.y[:2].ravel(), self.guess)
         entries = self.slopes.function.inline(self.graph, self.t, point, self.p)[0]
@@ -107,7 +107,7 @@ class Reduction:
         return sum_runs(self.graph, terms[None], np.bincount(rows))[0]
 
     def _solution(self, b: Indices, rows: Indices) -> Indices:
-        """x with Jx + b = 0 in these rows. Explicit ones are substituted, and the rest are added."""
+        """x with Jx + b = 0 in these rows: by substitution, or else as further equations."""
         graph, J, (_, d, _, solved, *_) = self.graph, self._system_jacobian[0], self.structure
         x, others = np.full(self.n, ZERO), np.setdiff1d(np.arange(self.n), solved)
         x[others] = graph.symbols(len(others))
@@ -122,7 +122,9 @@ class Reduction:
         """δ and δ′ of one stage."""
         every, zero, J_rate = np.arange(self.n), np.full(self.n, ZERO), self._system_jacobian[1]
         delta = self._solution(zero, np.delete(every, constraints))
-        return delta, zero if is_zero(J_rate) else self._solution(self._product(J_rate, delta), every)
+        return delta, zero if is_zero(J_rate) else self._solution(
+            self._product(J_rate, delta), every
+        )
 
     @cached_property
     def _start(self) -> tuple[Function, Function, Indices, list[tuple[int, int]]]:

@@ -1,8 +1,8 @@
 """Structural analysis of F(t, y, y′) = 0, by the signature method. It gives what Pantelides' does.
 
-Pryce (2001), doi:10.1023/A:1021998624799. Equation i is differentiated cᵢ times, and variable j then
-appears up to its derivative dⱼ. Stage k < 0 has the derivatives cᵢ + k of the equations, which are
-constraints on the derivatives dⱼ + k of the variables. Stage 0 determines the highest derivatives.
+Pryce (2001), doi:10.1023/A:1021998624799. Equation i is differentiated cᵢ times, and variable j
+then appears up to its derivative dⱼ. Stage k < 0 has the derivatives cᵢ + k of the equations, which
+constrain the derivatives dⱼ + k of the variables. Stage 0 determines the highest derivatives.
 """
 
 from typing import NamedTuple
@@ -56,7 +56,7 @@ def analysed(rows: Indices, columns: Indices, explicit: Indices) -> Structure:
     i, j, sigma = (entries := signature.tocoo()).row, entries.col, (entries.data > 1).astype(int)
     equation = _matched(2 - sigma, i, j, n)
     transversal = equation[j] == i
-    c, before = np.zeros(n, np.intp), None
+    c, before = np.zeros(n, np.intp), np.ones(n, np.intp)
     while not np.array_equal(c, before):
         before, d = c.copy(), np.zeros(n, np.intp)
         np.maximum.at(d, j, sigma + c[i])
@@ -69,7 +69,9 @@ def analysed(rows: Indices, columns: Indices, explicit: Indices) -> Structure:
         given, present = is_state & (d + k == 0), c + k >= 0
         derived = ~given & (d + k >= 0)
         able = leading[present[rows[leading]] & derived[columns[leading]]]
-        defining = _matched(weights[rows[able]], rows[able], columns[able], n) if len(able) else able
+        defining = (
+            _matched(weights[rows[able]], rows[able], columns[able], n) if len(able) else able
+        )
         constraints = np.setdiff1d(np.flatnonzero(present), defining)
         stages.append(
             Stage(k, np.flatnonzero(given), np.flatnonzero(derived), defining, constraints)

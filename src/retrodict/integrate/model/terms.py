@@ -15,7 +15,6 @@ from ...graph.function import Function, define, substituted
 from ...graph.graph import ZERO, Block, Graph, Indices, Slots
 from ...graph.structure import TAKE, Node, Sum
 
-
 _BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
 
 

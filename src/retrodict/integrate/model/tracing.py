@@ -67,8 +67,8 @@ def _shared_memory(writer: object) -> TraceError:
 def as_numbers(result: object, size: int, what: str, function: object) -> Any:
     """What a user's function returned, as `size` real numbers. They are plain outside a trace."""
     if active() is None:
-        parts = result if isinstance(result, tuple | list) else [result]
-        return np.hstack([asarray(x).ravel() for x in parts])
+        items = result if isinstance(result, tuple | list) else [result]
+        return np.hstack([asarray(x).ravel() for x in items])
     try:
         if isinstance(result, tuple | list):
             # SciPy lets scalars and arrays of one element stand side by side.

@@ -74,7 +74,7 @@ class _Integrals(Node):
         return matrix
 
     def push(self, graph: Graph, block: Block, tangents: Indices) -> Indices:
-        return products(graph, self._matrix(graph, block, tangents.any(axis=0)), tangents)
+        return products(graph, self._matrix(graph, block, tangents.max(axis=0) != ZERO), tangents)
 
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: Any) -> Indices:
         return products(graph, self._matrix(graph, block, wanted).T, cotangents)

@@ -74,7 +74,8 @@ def _root_of(result: Any) -> Floats:
     report = more[0] if len(more) == 1 else x
     succeeded = more[1] == 1 if len(more) == 3 else np.all(getattr(result, "converged", True))
     succeeded &= getattr(report, "success", getattr(report, "converged", True))
-    return np.ravel(getattr(x, "x", getattr(x, "root", x))) * (1.0 if succeeded else np.nan)
+    root: Any = getattr(x, "x", getattr(x, "root", x))
+    return np.ravel(root) * (1.0 if succeeded else np.nan)
 
 
 def _with_root(result: Any, x: Traced, found: Any) -> Any:

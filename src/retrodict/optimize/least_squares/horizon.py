@@ -60,7 +60,7 @@ def with_growing_horizon(
     best: Solution,
     is_lost: Callable[[Solution], bool],
 ) -> Solution:
-    """The `best` of a plain search from x, or of searches on ever more of the observations along `axis`.
+    """The `best` of a plain search from x, or of ones on ever more of the rows along `axis`.
 
     Those use `squares`, which is `evaluate` with any fitted σ held, and so has one row for each.
     """
