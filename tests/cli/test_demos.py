@@ -57,6 +57,7 @@ def test_amplifier(demo, tmp_path):
         assert abs(fit.params[name] - true) < 3 * fit.stderr[name] < 0.3 * true
 
 
+@pytest.mark.slow
 def test_swing_up(demo):
     assert re.search(r"Converged.*\nIt ends at \(-?0.000000, 1.000000\)", demo("swing_up"))
 

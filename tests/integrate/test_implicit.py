@@ -184,6 +184,24 @@ def test_a_start_that_breaks_a_constraint_is_refused_also_in_a_replay():
         last(0.1)
 
 
+def test_a_pendulum_that_hangs_at_rest_can_be_pushed():
+    # Gravity and the tension cancel, so the vertical speed is rounding noise at first.
+    def end(push):
+        def f(t, x, z):
+            return [
+                x[2],
+                x[3],
+                -z[0] * x[0] - push * t * x[1],
+                (push * t) * x[0] - z[0] * x[1] - 9.81,
+            ]
+
+        rod = lambda t, x, z: x[0] ** 2 + x[1] ** 2 - 1  # noqa: E731
+        return rd.solve_dae(f, rod, (0, 1), [0, -1, 0, 0], [0], t_eval=[1]).x[0, 0]
+
+    angle = rd.solve_ivp(lambda t, y: [y[1], 7 * t - 9.81 * np.sin(y[0])], (0, 1), [0, 0]).y[0, -1]
+    assert_allclose(rd.jit(end)(7.0), np.sin(angle), 1e-6)
+
+
 def test_a_stepped_source_divides_its_jump_by_the_capacitances():
     def f(t, v, i):
         return [i[0] / 1.0, i[0] / 3.0]
