@@ -73,14 +73,21 @@ def _resolves_features(solver: SolverState) -> bool:
         _look(solver, step.t, work.y, work.rate, inner.start)
         inner.known = 1
     _look(solver, step.t_new, work.y_new, work.rate_new, inner.end)
-    call(solver, codes.SWEEP, 0, (pointer_to(solver, step.h), inner.start, inner.end, inner.sweep))
+    h, span, sweep = abs(step.h), abs(solver.span.end - solver.span.start), inner.sweep
+    for kind in range(codes.EXACT + 1):
+        if kind == codes.BOUND or not (sweep[0] <= 1 and sweep[1] * control.h <= h):
+            call(
+                solver,
+                codes.SWEEP,
+                kind,
+                (pointer_to(solver, step.h), inner.start, inner.end, sweep),
+            )
     # What is narrower than this is a jump, and is left to error control.
-    h, span = abs(step.h), abs(solver.span.end - solver.span.start)
     finest = max(4 * window(solver, step.t_new), 1e-30 * min(span, 1.0))
-    if inner.sweep[0] > 1 and h > 2 * finest:
-        control.h = max(0.9 * h / inner.sweep[0], finest)
+    if sweep[0] > 1 and h > 2 * finest:
+        control.h = max(0.9 * h / sweep[0], finest)
         return False
-    control.h = foreseen_step(control.h, h, inner.sweep[1], finest)
+    control.h = foreseen_step(control.h, h, sweep[1], finest)
     copy(inner.start, inner.end, solver.size.inner)
     return True
 

@@ -55,7 +55,7 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
         guards=guards,
         declared=len(system.equations.events),
         guard_stride=-(-guards // 8) * 8,
-        inner=0 if plan.options.dt or plan.methods[0].traits.external else system.inner_size,
+        inner=0 if plan.options.dt else system.inner_size,
     )
 
 

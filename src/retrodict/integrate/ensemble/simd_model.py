@@ -51,8 +51,9 @@ class SimdModel:
     @cached_property
     def fits(self) -> bool:
         """Whether the model is small enough for lanes, and calls no other code."""
-        kinds = codes.RATE, codes.GUARDS, *[codes.INNER] * bool(self.system.features)
-        plain = (self.system.function(kind) for kind in kinds)
+        kinds = [(codes.RATE, 0), (codes.GUARDS, 0)]
+        kinds += [(codes.INNER, 0), (codes.SWEEP, codes.EXACT)] * bool(self.system.features)
+        plain = (self.system.function(*kind) for kind in kinds)
         return self.system.small and all(map(is_small, plain)) and is_small(self._rate)
 
     @cached_property
@@ -122,7 +123,7 @@ class SimdModel:
                 slopes = [directional(graph, dense, (theta,), per_step)[0] for theta in thetas]
             ends = zip((t, new), (y, y_new), slopes, strict=True)
             values = [system.function(codes.INNER).inline(graph, *end, p)[0] for end in ends]
-            return system.function(codes.SWEEP).inline(graph, h, *values)
+            return system.function(codes.SWEEP, codes.EXACT).inline(graph, h, *values)
 
         if method not in self._sweeps:
             function = define(body, 3, *[system.n] * len(vectors), system.size)

@@ -32,7 +32,7 @@ from ..native import codes
 from .equations import Equations, ModelFunction
 from .expressions import KINKS
 from .features.search import find_features
-from .features.sweep import ROWS, inner_values, sweep_function
+from .features.sweep import inner_values, stored, sweep_function
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
 from .terms import rounded_numbers, with_shaken_limits
 from .undecided import undecided
@@ -91,7 +91,7 @@ class System:
         latched, held, switches = latch(function, moving, first_cell)
         self.latched = with_shaken_limits(latched, equations.parameters)
         self.features = find_features(held, motions(held, moving) > 0)
-        self.inner_size = ROWS * len(self.features.kinds) if self.features else 0
+        self.inner_size = int(stored(self.features).sum()) if self.features else 0
         self.smooth = not events and all(guard.kink or guard.terminal for guard in switches)
         self.guards += [
             g if equations.with_derivatives else g._replace(terminal=0) for g in switches
@@ -245,7 +245,7 @@ class System:
         if kind == codes.GRADIENT:
             return _gradient(self.guard(index))
         if kind in (codes.INNER, codes.SWEEP):
-            return self.kept(kind, lambda: self._of_features(kind))
+            return self.kept((kind, index), lambda: self._of_features(kind, index))
         order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
         event = self.equations.events[index] if kind in (codes.ENABLED, codes.RESET) else None
 
@@ -291,11 +291,11 @@ class System:
         vectors = 2 if kind in (codes.CURVATURE, codes.CROSSING_TIME) else 1
         return define(body, 1, *[self.n] * vectors, self.size)
 
-    def _of_features(self, kind: int) -> Function:
+    def _of_features(self, kind: int, index: int) -> Function:
         features = self.features
         assert features is not None
         if kind == codes.SWEEP:
-            return sweep_function(features)
+            return sweep_function(features, exact=index == codes.EXACT)
 
         def body(graph: Graph, t: Indices, x: Indices, slope: Indices, p: Indices) -> list[Indices]:
             def inner(t: Indices, x: Indices) -> list[Indices]:
@@ -319,7 +319,7 @@ class System:
         if kind == codes.TANGENT:
             return self.maker(codes.CURVATURE, index, 1, active)
         if kind == codes.SWEEP:
-            return compiled(self.function(kind))
+            return compiled(self.function(kind, index))
         if kind in (codes.FLOW, codes.FLOW_PULL):
             return _flow_maker(lanes, pulled=kind == codes.FLOW_PULL)
         function = self.function(_PULLED.get(kind, kind), index, int(lanes > 1 or kind in _PULLED))

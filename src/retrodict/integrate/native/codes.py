@@ -33,6 +33,7 @@
 ) = range(39)  # fmt: skip
 
 CALLEES = SOLVE_PULL + 1
+BOUND, EXACT = range(2)  # The two kernels of the kind SWEEP.
 
 # What else a loop asks of Python.
 GROW = -1  # Double one of the logs.

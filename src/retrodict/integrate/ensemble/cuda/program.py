@@ -163,8 +163,8 @@ class CudaProgram:
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
             "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT],
             "RESET": [i for i, guard in guards if guard.acts],
-            "INNER": [0] * bool(self.size.inner), "SWEEP": [0] * bool(self.size.inner),
-            "UNDECIDED": [0] * bool(guards),
+            "INNER": [0] * bool(self.size.inner), "UNDECIDED": [0] * bool(guards),
+            "SWEEP": [codes.BOUND, codes.EXACT] * bool(self.size.inner),
             "FLOW": [0] * (moves and bool(guards)),
         }  # fmt: skip
         functions = {

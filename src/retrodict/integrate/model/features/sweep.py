@@ -15,9 +15,9 @@ from ....graph.graph import ONE, ZERO, Graph, Indices, joined
 from ....graph.operations import ABS, EXP, LT, MAX, MIN, SELECT, SQRT, Term
 from ....graph.structure import sum_runs
 from ...events.saltation import directional
+from ..expressions import Mask
 from .search import Features, Kind
 
-ROWS = 4  # Of `InnerValue`.
 _HALF_WIDTH, _STRIDE = 4.0, 2.5  # Of a window, and of a step within it, in units of 1/n.
 _REACH = 0.6  # Of a tangent, in steps. From both ends they cover all of it.
 _AIM = 0.8  # Of a stride, so that the next step is not rejected.
@@ -39,6 +39,12 @@ class InnerValue(NamedTuple):
 Rule = Callable[[InnerValue, InnerValue], tuple[Term, Term | None]]
 
 
+def stored(features: Features) -> Mask:
+    """By field of `InnerValue` and by feature, which numbers are not known beforehand."""
+    direct = ~features.layered
+    return np.array([np.ones_like(direct), direct, direct, features.inner.outputs[1] != ONE])
+
+
 def inner_values(
     graph: Graph,
     features: Features,
@@ -47,7 +53,7 @@ def inner_values(
     x: Indices,
     slope: Indices,
 ) -> Indices:
-    """The rows of `InnerValue` at (t, x), where x has this slope and `inner` gives u and n."""
+    """The `stored` numbers at (t, x), where x has this slope and `inner` gives u and n."""
     u, n = inner(t, x)
     derivatives, direct = np.full((2, len(u)), ZERO), ~features.layered
     if direct.any():
@@ -58,7 +64,7 @@ def inner_values(
         derivatives[:, direct] = directional(
             graph, lambda *at: inner(*at)[0][direct], (t, x), seeds
         )
-    return np.concatenate([u, *derivatives, n])
+    return np.array([u, *derivatives, n])[stored(features)]
 
 
 def _chord(start: InnerValue, end: InnerValue) -> Term:
@@ -164,39 +170,56 @@ def _greatest_of(first: Term, *others: Term) -> Term:
     return MAX(_defined(first), _greatest_of(*others)) if others else _defined(first)
 
 
-def _greatest(graph: Graph, shares: list[Term]) -> Indices:
-    slots = np.append(joined(np.ravel(_defined(share).slots) for share in shares), ZERO)
+def _greatest(graph: Graph, shares: list[Term], exact: bool) -> Indices:
+    """A bound is NaN if any share is, and so clears nothing."""
+    slots = np.append(joined(np.ravel((_defined(x) if exact else x).slots) for x in shares), ZERO)
     while len(slots) > 1:
         half = len(slots) // 2
         slots = np.append(graph.apply(MAX, slots[:half], slots[half : 2 * half]), slots[2 * half :])
     return slots
 
 
-def sweep_function(features: Features) -> Function:
-    """(h, the inner values at the start, those at the end) to the two numbers of a `Rule`."""
+def _window_bound(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
+    farthest = MAX(ABS(_chord(start, end)), _REACH * MAX(ABS(start.move), ABS(end.move)))
+    return farthest * end.n * (1 / _STRIDE), ABS(end.move) * end.n * (1 / (_AIM * _STRIDE))
+
+
+def _crest_bound(start: InnerValue, end: InnerValue) -> tuple[Term, None]:
+    return MIN(start.move, -end.move), None
+
+
+def sweep_function(features: Features, exact: bool) -> Function:
+    """(h, the inner values at the start, those at the end) to the two numbers of a `Rule`.
+
+    Unless `exact`, they are bounds that cost less, and that clear most steps.
+    """
     rules: dict[Kind, Rule] = {
-        Kind.WINDOW: _window, Kind.CREST: _crest, Kind.POWER: _power, Kind.PHASE: _phase,
-        Kind.DIP: _dip, Kind.BEND: _bends(features.groups), Kind.KINK: _kink,
+        Kind.WINDOW: _window if exact else _window_bound,
+        Kind.CREST: _crest if exact else _crest_bound,
+        Kind.POWER: _power,
+        Kind.PHASE: _phase,
+        Kind.DIP: _dip,
+        Kind.BEND: _bends(features.groups),
+        Kind.KINK: _kink,
         Kind.KNOTS: _knots,
-    }  # fmt: skip
-    unit = features.inner.outputs[1] == ONE
+    }
+    kept = stored(features)
 
     def body(graph: Graph, h: Indices, *ends: Indices) -> list[Indices]:
-        first, last = (slots.reshape(ROWS, -1).copy() for slots in ends)
+        first, last = tables = np.full((2, *kept.shape), ZERO)
+        tables[:, 3] = ONE
+        first[kept], last[kept] = ends
         chord = Term(graph, last[0]) - Term(graph, first[0])
-        for table in (first, last):
+        for table in tables:
             move = Term(graph, table[1]) * Term(graph, h.item())
             table[1] = np.where(features.layered, chord.slots, move.slots)
-            table[2] = _defined(ABS(Term(graph, table[2]))).slots
-            table[3, unit] = ONE
+            table[2, kept[2]] = _defined(ABS(Term(graph, table[2, kept[2]]))).slots
         results = []
         for kind, rule in rules.items():
             if (chosen := features.kinds == kind).any():
-                rows = [[Term(graph, row) for row in table[:, chosen]] for table in (first, last)]
+                rows = [[Term(graph, row) for row in table[:, chosen]] for table in tables]
                 results.append(rule(*[InnerValue(*row) for row in rows]))
-        past, ahead = (
-            [x for x in column if x is not None] for column in zip(*results, strict=True)
-        )
-        return [np.append(_greatest(graph, past), _greatest(graph, ahead))]
+        columns = [[x for x in column if x is not None] for column in zip(*results, strict=True)]
+        return [joined(_greatest(graph, column, exact) for column in columns)]
 
-    return define(body, 1, *[ROWS * len(features.kinds)] * 2)
+    return define(body, 1, *[int(kept.sum())] * 2)
