@@ -79,6 +79,8 @@ def settings_of(plan: SolvePlan) -> Settings:
         external=traits.external,
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
+        layers=any(guard.layer for guard in system.guards) and not options.dt,
+        implicit=traits.stiff or traits.external,
         guards_read_state=system.guards_read_state,
         resolves_algebraic=len(system.guessed) > 0 and not (options.dt or traits.external),
     )

@@ -44,12 +44,13 @@ class Equations:
     rate: ModelFunction
     constraint: ModelFunction | None = None
     events: tuple[EventFunctions, ...] = ()
+    fractional: bool = False  # Whether an exponent was between 0 and 1 when they were traced.
     with_derivatives: bool = False  # Whether the states include some, which no pole may pass.
 
     @cached_property
     def key(self) -> Hashable:
         parts = [part and part.key for part in (self.rate, self.constraint, *self.events)]
-        return self.with_derivatives, *parts
+        return self.fractional, self.with_derivatives, *parts
 
     def __hash__(self) -> int:
         return hash(self.key)
