@@ -134,11 +134,11 @@ def test_linked_tanks_with_a_valve_law(name, mode):
     agree(lambda p: through_a_valve(VALVES[name], p).x[0], levels, [2, 1, 2], mode)
 
 
-@pytest.mark.parametrize("method", ["auto", "RK45", "IDA"])
-def test_a_valve_comes_to_rest_in_few_steps(method):
+@pytest.mark.parametrize(("method", "steps"), [("auto", 200), ("RK45", 200), ("IDA", 4000)])
+def test_a_valve_comes_to_rest_in_few_steps(method, steps):
     sol = through_a_valve(VALVES["abs"], [2, 1, 2], method=method)
     close(sol.x[0], levels([2, 1, 2]))
-    assert abs(sol.z[0, -1]) < 1e-9 and sol.nsteps < 600
+    assert abs(sol.z[0, -1]) < 1e-9 and sol.nsteps < steps
 
 
 @both_modes

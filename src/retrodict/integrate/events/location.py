@@ -191,7 +191,8 @@ def _judge(solver: SolverState, guard: int, t: float, span: float, finest: bool)
     touches = 0 <= low < min(_touch(solver, guard), margins[0], margins[last])
     touches = touches and high > 2 * low + 1e-12 * scale
     fires = facts.kind[guard] == codes.EVENT and facts.direction[guard] * side <= 0
-    if touches and is_switch(facts.kind[guard]) and not facts.kink[guard] and solver.size.lanes > 1:
+    jumps = is_switch(facts.kind[guard]) and not (facts.kink[guard] or facts.layer[guard])
+    if touches and jumps and solver.size.lanes > 1:
         fires = _is_moved(solver, guard, t, t + span)
     if touches and fires and solver.size.lanes > 1:
         doubt(solver, codes.GRAZING, t + span * nodes[lowest], guard, guard)
