@@ -64,7 +64,9 @@ def test_a_matrix_that_needs_pivoting_falls_to_the_single_solver(work):
 
 def test_a_sparse_stiff_model_leaves_the_lanes_when_it_goes_stiff():
     k = np.geomspace(1, 1e6, 70)
-    runs = rd.solve_ensemble(lambda t, y, p: -p[0] * k * y, (0, 1), np.ones(70), [[1], [2]], [1], atol=1e-10)
+    runs = rd.solve_ensemble(
+        lambda t, y, p: -p[0] * k * y, (0, 1), np.ones(70), [[1], [2]], [1], atol=1e-10
+    )
     close(runs.y[..., 0], np.exp(-np.outer([1, 2], k)), atol=1e-9)
     assert runs.nsteps.max() < 2000
 

@@ -107,7 +107,9 @@ def test_observed_order_of_state_and_gradient(mode, method):
 def test_rodas3_on_a_stiff_problem(mode):
     def solved(p):
         t = np.logspace(-2, 4, 20)
-        return rd.solve_ivp(robertson, (0, 1e4), [1, 0, 0], RODAS3, t, args=(p,), rtol=1e-6, atol=1e-10)
+        return rd.solve_ivp(
+            robertson, (0, 1e4), [1, 0, 0], RODAS3, t, args=(p,), rtol=1e-6, atol=1e-10
+        )
 
     p = [0.04, 3e7, 1e4]
     gradient = rd.grad(lambda p: np.sum((solved(p).y - 1) ** 2), mode=mode)(p)

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
+from support import both_modes, close, final
 
 import retrodict as rd
 from retrodict.errors import FailedSolveWarning
-from support import both_modes, close, final
 
 explicit_and_stiff = pytest.mark.parametrize("method", ["auto", "Rodas5P"])
 

@@ -118,8 +118,7 @@ class Integrator:
                 for is_due, change in self.queue.transitions(start.queue, t0, end)
             ]
             end = end + _OVERSHOOT * (abs(end) + abs(t0))
-        if np.shape(options.get("atol", 0)) == (len(start.y),):
-            atol = np.asarray(options["atol"])
+        if (atol := np.asarray(options.get("atol"))).shape == (len(start.y),):
             options = {**options, "atol": np.insert(atol, n, np.ones(len(rest)))}
 
         span, x0 = (t0, end), np.concatenate([start.y[:n], rest])

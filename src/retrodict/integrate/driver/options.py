@@ -31,7 +31,7 @@ class Options:
     max_step: float
     max_steps: int
     unit_free: bool = False  # Whether no `atol` was given. It is then 0.
-    fields: Floats | None = None  # The model's, which that needs. See model/fields.py.
+    fields: Floats | None = None  # The model's, which that needs. See driver/tolerances/fields.py.
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...graph.graph import Floats, Indices
 from ..methods.method import Method
-from ..model.fields import fields_of
 from ..model.system import System
 from ..native import codes
 from .options import Options
+from .tolerances.fields import fields_of
 
 
 @dataclass(frozen=True, eq=False)

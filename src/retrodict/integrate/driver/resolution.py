@@ -27,9 +27,7 @@ def survey(solver: SolverState) -> bool:
         call(solver, codes.LOCATE, 0, ())
     cut = size.guards and step.stop != step.t_new and not solver.settings.dt
     shorter = shorter_step(solver) if solver.settings.layers else 0.0
-    if solver.progress.status == codes.RUNNING and (
-        shorter or (cut and _overshoots(solver))
-    ):
+    if solver.progress.status == codes.RUNNING and (shorter or (cut and _overshoots(solver))):
         solver.control.h, solver.inner.known = shorter or 2 * abs(step.stop - step.t), 0
         for guard in range(size.guards):
             solver.guards.mark[guard] = codes.UNMARKED

@@ -23,10 +23,11 @@ from ..native.logs import log_step, record, skip_samples, write_sample, write_su
 from ..native.records import SolverState
 from ..native.solution import fail, flow
 from . import control as rules
-from . import floors, instants
+from . import instants
 from .layers import tend_layers
 from .resolution import before_critical_time, survey
-from .tolerances import follow_step
+from .tolerances import floors
+from .tolerances.weights import follow_step
 
 
 def solve(arguments: Integers) -> int:
@@ -192,7 +193,7 @@ def advance(solver: SolverState) -> None:
 
 @loop
 def _adapt_tolerances(solver: SolverState, error: float, again: bool) -> None:
-    """After a step's verdict. An external method reports no errors, and heeds only `atol` if given."""
+    """After a step's verdict. An external method has no use for floors beside a given `atol`."""
     control, settings = solver.control, solver.settings
     if error <= 1:
         follow_step(solver)

@@ -98,7 +98,7 @@ def judge_kernel(methods: tuple[Method, ...], index: int, width: int) -> Kernel:
 
 @cache
 def follow_kernel(n: int, duals: int, unit_free: bool, width: int) -> Kernel:
-    """`follow_step` of driver/tolerances.py, on (scalars, settings, directions, vectors) in place.
+    """A single solver's `follow_step`, on (scalars, settings, directions, vectors) in place.
 
     A given `atol` keeps the factors with which a member joined its lane.
     """
@@ -121,12 +121,14 @@ def follow_kernel(n: int, duals: int, unit_free: bool, width: int) -> Kernel:
 
     every, value, sizes = slice(None), slice(1), ABS(term("y_new"))
     states = Term(graph, sizes.slots[:, :1])
-    share = on_terms(formulas.share, total(sizes), total(states))
+    per_size = on_terms(formulas.per_size, total(states))
+    share = total(sizes) * per_size
     new = {"exposure": term("exposure") + share * ABS(term("h"))}
-    usual = MAX(term("atol_factor"), new["exposure"] / ABS(term("t_new") - term("start")))
+    per_time = 1 / ABS(term("t_new") - term("start"))
+    usual = MAX(term("atol_factor"), new["exposure"] * per_time)
     new["relative"] = term("rtol") * on_terms(formulas.strictness, share, usual, term("rtol"))
     if unit_free:
-        share = on_terms(formulas.share, total(SELECT(states, sizes, 0)), total(states))
+        share = total(SELECT(states, sizes, 0)) * per_size
         step = term("y", every, value), term("y_new", every, value)
         seeds = term("atol_factor"), term("atol_ceiling"), new["exposure"]
         new["base"] = new["relative"] * on_terms(formulas.lent_size, *step, share, *seeds)

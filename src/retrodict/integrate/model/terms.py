@@ -15,7 +15,6 @@ from ...graph.function import Function, define, substituted
 from ...graph.graph import ZERO, Block, Graph, Indices, Slots
 from ...graph.structure import TAKE, Node, Sum
 
-
 _BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
 
 
@@ -44,7 +43,7 @@ def with_shaken_limits(latched: Function, direction: int) -> Function:
 
 
 def rounded_numbers(latched: Function, parameters: int) -> Indices:
-    """For each state of a system's latched function whether it moves, and then places in p."""
+    """For each state whether it moves, and then the places of those constants in p."""
     added, exact = np.zeros((2, len(latched.values)), bool)
     for block in reversed(latched.blocks):
         op, operands = block.op, block.operands

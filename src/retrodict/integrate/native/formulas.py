@@ -23,9 +23,9 @@ def allowed_error(tolerance: float, rtol: float, y: float, y_new: float) -> floa
     return tolerance + rtol * max(abs(y), abs(y_new))
 
 
-def share(derivatives: float, values: float) -> float:
-    """How large a lane's derivatives are for the size of the states, from the sums of both."""
-    return min(derivatives / (values + UNDERFLOW), 1e100)
+def per_size(values: float) -> float:
+    """A lane's *share* is the sum of its derivatives' sizes, times this of the states' sum."""
+    return 1 / values if values > 1e-280 else 0.0
 
 
 def lent_size(
@@ -37,7 +37,7 @@ def lent_size(
     there are any. The second is there since p·∂y/∂p inherits the error of a y that moves.
     The `ceiling` is 1/p, and the `factor` the lesser of that and 1.
     """
-    expected = min(share if exposure > 0 else max(share, 1e-8 * factor), ceiling)
+    expected = min(share if exposure > 0 else max(share, 1e-8 * factor), min(ceiling, 1e100))
     moved = min(max(abs(y), abs(y_new)), 1e4 * abs(y_new - y))
     return SLACK * expected * abs(y_new) + (0.1 * factor * moved if ceiling < 1e100 else 0.0)
 

@@ -38,7 +38,7 @@ class Settings(Structure):
     atol: Doubles
     unit_free: int  # Whether no `atol` was given. It is then 0.
     has_fields: int
-    fields: Doubles  # For each state, the first of its field. See model/fields.py.
+    fields: Doubles  # For each state, the first of its field. See driver/tolerances/fields.py.
     dt: float  # 0 for adaptive steps.
     first_step: float
     max_step: float
@@ -111,7 +111,7 @@ class StepControl(Structure):
     lag: float  # What the time lacks, after steps that it is too coarse for.
     atol_factor: Doubles  # For each lane, what `atol` is multiplied by,
     atol_ceiling: Doubles  # and how far that may grow.
-    exposure: Doubles  # For each lane, the integral over time of its `formulas.share`,
+    exposure: Doubles  # For each lane, the integral over time of its share (see formulas.py),
     strictness: Doubles  # and what `rtol` is multiplied by.
     review_at: int  # The step at which the floors are next reviewed.
     born: float  # When the sizes of newborn entries were foreseen,
@@ -176,7 +176,7 @@ class Vectors(Structure):
     relative: Doubles  # The relative tolerance,
     tolerance: Doubles  # and the absolute one, which is the sum of the next two.
     base: Doubles
-    floor: Doubles  # These six are for driver/floors.py.
+    floor: Doubles  # These six are for driver/tolerances/floors.py.
     peak: Doubles  # The greatest size so far, if no `atol` is given.
     noise: Doubles
     expected: Doubles  # The sizes that newborn entries are held to for a while,

@@ -85,8 +85,8 @@ def check_model(plan: SolvePlan, opaque: bool) -> None:
 def _translated(with_guards: bool) -> tuple[str, str]:
     # These import Numba, which an ensemble on the CPU need not wait for.
     from ....kernels.native import tools
-    from ...driver import floors, noise
     from ...driver.stepping import advance, begin, finish
+    from ...driver.tolerances import floors, noise
     from ...events.crossings import cross_guards
     from ...events.location import locate
     from ...native import host, logs, solution

@@ -1,4 +1,4 @@
-"""Tolerances: what error each entry of a vector may have in a step.
+"""Weights: what error each entry of a vector may have in a step.
 
     allowed = base + floor + relative · max(|y|, |y_new|)
 
@@ -7,10 +7,10 @@ underflow, so that no digit depends on a unit, and only a derivative has a base,
 lends it. `floors.py` finds where relative digits cannot be had.
 """
 
-from ...kernels.native.tools import at, fill, loop
-from ..native import formulas
-from ..native.records import SolverState
-from ..native.solution import lane_sum
+from ....kernels.native.tools import at, fill, loop
+from ...native import formulas
+from ...native.records import SolverState
+from ...native.solution import lane_sum
 
 
 @loop
@@ -58,11 +58,12 @@ def _lend_sizes(solver: SolverState) -> None:
     values = 0.0
     for i in range(0, n * lanes, lanes):
         values += abs(work.y_new[i])
+    per_size = formulas.per_size(values)
     for lane in range(1, solver.size.directions + 1):
         total, factor, ceiling = 0.0, control.atol_factor[lane], control.atol_ceiling[lane]
         for i in range(0, n * lanes, lanes):
             total += abs(work.y_new[i + lane]) if work.y_new[i] != 0 else 0.0
-        share = formulas.share(total, values)
+        share = total * per_size
         for i in range(0, n * lanes, lanes):
             y, y_new, j, exposure = work.y[i], work.y_new[i], i + lane, control.exposure[lane]
             lent = formulas.lent_size(y, y_new, share, factor, ceiling, exposure)
@@ -74,16 +75,16 @@ def _lend_sizes(solver: SolverState) -> None:
 def follow_step(solver: SolverState) -> None:
     """Adapt the tolerances to a step that has been accepted, and is about to be taken."""
     control, size, work, settings = solver.control, solver.size, solver.work, solver.settings
-    elapsed = abs(solver.step.t_new - solver.span.start)
-    values = lane_sum(solver, solver.norms.size, 0, size.lanes)
+    per_time = 1 / abs(solver.step.t_new - solver.span.start) if size.lanes > 1 else 0.0
+    per_size = formulas.per_size(lane_sum(solver, solver.norms.size, 0, size.lanes))
     for lane in range(1, size.directions + 1):
         factor, most = control.atol_factor[lane], control.atol_ceiling[lane]
         total = lane_sum(solver, solver.norms.size, lane, size.lanes)
         if not settings.unit_free and factor < most and 2 * factor * size.n < total:
             _scale_atol(solver, lane, min(total / size.n, most))
-        share = formulas.share(total, values)
+        share = total * per_size
         control.exposure[lane] += share * abs(solver.step.h)
-        usual = max(factor, control.exposure[lane] / elapsed)
+        usual = max(factor, control.exposure[lane] * per_time)
         strictness = formulas.strictness(share, usual, settings.rtol)
         if strictness != control.strictness[lane]:
             control.strictness[lane] = strictness

@@ -4,7 +4,7 @@
 - Birth. An entry that leaves zero as tᵏ has the same relative error however short the step. It is
   held to the size that it is about to have, which dilutes that error.
 - A front. Ahead of it the entries of a field are hundreds of orders below the rest. Until it comes,
-  they are held to a small part of the field's largest (`model/fields.py`).
+  they are held to a small part of the field's largest (`fields.py`).
 - Extinction. An entry that reaches zero in a finite time is held to a small part of its peak.
 
 Each floor is in the unit of its own entry. With a given `atol` only the first applies. Floors are
@@ -13,15 +13,15 @@ reviewed when a step is rejected, and now and then otherwise.
 
 import math
 
-from ...kernels.kernel import Doubles
-from ...kernels.native.tools import copy, fill, loop
-from ..events.guards import evaluate_guards, margin
-from ..native.formulas import SLACK, UNDERFLOW, allowed_error, is_short
-from ..native.records import SolverState
-from ..native.solution import evaluate_rate, next_sample_time
-from .instants import least_step
+from ....kernels.kernel import Doubles
+from ....kernels.native.tools import copy, fill, loop
+from ...events.guards import evaluate_guards, margin
+from ...native.formulas import SLACK, UNDERFLOW, allowed_error, is_short
+from ...native.records import SolverState
+from ...native.solution import evaluate_rate, next_sample_time
+from ..instants import least_step
 from .noise import is_singular, measure_noise
-from .tolerances import start_tolerances
+from .weights import start_tolerances
 
 _STEEP = 1e4  # An entry that grows so many times in one step is being born.
 _HOPS = 32  # How far from its source a birth is foreseen.
@@ -170,7 +170,7 @@ def _before_switches(solver: SolverState, horizon: float) -> float:
 
 @loop
 def _allow_singularity(solver: SolverState) -> None:
-    """No step resolves it. If it is integrable, what follows dilutes the error of the shortest."""
+    """No step resolves it. If it is integrable, what follows dilutes the error."""
     solver.control.restarted = -math.inf  # Nor would steps that the clock cannot tell.
     if solver.settings.unit_free:
         horizon = min(1e12 * solver.control.h, abs(solver.span.end - solver.step.t))

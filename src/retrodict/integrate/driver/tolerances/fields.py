@@ -7,12 +7,12 @@ state enters their two rates alike. A mistake that parts a field costs steps, an
 
 import numpy as np
 
-from ...errors import DataError, TraceError
-from ...graph.derivatives import Steep
-from ...graph.function import Function, extract
-from ...graph.graph import Floats, Graph, Indices
-from ...graph.sparse import TooDense, sparse_jacobian
-from .system import System
+from ....errors import DataError, TraceError
+from ....graph.derivatives import Steep
+from ....graph.function import Function, extract
+from ....graph.graph import Floats, Graph, Indices
+from ....graph.sparse import TooDense, sparse_jacobian
+from ...model.system import System
 
 _DEPTH = 12  # A field is at least so many couplings long.
 _ALIKE = 8.0  # The ratio of two like coefficients is below this.

@@ -8,12 +8,12 @@ nothing of the model but its rate, so it serves derivatives, DAEs and opaque cod
 
 import math
 
-from ...kernels.kernel import Doubles
-from ...kernels.native.tools import copy, fill, loop
-from ..native.formulas import SLACK, ULP, jitter, shortest_step
-from ..native.host import factorise, rounded
-from ..native.records import SolverState
-from ..native.solution import evaluate_rate, solve_linear
+from ....kernels.kernel import Doubles
+from ....kernels.native.tools import copy, fill, loop
+from ...native.formulas import SLACK, ULP, jitter, shortest_step
+from ...native.host import factorise, rounded
+from ...native.records import SolverState
+from ...native.solution import evaluate_rate, solve_linear
 
 _MARGIN = 100.0  # A floor over the noise. Steps grow only while errors are well below it.
 
