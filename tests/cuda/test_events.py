@@ -10,7 +10,14 @@ from functools import cached_property
 
 import numpy as np
 import pytest
-from integrate import test_edges, test_events, test_switches, test_touching
+from integrate import (
+    test_edges,
+    test_events,
+    test_features,
+    test_instants,
+    test_switches,
+    test_touching,
+)
 
 import retrodict as rd
 from retrodict.integrate.model.event import as_events
@@ -52,6 +59,15 @@ for names in CPU_ONLY.values():
     for name in names:
         del TESTS[name]
 globals().update(TESTS)
+test_a_pulse_has_its_derivatives = test_features.test_a_pulse_has_its_derivatives
+test_a_pulse_in_time_has_its_area = test_features.test_a_pulse_in_time_has_its_area
+test_a_hidden_sign_has_its_jump = test_features.test_a_hidden_sign_has_its_jump
+test_a_blow_passes_through_balls_that_touch = (
+    test_instants.test_a_blow_passes_through_balls_that_touch
+)
+test_nan_that_decides_nothing_does_no_harm = (
+    test_instants.test_nan_that_decides_nothing_does_no_harm
+)
 
 
 class GpuSolution:

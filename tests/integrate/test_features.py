@@ -25,6 +25,7 @@ PULSES = {  # With their areas.
     "tanh": (lambda x: np.tanh(x + 3) - np.tanh(x - 3), 12),
     "erf": (lambda x: special.erf(x + 9) - special.erf(x - 9), 36),
     "logistic": (lambda x: 1 / (1 + np.exp(-x - 3)) - 1 / (1 + np.exp(3 - x)), 6),
+    "Laplace": (lambda x: np.exp(-abs(x)), 2),
     "spline": (HUMP, 1),
     "kink in a divisor": (lambda x: 1 - 1 / (1 + np.maximum(0, 1 - abs(x))), 2 - 2 * np.log(2)),
     "parabola in a divisor": (
@@ -56,7 +57,7 @@ def test_a_pulse_in_a_state_has_its_area(name, centre, width):
 @pytest.mark.parametrize("method", ["auto", "RK23", "Radau"])
 @pytest.mark.parametrize("span", [(0, 100), (100, 0)])
 def test_a_pulse_in_time_has_its_area(method, span):
-    sol = rd.solve_ivp(lambda t, y: [np.exp(-((100 * (t - 37)) ** 2))], span, [1], method)
+    sol = rd.solve_ivp(lambda t, y: [np.exp(-((100 * (t - 37)) ** 2))], span, [1], method=method)
     close(abs(sol.y[0, -1] - 1), np.sqrt(np.pi) / 100, 1e-4)
 
 
@@ -77,6 +78,25 @@ def test_a_pulse_has_its_derivatives(mode):
 
     p = np.array([37, 0.05])
     close(rd.grad(end, mode=mode)(p), differences(exact, p), 1e-5)
+
+
+@both_modes
+@pytest.mark.parametrize("name", ["kink in a divisor", "parabola in a divisor", "117 ramps"])
+def test_kinks_that_are_not_switches_have_their_derivatives(mode, name):
+    pulse, area = PULSES[name]
+
+    def end(speed):
+        return final(lambda t, y: [speed, pulse(y[0] - 37)], 100, [0, 0])[1]
+
+    close(rd.value_and_grad(end, mode=mode)(1.0), (area, -area))
+
+
+@pytest.mark.parametrize("name", PULSES)
+def test_a_pulse_in_time_from_nothing_has_its_area(name):
+    pulse, area = PULSES[name]
+    sol = rd.solve_ivp(lambda t, y: [100 * pulse(100 * (t - 37))], (0, 100), [0])
+    close(sol.y[0, -1], area)
+    assert sol.nsteps < 1000
 
 
 def test_a_state_passes_a_pulse_on_its_way_up_and_down():
@@ -230,6 +250,24 @@ def test_a_hidden_sign_has_its_jump(mode, name):
         return final(lambda t, y: [-1, SIGNS[name](y[0])], 3, [start, 0])[1]
 
     close(rd.value_and_grad(balance, mode=mode)(1.2), (-0.6, 2))
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "sign",
+    [
+        lambda v: 5 * v / np.linalg.norm([3 * v, 4 * v]),
+        lambda v: v / np.sqrt(v * v + 1e-300),
+        lambda v: np.tanh(1e30 * v),
+    ],
+)
+def test_a_jump_within_rounding_has_its_value_and_refuses_a_derivative(mode, sign):
+    def balance(start):
+        return final(lambda t, y: [-1, sign(y[0])], 3, [start, 0])[1]
+
+    close(balance(1.2), -0.6)
+    with pytest.raises(rd.SolveError, match="jumps there within rounding"):
+        rd.grad(balance, mode=mode)(1.2)
 
 
 def test_friction_under_a_root_stops_a_block():

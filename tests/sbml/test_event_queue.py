@@ -26,6 +26,7 @@ import retrodict as rd
         ("time > 0", False, [0, 1, 1, 1]),
         ("time", False, [0, 1, 1, 1]),
         ("true", False, [1, 1, 1, 1]),
+        ("x > 0", True, [0, 1, 1, 1]),
         ("x >= 0", False, [1, 1, 1, 1]),
         ("x >= 0", True, [0, 0, 0, 0]),
         ("x > 1.2 && x < 1.2001", True, [0, 0, 1, 1]),

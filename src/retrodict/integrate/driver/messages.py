@@ -115,6 +115,10 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
             "the model jumps there, as arctan(y / x) does at x = 0, and second derivatives are not "
             "available through a jump. Take differences of the gradient instead"
         ),
+        codes.HIDDEN_JUMP: lambda: (
+            "a smooth formula jumps there within rounding, as v / np.linalg.norm(v) does at v = 0, "
+            "and the derivatives would miss that. Write it with np.sign or np.where, or widen it"
+        ),
         codes.SLIDES_TWICE: lambda: (
             "the solution would slide along several switches at once, which Filippov's rule does "
             "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"

@@ -10,7 +10,7 @@ from ..native import codes
 from ..native.formulas import ULP, UNDERFLOW, allowed_error, foreseen_step
 from ..native.host import call
 from ..native.records import SolverState
-from ..native.solution import interpolate_slope, plain, pointer_to, window
+from ..native.solution import evaluate_rate, fail, interpolate_slope, plain, pointer_to, window
 from .layers import shorter_step
 
 
@@ -73,25 +73,38 @@ def _resolves_features(solver: SolverState) -> bool:
     step, work, inner, control = solver.step, solver.work, solver.inner, solver.control
     if not inner.known:
         _look(solver, step.t, work.y, work.rate, inner.start)
-        inner.known = 1
+        inner.known, inner.wanted = 1, 0.0
     _look(solver, step.t_new, work.y_new, work.rate_new, inner.end)
     h, span, sweep = abs(step.h), abs(solver.span.end - solver.span.start), inner.sweep
+    wanted = max(control.h, inner.wanted) if control.h > 5 * h else control.h
     for kind in range(codes.EXACT + 1):
-        if kind == codes.BOUND or not (sweep[0] <= 1 and sweep[1] * control.h <= h):
-            call(
-                solver,
-                codes.SWEEP,
-                kind,
-                (pointer_to(solver, step.h), inner.start, inner.end, sweep),
-            )
+        if kind == codes.BOUND or not (sweep[0] <= 1 and sweep[1] * wanted <= h):
+            length = pointer_to(solver, step.h)
+            call(solver, codes.SWEEP, kind, (length, inner.start, inner.end, sweep))
     # What is narrower than this is a jump, and is left to error control.
     finest = max(4 * window(solver, step.t_new), 1e-30 * min(span, 1.0))
     if sweep[0] > 1 and h > 2 * finest:
         control.h = max(0.9 * h / sweep[0], finest)
         return False
-    control.h = foreseen_step(control.h, h, sweep[1], finest)
+    brief = h <= 2 * finest + 1e-10 * abs(step.t - solver.span.start)
+    if sweep[2] > 1 and brief and solver.size.lanes > 1 and _rate_jumps(solver):
+        fail(solver, codes.HIDDEN_JUMP, 0)
+    control.h = foreseen_step(wanted, h, sweep[1], finest)
+    inner.wanted = wanted if control.h < wanted else 0.0
     copy(inner.start, inner.end, solver.size.inner)
     return True
+
+
+@loop
+def _rate_jumps(solver: SolverState) -> bool:
+    step, work, jumps = solver.step, solver.work, False
+    evaluate_rate(solver, step.t, work.y, work.slope)
+    evaluate_rate(solver, step.t_new, work.y_new, work.y_point)
+    for i in range(0, solver.size.n * solver.size.lanes, solver.size.lanes):
+        change = abs(work.y_point[i] - work.slope[i])
+        matters = change * abs(step.t - solver.span.start) > solver.settings.rtol * abs(work.y[i])
+        jumps |= matters and change > 1e-3 * abs(work.slope[i])
+    return jumps and step.t != solver.span.start
 
 
 @loop

@@ -42,7 +42,7 @@ def _layout(plan: SolvePlan, model: SimdModel | None) -> ArenaLayout:
     if model is not None:
         guards, factors = len(plan.system.guards), n * n * (not plan.system.sparse)
         numbers = {"p": model.parameters, "radius": 1, "mode": n, "factors": factors}
-        numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards, "sweep": 2}
+        numbers |= {"samples": SAMPLE_POINTS * guards, "lows": guards, "highs": guards, "sweep": 3}
         lengths["model"] = {name: count * width for name, count in numbers.items()}
         lengths["work"] = {name: count * model.length for name, count in VECTORS.items()}
         lengths["directions"] = dict.fromkeys(LaneDirections.kinds, model.duals * width)

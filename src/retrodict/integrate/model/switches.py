@@ -216,9 +216,9 @@ class _Latcher:
                 smooth &= ~(self.divisors[a] & (b == ZERO) | self.divisors[b] & (a == ZERO))
             # Carried on past its kink, a divisor such as |x| + ε would pass through zero, and
             # z·|z| = u would have no solution.
-            risky = self.dividing[block.span] | (op is ops.ABS and self.loose != ZERO)
-            optional = smooth & (bits != TIME) & ~self.compared[block.span]
-            left = optional & (risky | (not self.few_kinks)) & (bits > 0) | self.passed[block.span]
+            costly = (op is ops.ABS and self.loose != ZERO) or not self.few_kinks
+            left = self.dividing[block.span] | (bits != TIME) & costly
+            left = left & smooth & (bits > 0) & ~self.compared[block.span] | self.passed[block.span]
             self._leave(block, operands, left)
             bits[left] = 0
             rule = getattr(self, _RULES[op])

@@ -42,7 +42,8 @@ LISTEN = -3  # Nothing, but Python can then notice Ctrl-C.
 
 # Statuses. From UNDEFINED on, the solve has failed.
 RUNNING, RAISED, PAUSED, FINISHED, TERMINATED = range(5)
-UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING, NAN_GUARD, AT_POLE, SLIDES_TWICE = range(5, 13)
+UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING = range(5, 10)
+NAN_GUARD, AT_POLE, HIDDEN_JUMP, SLIDES_TWICE = range(10, 14)
 
 # Reasons to doubt a derivative.
 GRAZING, SIMULTANEOUS, DOUBTS = range(3)

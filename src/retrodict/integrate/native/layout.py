@@ -42,7 +42,7 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
         | dict.fromkeys(("atol_factor", "atol_ceiling", "exposure", "strictness"), lanes),
         "norms": dict.fromkeys(Norms.kinds, size.width),
         "work": {name: count * size.length for name, count in VECTORS.items()},
-        "inner": {"start": size.inner, "end": size.inner, "sweep": 2},
+        "inner": {"start": size.inner, "end": size.inner, "sweep": 3},
         "linear": {"pivots": n, "task": 1},
         "guards": dict.fromkeys(Guards.kinds, guards),
         "events": {"ending": lanes}

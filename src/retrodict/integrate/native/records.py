@@ -208,7 +208,8 @@ class InnerValues(Structure):
     known: int  # Whether `start` is that of the next step.
     start: Doubles
     end: Doubles
-    sweep: Doubles  # Of the step just tried, and of the next if it is as long.
+    sweep: Doubles  # Of the step just tried, of the next if it is as long, and over any jump.
+    wanted: float  # The step that error control asked for, if the features shortened it; or 0.
 
 
 @structure

@@ -103,7 +103,7 @@ def _resolve_features(worker: WorkerState, method: int) -> None:
         if scalars.verdict[lane] < TAKEN:
             continue
         h, ahead = abs(scalars.h[lane]), model.sweep[width + lane]
-        if model.sweep[lane] > 1:
+        if max(model.sweep[lane], model.sweep[2 * width + lane]) > 1:
             lend(worker, lane)
         else:
             scalars.h_next[lane] = foreseen_step(scalars.h_next[lane], h, ahead, 1e-9 * h)

@@ -129,7 +129,7 @@ class LaneModel(Structure):
     samples: Doubles  # The guards at each point of the step,
     lows: Doubles  # and bounds on them.
     highs: Doubles
-    sweep: Doubles  # The two numbers of a single solver's `InnerValues`.
+    sweep: Doubles  # The three numbers of a single solver's `InnerValues`.
 
 
 @structure

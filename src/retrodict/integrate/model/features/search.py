@@ -37,8 +37,9 @@ class Kind(IntEnum):
     PHASE = 3  # Another inner value holds sin(u).
     DIP = 4  # It has a kink at u = 0, which u may reach and leave again.
     BEND = 5  # It has a kink at u = 0, among others in the same quantity.
-    KINK = 6  # It has a kink at u = 0, and so few states that steps can end on each.
+    KINK = 6  # It has a kink at u = 0, and so few such that steps can end on each.
     KNOTS = 7  # u is a position in a table.
+    NORM = 8  # It divides by √u, and so jumps if u touches zero.
 
 
 class Features(NamedTuple):
@@ -54,7 +55,7 @@ def find_features(model: Function, moving: Mask) -> Features | None:
     Its last two outputs are for each kink that is not latched a value that is zero there, and the
     positions in tables that are not.
     """
-    watched = {*_SATURATING, *_STEEP, ops.DIV, ops.MUL}
+    watched = {*_SATURATING, *_STEEP, ops.DIV, ops.MUL, ops.GAMMAINC, ops.GAMMAINCC}
     if not any(map(len, model.outputs[-2:])) and not any(b.op in watched for b in model.blocks):
         return None
     return _Search(Expressions(model, moving)).result()
@@ -84,7 +85,14 @@ class _Search:
         self.found.append((kind, sources[seen], np.ravel(u.slots)[seen], sharpness[seen]))
 
     def result(self) -> Features | None:
-        for search in (self._saturations, self._powers, self._sums, self._kinks, self._phases):
+        for search in (
+            self._saturations,
+            self._powers,
+            self._sums,
+            self._quotients,
+            self._kinks,
+            self._phases,
+        ):
             search()
         if not sum(len(sources) for _, sources, _, _ in self.found):
             return None
@@ -108,6 +116,9 @@ class _Search:
             exponent = self.term(slots.b[powers]) * ops.LOG(self.term(slots.a[powers]))
             self.add(Kind.WINDOW, powers, exponent)
             self.add(Kind.CREST, powers, exponent)
+        if len(tails := np.flatnonzero(slots.of(ops.GAMMAINC, ops.GAMMAINCC))):
+            shape = self.term(slots.a[tails])  # It is the distribution's mean, and its variance.
+            self.add(Kind.WINDOW, tails, (self.term(slots.b[tails]) - shape) / ops.SQRT(shape))
 
     def _powers(self) -> None:
         slots, (root, power) = self.slots, self.slots.powers
@@ -227,6 +238,22 @@ class _Search:
         if len(rest := np.unique(owners[nonlinear & ~single])):
             self.add(Kind.WINDOW, sums[rest], self.term(sums[rest]) / Term(graph, constant[rest]))
 
+    def _quotients(self) -> None:
+        """Those that stay bounded where their divisor vanishes: v/‖v‖, and sin(x)/x."""
+        slots, (root, power) = self.slots, self.slots.powers
+        divisors = slots.b[slots.of(ops.DIV)]
+        if not len(divisors := self._unscaled(divisors[slots.moving[divisors]], None)):
+            return
+        squares = root[divisors[power[divisors] == 0.5]]
+        squares = self._off_grid(np.unique(squares[slots.passes[squares] & CURVED > 0]))
+        if len(squares):
+            self.add(Kind.NORM, squares, self.term(squares))
+        if len(lengths := self._off_grid(np.unique(divisors[slots.of(ops.HYPOT)[divisors]]))):
+            self.add(Kind.NORM, lengths, self.term(lengths))
+        angles = slots.a[slots.of(ops.SIN)]
+        if len(angles := angles[np.isin(self._unscaled(angles, None), root[divisors])]):
+            self.add(Kind.WINDOW, angles, self.term(angles))
+
     def _off_grid(self, values: Indices) -> Indices:
         """Without the many that mix a grid's cells, as limiters do. Those make no pulses."""
         states = self.slots.function.inputs[1]
@@ -243,9 +270,10 @@ class _Search:
         if not len(gaps):
             return
         gaps = np.unique(gaps[slots.passes[gaps] & OPAQUE == 0])
-        if len(slots.function.inputs[1]) <= _GRID:
-            kinks = gaps[slots.passes[gaps] & (LAYERED | QUOTIENT) == 0]
-            self.add(Kind.KINK, kinks, self.term(kinks))
+        (t,), states, _ = slots.function.inputs
+        kinks = gaps[slots.passes[gaps] & (LAYERED | QUOTIENT) == 0]
+        kinks = kinks if len(states) <= _GRID else kinks[slots.carrier[kinks] == t]
+        self.add(Kind.KINK, kinks, self.term(kinks))
         dips = self._off_grid(gaps[slots.passes[gaps] > 0])
         self.add(Kind.DIP, dips, self.term(dips))
 

@@ -22,7 +22,7 @@ _HALF_WIDTH, _STRIDE = 4.0, 2.5  # Of a window, and of a step within it, in unit
 _REACH = 0.6  # Of a tangent, in steps. From both ends they cover all of it.
 _AIM = 0.8  # Of a stride, so that the next step is not rejected.
 _RADIANS, _KNOTS = 1.5, 2.0  # In a step.
-_EDGE = 1e-4  # Of a step, in which a kink is at its end.
+_HOP = 30.0  # From so many times its noise, a step passes a kink.
 _ROUNDING = 2.0**-49
 _LEAST_EXPONENT, _LEAST_POWER, _LOW_POWER = -700.0, -70.0, 8.0
 _HUGE = 1e300
@@ -147,12 +147,18 @@ def _bends(groups: Indices) -> Rule:
 
 
 def _kink(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
-    """A step should end on a kink, since estimates of error are too low across one."""
-    chord = _chord(start, end)
-    before, after = -start.u / chord, end.u / chord
-    inside = LT(_EDGE, MIN(before, after)) * LT(end.noise, MIN(ABS(start.u), ABS(end.u)))
-    steady, nearness = LT(ABS(end.move - chord), 0.2 * ABS(chord)), -end.move / end.u
-    return SELECT(inside, 1 / before, 0), SELECT(steady * LT(nearness, 1 / _EDGE), nearness, 0)
+    """Steps close in on a kink by Newton's method, and hop over it.
+
+    Estimates of error are too low across one, and most of all for derivatives, whose rates jump.
+    """
+    chord, speed, distance = _chord(start, end), ABS(end.move), ABS(end.u)
+    clear = LT(end.noise, MIN(ABS(start.u), distance)) * LT(10 * _HOP * end.noise, ABS(chord))
+    past = SELECT(LT(start.u * end.u, 0) * clear, -chord / start.u, 0)
+    bend = MAX(ABS(end.move - chord) - 4 * end.noise, 0) / speed
+    short = distance * (1 - 1e-6 - MIN(2 * bend * distance / speed, 0.5)) - _HOP / 3 * end.noise
+    reach = SELECT(LT(distance, _HOP * end.noise), 2 * _HOP * end.noise, short)
+    # A value that decays towards zero is never steady.
+    return past, SELECT(LT(end.u * end.move, 0) * LT(bend, 0.2), speed / reach, 0)
 
 
 def _knots(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
@@ -191,7 +197,8 @@ def _crest_bound(start: InnerValue, end: InnerValue) -> tuple[Term, None]:
 def sweep_function(features: Features, exact: bool) -> Function:
     """(h, the inner values at the start, those at the end) to the two numbers of a `Rule`.
 
-    Unless `exact`, they are bounds that cost less, and that clear most steps.
+    A third is the sweep over what may be a jump, without regard to rounding. Unless `exact`, they
+    are bounds that cost less, and that clear most steps.
     """
     rules: dict[Kind, Rule] = {
         Kind.WINDOW: _window if exact else _window_bound,
@@ -202,6 +209,7 @@ def sweep_function(features: Features, exact: bool) -> Function:
         Kind.BEND: _bends(features.groups),
         Kind.KINK: _kink,
         Kind.KNOTS: _knots,
+        Kind.NORM: _dip,
     }
     kept = stored(features)
 
@@ -214,12 +222,15 @@ def sweep_function(features: Features, exact: bool) -> Function:
             move = Term(graph, table[1]) * Term(graph, h.item())
             table[1] = np.where(features.layered, chord.slots, move.slots)
             table[2, kept[2]] = _defined(ABS(Term(graph, table[2, kept[2]]))).slots
-        results = []
+        results, leaps = [], []
         for kind, rule in rules.items():
             if (chosen := features.kinds == kind).any():
                 rows = [[Term(graph, row) for row in table[:, chosen]] for table in tables]
-                results.append(rule(*[InnerValue(*row) for row in rows]))
+                start, end = (InnerValue(*row) for row in rows)
+                results.append(rule(start, end))
+                if exact and kind in (Kind.WINDOW, Kind.NORM):
+                    leaps.append(rule(start, end._replace(noise=Term(graph, ZERO)))[0])
         columns = [[x for x in column if x is not None] for column in zip(*results, strict=True)]
-        return [joined(_greatest(graph, column, exact) for column in columns)]
+        return [joined(_greatest(graph, column, exact) for column in [*columns, leaps])]
 
     return define(body, 1, *[int(kept.sum())] * 2)
