@@ -65,7 +65,8 @@ def test_a_pulse_costs_the_logarithm_of_its_narrowness():
     steps = [
         rd.solve_ivp(gaussian, (0, 100), [0, 1], args=([37, width],)).nsteps for width in (1, 1e-6)
     ]
-    assert steps[0] < 50 and steps[1] < 100
+    assert steps[0] < 50
+    assert steps[1] < 100
 
 
 @both_modes
@@ -97,6 +98,14 @@ def test_a_pulse_in_time_from_nothing_has_its_area(name):
     sol = rd.solve_ivp(lambda t, y: [100 * pulse(100 * (t - 37))], (0, 100), [0])
     close(sol.y[0, -1], area)
     assert sol.nsteps < 1000
+
+
+@pytest.mark.parametrize("name", ["kink in a divisor", "parabola in a divisor", "Laplace"])
+@given(centre=st.floats(30, 70), width=st.sampled_from([1, 1e-2, 1e-4]))
+def test_a_state_is_born_at_a_kink(name, centre, width):
+    pulse, area = PULSES[name]
+    end = final(lambda t, y: [1, *pulse((np.array([t, y[0]]) - centre) / width)], 100, [0, 0, 0])
+    close(end[1:], width * area)
 
 
 def test_a_state_passes_a_pulse_on_its_way_up_and_down():
@@ -184,7 +193,8 @@ def test_each_cell_of_a_large_model_has_its_bump(bump):
 @given(centre=st.floats(30, 70), level=st.sampled_from([1e-6, 0.5, 0.99]))
 def test_a_narrow_guard_is_crossed_twice(name, centre, level):
     pulse, _ = PULSES[name]
-    near = rd.Event(lambda t, y, top=pulse(0.0): pulse(1e3 * (y[0] - centre)) - level * top)
+    height = level * pulse(0.0)
+    near = rd.Event(lambda t, y: pulse(1e3 * (y[0] - centre)) - height)
     times = rd.solve_ivp(lambda t, y: [1], (0, 100), [0], events=near).t_events[0]
     assert len(times) == 2
     close(times.mean(), centre)
@@ -199,7 +209,8 @@ def test_a_feature_narrower_than_rounding_does_not_stall_the_solve():
         return [np.cos(t), np.sin(2 * t) / (2 * np.sin(t)), 1e-30 * np.tanh(1e30 * (y[0] - y[1]))]
 
     sol = rd.solve_ivp(rates, (0.1, 3), [1, 1, 1])
-    assert sol.success and sol.nsteps < 100
+    assert sol.success
+    assert sol.nsteps < 100
 
 
 @pytest.mark.parametrize(
@@ -259,6 +270,7 @@ def test_a_hidden_sign_has_its_jump(mode, name):
         lambda v: 5 * v / np.linalg.norm([3 * v, 4 * v]),
         lambda v: v / np.sqrt(v * v + 1e-300),
         lambda v: np.tanh(1e30 * v),
+        lambda v: v / (v**4) ** 0.25,
     ],
 )
 def test_a_jump_within_rounding_has_its_value_and_refuses_a_derivative(mode, sign):

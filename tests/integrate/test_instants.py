@@ -88,7 +88,8 @@ def test_a_ball_without_rebound_does_not_fall_through(floor, height):
     lands = rd.Event(lambda t, y: y[0] - floor, lambda t, y: [y[0], 0], direction=-1)
     with pytest.warns(RuntimeWarning, match="Add a mode in which the system rests"):
         sol = rd.solve_ivp(fall, (0, 12), [floor + height, 0], events=lands)
-    assert not sol.success and sol.y[0].min() > floor - 1e-9
+    assert not sol.success
+    assert sol.y[0].min() > floor - 1e-9
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from ...kernels.kernel import Doubles
 from ...kernels.native.tools import copy, loop
 from ..events.guards import update_guards
 from ..native import codes
-from ..native.formulas import ULP, UNDERFLOW, allowed_error, foreseen_step
+from ..native.formulas import ULP, UNDERFLOW, allowed_error, foreseen_step, shortest_step
 from ..native.host import call
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, fail, interpolate_slope, plain, pointer_to, window
@@ -34,6 +34,15 @@ def survey(solver: SolverState) -> bool:
         update_guards(solver)
         return False
     return True
+
+
+@loop
+def is_hop(solver: SolverState) -> bool:
+    """Whether the step only passes a kink. Its error is nothing beside that of the next."""
+    inner, h = solver.inner, abs(solver.step.h)
+    if not (solver.size.inner and inner.known):
+        return False
+    return 1e6 * h < inner.wanted and h < 1e4 * shortest_step(solver.step.t)
 
 
 @loop
@@ -76,7 +85,7 @@ def _resolves_features(solver: SolverState) -> bool:
         inner.known, inner.wanted = 1, 0.0
     _look(solver, step.t_new, work.y_new, work.rate_new, inner.end)
     h, span, sweep = abs(step.h), abs(solver.span.end - solver.span.start), inner.sweep
-    wanted = max(control.h, inner.wanted) if control.h > 5 * h else control.h
+    wanted = max(control.h, inner.wanted) if control.h > 5 * h or is_hop(solver) else control.h
     for kind in range(codes.EXACT + 1):
         if kind == codes.BOUND or not (sweep[0] <= 1 and sweep[1] * wanted <= h):
             length = pointer_to(solver, step.h)

@@ -25,7 +25,7 @@ from ..native.solution import fail, flow
 from . import control as rules
 from . import instants
 from .layers import tend_layers
-from .resolution import before_critical_time, survey
+from .resolution import before_critical_time, is_hop, survey
 from .tolerances import floors
 from .tolerances.weights import follow_step
 
@@ -168,13 +168,14 @@ def advance(solver: SolverState) -> None:
         # A derivative may have an integrable singularity, as that of √(t − lag) has by the lag.
         # Then the shortest step that there is must do, if it comes near the tolerance.
         shortest = progress.culprit > 0 and error < 1e8 and h < 2 * COINCIDENT * abs(step.t_new)
-        if error < math.inf and (settings.dt or shortest):
+        if error < math.inf and (settings.dt or shortest or is_hop(solver)):
             error = min(error, 1e-3)
         control.h = min(
             h * growth(error, solver.method.exponent, control.rejected), max(stable, 0.2 * h)
         )
         if error <= 1 and progress.status == codes.RUNNING and not survey(solver):
             floors.forget_births(solver)
+            copy(anchor, solver.algebraic.anchor, solver.size.anchor)
             control.rejected = 1
             continue
         again, control.rejected = control.rejected != 0, error > 1

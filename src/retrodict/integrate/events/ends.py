@@ -46,9 +46,9 @@ def start_guards(solver: SolverState) -> None:
     update_rate(solver)
     if solver.progress.status == codes.RUNNING and not _has_rate(solver):
         for guard in range(count):  # The model may have no value before the start.
-            if facts.kind[guard] == codes.COMPARISON and facts.time_only[guard]:
-                if guards.value[guard] == 0 and not facts.kink[guard]:
-                    set_side(solver, guard, heading_of(solver, guard))
+            in_time = facts.kind[guard] == codes.COMPARISON and facts.time_only[guard]
+            if in_time and guards.value[guard] == 0 and not facts.kink[guard]:
+                set_side(solver, guard, heading_of(solver, guard))
         update_rate(solver)
     take_sides(solver)
     free = not may_stick(solver)

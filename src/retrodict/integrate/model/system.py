@@ -227,6 +227,9 @@ class System:
             sliding = self._sliding(graph, t, x, p, motion, order)
             direction = Term(graph, p.item(self.equations.parameters))
             rate = sliding.mixed(*sliding.rates)
+            read = self.function(codes.GRADIENT, motion - 1).outputs[0] != ZERO
+            if np.count_nonzero(read) == 1:  # One state sticks, and its mixture is only rounding.
+                rate[read[1:]] = ZERO
             leaving = ops.MIN(direction * sliding.minus, -(direction * sliding.plus)).slots
             side = (direction * (sliding.plus + sliding.minus)).slots
         if self.slides:

@@ -19,7 +19,7 @@ _BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
 
 
 def with_shaken_limits(latched: Function, direction: int) -> Function:
-    """The function, in whose rate each such value moves by its own multiple of |p[direction]| − 1."""
+    """The function, in whose rate each saturated value moves in its own way with p[direction]."""
     count = sum(block.size for block in latched.blocks if block.op in _BOUNDED)
     if count < 2 or any(isinstance(block.op, Node) for block in latched.blocks):
         return latched

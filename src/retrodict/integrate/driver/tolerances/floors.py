@@ -153,7 +153,7 @@ def _expect_births(solver: SolverState) -> None:
 
 @loop
 def _before_switches(solver: SolverState, horizon: float) -> float:
-    """A horizon that no guard crosses before, at the present rates. Beyond, the model is another."""
+    """A horizon before which no guard crosses at the present rates, and so changes the model."""
     work, lanes, values, reach = solver.work, solver.size.lanes, solver.location.trial, horizon
     while solver.size.guards and reach > 1e-12 * horizon:
         move, crossed = 0.999 * solver.span.direction * reach, False

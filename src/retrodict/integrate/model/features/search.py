@@ -244,7 +244,8 @@ class _Search:
         divisors = slots.b[slots.of(ops.DIV)]
         if not len(divisors := self._unscaled(divisors[slots.moving[divisors]], None)):
             return
-        squares = root[divisors[power[divisors] == 0.5]]
+        bases = slots.a[divisors[slots.of(ops.POW)[divisors]]]
+        squares = np.append(root[divisors[power[divisors] == 0.5]], bases[power[bases] >= 2])
         squares = self._off_grid(np.unique(squares[slots.passes[squares] & CURVED > 0]))
         if len(squares):
             self.add(Kind.NORM, squares, self.term(squares))
