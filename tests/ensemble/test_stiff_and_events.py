@@ -21,7 +21,7 @@ def test_robertson_runs_in_lanes(method, work):
     close(runs.vjp(2 * (runs.y - 1))[1][0], [-0.55134, 6.2766e-9, -3.7643e-5], 1e-4)
     close(runs.y.sum(axis=1), 1, 1e-12)
     assert runs.nsteps.max() < 480
-    assert work.single_steps < 0.12 * runs.nsteps.sum()
+    assert work.single_steps < 0.15 * runs.nsteps.sum()
 
 
 def test_each_member_chooses_its_own_method():

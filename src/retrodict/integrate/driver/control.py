@@ -138,6 +138,19 @@ def _observe_shaken(solver: SolverState, outputs: Doubles) -> None:
 
 
 @loop
+def _is_calm(solver: SolverState) -> bool:
+    """Whether no state moves by much in a step.
+
+    A fast mode then sets the step although it is stable: an explicit method loses order on it.
+    """
+    work = solver.work
+    for i in range(0, solver.size.n * solver.size.lanes, solver.size.lanes):
+        if abs(solver.step.h * work.rate[i]) > 0.01 * abs(work.y[i]):
+            return False
+    return True
+
+
+@loop
 def reconsider_method(solver: SolverState, left: float) -> None:
     """Go stiff when stability sets the step, and back when an explicit step would be stable.
 
@@ -152,6 +165,10 @@ def reconsider_method(solver: SolverState, left: float) -> None:
         if other and not settings.stiff_cost:
             ask(solver, codes.APPRAISE, 0)
             other = favours_stiff(h, left, rates, states, settings.stability, settings.worthwhile)
+        overdue = settings.unit_free and solver.progress.steps > 32 * control.patience
+        near = favours_stiff(h, left, rates, states, settings.stability / 3, settings.worthwhile)
+        if overdue and near and settings.stiff_cost and _is_calm(solver):
+            control.streak, other = 2 * control.patience, True
     control.streak = formulas.next_streak(control.streak, other)
     if formulas.changes_method(control.streak, control.patience):
         if solver.method.stiff:

@@ -22,10 +22,10 @@ _MARGIN = 100.0  # A floor over the noise. Steps grow only while errors are well
 def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) -> None:
     """Leave in `measured` the floors that noise near a point sets, for a step of the length h.
 
-    The rate is only shaken, unless the step that was tried is sound enough to look `along`.
+    The points are very close, unless the step that was tried is sound enough to look `along`.
     """
     step, work, entries = solver.step, solver.work, solver.size.n * solver.size.lanes
-    spacing, bend = along * math.sqrt(1e-5 * solver.settings.rtol), work.defect
+    spacing, bend = math.sqrt(1e-5 * solver.settings.rtol) if along else 1e-9, work.defect
     fill(work.measured, 0.0, entries)
     if solver.settings.external:  # It keeps its factors to itself.
         factorise(solver, 5 / step.h)
