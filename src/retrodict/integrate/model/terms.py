@@ -19,7 +19,7 @@ _BOUNDED = ops.TANH, ops.ERF, ops.ERFC, ops.ATAN
 
 
 def with_shaken_limits(latched: Function, direction: int) -> Function:
-    """The function, in whose rate each such value moves by its own multiple of |p[direction]| − 1."""
+    """The function, in whose rate each saturated value moves in its own way with p[direction]."""
     count = sum(block.size for block in latched.blocks if block.op in _BOUNDED)
     if count < 2 or any(isinstance(block.op, Node) for block in latched.blocks):
         return latched
@@ -43,7 +43,7 @@ def with_shaken_limits(latched: Function, direction: int) -> Function:
 
 
 def rounded_numbers(latched: Function, parameters: int) -> Indices:
-    """For each state of a system's latched function whether it moves, and then places in p."""
+    """For each state whether it moves, and then the places of those constants in p."""
     added, exact = np.zeros((2, len(latched.values)), bool)
     for block in reversed(latched.blocks):
         op, operands = block.op, block.operands

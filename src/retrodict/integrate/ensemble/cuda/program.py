@@ -85,8 +85,8 @@ def check_model(plan: SolvePlan, opaque: bool) -> None:
 def _translated(with_guards: bool) -> tuple[str, str]:
     # These import Numba, which an ensemble on the CPU need not wait for.
     from ....kernels.native import tools
-    from ...driver import floors, noise
     from ...driver.stepping import advance, begin, finish
+    from ...driver.tolerances import floors, noise
     from ...events.crossings import cross_guards
     from ...events.location import locate
     from ...native import host, logs, solution
@@ -166,8 +166,8 @@ class CudaProgram:
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
             "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT],
             "RESET": [i for i, guard in guards if guard.acts],
-            "INNER": [0] * bool(self.size.inner), "SWEEP": [0] * bool(self.size.inner),
-            "UNDECIDED": [0] * bool(guards),
+            "INNER": [0] * bool(self.size.inner), "UNDECIDED": [0] * bool(guards),
+            "SWEEP": [codes.BOUND, codes.EXACT] * bool(self.size.inner),
             "FLOW": [0] * (moves and bool(guards)),
         }  # fmt: skip
         functions = {
