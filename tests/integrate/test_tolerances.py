@@ -319,3 +319,15 @@ def test_a_model_that_checks_its_time(direction, mode):
         return final(decay, 2 * direction, [1])[0]
 
     close(rd.value_and_grad(end, mode=mode)(1.0), np.exp(-2) * np.array([1, -2]))
+
+
+@both_modes
+@pytest.mark.parametrize("lag", [1e-3, 1.0, 37.3])
+def test_a_derivative_with_an_integrable_singularity(lag, mode):
+    def area(lag):
+        def rates(t, y):
+            return [np.sqrt(np.maximum(t - lag, 0)), y[0]]
+
+        return final(rates, 40, [0, 0], max_steps=500)[0]
+
+    close(rd.grad(area, mode=mode)(lag), -np.sqrt(40 - lag))

@@ -28,8 +28,8 @@ def error(name, **options):
 
 @pytest.mark.parametrize("name", ["cauer", "rectifier"])
 def test_second_order(name):
-    errors = np.array([error(name, adjoint_step=h) for h in (1e-3, 5e-4, 2.5e-4)])
-    close(np.log2(errors[:-1] / errors[1:]), 2, atol=0.2)
+    errors = np.array([error(name, adjoint_step=h) for h in (2e-3, 5e-4, 1.25e-4)])
+    close(np.log2(errors[:-1] / errors[1:]) / 2, 2, atol=0.2)
     assert errors[-1] < 1e-6
 
 

@@ -16,7 +16,7 @@ import math
 from ....kernels.kernel import Doubles
 from ....kernels.native.tools import copy, fill, loop
 from ...events.guards import evaluate_guards, margin
-from ...native.formulas import SLACK, UNDERFLOW, allowed_error, is_short
+from ...native.formulas import SLACK, UNDERFLOW, allowed_error, shortest_step
 from ...native.records import SolverState
 from ...native.solution import evaluate_rate, next_sample_time
 from ..instants import least_step
@@ -62,6 +62,7 @@ def review_accepted(solver: SolverState) -> None:
         noisy |= work.noise[j] > 0
         waiting |= work.expected[j] > 0
     _allow_extinction(solver)
+    waiting |= noisy and abs(step.h) < 1e8 * shortest_step(step.t)  # A pole may be near.
     gap = max(_QUIET, int(0.25 * solver.progress.steps))
     gap = 1 if waiting else _NOISY if noisy else _SPREADING if solver.settings.has_fields else gap
     control.review_at = solver.progress.steps + gap
@@ -77,7 +78,9 @@ def review_rejected(solver: SolverState, error: float, again: bool) -> None:
     stuck = again and sound and error > 0.25 * control.last_error
     control.last_error = 0.0 if stuck else error
     births = settings.unit_free and not stuck and _any_birth(solver)
-    singular = is_short(control.h, solver.step.t) and is_singular(solver)
+    early = abs(solver.step.t - control.restarted) < 1e4 * control.h  # Or it is a pole ahead.
+    short = settings.unit_free and control.h < 1e3 * shortest_step(solver.step.t)
+    singular = early and short and is_singular(solver)
     if singular:
         _allow_singularity(solver)
     if births:
@@ -171,10 +174,8 @@ def _before_switches(solver: SolverState, horizon: float) -> float:
 @loop
 def _allow_singularity(solver: SolverState) -> None:
     """No step resolves it. If it is integrable, what follows dilutes the error."""
-    solver.control.restarted = -math.inf  # Nor would steps that the clock cannot tell.
-    if solver.settings.unit_free:
-        horizon = min(1e12 * solver.control.h, abs(solver.span.end - solver.step.t))
-        _foresee(solver, horizon, 1.0, solver.work.lasting)
+    horizon = min(1e11 * solver.control.h, abs(solver.span.end - solver.step.t))
+    _foresee(solver, horizon, 1.0, solver.work.lasting)
 
 
 @loop
@@ -215,4 +216,5 @@ def _foresee(solver: SolverState, horizon: float, near: float, sizes: Doubles) -
                 damping = used[j] / (used[j] + feedback) if feedback < math.inf else 0.0
                 x[j] = work.y[j] + damping * (x[j] - work.y[j])
                 if abs(x[j]) > _STEEP * abs(work.y[j]):
-                    sizes[j] = (near if hop <= 2 else 1.0) * abs(x[j])
+                    lasts = min(10 * abs(work.defect[j]) / used[j], 1.0)  # The rate may not.
+                    sizes[j] = (near if hop <= 2 else 1.0) * lasts * abs(x[j])

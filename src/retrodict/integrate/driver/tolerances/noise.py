@@ -45,7 +45,8 @@ def measure_noise(solver: SolverState, point: Doubles, along: bool, h: float) ->
             if abs(bend[j]) < math.inf:
                 work.measured[j] = max(work.measured[j], _MARGIN * scale * abs(bend[j]))
     # Near a pole a rate is noisy too, and there the steps must go on shrinking until they fail.
-    for j in range(entries if h < 1e5 * shortest_step(step.t) else 0):
+    shrunk = h < min(1e5 * shortest_step(step.t), 1e-4 * abs(step.t - solver.control.restarted))
+    for j in range(entries if shrunk else 0):
         if abs(work.y[j]) > SLACK * work.peak[j]:
             work.measured[j] = work.noise[j] = 0.0
 
@@ -59,7 +60,7 @@ def is_singular(solver: SolverState) -> bool:
     _evaluate_beside(solver, work.y_new, 0.0, 0, True)
     for j in range(entries):
         rate = abs(work.defect[j])
-        matters = abs(solver.step.h) * rate > 1e-4 * abs(work.y[j]) + work.tolerance[j]
+        matters = abs(solver.step.h) * rate > 1e-4 * abs(work.y[j]) + work.base[j]
         found |= matters and abs(work.slope[j] - work.defect[j]) > 1e-4 * rate
     return found
 
