@@ -20,7 +20,8 @@ from .search import Features, Kind
 
 _HALF_WIDTH, _STRIDE = 4.0, 2.5  # Of a window, and of a step within it, in units of 1/n.
 _REACH = 0.6  # Of a tangent, in steps. From both ends they cover all of it.
-_AIM = 0.8  # Of a stride, so that the next step is not rejected.
+_HALVED = 2.0  # The tangent at the end says that a step is too long, but not by how much.
+_AIM, _APPROACH = 0.8, 0.9999  # Of a stride and of a gap, so that the next step is not rejected.
 _RADIANS, _KNOTS = 1.5, 2.0  # In a step.
 _HOP = 30.0  # From so many times its noise, a step passes a kink.
 _ROUNDING = 2.0**-49
@@ -84,9 +85,9 @@ def _window(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
     shares = (
         share(start.u, _chord(start, end), stride),
         share(start.u, _REACH * start.move, stride),
-        share(end.u, -_REACH * end.move, stride),
+        MIN(share(end.u, -_REACH * end.move, stride), _HALVED),
     )
-    return _greatest_of(*shares), share(end.u, end.move, _AIM * stride)
+    return _greatest_of(*shares), share(end.u, end.move, _AIM * stride) * (1 / _APPROACH)
 
 
 def _top(start: InnerValue, end: InnerValue, sign: Term | float) -> tuple[Term, Term]:
@@ -139,7 +140,7 @@ def _bends(groups: Indices) -> Rule:
         shares = (
             share(start.u, _chord(start, end), end.noise),
             share(start.u, _REACH * start.move, end.noise),
-            share(end.u, -_REACH * end.move, end.noise),
+            MIN(share(end.u, -_REACH * end.move, end.noise), _HALVED),
         )
         return _greatest_of(*shares), 0.1 * share(end.u, 10 * end.move, end.noise)
 
@@ -187,7 +188,9 @@ def _greatest(graph: Graph, shares: list[Term], exact: bool) -> Indices:
 
 def _window_bound(start: InnerValue, end: InnerValue) -> tuple[Term, Term]:
     farthest = MAX(ABS(_chord(start, end)), _REACH * MAX(ABS(start.move), ABS(end.move)))
-    return farthest * end.n * (1 / _STRIDE), ABS(end.move) * end.n * (1 / (_AIM * _STRIDE))
+    return farthest * end.n * (1 / _STRIDE), ABS(end.move) * end.n * (
+        1 / (_AIM * _APPROACH * _STRIDE)
+    )
 
 
 def _crest_bound(start: InnerValue, end: InnerValue) -> tuple[Term, None]:
