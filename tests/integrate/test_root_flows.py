@@ -81,7 +81,8 @@ def test_a_tank_stays_empty_and_its_event_fires_once(method):
     sol = rd.solve_ivp(lambda t, h: -np.sqrt(h), (0, 100), [4], events=empty, method=method)
     close(sol.t_events[0], [4])
     close(sol.y[0], np.maximum(2 - sol.t / 2, 0) ** 2, atol=1e-8)
-    assert abs(sol.y[0, -1]) < 1e-20 and sol.nsteps < 700
+    assert abs(sol.y[0, -1]) < 1e-20
+    assert sol.nsteps < 700
 
 
 def test_a_root_of_a_head_that_is_drawn_below_zero_still_fails():
@@ -138,7 +139,8 @@ def test_linked_tanks_with_a_valve_law(name, mode):
 def test_a_valve_comes_to_rest_in_few_steps(method, steps):
     sol = through_a_valve(VALVES["abs"], [2, 1, 2], method=method)
     close(sol.x[0], levels([2, 1, 2]))
-    assert abs(sol.z[0, -1]) < 1e-9 and sol.nsteps < steps
+    assert abs(sol.z[0, -1]) < 1e-9
+    assert sol.nsteps < steps
 
 
 @both_modes

@@ -21,6 +21,9 @@ _NEAR = 1e-2  # A head is looked at when it is below this part of its greatest s
 _GROWTH = 4.0  # The most that a head may grow in a stiff step.
 _BIAS = 0.25  # With it, a square root takes as long to reach zero in its layer as without.
 _EDGE = 1 + 1e-7  # A layer's width over the head at which it opens, which must be inside.
+# The least head, beside the states that it is a difference of. The derivative of an arrival time
+# errs by the root of that, and by a rounding error over it: both 10⁻⁵ for the second.
+_FINEST, _FINEST_MOVING = 1e-13, 1e-10
 _TICKS = 1024  # The least τ, in units of the times that coincide.
 _ARRIVAL = 10  # So many τ after a layer opened, the head has come to rest.
 
@@ -93,7 +96,8 @@ def _approach(solver: SolverState, guard: int, head: float) -> bool:
     guards.remaining[guard] = left if closing else 0.0
     finite, crosses = closing and pace > 0.02, abs(pace - 1) < 0.02
 
-    noise = guard_error(solver, 0.0, min(max(0.01 * solver.settings.rtol, 1e-13), 1e-10))
+    finest = _FINEST_MOVING if solver.size.lanes > 1 else _FINEST
+    noise = guard_error(solver, 0.0, min(max(0.01 * solver.settings.rtol, finest), _FINEST_MOVING))
     if solver.size.anchor and not head:  # Newton's method needs a slope, even at a size of zero.
         noise = max(noise, 1e-200)
     late = finite and left < _TICKS * window(solver, t)
@@ -106,12 +110,23 @@ def _approach(solver: SolverState, guard: int, head: float) -> bool:
     if abs(head) <= 0.01 * noise:
         width = math.copysign(noise, head or speed or 1.0)
     if head:
+        _hold_to_sizes(solver, head)
         _set_width(solver, guard, width)
     elif not (_opens_at_rest(solver, guard, width) or _opens_at_rest(solver, guard, -width)):
         return True
     _cells(solver, guard)[BIAS] = _BIAS * (finite and not crosses)
     guards.remaining[guard] = -width / speed if speed else 0.0
     return True
+
+
+@loop
+def _hold_to_sizes(solver: SolverState, head: float) -> None:
+    """A state that vanishes with a head needs no more digits than it has now. That is a floor."""
+    work, lanes = solver.work, solver.size.lanes
+    for i in range(solver.size.n):
+        if 0 < abs(solver.jump.gradient[1 + i] * work.y[i * lanes]) <= 2 * abs(head):
+            for j in range(i * lanes, (i + 1) * lanes):
+                work.lasting[j], solver.control.review_at = 2 * abs(work.y[j]), 0
 
 
 @loop
@@ -142,13 +157,13 @@ def _pass_through(solver: SolverState, guard: int, s: float) -> bool:
     solver.events.arriving |= left > 0 and not settled
     if cells[BIAS] and (s < -1.5 * _BIAS or (settled and s > -0.5 * _BIAS)):  # It is driven.
         cells[BIAS], changed = 0.0, True
-    if solver.settings.switching and not solver.settings.sparse:
-        if settled or cells[BIAS]:
-            changed |= not control.method
-            control.method, control.streak = 1, 0
-    elif not (solver.settings.switching or solver.settings.implicit or cells[DEAD]):
-        if settled or (cells[BIAS] and s < 0):
-            cells[BIAS], cells[DEAD], changed = 0.0, 1.0, True
+    settings = solver.settings
+    if settings.switching and not settings.sparse and (settled or cells[BIAS]):
+        changed |= not control.method
+        control.method, control.streak = 1, 0
+    explicit = not (settings.switching or settings.implicit)
+    if explicit and not cells[DEAD] and (settled or (cells[BIAS] and s < 0)):
+        cells[BIAS], cells[DEAD], changed = 0.0, 1.0, True
     if changed:
         _equations_change(solver)
     return changed

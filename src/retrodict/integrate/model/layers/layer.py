@@ -1,8 +1,8 @@
 """One layer, as terms of a graph.
 
 With s = v/ε, the flow inside is that at the edge s = 1 times a *shape*. That is the odd cubic which
-meets the law sᵃ with its slope. For a head that arrives in a finite time
-it is the line (s + κ)/(1 + κ) instead, whose bias κ carries v just past zero, so that an event fires.
+meets the law sᵃ with its slope. For a head that arrives in a finite time it is instead the line
+(s + κ)/(1 + κ), whose bias κ carries v just past zero, so that an event there fires.
 
 ε has the sign of the side that v came from. All switches on v move to the far edge, where v + ε is
 zero, so that none chatters while v rests. That sum is the layer's guard.

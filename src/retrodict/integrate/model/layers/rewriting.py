@@ -16,6 +16,7 @@ from .roots import POWERS, ROOTS, Heads
 from .valves import Valve, residual, valves
 
 MAX_LAYERS = 100  # Each has a guard, and steps that close in on it.
+_MAX_READ = 1000  # With more roots or equations than this, none is looked at.
 _DEPTH = 12  # Of the formulas that are taken again at a layer's edge.
 _COMPARISONS = ops.LT, ops.LE, ops.EQ
 
@@ -26,13 +27,16 @@ def with_layers(function: Function, moving: Mask, n: int, fractional: bool) -> F
     The result also gives each layer's guard, and has their cells at the end of p, but before the
     flag of a constraint. Powers count as roots only if one is `fractional`.
     """
-    constrained = len(function.outputs[1]) > 0
-    if not (constrained or any(block.op in ROOTS for block in function.blocks)):
+    if not (len(function.outputs[1]) or any(block.op in ROOTS for block in function.blocks)):
         return function
     slots = Expressions(function, moving)
     roots = slots.of(ops.SQRT, ops.CBRT, *[ops.POW] * fractional)
     roots |= slots.of(ops.POW15) & slots.factors(slots.b[slots.of(ops.DIV)])
-    heads = Heads(slots, roots & moving[slots.a], function.inputs[1][n:], MAX_LAYERS)
+    roots &= moving[slots.a] & (np.count_nonzero(roots) <= _MAX_READ)
+    constrained = 0 < len(function.outputs[1]) <= _MAX_READ
+    if not (constrained or roots.any()):
+        return function
+    heads = Heads(slots, roots, function.inputs[1][n:], MAX_LAYERS)
     found = list(valves(heads, function.inputs[1][n:])) if constrained else []
     found = found if len(found) <= MAX_LAYERS else []
     if not (count := len(heads.found) + len(found)):
@@ -102,9 +106,9 @@ class _Rewriter:
             shape = layer.shape(self._power(slot), len(head.signs) > 1)
             return ops.SELECT(layer.inside, edge * shape, usual)
         if op is ops.DIV and self.reads[b]:
-            if (number := heads.number.get(heads.bare(b))) is not None:
-                if number == heads.number.get(heads.bare(a)):  # v/|v| is a sign.
-                    return self._at(slot, number, self.layers[number].side(ops.LT))
+            number = heads.number.get(heads.bare(b))
+            if number is not None and number == heads.number.get(heads.bare(a)):  # v/|v| is a sign.
+                return self._at(slot, number, self.layers[number].side(ops.LT))
             divisor = self._term(b)
             for number in sorted(
                 self.reads[b]

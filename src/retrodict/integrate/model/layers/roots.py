@@ -10,9 +10,9 @@ import numpy as np
 
 from ....graph import operations as ops
 from ....graph.function import Function, formulas
-from ....graph.graph import ZERO, Graph, Indices, joined
+from ....graph.graph import ZERO, Graph, Indices, joined, mix
 from ....graph.structure import Sum
-from ..expressions import Expressions, Mask
+from ..expressions import LAYERED, OPAQUE, Expressions, Mask
 
 POWERS = {ops.SQRT: 0.5, ops.CBRT: 1 / 3, ops.POW15: 1.5, ops.POW: np.nan}
 ROOTS = tuple(POWERS)
@@ -42,6 +42,8 @@ class Heads:
         function = slots.function
         self.slots, self.found = slots, list[Head]()
         self.hashes = formulas(function, np.arange(len(slots.moving), dtype=np.uint64))
+        foreign = np.flatnonzero(slots.passes & (OPAQUE | LAYERED))  # Their hashes may be alike.
+        self.hashes[foreign] = mix(self.hashes[foreign], foreign.astype(np.uint64))
         kinds = ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.MAX, ops.MIN, ops.SELECT
         self.op = np.full(len(slots.moving), None)
         for op in (*kinds, *ROOTS, ops.EXP, Sum):
@@ -50,6 +52,7 @@ class Heads:
         for block in function.blocks:
             if block.op is ops.SELECT:
                 self.middle[block.span] = block.operands[1]
+        self.number: dict[int, int] = {}  # Of the head that each copy is.
         self._numbers: dict[Hashable, tuple[int, int]] = {}
         for root in np.flatnonzero(roots).tolist():
             head, _ = self._under(root)
@@ -59,7 +62,9 @@ class Heads:
             if len(self.found) > most:
                 self.found, self._numbers = [], {}
                 return
-        for root in np.flatnonzero(slots.of(*ROOTS) & slots.moving[slots.a]).tolist():
+        for root in np.flatnonzero(
+            slots.of(*ROOTS) & slots.moving[slots.a] & bool(self.found)
+        ).tolist():
             head, signs = self._under(root)
             if known := self.difference(*self._sides(head)):
                 self.found[known[0]].roots.append(root)
@@ -84,10 +89,12 @@ class Heads:
 
     def unscaled(self, slot: int) -> int:
         """What a slot is a fixed multiple of."""
-        a, b, moving = self.slots.a.item(slot), self.slots.b.item(slot), self.slots.moving
-        if self.op[slot] is ops.NEG or (self.op[slot] in (ops.MUL, ops.DIV) and not moving[b]):
-            return self.unscaled(a)
-        return self.unscaled(b) if self.op[slot] is ops.MUL and not moving[a] else slot
+        while (op := self.op[slot]) in (ops.NEG, ops.MUL, ops.DIV):
+            a, b, moving = self.slots.a.item(slot), self.slots.b.item(slot), self.slots.moving
+            if op is not ops.NEG and moving[b] and (moving[a] or op is ops.DIV):
+                break
+            slot = a if moving[a] else b
+        return slot
 
     def signed(self, slot: int) -> int:
         """x, if a slot is |x| or max(x, −x); or else ZERO."""
@@ -99,32 +106,38 @@ class Heads:
 
     def bare(self, slot: int) -> int:
         """What a slot is a fixed multiple of, whatever its sign."""
-        slot = self.unscaled(slot)
-        return self.bare(x) if (x := self.signed(slot)) else slot
+        while inner := self.signed(slot := self.unscaled(slot)):
+            slot = inner
+        return slot
 
     def _under(self, slot: int) -> tuple[int, set[int]]:
         """The head under roots, factors, `abs` and clamps; and its signs that give a flow."""
-        op, moving = self.op[slot], self.slots.moving
-        a, b = self.slots.a.item(slot), self.slots.b.item(slot)
-        if op is ops.SELECT:
-            a = self.middle.item(slot)
-        clamp = op in (ops.MAX, ops.SELECT) and ZERO in (a, b) and moving[a + b]
-        cap = op is ops.MIN and moving[a] != moving[b]
-        if op is ops.NEG:
-            head, signs = self._under(a)
-            return head, {-sign for sign in signs}
-        if self.signed(slot) or op is ops.CBRT:
-            return self._under(self.signed(slot) or a)[0], {-1, 1}
-        if (op in ROOTS and moving[a]) or clamp or cap or self.unscaled(slot) != slot:
-            return self._under(a if moving[a] else b)
-        return slot, {1}
+        signs, moving = {1}, self.slots.moving
+        while True:
+            op, a, b = self.op[slot], self.slots.a.item(slot), self.slots.b.item(slot)
+            a = self.middle.item(slot) if op is ops.SELECT else a
+            clamp = op in (ops.MAX, ops.SELECT) and ZERO in (a, b) and moving[a + b]
+            cap = op is ops.MIN and moving[a] != moving[b]
+            if self.signed(slot) or op is ops.CBRT:
+                slot, signs = self.signed(slot) or a, {-1, 1}
+            elif (op in ROOTS and moving[a]) or clamp or cap or self.unscaled(slot) != slot:
+                slot, signs = a if moving[a] else b, {-x for x in signs} if op is ops.NEG else signs
+            else:
+                return slot, signs
 
-    def _is_positive(self, slot: int) -> bool:
-        """Whether it is a sum of squares and constants, as in a norm, or an exponential."""
-        slot = self.unscaled(slot)
-        op, a, b = self.op[slot], self.slots.a.item(slot), self.slots.b.item(slot)
-        if op is ops.ADD or op is Sum:
-            terms = [a, b] if op is ops.ADD else self.slots.summands(np.array([slot]))[0][:8]
-            return all(self._is_positive(x) for x in terms if self.slots.moving[x])
-        square = op is ops.MUL and self.hashes[self.unscaled(a)] == self.hashes[self.unscaled(b)]
-        return square or op is ops.EXP
+    def _is_positive(self, head: int) -> bool:
+        """Whether it is a sum of constants, squares and exponentials, as in a norm."""
+        terms, seen = [head], set[int]()
+        while terms:
+            slot = self.unscaled(terms.pop())
+            op, a, b = self.op[slot], self.slots.a.item(slot), self.slots.b.item(slot)
+            if slot in seen or op is ops.EXP or not self.slots.moving[slot]:
+                continue
+            seen.add(slot)
+            if op is ops.ADD or op is Sum:
+                terms += (
+                    [a, b] if op is ops.ADD else self.slots.summands(np.array([slot]))[0].tolist()
+                )
+            elif op is not ops.MUL or len(set(self.hashes[[*map(self.unscaled, (a, b))]])) > 1:
+                return False
+        return True

@@ -42,7 +42,7 @@ def valves(heads: Heads, unknowns: Indices) -> Iterator[Valve]:
     for row, equation in enumerate(function.outputs[1].tolist()):
         terms = list(reader.terms(heads.unscaled(equation), 1, _DEPTH))
         laws = [(slot, sign, reader.law(slot, _DEPTH)) for slot, sign in terms if sets[slot]]
-        steep = [(*term, law) for *term, law in laws if law and not (law.even or law.power <= 1)]
+        steep = [(x, s, law) for x, s, law in laws if law and not (law.even or law.power <= 1)]
         if len(steep) == 1:
             ((slot, sign, law),) = steep
             others = [(other, -sign * its) for other, its in terms if other != slot]

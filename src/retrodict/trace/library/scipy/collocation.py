@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from math import factorial
 from typing import Any
 
-import numpy as np
-
 from ....graph.graph import SYMBOLIC, Floats
 from ...array import Traced
 from ..routines import linear
