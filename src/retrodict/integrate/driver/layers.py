@@ -23,7 +23,7 @@ _BIAS = 0.25  # With it, a square root takes as long to reach zero in its layer 
 _EDGE = 1 + 1e-7  # A layer's width over the head at which it opens, which must be inside.
 # The least head, beside the states that it is a difference of. The derivative of an arrival time
 # errs by the root of that, and by a rounding error over it: both 10⁻⁵ for the second.
-_FINEST, _FINEST_MOVING = 1e-13, 1e-10
+_THINNEST, _THINNEST_MOVING = 1e-13, 1e-10
 _TICKS = 1024  # The least τ, in units of the times that coincide.
 _ARRIVAL = 10  # So many τ after a layer opened, the head has come to rest.
 
@@ -96,8 +96,10 @@ def _approach(solver: SolverState, guard: int, head: float) -> bool:
     guards.remaining[guard] = left if closing else 0.0
     finite, crosses = closing and pace > 0.02, abs(pace - 1) < 0.02
 
-    finest = _FINEST_MOVING if solver.size.lanes > 1 else _FINEST
-    noise = guard_error(solver, 0.0, min(max(0.01 * solver.settings.rtol, finest), _FINEST_MOVING))
+    finest = _THINNEST_MOVING if solver.size.lanes > 1 else _THINNEST
+    noise = guard_error(
+        solver, 0.0, min(max(0.01 * solver.settings.rtol, finest), _THINNEST_MOVING)
+    )
     if solver.size.anchor and not head:  # Newton's method needs a slope, even at a size of zero.
         noise = max(noise, 1e-200)
     late = finite and left < _TICKS * window(solver, t)
@@ -108,7 +110,7 @@ def _approach(solver: SolverState, guard: int, head: float) -> bool:
     # If the layer ends where the head is, the flow has no jump for the derivatives to miss.
     width = _EDGE * head
     if abs(head) <= 0.01 * noise:
-        width = math.copysign(noise, head or speed or 1.0)
+        width = -noise if (head if head else speed) < 0 else noise
     if head:
         _hold_to_sizes(solver, head)
         _set_width(solver, guard, width)

@@ -28,7 +28,8 @@ def survey(solver: SolverState) -> bool:
     cut = size.guards and step.stop != step.t_new and not solver.settings.dt
     shorter = shorter_step(solver) if solver.settings.layers else 0.0
     if solver.progress.status == codes.RUNNING and (shorter or (cut and _overshoots(solver))):
-        solver.control.h, solver.inner.known = shorter or 2 * abs(step.stop - step.t), 0
+        solver.control.h = shorter if shorter > 0 else 2 * abs(step.stop - step.t)
+        solver.inner.known = 0
         for guard in range(size.guards):
             solver.guards.mark[guard] = codes.UNMARKED
         update_guards(solver)
