@@ -89,10 +89,21 @@ def test_each_member_bounces_at_its_own_times():
 
 
 def test_zeno_in_one_member_spoils_no_other():
+    event = rd.Event(BOUNCE.guard, BOUNCE.reset, -1, when=lambda t, y, p: t < 5)
     with pytest.warns(RuntimeWarning, match=r"members \(1\).*Zeno"):
-        runs = rd.solve_ensemble(fall, (0, 4), [5, 0], [[10, 0.9], [10, 0.5]], [2], events=BOUNCE)
+        runs = rd.solve_ensemble(fall, (0, 4), [5, 0], [[10, 0.9], [10, 0.5]], [2], events=event)
     close(runs.y[:, 0, 0], [4, 0], atol=1e-9)
     close(runs.t_end, [4, 3])
+
+
+def test_members_rest_and_lift_off():
+    def rate(t, y, p):
+        return [y[1], p[0] * (max(t - 4, 0) - 1)]
+
+    params = np.column_stack([np.linspace(10, 20, 12), np.linspace(0, 0.5, 12)])
+    runs = rd.solve_ensemble(rate, (0, 6), [5, 0], params, [4, 6], events=BOUNCE)
+    close(runs.y[:, 0], np.outer(params[:, 0], [0, 1 / 6]), atol=1e-9)
+    close(runs.dy_dparams[:, 0, 1], np.tile([1 / 6, 0], (12, 1)), atol=1e-7)
 
 
 @both_modes

@@ -126,8 +126,7 @@ def test_guard_at_zero_does_not_fire_at_a_start_or_restart(direction):
 
 def accumulating(e, floor, start):
     event = rd.Event(lambda t, y, *args: y[0] - floor, bounce, -1)
-    with pytest.warns(RuntimeWarning, match="event 0.*accumulate"):
-        return rd.solve_ivp(fall, (start, 40), [floor + 5, 0], events=event, args=(10, e))
+    return rd.solve_ivp(fall, (start, 40), [floor + 5, 0], events=event, args=(10, e))
 
 
 bouncing_balls = pytest.mark.parametrize(  # The last one's bounces accumulate at t = 0.
@@ -137,15 +136,15 @@ bouncing_balls = pytest.mark.parametrize(  # The last one's bounces accumulate a
 
 
 @bouncing_balls
-def test_accumulating_events_stop_the_solve(e, floor, start):
-    sol = accumulating(e, floor, start)
-    assert not sol.success
-    close(sol.t[-1] - start, (1 + e) / (1 - e), 1e-3)
+def test_accumulating_bounces_come_to_rest(e, floor, start):
+    close(accumulating(e, floor, start).y[:, -1], [floor, 0], 1e-14, 1e-14)
 
 
 @bouncing_balls
 def test_no_ball_falls_through_as_its_bounces_accumulate(e, floor, start):
-    assert accumulating(e, floor, start).y[0].min() > floor - 1e-9
+    sol = accumulating(e, floor, start)
+    assert sol.y[0].min() > floor - 1e-9
+    close(sol.t_events[0][-1] - start, (1 + e) / (1 - e), 1e-3)
 
 
 def test_a_resting_mode_ends_the_bounces():

@@ -75,8 +75,7 @@ def test_a_failure_gives_time_and_state(rate, cause, capsys):
 
 def test_bounces_below_the_tolerance_do_not_fall_through():
     bounce = rd.Event(lambda t, y: y[0] - 1, lambda t, y: [y[0], -0.1 * y[1]], -1)
-    with pytest.warns(RuntimeWarning, match="accumulate"):
-        ida(lambda t, y: [y[1], -9.81], (0, 5), [2, 0], bounce)
+    close(ida(lambda t, y: [y[1], -9.81], (0, 5), [2, 0], bounce).y[:, -1], [1, 0], atol=1e-9)
 
 
 def test_ctrl_c_inside_sundials_reaches_the_caller():

@@ -153,9 +153,8 @@ def test_a_dose_knocks_the_state_off_a_switch():
     close(final(lambda t, y: [y[1], -np.sign(y[1])], 6, [0, 1], events=kick), [1, 0], atol=1e-9)
 
 
-def test_sliding_on_two_switches_is_refused():
-    with pytest.warns(RuntimeWarning, match="several switches at once"):
-        assert not rd.solve_ivp(lambda t, y: -np.sign(y), (0, 3), [1, 2]).success
+def test_sliding_on_two_switches():
+    close(final(lambda t, y: 0.5 - np.sign(y), 5, [1, 2]), 0, atol=1e-12)
 
 
 def test_chattering_ends():

@@ -101,7 +101,8 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
         codes.EXHAUSTED: lambda: _exhausted(plan),
         codes.ZENO: lambda: (
             f"{culprit} happens ever more often, and its times accumulate there (Zeno behaviour). "
-            "Add a mode in which the system rests, or end the span earlier"
+            "An ODE's bounce comes to rest if it has no `when` or `terminal`, and its reset only "
+            "turns back part of the speed. Else add a mode that rests, or end the span earlier"
         ),
         codes.CYCLING: lambda: (
             f"{culprit} keeps setting off others, and they it, without time passing. "
@@ -120,8 +121,10 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
             "and the derivatives would miss that. Write it with np.sign or np.where, or widen it"
         ),
         codes.SLIDES_TWICE: lambda: (
-            "the solution would slide along several switches at once, which Filippov's rule does "
-            "not decide. Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"
+            "the solution would slide along several switches at once, and that motion is not "
+            "unique: their jumps do not add up, as in a product of signs, or they undo each other"
+            + ", or enter nonlinear algebraic equations" * bool(len(plan.system.guessed))
+            + ". Smooth all but one, as with np.tanh(v / eps) for np.sign(v)"
         ),
     }
     cause = _algebraic(plan, arena) or causes[progress.status]()

@@ -18,6 +18,7 @@ from .ends import close_switches, start_guards
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
 from .resets import cross, decide_firing, may_stick, settle, take_sides
+from .resting import decide_landing, note_speeds
 from .speeds import guard_error, guard_speed, update_rate
 from .timing import ends_either_way, has_parting_ties, is_due_now, move_together, time_crossing
 
@@ -40,6 +41,8 @@ def cross_guards(solver: SolverState) -> None:
         return
     if solver.method.stiff:
         _follow_relaxation(solver)
+    if events.motion == size.guards:
+        note_speeds(solver)
     pending = 0
     for guard in range(size.guards):
         if guards.mark[guard] and _only_touches(solver, guard):
@@ -48,8 +51,10 @@ def cross_guards(solver: SolverState) -> None:
         elif guards.mark[guard] and _waits(solver, guard):
             guards.mark[guard], guards.heading[guard] = codes.CROSSED, 0.0
         elif guards.mark[guard]:
-            _detect_zeno(solver, guard)
             decide_firing(solver, guard)
+            if solver.facts.bounces[guard]:
+                decide_landing(solver, guard)
+            _detect_zeno(solver, guard)
             pending += 1
     copy(guards.before, guards.value, size.guards)
 
@@ -135,6 +140,7 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
     guards.cramped[guard] = guards.cramped[guard] + 1 if small else 0
     # Closer than this, a bounce can no longer be told from falling through.
     blurred = gap < 300 * window(solver, t) and solver.facts.acts[guard] and guards.side[guard]
+    blurred = blurred and solver.facts.kind[guard] != codes.EXIT and not guards.leader[guard]
     accumulates = guards.cramped[guard] > _MAX_CRAMPED or (small and blurred)
     if accumulates and solver.facts.kind[guard] != codes.TIMED:
         fail(solver, codes.ZENO, guard)
@@ -147,7 +153,10 @@ def _grazes(solver: SolverState, guard: int, speed: float) -> bool:
     guards, back = solver.guards, 1e-3 * solver.step.h
     error, scale = guard_error(solver, 1.0, solver.settings.rtol), guards.scale[guard]
     noise = 0.01 * abs(speed * back) + guard_error(solver, 0.0, 1e-15)
-    bend = max(abs(guards.earlier[guard] - guards.before[guard] + speed * back) - noise, 0.0)
+    curve = guards.earlier[guard] - guards.before[guard] + speed * back
+    # A low bounce is slow too, but it falls towards its guard and would not turn round.
+    falls = solver.facts.bounces[guard] and guards.count[guard] and curve * guards.side[guard] < 0
+    bend = 0.0 if falls else max(abs(curve) - noise, 0.0)
     depth = 10 * error + min(1e3 * error, 1e-6 * scale) if error else 1e-12 * scale
     return speed * speed <= 4 * (bend / back**2) * depth
 

@@ -4,6 +4,9 @@ This module starts and ends sliding; `model/system.py` has the rate meanwhile. A
 surface several times, as in sign(a − b) and sign(b − a), so all guards of the surface slide
 together. The cell of each is set for the surface's positive side, and the one after it says what to
 add for the negative side.
+
+Several surfaces are taken up and let go one at a time, as in principal pivoting. One that was let go
+too early is crossed again at once. `model/holding/` has their rate.
 """
 
 import math
@@ -11,9 +14,8 @@ import math
 from ...kernels.native.tools import at, copy, loop
 from ..native import codes
 from ..native.records import SolverState
-from ..native.solution import fail
-from .guards import cell_of, is_switch, set_side, sign_of, update_guards
-from .speeds import guard_speed, heading_of
+from .guards import cell_of, is_pending, is_switch, set_side, sign_of, update_guards
+from .speeds import guard_sensitivity, guard_speed, update_rate
 
 
 @loop
@@ -24,7 +26,11 @@ def _turns_back(solver: SolverState, guard: int) -> bool:
         return False
     if facts.time_only[guard] or facts.kink[guard]:
         return False
-    return heading_of(solver, guard) * solver.guards.side[guard] < 0
+    update_rate(solver)
+    back = -solver.span.direction * guard_speed(solver, guard) * solver.guards.side[guard]
+    # The surfaces that hold already may hold this one too, and its speed is then rounding.
+    noise = 1e-14 * solver.events.rate_scale * guard_sensitivity(solver)
+    return back > (noise if solver.events.motion else 0.0)
 
 
 @loop
@@ -39,6 +45,19 @@ def _orientation(solver: SolverState, guard: int) -> float:
 
 
 @loop
+def update_motion(solver: SolverState) -> None:
+    """After a change in what holds the solution. The EXIT guard is then another function."""
+    guards, count, motion = solver.guards, solver.size.guards, 0
+    for guard in range(count):
+        if guards.leader[guard] == guard + 1:
+            motion = count if motion or guard < solver.size.declared else guard + 1
+    if motion == count or solver.events.motion == count:
+        guards.scale[count - 1] = 0.0
+    solver.events.motion = motion
+    guards.mark[count - 1], guards.slack[count - 1] = codes.UNMARKED, 0.0
+
+
+@loop
 def starts_sliding(solver: SolverState) -> bool:
     """Start it if a switch that has just been crossed turns the state back."""
     guards, count, leader = solver.guards, solver.size.guards, solver.size.declared
@@ -46,42 +65,41 @@ def starts_sliding(solver: SolverState) -> bool:
         leader += 1
     if leader == count:
         return False
-    if solver.events.motion:
-        fail(solver, codes.SLIDES_TWICE, leader)
-        return False
     copy(solver.jump.normal, at(solver.jump.gradient, 1), solver.size.n)
+    for guard in range(count - 1):
+        if is_pending(guards.mark[guard]) and _orientation(solver, guard):
+            return False  # The same surface has yet to be crossed there.
     for guard in range(count):
-        if guards.mark[guard] == codes.CROSSED and guard != leader:
-            kind = solver.facts.kind[guard]
-            may_join = kind == codes.EVENT or kind == codes.COMPARISON
-            guards.sliding[guard] = _orientation(solver, guard) if may_join else 0.0
-            if not guards.sliding[guard] and _turns_back(solver, guard):
-                fail(solver, codes.SLIDES_TWICE, guard)
-                return False
-    guards.sliding[leader], entered = 1.0, guards.side[leader] > 0
+        kind = solver.facts.kind[guard]
+        may_join = kind == codes.EVENT or kind == codes.COMPARISON
+        if guards.mark[guard] == codes.CROSSED and guard != leader and may_join:
+            guards.sliding[guard] = _orientation(solver, guard)
+            guards.leader[guard] = leader + 1 if guards.sliding[guard] else 0
+    guards.sliding[leader], guards.leader[leader] = 1.0, leader + 1
+    entered = guards.side[leader] > 0
     for guard in range(count):
-        if guards.sliding[guard]:
+        if guards.leader[guard] == leader + 1:
             guards.mark[guard], kind = codes.UNMARKED, solver.facts.kind[guard]
             if kind == codes.COMPARISON:
                 set_side(solver, guard, guards.sliding[guard])
-                cell_of(solver, guard)[1] = -2 * guards.sliding[guard]
+                cell_of(solver, guard)[1] = -(2 + solver.facts.cell[leader]) * guards.sliding[guard]
             elif kind != codes.EVENT:
                 cell_of(solver, guard)[1] = -1 if kind == codes.LOWER else 1
-    solver.events.motion = leader + 1
-    guards.mark[count - 1], guards.slack[count - 1] = codes.UNMARKED, 0.0  # The EXIT guard.
+    update_motion(solver)
     update_guards(solver)
     guards.before[leader] = guards.value[leader]
-    if guards.value[count - 1] < 0:  # The other side does not push: the crossing was only error.
-        stop_sliding(solver, entered)
+    # If the other side does not push, the crossing was only error.
+    if guards.value[count - 1] < 0 and solver.events.motion != count:
+        stop_sliding(solver, leader, entered)
     return True
 
 
 @loop
-def stop_sliding(solver: SolverState, positive: bool) -> None:
-    """Leave the surface, on its positive side or on the other."""
-    guards, solver.events.motion = solver.guards, 0
+def stop_sliding(solver: SolverState, leader: int, positive: bool) -> None:
+    """Leave a surface, on its positive side or on the other."""
+    guards = solver.guards
     for guard in range(solver.size.guards):
-        if not guards.sliding[guard]:
+        if guards.leader[guard] != leader + 1:
             continue
         kind, at_zero = solver.facts.kind[guard], guard
         side = guards.sliding[guard] if positive else -guards.sliding[guard]
@@ -94,5 +112,6 @@ def stop_sliding(solver: SolverState, positive: bool) -> None:
             at_zero += 1 if kind == codes.LOWER else -1
         if kind != codes.EVENT:
             cell_of(solver, guard)[1] = 0.0
-        guards.sliding[guard] = 0.0
+        guards.sliding[guard], guards.leader[guard] = 0.0, 0
         guards.mark[at_zero], guards.band[at_zero] = codes.RELEASED, 2 * abs(guards.value[guard])
+    update_motion(solver)

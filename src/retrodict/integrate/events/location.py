@@ -238,6 +238,10 @@ def _find_root(solver: SolverState, start: float, span: float, first: int, cross
     width, slow, moved = abs(b - a), 0, 0
     while abs(b - a) > 2 * tolerance and solver.progress.status == codes.RUNNING:
         fraction, edge = 0.5 if slow > 2 or fa == fb else fa / (fa - fb), tolerance / abs(b - a)
+        if (
+            a == solver.step.t and fa < -1e-6 * fb
+        ):  # A guard that has just crossed is rounding here.
+            fraction = 0.25
         t = a + (b - a) * min(max(fraction, edge), 1 - edge)
         _guards_at(solver, t, location.trial)
         value = _least_margin(solver, location.trial, crossed)
@@ -261,6 +265,7 @@ def _mark(solver: SolverState, ahead: float, at_end: bool) -> None:
     guards, step, beyond = solver.guards, solver.step, solver.location.trial
     t, direction, leaps = step.stop, solver.span.direction, False
     _guards_at(solver, t + direction * ahead, beyond)
+    solver.events.leaving = guards.free[solver.size.guards - 1]
     for guard in range(solver.size.guards):
         kind, side, value = solver.facts.kind[guard], guards.side[guard], guards.value[guard]
         leaves = margin(solver, guard, beyond[guard]) < 0

@@ -14,7 +14,8 @@ from ..native.logs import log_event, record
 from ..native.records import SolverState
 from ..native.solution import fail, plain, pointer_to, window
 from .filippov import starts_sliding, stop_sliding
-from .guards import cell_of, is_pending, margin, next_pending, set_side, sign_of, update_guards
+from .guards import cell_of, is_pending, margin, set_side, sign_of, update_guards
+from .resting import cross_exit, land, let_go, lift_slack, shake_loose
 from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of
 
 
@@ -55,6 +56,9 @@ def decide_firing(solver: SolverState, guard: int) -> None:
 def cross(solver: SolverState, guard: int, time: Doubles) -> None:
     """Fire a guard's event, or move its switch."""
     guards, kind = solver.guards, solver.facts.kind[guard]
+    if guards.leader[guard] == codes.LANDING:
+        land(solver, guard, time)
+        return
     if guards.mark[guard] == codes.FIRING:
         _fire(solver, guard, time)
     guards.mark[guard] = codes.CROSSED
@@ -64,7 +68,7 @@ def cross(solver: SolverState, guard: int, time: Doubles) -> None:
         if solver.facts.terminal[guard]:
             fail(solver, codes.AT_POLE, guard)
     elif kind == codes.EXIT:
-        stop_sliding(solver, guards.free[guard] >= 0)
+        cross_exit(solver, time)
     elif kind != codes.EVENT:
         cell_of(solver, guard)[0] += -1 if kind == codes.LOWER else 1
         if kind != codes.TIMED:  # The same boundary is now the opposite guard of the pair.
@@ -118,6 +122,8 @@ def settle_switches(solver: SolverState) -> None:
         update_guards(solver)
         changed = -1
         for guard in range(solver.size.guards):
+            if solver.facts.kind[guard] == codes.EXIT and changed >= 0:
+                break  # Its value is that of the switches as they were.
             if solver.facts.kind[guard] > codes.TIMED and _settle_switch(solver, guard):
                 changed = guard
         if changed < 0 or solver.progress.status != codes.RUNNING:
@@ -142,20 +148,21 @@ def _settle_switch(solver: SolverState, guard: int) -> bool:
     if mark and (abs(value) <= guards.band[guard] or value != value) and not clamped:
         return False
     knocked_off = abs(value - guards.before[guard]) > 1e-10 * guards.scale[guard]
-    if guard + 1 == solver.events.motion and knocked_off:
-        stop_sliding(solver, value > 0)
+    if guard + 1 == guards.leader[guard] and knocked_off:
+        stop_sliding(solver, guard, value > 0)
         return True
     if guards.sliding[guard]:
         return False
 
     changes = margin(solver, guard, value) < 0
-    if changes and guards.before[guard] == 0 and not (mark or solver.events.acted):
+    untouched = not (mark or solver.events.acted or kind == codes.EXIT)
+    if changes and guards.before[guard] == 0 and untouched:
         # A clamp that lets go, as in floor(max(y, 0)), shows the rounding in the crossing's time.
         inward = guards.side[guard] * solver.span.direction * guard_speed(solver, guard)
         changes = not abs(value) < 8 * window(solver, solver.progress.t) * inward
     if kind == codes.EXIT:
         if changes:
-            stop_sliding(solver, guards.free[guard] >= 0)
+            let_go(solver, guards.free[guard])
     elif kind == codes.COMPARISON:
         lands = not abs(value) > 0 and value != guards.before[guard]
         changes = changes or mark != codes.UNMARKED or lands or clamped
@@ -181,6 +188,8 @@ def settle(solver: SolverState, time: Doubles) -> None:
         settle_switches(solver)
         if solver.progress.status != codes.RUNNING:
             return
+        if solver.events.motion == solver.size.guards and shake_loose(solver):
+            continue
         carried = -1
         for guard in range(solver.size.declared):
             value, mark, side = guards.value[guard], guards.mark[guard], guards.side[guard]
@@ -207,7 +216,7 @@ def settle(solver: SolverState, time: Doubles) -> None:
             guards.band[carried], guards.heading[carried] = 0.0, -guards.side[carried]
             guards.heading[carried] *= guards.value[carried] != 0
             cross(solver, carried, time)
-        elif next_pending(solver, 1) >= 0 or not starts_sliding(solver):
+        elif not starts_sliding(solver):
             return
     fail(solver, codes.CYCLING, max(carried, 0))
 
@@ -232,6 +241,8 @@ def take_sides(solver: SolverState) -> None:
                 guards.side[guard] = 0.0
         wrong = -guards.side[guard] * value if guards.side[guard] else abs(value)
         guards.slack[guard] = wrong if 0 < wrong < math.inf else 0.0
+        if guards.leader[guard] == codes.LIFTED:
+            guards.slack[guard] += lift_slack(solver, guard)
         # A guard that crosses again and again without leaving zero is following the solver's error.
         # It must then go further than that error before it counts again.
         wavers = guards.cramped[guard] > 2 and guards.last_time[guard] == solver.progress.t

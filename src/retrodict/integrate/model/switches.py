@@ -41,6 +41,7 @@ class GuardFacts(NamedTuple):
     kink: bool = False  # Whether the model is continuous across it.
     conditional: bool = False  # Whether its event has a `when`.
     layer: int = 0  # The place of its layer's cells, if it is the guard of a square-root flow.
+    bounces: bool = False  # Whether its event may come to rest. See holding/contacts.py.
 
 
 class Latched(NamedTuple):

@@ -33,6 +33,8 @@ from .equations import Equations, ModelFunction
 from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import inner_values, stored, sweep_function
+from .holding.contacts import is_bounce
+from .holding.surfaces import Surfaces
 from .layers.rewriting import with_layers
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
 from .terms import rounded_numbers, with_shaken_limits
@@ -76,7 +78,10 @@ class System:
         self._kept: dict[Hashable, Any] = {}
         self.sparse = self.n > MAX_DENSE
         events = equations.events
-        self.guards = [event.facts._replace(cell=1 + i) for i, event in enumerate(events)]
+        self.guards = [
+            e.facts._replace(cell=1 + i, bounces=is_bounce(equations, e))
+            for i, e in enumerate(events)
+        ]
 
         def joint(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
             parts = [equations.rate, equations.constraint]
@@ -101,7 +106,10 @@ class System:
             g if equations.with_derivatives else g._replace(terminal=0) for g in switches
         ]
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
-        self.guards += [GuardFacts(codes.EXIT)] * self.slides
+        rests = any(guard.bounces for guard in self.guards)
+        self.holds = self.slides or rests
+        self.guards += [GuardFacts(codes.EXIT, acts=rests)] * self.holds
+        self.several = len(self.guards) if self.holds else -1  # The motion of `surfaces`.
         self.guard_table = np.array(self.guards, np.int64).T.copy()
         self.size = self.latched_size = len(self.latched.inputs[-1])  # Of p: all, and that part.
         self.algebra: AlgebraicVariables | None = None
@@ -153,6 +161,10 @@ class System:
         parts += [part for e in equations.events for part in (e.guard, e.reset, e.when)]
         return [part.columns[t] for part in parts if part for t in long_tables(part.function)]
 
+    @cached_property
+    def surfaces(self) -> Surfaces:
+        return Surfaces(self, self.guessed + self.n)
+
     def varies_table(self, active: Indices) -> bool:
         """`active` has all of a long table, or none of it."""
         return any(table[0] in active for table in self.tables)
@@ -178,7 +190,7 @@ class System:
         algebra, inputs = self.algebra, len(function.inputs)
         if algebra is None or not (resets or algebra.is_read_by(function)):
             return maker
-        if motion:  # Sliding needs z on both sides.
+        if motion and motion != self.several:  # Sliding needs z on both sides.
             maker = algebra.wrap(maker, inputs, lanes, view=self._beyond)
         return algebra.wrap(maker, inputs, lanes, resets)
 
@@ -223,7 +235,10 @@ class System:
         """The rate, the guards and the free cells. Sliding ends when one side turns away."""
         rate, guards, free = self.parts(graph, t, x, p, order)
         leaving, side = np.array([graph.number(np.inf)]), np.array([ZERO])
-        if motion:
+        if motion == self.several:
+            rate = self.surfaces.vector(graph, t, x, p, order)[: self.n]
+            leaving, side = self.surfaces.leaving(graph, t, x, p)
+        elif motion:
             sliding = self._sliding(graph, t, x, p, motion, order)
             direction = Term(graph, p.item(self.equations.parameters))
             rate = sliding.mixed(*sliding.rates)
@@ -232,7 +247,7 @@ class System:
                 rate[read[1:]] = ZERO
             leaving = ops.MIN(direction * sliding.minus, -(direction * sliding.plus)).slots
             side = (direction * (sliding.plus + sliding.minus)).slots
-        if self.slides:
+        if self.holds:
             guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
         return rate, guards, free
 
@@ -253,6 +268,10 @@ class System:
             return _gradient(self.guard(index))
         if kind in (codes.INNER, codes.SWEEP):
             return self.kept((kind, index), lambda: self._of_features(kind, index))
+        if (kind, index) == (codes.ENABLED, self.several):
+            return define(self.surfaces.loads, 1, self.n, self.size)
+        if (kind, index) == (codes.RESET, self.several - 1):
+            return define(self.surfaces.projected, 1, self.n, self.size)
         order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
         event = self.equations.events[index] if kind in (codes.ENABLED, codes.RESET) else None
 
@@ -283,7 +302,9 @@ class System:
                 given = p[: len(self.unlatched.inputs[-1])]
                 return [undecided(graph, self.unlatched, t, y, given).slots]
             if event is None:
-                if index:
+                if index == self.several:
+                    y[self.n :] = self.surfaces.vector(graph, t, x, p, order)[self.n :]
+                elif index:
                     sliding = self._sliding(graph, t, x, p, index, order)
                     beyond = self.complete(graph, t, x, sliding.beyond, order)
                     y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])

@@ -3,7 +3,7 @@
 # Kernels, which Python builds when a loop first asks for one. A method's step calls the first
 # seven. X_PULL is the pullback (vector-Jacobian product) of X.
 (
-    # One for each motion: the model's own, and sliding along each switch.
+    # One for each motion: the model's own, sliding along each switch, and that of model/holding/.
     RATE,  # f(t, y).
     DRIFT,  # ∂f/∂t.
     FACTORISE,  # Of W = I/(γh) − J.
@@ -19,7 +19,7 @@
     STEP, DENSE, INTERPOLATE, SLOPE, STEP_PULL, DENSE_PULL, INTERPOLATE_PULL,
     # One for each guard.
     GRADIENT,  # The guard's, by t and y.
-    ENABLED,  # An event's `when`.
+    ENABLED,  # An event's `when`; after the last guard, the loads of resting contacts.
     RESET, RESET_PULL,
     CROSSING_TIME, CROSSING_TIME_PULL,  # See events/saltation.py, also for the next two.
     # One in all.
@@ -54,7 +54,7 @@ GRAZING, SIMULTANEOUS, DOUBTS = range(3)
     TIMED,  # Of Event.at.
     COMPARISON,
     LOWER, UPPER,  # The ends of the present interval of a floor, a remainder or a table.
-    EXIT,  # Ends sliding. It is the last guard.
+    EXIT,  # Ends sliding or a rest. It is the last guard.
 ) = range(6)  # fmt: skip
 
 # The cells of a square-root flow's layer. See model/layers/.
@@ -64,6 +64,7 @@ WIDTH, BIAS, DEAD, LAYER_CELLS = range(4)
 # PENDING and FIRING guards are about to cross, and only the latter's event fires. A RELEASED one is
 # a guard that the solution has stopped sliding along.
 UNMARKED, PENDING, FIRING, CROSSED, RELEASED = range(5)
+LANDING, LIFTED = -1, -2  # A bounce that is about to rest, and one that has just ceased to.
 
 # The logs, and the kinds of record on the tape.
 TAPE, STEP_LOG, EVENT_LOG, LOGS = range(4)

@@ -233,6 +233,7 @@ class GuardTable(Structure):
     kink: Integers
     conditional: Integers
     layer: Integers
+    bounces: Integers
 
 
 @structure
@@ -243,6 +244,7 @@ class Guards(Structure):
     side: Doubles  # The sign that it has had since it last crossed; 0 while it rests at zero.
     slack: Doubles  # How far it began on the wrong side, by rounding or drift.
     sliding: Doubles  # Its sign on the positive side of the surface that is slid along, or 0.
+    leader: Integers  # 1 + the guard that stands for that surface, or rests; or 0, LANDING, LIFTED.
     scale: Doubles  # Its greatest size so far.
     peak: Doubles  # The same, since it last crossed.
     last_time: Doubles  # When that was.
@@ -256,6 +258,7 @@ class Guards(Structure):
     mark: Integers
     free: Doubles  # What its switch's cell would hold if it were not latched.
     before: Doubles  # Its value before the resets.
+    speed: Doubles  # Its speed then, if it rests.
     earlier: Doubles  # Its value a little before the instant.
     band: Doubles  # Within this it still counts as being at the zero that it has just crossed.
     heading: Doubles  # Its sign beyond the crossing.
@@ -271,7 +274,8 @@ class EventState(Structure):
     acted: int  # Whether a reset has been applied at this instant.
     crowded: int  # Whether several guards cross at this instant.
     arriving: int  # Whether a square-root flow is just bringing its head to zero.
-    motion: int  # 0, or 1 + the guard that the solution slides along.
+    motion: int  # 0, or 1 + the one guard that is slid along. For more or a rest, 1 + EXIT's.
+    leaving: float  # The EXIT guard's `free`, just beyond the crossing.
     terminal: int  # Whether an event has ended the solve,
     ending: Doubles  # and its time, as a dual number.
     reach: float  # The length of time in which to look for a crossing first.

@@ -71,7 +71,7 @@ def check_model(plan: SolvePlan, opaque: bool) -> None:
         (system.n, MAX_DENSE, "states"),
         (system.equations.rate.function.work, MAX_UNROLLED, "operations"),
         (system.equations.parameters, MAX_NUMBERS, "parameters, constants and entries of tables"),
-        (len(system.guards) - system.slides, MAX_GUARDS, "events and switches"),
+        (len(system.guards) - system.holds, MAX_GUARDS, "events and switches"),
     ]
     for size, most, what in sizes:
         if size > most:
@@ -161,11 +161,13 @@ class CudaProgram:
         """The model's kernels, by kind and index."""
         guards, moves = [*enumerate(self.guards)], self.plan.lanes > 1
         crossing = [i for i, guard in guards if guard.kind != codes.EXIT]
+        several = self.plan.system.several
+        rests = several in motions and self.guards[-1].acts
         indices = {
             "RATE": motions, "DRIFT": motions * stiff, "GUARDS": motions * bool(guards),
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
-            "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT],
-            "RESET": [i for i, guard in guards if guard.acts],
+            "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT] + [several] * rests,
+            "RESET": [i for i, guard in guards if guard.acts and (rests or guard.kind != codes.EXIT)],
             "INNER": [0] * bool(self.size.inner), "UNDECIDED": [0] * bool(guards),
             "SWEEP": [codes.BOUND, codes.EXACT] * bool(self.size.inner),
             "FLOW": [0] * (moves and bool(guards)),
