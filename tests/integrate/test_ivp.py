@@ -215,7 +215,7 @@ def test_failures_name_their_cause(rate, options, message):
         ({"fun": lambda t, y: 1.0}, "returns 1 number, where 2"),
         ({"fun": lambda t, y: None}, "needs a `return`"),
         ({"fun": lambda t, y: 1j * y}, "returns complex"),
-        ({"y0": [1j, 0]}, "y0 is complex"),
+        ({"y0": [1j, 0], "mass": np.eye(2)}, "y0 is complex"),
         ({"y0": [np.nan, 0]}, "initial state must be finite"),
         ({"y0": []}, "y0 is empty"),
         ({"y0": [[1, 2]]}, "one dimension"),
@@ -335,3 +335,17 @@ def test_a_model_may_draw_from_streams_of_its_own():
 
     slope = rd.grad(lambda k: final(rate, 1, [0], args=(k,))[0])(2.0)
     close(slope, np.random.default_rng(0).random())
+
+
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_a_complex_state(mode):
+    def solve(w):
+        turn = rd.Event.at([1.0], lambda t, y: 1j * y)
+        return rd.solve_ivp(
+            lambda t, y: 1j * w * y, (0, 2), [1 + 0j], events=turn, dense_output=True
+        )
+
+    sol = solve(0.7)
+    close(sol.y[0, -1], 1j * np.exp(1.4j))
+    close([sol.sol(0.5)[0], sol.y_events[0][0, 0]], np.exp([0.35j, 0.7j]))
+    close(rd.grad(lambda w: solve(w).y[0, -1].real, mode=mode)(0.7), -2 * np.cos(1.4))

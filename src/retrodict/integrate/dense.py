@@ -71,7 +71,7 @@ class DenseOutput:
         reached, states = sample(times)
         values = states.T
         if len(reached) < len(times):
-            values = np.full((len(times), len(states)), np.nan)
+            values = np.full((len(times), len(states)), np.nan, states.dtype)
             values[np.isin(times, reached)] = states.T
         transform = np.cos(np.outer(np.arange(_POINTS), _ANGLES)) * (2 / _POINTS)
         transform[0] /= 2

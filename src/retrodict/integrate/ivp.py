@@ -1,6 +1,7 @@
 """`solve_ivp`, as SciPy's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from ..trace.python.adapt import adapt
 from ..trace.python.hooks import matmul
 from .driver.options import check_options, for_states
 from .in_scan import solution
+from .model.complex_states import in_parts, parts_of
 from .model.event import Events, UserFunction, as_events
 from .model.tracing import UserModel, as_numbers
-from .problem import real_vector
+from .problem import holds_complex, real_vector
 from .result import OdeResult
 
 _UNNEEDED = {"jac", "jac_sparsity", "lband", "uband", "min_step"}
@@ -100,8 +102,9 @@ def solve_ivp(
     """
     if unknown := sorted(unneeded.keys() - _UNNEEDED):
         warn(f"solve_ivp has no option {', '.join(unknown)}, so it has no effect.")
-    start, more = initial_state("y0", y0), extra_arguments(args)
-    n = len(start)
+    is_complex = holds_complex(y0) and np.ndim(y0) < 2
+    start, more = initial_state("y0", parts_of(y0) if is_complex else y0), extra_arguments(args)
+    n = len(start) // (1 + is_complex)
     steps = dt, first_step, max_step, max_steps
     options = check_options(n, n, method, rtol, atol, *steps)
 
@@ -110,7 +113,12 @@ def solve_ivp(
 
     rate = (lambda t, y, *more: adapt(fun)(t, y[:, None], *more)) if vectorized else fun
     model = UserModel(rate, None, as_events(events), call, n)
-    if mass is not None or isinstance(fun, _Implicit):
+    is_implicit = mass is not None or isinstance(fun, _Implicit)
+    if is_complex and is_implicit:
+        raise DataError("y0 is complex. For implicit equations, solve for its two parts as states.")
+    if is_complex:
+        model, options = in_parts(model), replace(options, atol=np.tile(options.atol, 2))
+    if is_implicit:
         from .implicit.forms import semi_explicit  # It imports scipy.sparse.
 
         form = fun if isinstance(fun, _Implicit) else _Implicit(_with_mass(rate, mass, n), None)

@@ -1,5 +1,6 @@
 """An initial value problem: from a user's model and times, through a plan, to a result."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,10 +45,16 @@ _TRACED_BYTES = 250  # For each number of a result, with a simple loss and its d
 OPEN_END = 1e300
 
 
+def holds_complex(value: Any) -> bool:
+    with suppress(ValueError):  # It is ragged.
+        return np.iscomplexobj(map_traced(example, value) if has_traced(value) else value)
+    return False
+
+
 def real_vector(name: str, value: Any) -> Any:
     """An argument as a vector of finite real numbers, traced or plain."""
     try:
-        if np.iscomplexobj(map_traced(example, value) if has_traced(value) else value):
+        if holds_complex(value):
             raise DataError(
                 f"{name} is complex. Solve for real and imaginary parts as separate states."
             )
@@ -148,8 +155,8 @@ class InitialValueProblem:
         self.opaque = tape.callbacks > callbacks
         self.watch: Watch | None = None
         self.failed = False
-        if model.shown is not None:
-            options = replace(options, auxiliary=max(model.shown.start - model.n, 0))
+        if model.auxiliary:
+            options = replace(options, auxiliary=model.auxiliary)
         self.plan = SolvePlan(system, options, 1, failures=failures)
         self.rest = Traced(tape, with_memory(system, lift(start).slots, parameters))
         self.numbers = tape.graph.value(self.rest.slots)  # An ensemble's are its first member's.
@@ -293,7 +300,7 @@ class InitialValueProblem:
         def by_event(column: int) -> Any:
             def split() -> list[Any]:
                 table = self.event_table(solver, outputs)
-                values = table[column] if column == 1 else self._shown(table[column].T).T
+                values = table[column] if column == 1 else self.model.shown(table[column].T).T
                 return [values[table[0] == i] for i in range(len(self.events))]
 
             return None if not with_events else Later(split) if traced else split()
@@ -330,7 +337,7 @@ class InitialValueProblem:
             success=outcome(solver.status < codes.UNDEFINED),
             status=outcome({codes.FINISHED: 0, codes.TERMINATED: 1}.get(solver.status, -1)),
             t=t if t_eval is None else outcome(t),
-            y=self._shown(y),
+            y=self.model.shown(y),
             sol=dense,
             t_events=by_event(1),
             y_events=by_event(2),
@@ -355,9 +362,6 @@ class InitialValueProblem:
         moving = times[at.clip(max=len(times) - 1)]
         return np.where(concrete(moving == steps), moving, steps)
 
-    def _shown(self, y: Any) -> Any:
-        return y if self.model.shown is None else y[self.model.shown]
-
     def _write(self, solver: Solver, outputs: Any) -> None:
         """Call the resets that have side effects, once for each time that they acted."""
         self.tape.replayable = False
@@ -371,7 +375,7 @@ class InitialValueProblem:
 
     def _resample(self, times: Any) -> tuple[Any, Any]:
         _, _, reached, y = self.sample(times)
-        return reached, self._shown(y)
+        return reached, self.model.shown(y)
 
     def _sampled_again(self, solver: Solver, outputs: Any, times: Any) -> tuple[Any, Any]:
         if self.watch is not None:
@@ -388,7 +392,7 @@ class InitialValueProblem:
             clock = self.direction * _values(instants)
             last = clock.searchsorted(clock + COINCIDENT * abs(clock), "right") - 1
             for i in np.flatnonzero(np.isin(times.slots, instants.slots)):
-                states[:, i] = after[last[rows[times.slots[i]]]]
+                states[:, i] = self.model.shown(after[last[rows[times.slots[i]]]])
         return reached, states
 
 

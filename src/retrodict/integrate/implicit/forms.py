@@ -1,8 +1,8 @@
 """A model in implicit form, posed to the solver as a semi-explicit DAE of index 1."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from ...trace.python.adapt import adapt
 from ...trace.symbolic.model import trace_model
 from ...trace.tape import Tape, active, recording, refuse
 from ...transforms.cache import BoundedDict
-from ..model.event import Event, UserFunction
-from ..model.tracing import UserModel, trace_function
+from ..model.event import UserFunction
+from ..model.tracing import UserModel, as_numbers, trace_function
 from ..problem import checked_span
 from .charges import Charges
 from .reduction import Reduction
@@ -127,9 +127,12 @@ def semi_explicit(
             return function(t, y)
         return model.call(function, t, y[shown], *last)
 
-    events = [_for_states(event, model.n, n, charged) for event in model.events]
+    wrap = partial(_for_states, n=n, charged=charged)  # A DAE's resets give the states already.
+    events = [event.with_reset(wrap) if model.n == n else event for event in model.events]
     constraint = g if len(start) > len(states) else None
-    return UserModel(rate, constraint, events, call, len(states), shown), start, states
+    auxiliary = len(guesses) * (not is_ode)
+    posed = UserModel(rate, constraint, events, call, len(states), itemgetter(shown), auxiliary)
+    return posed, start, states
 
 
 def _check_start(
@@ -147,16 +150,10 @@ def _check_start(
         )
 
 
-def _for_states(event: Event, size: int, n: int, charged: _Applied) -> Event:
-    """The event with a reset that gives the states. The user's gives `size` of n variables."""
-    if (reset := event.reset) is None or size < n:
-        return event
+def _for_states(reset: UserFunction, n: int, charged: _Applied) -> UserFunction:
+    """A reset that gives the states, from one that gives all n variables."""
 
     def of_states(t: object, *arguments: object) -> object:
-        y = asarray(adapt(reset)(t, *arguments)).ravel()
-        if len(y) != n:
-            raise DataError(f"a reset returns {len(y)} numbers, where {n} are needed.")
-        return charged(t, y)
+        return charged(t, as_numbers(adapt(reset)(t, *arguments), n, "a reset", reset))
 
-    object.__setattr__(event := copy.copy(event), "reset", of_states)
-    return event
+    return of_states

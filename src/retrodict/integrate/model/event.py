@@ -1,6 +1,7 @@
 """Declared events: state-dependent guards, and resets at given times."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,11 @@ class Event:
         event = cls(None, reset)
         object.__setattr__(event, "times", times)
         object.__setattr__(event, "values", values)
+        return event
+
+    def with_reset(self, wrap: Callable[[UserFunction], UserFunction]) -> "Event":
+        """A copy whose reset, if it has one, is wrapped."""
+        object.__setattr__(event := copy(self), "reset", self.reset and wrap(self.reset))
         return event
 
     def values_in_order(self, direction: float) -> Iterator[tuple[float, list[Any]]]:

@@ -41,7 +41,8 @@ class UserModel:
     events: list[Event]
     call: Caller
     n: int
-    shown: slice | None = None  # The variables that a result has, if not all.
+    shown: Callable[[Any], Any] = lambda y: y  # From the solver's variables, by rows, the user's.
+    auxiliary: int = 0  # How many of the first algebraic variables are not the user's.
 
 
 class TracedSystem(NamedTuple):
@@ -92,7 +93,10 @@ def as_numbers(result: object, size: int, what: str, function: object) -> Any:
             f"{size} {'is' if size == 1 else 'are'} needed. {cure}."
         )
     if value.kind == "c":
-        raise DataError(f"{what}{_name(function)} returns complex numbers. Return their .real.")
+        raise DataError(
+            f"{what}{_name(function)} returns complex numbers. Return their .real, or for complex "
+            "states, give solve_ivp a complex y0."
+        )
     if value.kind == "b" and what.startswith(_GUARD):
         raise DataError(
             f"{what}{_name(function)} returns True or False, which never crosses zero. Return a "
