@@ -63,9 +63,11 @@ def is_library(filename: str) -> bool:
     """Whether a source file belongs to Retrodict, Python or a numerical library, not to a user."""
     if filename.startswith(_PACKAGE):
         return not filename.startswith(_DEMOS)
-    _, installed, inside = filename.rpartition("-packages" + os.sep)
-    if installed:
-        return inside.partition(os.sep)[0] in _LIBRARIES
+    folders = (getattr(sys.modules.get(name), "__path__", ()) for name in _LIBRARIES)
+    if any(filename.startswith(folder + os.sep) for found in folders for folder in found):
+        return True
+    if "-packages" + os.sep in filename:  # That folder may lie inside the standard library's.
+        return False
     is_cython = filename.startswith(("__pyx", "<stringsource")) or filename.endswith(_CYTHON)
     return is_cython or filename.startswith((_STANDARD, "<frozen "))
 

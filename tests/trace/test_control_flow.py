@@ -430,3 +430,12 @@ def test_lambdas_on_one_line_that_differ_in_a_keyword(tmp_path):
         "both = lambda p: f(a=p), lambda p: f(b=p)\n"
     )
     assert [rd.grad(f)(1.0) for f in runpy.run_path(str(script))["both"]] == [2, 300]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="needs newer syntax and math.fma")
+def test_newer_python(tmp_path):
+    script = tmp_path / "generic.py"
+    script.write_text(
+        "import math\ndef f[T](x: T) -> T:\n    return math.fma(x, x, 1) if x else T\n"
+    )
+    assert rd.grad(runpy.run_path(str(script))["f"])(3.0) == 6

@@ -69,7 +69,9 @@ def _target() -> Any:
 
 @cache
 def _jit() -> Any:
-    return llvm.create_lljit_compiler(_target())
+    """Arm's branches and addresses reach only so far, which the older linker does not heed."""
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return llvm.create_lljit_compiler(_target(), use_jit_link=is_arm and os.name != "nt")
 
 
 def _machine_code(text: str, optimise: bool) -> bytes:

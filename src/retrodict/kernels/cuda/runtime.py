@@ -130,7 +130,8 @@ def text_beside(module_file: str, name: str) -> str:
 def _module(library: ModuleType, text: str) -> Any:
     """CuPy keeps the machine code on disk, and loads it on each GPU that it is used on."""
     return library.RawModule(
-        code=text_beside(__file__, "prelude.cu") + text,
+        # CuPy writes it in the locale's encoding. Only comments are not ASCII.
+        code=(text_beside(__file__, "prelude.cu") + text).encode("ascii", "replace").decode(),
         options=("-std=c++17", "--disable-warnings"),  # Unused values would bury an error.
     )
 

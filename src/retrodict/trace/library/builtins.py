@@ -255,6 +255,7 @@ for _name, _function in _MATH.items():
     replaces("math", _name)(partial(_real_function, _function))
 for _name in ("floor", "ceil", "trunc"):
     replaces("math", _name)(partial(_integer, getattr(np, _name)))
+replaces("math", "fma")(lambda x, y, z: _scalar(x) * y + z)
 replaces("math", "modf")(lambda x: np.modf(_scalar(x)))
 replaces("math", "dist")(lambda p, q: np.linalg.norm(lift(p) - lift(q)))
 

@@ -295,6 +295,7 @@ def _compile(node: Definition, code: CodeType) -> CodeType:
     if isinstance(node, ast.Lambda):
         scope.body[0].body = [ast.Expr(node)]
     else:
+        vars(node)["type_params"] = []  # Those of `def f[T]` that it reads are free variables.
         named = [] if node.name in code.co_freevars else [ast.Global([node.name])]
         scope.body[0].body = [*named, node]
     flags = code.co_flags & __future__.annotations.compiler_flag
