@@ -2,7 +2,8 @@
 
 Read `location.py` first, which finds the first crossing in a step, and then `crossings.py`, which
 carries it out. `resets` applies resets and settles what they set off, `filippov` starts and ends
-sliding, `resting` does so for bounces that die out, `one_sided` takes limits at a discontinuity, `timing` says how crossings move, and `ends`
+sliding, and `resting` does the same for the rest of a body whose bounces have died out.
+`one_sided` takes limits at a discontinuity, `timing` says how crossings move, and `ends`
 has the start and the end of the span. `guards` and `speeds` serve them all. Those are native loops,
 which a GPU runs too. `saltation` (how derivatives jump) and `bernstein` (bounds) are graphs.
 """

@@ -5,7 +5,7 @@ surface several times, as in sign(a − b) and sign(b − a), so all guards of t
 together. The cell of each is set for the surface's positive side, and the one after it says what to
 add for the negative side.
 
-Several surfaces are taken up and let go one at a time, as in principal pivoting. One that was let go
+Several surfaces are taken up and let go one at a time, as in principal pivoting. One that is let go
 too early is crossed again at once. `model/holding/` has their rate.
 """
 

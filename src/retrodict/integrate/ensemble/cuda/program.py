@@ -163,10 +163,11 @@ class CudaProgram:
         crossing = [i for i, guard in guards if guard.kind != codes.EXIT]
         several = self.plan.system.several
         rests = several in motions and self.guards[-1].acts
+        events = [i for i, guard in guards if guard.kind == codes.EVENT]
         indices = {
             "RATE": motions, "DRIFT": motions * stiff, "GUARDS": motions * bool(guards),
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
-            "ENABLED": [i for i, guard in guards if guard.kind == codes.EVENT] + [several] * rests,
+            "ENABLED": events + [several] * rests,
             "RESET": [i for i, guard in guards if guard.acts and (rests or guard.kind != codes.EXIT)],
             "INNER": [0] * bool(self.size.inner), "UNDECIDED": [0] * bool(guards),
             "SWEEP": [codes.BOUND, codes.EXACT] * bool(self.size.inner),

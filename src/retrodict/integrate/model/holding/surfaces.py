@@ -13,7 +13,7 @@ problem, with one solution if A is a P-matrix. So both are checked: the first at
 the second by A's diagonal and pivots.
 
 One function serves every set of surfaces, since the model's memory says which hold. A resting
-event's cell is its side. The second cell of a sliding comparison has the size 2 + its leader's cell.
+event's cell is its side. A sliding comparison's step has the size 2 + its leader's cell.
 """
 
 from collections.abc import Callable
