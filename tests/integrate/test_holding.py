@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from as_dae import solve_as_dae
 from support import both_modes, close, differences, final
 
 import retrodict as rd
@@ -122,9 +123,9 @@ def test_a_product_of_signs_has_no_unique_motion(third):
     assert not sol.success
 
 
-def through_zeno(p, **options):
+def through_zeno(p, solve=rd.solve_ivp, **options):
     rate = lambda t, y: [y[1], -10 + p[2] * max(t - 10, 0), y[0]]  # noqa: E731
-    y = rd.solve_ivp(rate, (0, 14), [p[1], 0, 0], t_eval=[11, 14], events=bounce(p[0]), **options).y
+    y = solve(rate, (0, 14), [p[1], 0, 0], t_eval=[11, 14], events=bounce(p[0]), **options).y
     return np.array([y[2, 0], y[0, 0], y[1, 0], y[0, 1]])
 
 
@@ -142,13 +143,14 @@ def test_a_ball_rests_and_lifts_off(mode, e, method):
 
 def test_the_trapezoidal_adjoint_passes_through_a_rest():
     p = np.array([0.5, 5, 5])
-    slopes = rd.jacobian(lambda p: through_zeno(p, gradient="trapezoidal"))(p)
+    slopes = rd.jacobian(lambda p: through_zeno(p, solve_as_dae, gradient="trapezoidal"))(p)
     close(slopes, differences(after_zeno, p), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize(("height", "times"), [(5, [1]), (0, [])])
 def test_a_rest_is_no_event(height, times):
-    sol = rd.solve_ivp(lambda t, y: [y[1], -10], (0, 3), [height, 0], events=bounce(0))
+    event = bounce(0, 0 if height else -1)
+    sol = rd.solve_ivp(lambda t, y: [y[1], -10], (0, 3), [height, 0], events=event)
     close(sol.t_events[0], times)
     close(sol.y[:, -1], 0)
 

@@ -86,9 +86,8 @@ def test_a_ball_that_is_hit_from_both_sides_keeps_its_place():
 @pytest.mark.parametrize(("floor", "height"), [(0, 5), (0, 0), (1000, 5), (0.1, 0)])
 def test_a_ball_without_rebound_does_not_fall_through(floor, height):
     lands = rd.Event(lambda t, y: y[0] - floor, lambda t, y: [y[0], 0], direction=-1)
-    with pytest.warns(RuntimeWarning, match="Add a mode in which the system rests"):
-        sol = rd.solve_ivp(fall, (0, 12), [floor + height, 0], events=lands)
-    assert not sol.success
+    sol = rd.solve_ivp(fall, (0, 12), [floor + height, 0], events=lands)
+    close(sol.y[:, -1], [floor, 0], atol=1e-12)
     assert sol.y[0].min() > floor - 1e-9
 
 

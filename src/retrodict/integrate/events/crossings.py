@@ -35,7 +35,7 @@ def cross_kernel(arguments: Integers) -> int:
 def cross_guards(solver: SolverState) -> None:
     """With `hit`, carry out the marked crossings. Without, give the guards their first state."""
     guards, events, size = solver.guards, solver.events, solver.size
-    events.acted, events.kinked = not events.hit, 0
+    events.acted, events.kinked, events.pivoted = not events.hit, 0, 0
     if not events.hit:
         start_guards(solver)
         return

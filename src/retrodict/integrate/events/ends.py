@@ -22,7 +22,7 @@ def start_guards(solver: SolverState) -> None:
         guards.slack[guard] = guards.sliding[guard] = guards.scale[guard] = guards.peak[guard] = 0.0
         guards.band[guard] = guards.heading[guard] = guards.free[guard] = 0.0
         guards.cramped[guard] = guards.count[guard] = guards.mark[guard] = guards.ties[guard] = 0
-        guards.leader[guard] = 0
+        guards.leader[guard], guards.home[guard] = 0, 0.0
         guards.before[guard] = guards.earlier[guard] = math.nan
         guards.last_time[guard], kind = math.inf, facts.kind[guard]
         guards.side[guard] = kind != codes.EVENT and kind != codes.COMPARISON

@@ -5,8 +5,8 @@ surface several times, as in sign(a − b) and sign(b − a), so all guards of t
 together. The cell of each is set for the surface's positive side, and the one after it says what to
 add for the negative side.
 
-Several surfaces are taken up and let go one at a time, as in principal pivoting. One that is let go
-too early is crossed again at once. `model/holding/` has their rate.
+Several surfaces are taken up and let go one at a time, always the first that is in the wrong mode.
+That is Murty's least-index rule of principal pivoting. `model/holding/` has their rate.
 """
 
 import math
@@ -19,10 +19,16 @@ from .speeds import guard_sensitivity, guard_speed, update_rate
 
 
 @loop
+def _is_reached(solver: SolverState, guard: int) -> bool:
+    mark = solver.guards.mark[guard]
+    return mark == codes.CROSSED or (mark == codes.RELEASED and solver.events.pivoted != 0)
+
+
+@loop
 def _turns_back(solver: SolverState, guard: int) -> bool:
     """Whether the side of a switch that has just been entered drives the state back."""
     facts = solver.facts
-    if solver.guards.mark[guard] != codes.CROSSED or not is_switch(facts.kind[guard]):
+    if not _is_reached(solver, guard) or not is_switch(facts.kind[guard]):
         return False
     if facts.time_only[guard] or facts.kink[guard]:
         return False
@@ -30,7 +36,16 @@ def _turns_back(solver: SolverState, guard: int) -> bool:
     back = -solver.span.direction * guard_speed(solver, guard) * solver.guards.side[guard]
     # The surfaces that hold already may hold this one too, and its speed is then rounding.
     noise = 1e-14 * solver.events.rate_scale * guard_sensitivity(solver)
-    return back > (noise if solver.events.motion else 0.0)
+    return back > (noise if solver.events.motion or solver.events.pivoted else 0.0)
+
+
+@loop
+def first_turning(solver: SolverState) -> int:
+    """The first switch that turns the state back, with its `gradient`; or the number of guards."""
+    guard = solver.size.declared
+    while guard < solver.size.guards and not _turns_back(solver, guard):
+        guard += 1
+    return guard
 
 
 @loop
@@ -60,9 +75,7 @@ def update_motion(solver: SolverState) -> None:
 @loop
 def starts_sliding(solver: SolverState) -> bool:
     """Start it if a switch that has just been crossed turns the state back."""
-    guards, count, leader = solver.guards, solver.size.guards, solver.size.declared
-    while leader < count and not _turns_back(solver, leader):
-        leader += 1
+    guards, count, leader = solver.guards, solver.size.guards, first_turning(solver)
     if leader == count:
         return False
     copy(solver.jump.normal, at(solver.jump.gradient, 1), solver.size.n)
@@ -72,7 +85,7 @@ def starts_sliding(solver: SolverState) -> bool:
     for guard in range(count):
         kind = solver.facts.kind[guard]
         may_join = kind == codes.EVENT or kind == codes.COMPARISON
-        if guards.mark[guard] == codes.CROSSED and guard != leader and may_join:
+        if _is_reached(solver, guard) and guard != leader and may_join:
             guards.sliding[guard] = _orientation(solver, guard)
             guards.leader[guard] = leader + 1 if guards.sliding[guard] else 0
     guards.sliding[leader], guards.leader[leader] = 1.0, leader + 1
@@ -89,7 +102,7 @@ def starts_sliding(solver: SolverState) -> bool:
     update_guards(solver)
     guards.before[leader] = guards.value[leader]
     # If the other side does not push, the crossing was only error.
-    if guards.value[count - 1] < 0 and solver.events.motion != count:
+    if guards.value[count - 1] < 0 and solver.events.motion != count and not solver.events.pivoted:
         stop_sliding(solver, leader, entered)
     return True
 

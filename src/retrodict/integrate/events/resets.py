@@ -15,7 +15,7 @@ from ..native.records import SolverState
 from ..native.solution import fail, plain, pointer_to, window
 from .filippov import starts_sliding, stop_sliding
 from .guards import cell_of, is_pending, margin, set_side, sign_of, update_guards
-from .resting import cross_exit, land, let_go, lift_slack, shake_loose
+from .resting import cross_exit, hover, is_stopped, land, pivots, shake_loose
 from .speeds import guard_error, guard_sensitivity, guard_speed, heading_of
 
 
@@ -161,8 +161,7 @@ def _settle_switch(solver: SolverState, guard: int) -> bool:
         inward = guards.side[guard] * solver.span.direction * guard_speed(solver, guard)
         changes = not abs(value) < 8 * window(solver, solver.progress.t) * inward
     if kind == codes.EXIT:
-        if changes:
-            let_go(solver, guards.free[guard])
+        changes = changes and pivots(solver, guards.free[guard])
     elif kind == codes.COMPARISON:
         lands = not abs(value) > 0 and value != guards.before[guard]
         changes = changes or mark != codes.UNMARKED or lands or clamped
@@ -235,14 +234,15 @@ def take_sides(solver: SolverState) -> None:
                 guards.side[guard] = sign_of(value)
             elif solver.events.acted:
                 guards.side[guard] = heading_of(solver, guard)
+                if facts.bounces[guard] and is_stopped(solver, guard):
+                    guards.side[guard] = 0.0 if facts.direction[guard] else -guards.heading[guard]
             else:  # At the level of the solver's error, the rate may contradict the crossing.
                 guards.side[guard] = guards.heading[guard]
             if abs(value) <= guards.band[guard] and _is_armed(solver, guard, guards.side[guard]):
                 guards.side[guard] = 0.0
+        allowance = hover(solver, guard) if guards.home[guard] and running else 0.0
         wrong = -guards.side[guard] * value if guards.side[guard] else abs(value)
-        guards.slack[guard] = wrong if 0 < wrong < math.inf else 0.0
-        if guards.leader[guard] == codes.LIFTED:
-            guards.slack[guard] += lift_slack(solver, guard)
+        guards.slack[guard] = allowance + (wrong if 0 < wrong < math.inf else 0.0)
         # A guard that crosses again and again without leaving zero is following the solver's error.
         # It must then go further than that error before it counts again.
         wavers = guards.cramped[guard] > 2 and guards.last_time[guard] == solver.progress.t

@@ -12,7 +12,7 @@ from ..native.host import call
 from ..native.logs import record
 from ..native.records import SolverState
 from ..native.solution import fail, plain, pointer_to, window
-from .filippov import stop_sliding, update_motion
+from .filippov import first_turning, stop_sliding, update_motion
 from .guards import cell_of, update_guards
 from .speeds import guard_error, guard_sensitivity, guard_speed, update_rate
 
@@ -43,26 +43,29 @@ def _side_of(solver: SolverState, guard: int) -> float:
 
 @loop
 def _is_calm(solver: SolverState, guard: int) -> bool:
-    """Whether a contact can rest here, and its speed would not lift it against its load."""
+    """Whether a contact's speed would not lift it against its load. Sets `home` if it can rest."""
+    guards, t, loads = solver.guards, solver.progress.t, solver.location.trial
     update_rate(solver)
-    speed, t, loads = abs(guard_speed(solver, guard)), solver.progress.t, solver.location.trial
+    speed, side = abs(guard_speed(solver, guard)), _side_of(solver, guard)
     usual, still = solver.events.rate_scale * guard_sensitivity(solver), _stillness(solver, guard)
-    if solver.guards.peak[guard] > still or speed > 1e-2 * usual:
+    if speed > 1e-2 * usual:
         return False
-    cell_of(solver, guard)[0] = _side_of(solver, guard)
+    cell_of(solver, guard)[0] = side
     time, x = pointer_to(solver, t), plain(solver, solver.work.y)
     call(solver, codes.ENABLED, solver.size.guards, (time, x, solver.model.p, loads))
     cell_of(solver, guard)[0] = 0.0
     load, h = abs(loads[guard]), abs(solver.step.h) if solver.progress.steps else 0.0
-    slow = 300 * window(solver, max(abs(t), h)) * load + 1e-12 * usual
-    return solver.progress.status == codes.RUNNING and speed**2 <= 8 * load * still + slow**2
+    if solver.progress.status != codes.RUNNING or load != load:
+        return False
+    guards.home[guard], slow = side, 300 * window(solver, max(abs(t), h)) * load + 1e-12 * usual
+    return guards.peak[guard] <= still and speed**2 <= 8 * load * still + slow**2
 
 
 @loop
 def decide_landing(solver: SolverState, guard: int) -> None:
     """Let a bounce that is about to fire land instead, if it has died out."""
     guards, largest = solver.guards, 0.0
-    guards.leader[guard] = 0
+    guards.leader[guard], guards.home[guard] = 0, 0.0
     for i in range(solver.size.n):
         largest = max(largest, abs(solver.work.y[i * solver.size.lanes]))
     low = guards.peak[guard] <= 1e-6 * guards.scale[guard] + 1e-12 * largest
@@ -88,7 +91,8 @@ def _is_displaced(solver: SolverState, guard: int) -> bool:
 @loop
 def _lift_off(solver: SolverState, guard: int) -> None:
     guards = solver.guards
-    guards.side[guard], guards.leader[guard] = guards.sliding[guard], codes.LIFTED
+    guards.side[guard] = guards.home[guard] = guards.sliding[guard]
+    guards.leader[guard] = 0
     cell_of(solver, guard)[0] = guards.sliding[guard] = guards.peak[guard] = 0.0
     guards.slack[guard] = 0.0 if _is_displaced(solver, guard) else abs(guards.value[guard])
     update_motion(solver)
@@ -135,13 +139,13 @@ def land(solver: SolverState, guard: int, time: Doubles) -> None:
     if _is_displaced(solver, guard) or not _is_calm(solver, guard):
         return
     cell_of(solver, guard)[0] = guards.sliding[guard] = _side_of(solver, guard)
-    guards.leader[guard] = guard + 1
+    guards.leader[guard], guards.home[guard] = guard + 1, 0.0
     update_motion(solver)
     _project(solver, time)
 
 
 @loop
-def let_go(solver: SolverState, code: float) -> None:
+def _let_go(solver: SolverState, code: float) -> None:
     """Leave the surface that the EXIT guard names, and to the side that it says."""
     guard = int(abs(code)) - 1
     if solver.events.motion != solver.size.guards:
@@ -150,6 +154,7 @@ def let_go(solver: SolverState, code: float) -> None:
         fail(solver, codes.SLIDES_TWICE, solver.size.guards - 1)
     elif guard < solver.size.declared:
         _lift_off(solver, guard)
+        solver.guards.leader[guard] = codes.LIFTED
     else:  # A floor is named by its lower bound.
         stop_sliding(solver, guard if _rests(solver, guard) else guard + 1, code > 0)
 
@@ -164,15 +169,40 @@ def cross_exit(solver: SolverState, time: Doubles) -> None:
         if shake_loose(solver):
             return
         _project(solver, time)
-    let_go(solver, code)
+    _let_go(solver, code)
 
 
 @loop
-def lift_slack(solver: SolverState, guard: int) -> float:
-    """A body lifts off so gently that rounding may at first take it the wrong way."""
+def pivots(solver: SolverState, code: float) -> bool:
+    """Let go after a jump, unless an earlier switch is to be taken up first."""
+    motion = solver.events.motion
+    if first_turning(solver) < (int(abs(code)) if motion == solver.size.guards else motion):
+        return False
+    solver.events.pivoted = 1
+    _let_go(solver, code)
+    return True
+
+
+@loop
+def is_stopped(solver: SolverState, guard: int) -> bool:
+    """Whether a guard's speed is no more than rounding, with the rate as it is."""
+    speed = abs(guard_speed(solver, guard))
+    return speed <= 1e-12 * solver.events.rate_scale * guard_sensitivity(solver)
+
+
+@loop
+def hover(solver: SolverState, guard: int) -> float:
+    """Keep a body that is all but at rest on its side, and return the slack that it needs.
+
+    Its flights are near rounding. Or it has just lifted off, more gently than the solver errs.
+    """
     guards = solver.guards
     guard_speed(solver, guard)
-    still = _stillness(solver, guard)
-    if guards.side[guard] * guards.value[guard] > still:
-        guards.leader[guard], still = 0, 0.0
-    return 0.5 * still
+    slack = 1e-15 * guards.scale[guard] + guard_error(solver, 0.0, 2e-15)
+    if guards.leader[guard] == codes.LIFTED:
+        slack += guard_error(solver, 1.0, solver.settings.rtol)
+    if not abs(guards.value[guard]) <= 1e-6 * guards.scale[guard] + 1e3 * slack:
+        guards.home[guard] = 0.0
+        return 0.0
+    guards.side[guard] = guards.home[guard]
+    return slack

@@ -245,6 +245,7 @@ class Guards(Structure):
     slack: Doubles  # How far it began on the wrong side, by rounding or drift.
     sliding: Doubles  # Its sign on the positive side of the surface that is slid along, or 0.
     leader: Integers  # 1 + the guard that stands for that surface, or rests; or 0, LANDING, LIFTED.
+    home: Doubles  # The side that a bounce keeps to while it is all but at rest; or 0.
     scale: Doubles  # Its greatest size so far.
     peak: Doubles  # The same, since it last crossed.
     last_time: Doubles  # When that was.
@@ -272,6 +273,7 @@ class EventState(Structure):
     hit: int  # Whether any crosses at the end of the step just taken.
     kinked: int  # Whether a kink has been passed at this instant.
     acted: int  # Whether a reset has been applied at this instant.
+    pivoted: int  # Whether a jump has made a surface let go at this instant.
     crowded: int  # Whether several guards cross at this instant.
     arriving: int  # Whether a square-root flow is just bringing its head to zero.
     motion: int  # 0, or 1 + the one guard that is slid along. For more or a rest, 1 + EXIT's.
