@@ -295,7 +295,7 @@ UNTRACEABLE = {
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "key": lambda x: defaultdict(float, {0.0: 0.0})[x, 1] + x,
     "attribute": lambda x: float.fromhex(float(x).hex()),
-    "operator": lambda x: (timedelta(seconds=1) * float(x)).total_seconds(),
+    "operator": lambda x: (timedelta(days=1e4) * float(x)).total_seconds() / 8.64e8,
     "callback": lambda x: optimize.least_squares(lambda z: z - x, 0.3).x[0],
     "special method": lambda x: Checked() + x,
     "thread": lambda x: ThreadPoolExecutor(1).submit(lambda: np.sin(x)).result(),
