@@ -112,15 +112,18 @@ def test_kinks_outlast_underflow(method):
 
 
 def test_e5():
-    """The reference at t = 1e5 is that of Hairer & Wanner's test set. Later, y₂ is 1/(MCt)."""
+    """The reference at t = 1e5 is that of Hairer & Wanner's test set. Later, y₂′ = −MCy₂²."""
 
     def e5(t, y):
         second, fourth = 7.89e-10 * y[0] - 1.13e9 * y[1] * y[2], 1.1e7 * y[0] * y[2] - 1.13e3 * y[3]
         return [-7.89e-10 * y[0] - 1.1e7 * y[0] * y[2], second, second - fourth, fourth]
 
-    y = rd.solve_ivp(e5, (0, 1e9), [1.76e-3, 0, 0, 0], t_eval=[1e5, 1e9]).y
+    given = (0, 1e13), [1.76e-3, 0, 0, 0]
+    y = rd.solve_ivp(e5, *given, t_eval=[1e5, 1e9, 1e13]).y
+    runs = rd.solve_ensemble(lambda t, y, p: e5(t, y), *given, [], [1e13])
     close(y[:, 0], [7.48132082e-6, 2.37347816e-12, 2.21235867e-12, 1.61119487e-13], 1e-7)
-    close(y[1:3, 1], 1.48410e-16, 1e-4)
+    close(y[1:3, 2], 1 / (1.13e9 * (1e13 - 1e9) + 1 / y[1, 1]), 1e-5)
+    close(runs.y[0, :, 0], y[:, 2], atol=1e-280)
 
 
 @pytest.mark.parametrize(
@@ -331,3 +334,11 @@ def test_a_derivative_with_an_integrable_singularity(lag, mode):
         return final(rates, 40, [0, 0], max_steps=500)[0]
 
     close(rd.grad(area, mode=mode)(lag), -np.sqrt(40 - lag))
+
+
+def test_a_balance_that_a_flag_breaks_is_not_enforced():
+    def rates(t, y):
+        return [-y[0], y[0], y[0] * np.where(y[3] == 3, 1 + 1e-7, 1), 0]
+
+    y = final(rates, 1, [1, 0, 0, 3], method="Rodas5P")
+    close(y[2] / y[1] - 1, 1e-7, 1e-4)

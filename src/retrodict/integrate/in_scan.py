@@ -70,7 +70,7 @@ def solution(
     rows = len(model.events) if all(e.terminal == 1 for e in model.events) else MAX_EVENTS
     plan = SolvePlan(system, options, len(wanted) + 1, rows * with_events, failures)
     rest = with_memory(system, lift(start).slots, parameters)
-    plan = plan.with_fields(t0, example_values(tape.graph, rest))
+    plan = plan.at_start(t0, example_values(tape.graph, rest))
     inputs = np.append(lift(clock - delay).slots, rest)
     outputs = Traced(tape, _solved(tape, plan, valid, inputs))
 

@@ -155,7 +155,7 @@ class InitialValueProblem:
         if not np.isfinite(self.numbers[: model.n]).all():
             error, tape.replayable = SolveError if tape.derivatives else DataError, False
             raise error(f"the initial state must be finite, and is {self.numbers[: model.n]}.")
-        self.plan = self.plan.with_fields(t0, self.numbers)
+        self.plan = self.plan.at_start(t0, self.numbers)
 
     def _times(self, samples: Any) -> Any:
         times = np.concatenate([self.span[:1], samples, self.span[1:]])

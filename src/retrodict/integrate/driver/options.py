@@ -32,6 +32,7 @@ class Options:
     max_steps: int
     unit_free: bool = False  # Whether no `atol` was given. It is then 0.
     fields: Floats | None = None  # The model's, which that needs. See driver/tolerances/fields.py.
+    invariants: Floats | None = None  # Likewise; see invariants.py there.
     trapezoidal: bool = False
     adjoint_step: float = 0.0  # 0 leaves it to the mesh.
     blend: float = 0.0

@@ -11,6 +11,7 @@ from ..model.system import System
 from ..native import codes
 from .options import Options
 from .tolerances.fields import fields_of
+from .tolerances.invariants import zero_invariants
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +40,15 @@ class SolvePlan:
         """The one that the solve starts with, and then any that it may switch to."""
         return self.options.methods(self.system.rough)
 
-    def with_fields(self, t: float, numbers: Floats) -> "SolvePlan":
-        """The plan with the fields that its model has at this start: the states, and then p."""
+    def at_start(self, t: float, numbers: Floats) -> "SolvePlan":
+        """With what relative control must know of the model here: at the states, and then p."""
         if not self.options.unit_free or self.options.dt:
             return self
         fields = fields_of(self.system, t, numbers)
-        return (
-            self if fields is None else replace(self, options=replace(self.options, fields=fields))
-        )
+        invariants = zero_invariants(self.system, numbers[: self.system.n])
+        if fields is None and invariants is None:
+            return self
+        return replace(self, options=replace(self.options, fields=fields, invariants=invariants))
 
     @cached_property
     def outputs(self) -> int:

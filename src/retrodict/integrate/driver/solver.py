@@ -65,6 +65,7 @@ def settings_of(plan: SolvePlan) -> Settings:
     return Settings(
         rtol=options.rtol,
         unit_free=options.unit_free,
+        invariant_count=0 if options.invariants is None else len(options.invariants),
         has_fields=options.fields is not None,
         dt=options.dt,
         first_step=options.first_step,
@@ -131,6 +132,8 @@ class Solver:
         arena.hold("settings.atol", plan.options.atol)
         if plan.options.critical_times:
             arena.hold("settings.critical_times", np.array(plan.options.critical_times))
+        if plan.options.invariants is not None:
+            arena.hold("settings.invariants", plan.options.invariants)
         if plan.options.fields is not None:
             arena.hold("settings.fields", plan.options.fields)
         arena.hold("model.rounded", system.rounded)

@@ -37,6 +37,8 @@ class Settings(Structure):
     rtol: float
     atol: Doubles
     unit_free: int  # Whether no `atol` was given. It is then 0.
+    invariant_count: int
+    invariants: Doubles  # Their rows. See driver/tolerances/invariants.py.
     has_fields: int
     fields: Doubles  # For each state, the first of its field. See driver/tolerances/fields.py.
     dt: float  # 0 for adaptive steps.

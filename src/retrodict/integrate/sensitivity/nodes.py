@@ -148,7 +148,7 @@ class OdeSolve(SolverNode[None]):
                 "equations or differentiated times. Take differences of the gradient instead."
             )
         system = plan.system.augmented(lanes, plan.active)
-        options = replace(plan.options, atol=plan.options.atol.repeat(lanes))
+        options = replace(plan.options, atol=plan.options.atol.repeat(lanes), invariants=None)
         if options.fields is not None:
             fields = lanes * options.fields[:, None] + np.arange(lanes)
             options = replace(options, fields=fields.ravel())

@@ -72,6 +72,20 @@ def _lend_sizes(solver: SolverState) -> None:
 
 
 @loop
+def _project(solver: SolverState) -> None:
+    """Take a stiff step's drift out of each invariant, by the same small part of each state."""
+    y, n, lanes = solver.work.y_new, solver.size.n, solver.size.lanes
+    for k in range(solver.settings.invariant_count * solver.method.stiff):
+        row, drift, size = at(solver.settings.invariants, k * n), 0.0, 0.0
+        for i in range(n):
+            drift, size = drift + row[i] * y[i * lanes], size + abs(row[i] * y[i * lanes])
+        part = drift / size if abs(drift) < 1e-6 * size else 0.0
+        for i in range(n):
+            sign = 1.0 if row[i] > 0 else -1.0 if row[i] < 0 else 0.0
+            y[i * lanes] -= sign * part * abs(y[i * lanes])
+
+
+@loop
 def follow_step(solver: SolverState) -> None:
     """Adapt the tolerances to a step that has been accepted, and is about to be taken."""
     control, size, work, settings = solver.control, solver.size, solver.work, solver.settings
@@ -91,6 +105,7 @@ def follow_step(solver: SolverState) -> None:
             for j in range(lane, size.n * size.lanes, size.lanes):
                 work.relative[j] = settings.rtol * strictness
     if settings.unit_free:
+        _project(solver)
         for j in range(size.n * size.lanes):
             work.peak[j] = max(work.peak[j], abs(work.y_new[j]))
         if size.lanes > 1:

@@ -59,7 +59,8 @@ KERNEL __launch_bounds__(128, 1) march(
     // The parts of `numbers` and `indices`, in the order in which members.py joins them.
     z.settings.atol = numbers;
     z.settings.fields = z.settings.atol + n;
-    z.location.nodes = z.settings.fields + n * z.settings.has_fields;
+    z.settings.invariants = z.settings.fields + n * z.settings.has_fields;
+    z.location.nodes = z.settings.invariants + n * z.settings.invariant_count;
     z.span.times = z.location.nodes + NODE_COUNT;
     const double* shared = z.span.times + (samples + 2) * LANES;
     indices += samples;

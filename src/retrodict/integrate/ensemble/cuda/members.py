@@ -53,8 +53,8 @@ class _BatchSolver:
         self.program = program(plan, inside, origin[system.n :], table.reshape(passes, self.step))
         self.settings = start, end, options.max_step, options.max_steps, options.rtol
         duals = np.outer(shared[times], np.arange(1 + self.step) == 0)
-        fields = np.empty(0) if options.fields is None else options.fields
-        numbers = options.atol, fields, self.program.nodes, duals, shared
+        known = [x for x in (options.fields, options.invariants) if x is not None]
+        numbers = options.atol, *known, self.program.nodes, duals, shared
         indices = members.picks[: self.samples].argsort(), system.guard_table, origin, table
         self.numbers = put(np.concatenate(numbers, axis=None))
         self.indices = put(np.concatenate(indices, axis=None).astype(np.int64))

@@ -42,7 +42,7 @@ _SHORT_VECTOR, _FEW_NUMBERS = 24, 100
 _INLINED = 500  # A model of more operations is called, so that its text is compiled only once.
 
 _beside = partial(text_beside, __file__)
-_RUNTIME = "rtol", "atol", "fields", "max_step", "max_steps", "critical_times"
+_RUNTIME = "rtol", "atol", "fields", "invariants", "max_step", "max_steps", "critical_times"
 _SUMMARY = "STATUS", "STEP_COUNT", "DOUBTED", "SUMMARY"
 _CALLEES = {getattr(codes, x): f"callee_{x}" for x in ("RATE", "DRIFT", "FACTORISE", "SOLVE")}
 _SPELLING: dict[Place, str] = {
@@ -264,5 +264,6 @@ def program(plan: SolvePlan, inside: bool, origin: Indices, passes: Indices) -> 
     seeds = (origin[active, None] == passes[0]).astype(np.intp) if len(passes) == 1 else None
     plan = replace(plan, lanes=1 + directions, directions=directions, active=active)
     key = plan.methods, inside, directions, active.tobytes(), seeds is None or seeds.tobytes()
-    kind = plan.options.unit_free, plan.options.fields is None
+    settings = settings_of(plan)
+    kind = settings.unit_free, settings.has_fields, settings.invariant_count
     return plan.system.kept(("cuda", *key, *kind), lambda: CudaProgram(plan, inside, seeds))
