@@ -112,17 +112,17 @@ def test_kinks_outlast_underflow(method):
 
 
 def test_e5():
-    """The reference at t = 1e5 is that of Hairer & Wanner's test set. Later, y₂′ = −MCy₂²."""
+    """Hairer & Wanner (1996), §IV.10. Once y₁ is gone, y₂′ = −MCy₂²."""
 
     def e5(t, y):
         second, fourth = 7.89e-10 * y[0] - 1.13e9 * y[1] * y[2], 1.1e7 * y[0] * y[2] - 1.13e3 * y[3]
         return [-7.89e-10 * y[0] - 1.1e7 * y[0] * y[2], second, second - fourth, fourth]
 
     given = (0, 1e13), [1.76e-3, 0, 0, 0]
-    y = rd.solve_ivp(e5, *given, t_eval=[1e5, 1e9, 1e13]).y
+    y = rd.solve_ivp(e5, *given, t_eval=[1e5, 1e11, 1e13]).y
     runs = rd.solve_ensemble(lambda t, y, p: e5(t, y), *given, [], [1e13])
     close(y[:, 0], [7.48132082e-6, 2.37347816e-12, 2.21235867e-12, 1.61119487e-13], 1e-7)
-    close(y[1:3, 2], 1 / (1.13e9 * (1e13 - 1e9) + 1 / y[1, 1]), 1e-5)
+    close(y[1:3, 2], 1 / (1.13e9 * (1e13 - 1e11) + 1 / y[1, 1]))
     close(runs.y[0, :, 0], y[:, 2], atol=1e-280)
 
 

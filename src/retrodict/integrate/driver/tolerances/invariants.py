@@ -37,7 +37,7 @@ def _find(system: System, unborn: Indices) -> Floats | None:
     ]
     rates = np.array([rate(*point)[0][unborn] for point in points]).T
     free, rows = list[int](), []
-    for k in np.flatnonzero(rates.any(axis=1)) if np.isfinite(rates).all() else ():
+    for k in np.flatnonzero(rates.any(axis=1) & np.isfinite(rates).all()).tolist():
         weights = np.rint(np.linalg.lstsq(rates[free].T, rates[k])[0])
         if (abs(weights @ rates[free] - rates[k]) < 1e-13 * abs(rates[k]).max()).all():
             rows.append(np.zeros(system.n))
