@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import both_modes, close
+from support import both_modes, close, differences
 
 import retrodict as rd
 
@@ -229,6 +229,17 @@ def test_a_tank_that_is_refilled_whenever_it_is_empty(mode):
         return rd.solve_ivp(lambda t, h: -p[0] * np.sqrt(h), (0, 9), [4], events=refill).t_events[0]
 
     agree(solved, lambda p: 4 / p[0] + torricelli(p) * np.arange(3), [1, 1], mode)
+
+
+@both_modes
+def test_friction_with_a_root_sticks_and_slips(mode):
+    def distance(k):
+        def rate(t, y):
+            return [y[1], 2 * np.sin(t) - np.sign(y[1]) * (k + np.sqrt(abs(y[1])))]
+
+        return rd.solve_ivp(rate, (0, 8), [0, 0], t_eval=[8]).y[0, 0]
+
+    close(rd.grad(distance, mode=mode)(1.5), differences(distance, 1.5, 1e-3), 1e-4)
 
 
 @both_modes

@@ -18,6 +18,7 @@ from .valves import Valve, residual, valves
 MAX_LAYERS = 100  # Each has a guard, and steps that close in on it.
 _MAX_READ = 1000  # With more roots or equations than this, none is looked at.
 _DEPTH = 12  # Of the formulas that are taken again at a layer's edge.
+_TINY = 1e-300
 _COMPARISONS = ops.LT, ops.LE, ops.EQ
 
 
@@ -98,11 +99,11 @@ class _Rewriter:
         if slot in self.root_of:
             layer, head = self.layers[self.root_of[slot]], heads.found[self.root_of[slot]]
             edge = self._at(slot, self.root_of[slot], layer.width)
-            if (
-                op is not ops.CBRT
-            ):  # A stage may stray beyond zero. The guard sees if the step does.
-                beyond = ops.LT(self._at(a, self.root_of[slot], layer.side()), 0)
-                usual = ops.SELECT(UNDER(self._term(a), 0) * (1 - beyond), 0, usual)
+            # A stage may stray beyond zero, or lag at it. The guard sees if the step does.
+            side = self._at(a, self.root_of[slot], layer.side())
+            if op is not ops.CBRT:
+                astray = UNDER(self._term(a), _TINY * ops.LT(0, side)) * ops.LE(0, side)
+                usual = ops.SELECT(astray, 0, usual)
             shape = layer.shape(self._power(slot), len(head.signs) > 1)
             return ops.SELECT(layer.inside, edge * shape, usual)
         if op is ops.DIV and self.reads[b]:
