@@ -111,9 +111,7 @@ class GpuSolution:
 
 
 @pytest.fixture(autouse=True)
-def solve_on_a_gpu(cupy, monkeypatch, request):
-    if "on_host-0/0 at rest" in request.node.name:
-        pytest.skip("Without fused products, as on the stand-in, the state can land exactly on 0.")
+def solve_on_a_gpu(cupy, monkeypatch):
     monkeypatch.setattr(rd, "solve_ivp", GpuSolution)
     if stand_in := sys.modules.get("host_cuda"):
         monkeypatch.setattr(stand_in, "CHECK_WITH_NVRTC", False)

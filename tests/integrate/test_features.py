@@ -246,6 +246,7 @@ SIGNS = {
     "root of a square": lambda v: v / np.sqrt(v * v),
     "root on top": lambda v: (v**2) ** 0.5 / v,
     "scaled": lambda v: 6 * v / (2 * np.sqrt(9 * v * v)),
+    "ramp": lambda v: 2 * np.maximum(v, 0) / v - 1,
     "hypot": lambda v: v / np.hypot(v, 0),
     "norm": lambda v: v / np.linalg.norm([v]),
     "arctan2": lambda v: 1 - 2 / np.pi * np.arctan2(0, v),
@@ -261,6 +262,15 @@ def test_a_hidden_sign_has_its_jump(mode, name):
         return final(lambda t, y: [-1, SIGNS[name](y[0])], 3, [start, 0])[1]
 
     close(rd.value_and_grad(balance, mode=mode)(1.2), (-0.6, 2))
+
+
+@both_modes
+@pytest.mark.parametrize("name", SIGNS)
+def test_a_hidden_sign_in_time_is_crossed_exactly(mode, name):
+    def balance(lag):
+        return final(lambda t, y: [SIGNS[name](lag - t)], 3, [1])[0]
+
+    close(rd.value_and_grad(balance, mode=mode)(1.25), (0.5, 2))
 
 
 @both_modes

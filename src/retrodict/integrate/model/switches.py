@@ -68,13 +68,20 @@ def latch(function: Function, moving: np.ndarray, first_cell: int) -> Latched:
     return _Latcher(function, motions(function, moving), first_cell).result()
 
 
-def _divisors(slots: Expressions) -> np.ndarray:
-    """A mask of the factors of divisors, and of what has the formula of one: abs(u − c)/(u − c)."""
-    function, quotients = slots.function, slots.of(ops.DIV)
+def _quotients(slots: Expressions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Three masks, each with what has the same formula, as in abs(u − c)/(u − c).
+
+    They are the factors of divisors; each x in x/|x|, |x|/x or max(x, 0)/x; and what x may enter.
+    """
+    function, quotients = slots.function, slots.of(ops.DIV) & slots.moving[slots.b]
     if not quotients.any():
-        return quotients
+        return quotients, quotients, quotients
     hashes = formulas(function, np.arange(len(function.values), dtype=np.uint64))
-    return np.isin(hashes, hashes[slots.factors(slots.b[quotients])])
+    divisors = np.isin(hashes, hashes[slots.factors(slots.b[quotients])])
+    a, b, ramps = slots.a, slots.b, slots.of(ops.MAX, ops.MIN)
+    first = slots.of(ops.ABS) & (divisors | divisors[a]) | ramps & divisors[a] & (b == ZERO)
+    signed = np.isin(hashes, hashes[np.append(a[first], b[ramps & divisors[b] & (a == ZERO)])])
+    return divisors, signed, slots.factors(np.flatnonzero(quotients))
 
 
 class _Latcher:
@@ -104,9 +111,9 @@ class _Latcher:
         self.dividing = leading_to(
             function, lambda block: block.operands[1:] * (block.op is ops.DIV)
         )
-        self.divisors = np.zeros(len(bits), bool)
+        self.divisors = self.signed = self.fractions = np.zeros(len(bits), bool)
         if kinks:
-            self.divisors = _divisors(Expressions(function, bits > 0))
+            self.divisors, self.signed, self.fractions = _quotients(Expressions(function, bits > 0))
 
     def _compared(self, block: Block) -> tuple[Slots, ...]:
         if not getattr(block.op, "jumps", isinstance(block.op, Search)):
@@ -202,6 +209,8 @@ class _Latcher:
             else:
                 self._leave(block, operands, self.passed[block.span])
             return results
+        if (op is ops.MUL or op is ops.DIV or op is ops.NEG) and self.fractions[block.span].any():
+            return self.graph.repeat(block, self._with_signs(block, operands))
         if isinstance(op, Search):
             bits = self.bits[block.operands[1]] | np.bitwise_or.reduce(self.bits[block.operands[0]])
             rule, rows = self._search, [(operands[0], x) for x in operands[1].tolist()]
@@ -230,6 +239,23 @@ class _Latcher:
             self.kink, self.pole = bool(smooth[i]), op is BEFORE_POLE
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
+
+    def _with_signs(self, block: Block, operands: tuple[Slots, ...]) -> tuple[Slots, ...]:
+        """The operands, with each x of an x/|x| kept off zero."""
+        changed = list(operands)
+        for k, own in enumerate(spread(slots, (block.size,)) for slots in block.operands):
+            if len(rows := np.flatnonzero(self.signed[own] & self.fractions[block.span])):
+                self.kink = self.pole = False
+                slots = spread(operands[k], own.shape)
+                for i in rows:
+                    x = Term(self.graph, slots.item(i))
+                    slots[i] = self._off_zero(self.bits[own[i]] == TIME, x).slots
+                changed[k] = slots if block.size > 1 else slots.item()
+        return tuple(changed)
+
+    def _off_zero(self, time_only: bool, x: Term) -> Term:
+        """A crossing may be found exactly, where the quotient is 0/0. It is then on its side."""
+        return ops.SELECT(x, x, -1e-100 * self._side(time_only, x, Term(self.graph, ZERO)))
 
     def _leave(self, block: Block, operands: tuple[Slots, ...], left: np.ndarray) -> None:
         """Note the kinks of a block that are left to step size control."""
@@ -283,13 +309,18 @@ class _Latcher:
         return ops.EQ(self._side(time_only, a, b), 0)
 
     def _max(self, time_only: bool, a: Term, b: Term) -> Term:
-        return ops.SELECT(self._less(time_only, a, b), b, a)
+        return ops.SELECT(self._less(time_only, a, b), *self._ramp(time_only, b, a))
 
     def _min(self, time_only: bool, a: Term, b: Term) -> Term:
-        return ops.SELECT(self._less(time_only, a, b), a, b)
+        return ops.SELECT(self._less(time_only, a, b), *self._ramp(time_only, a, b))
+
+    def _ramp(self, time_only: bool, *sides: Term) -> list[Term]:
+        return [x if self.kink or x.slots == ZERO else self._off_zero(time_only, x) for x in sides]
 
     def _abs(self, time_only: bool, x: Term) -> Term:
-        return ops.SELECT(self._less(time_only, x, Term(self.graph, ZERO)), -x, x)
+        negative = self._less(time_only, x, Term(self.graph, ZERO))
+        x = x if self.kink else self._off_zero(time_only, x)
+        return ops.SELECT(negative, -x, x)
 
     def _atan2(self, time_only: bool, y: Term, x: Term) -> Term:
         """The angle, carried on across the cut along the negative x axis."""
