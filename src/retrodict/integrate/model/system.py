@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...graph import operations as ops
-from ...graph.derivatives import Steep, identity, reverse
+from ...graph.derivatives import identity
 from ...graph.function import Function, define, extract
 from ...graph.graph import ONE, ZERO, Graph, Indices, Slots
-from ...graph.look_ups import long_tables, sparse_pullback
+from ...graph.look_ups import long_tables
 from ...graph.operations import Term
 from ...graph.structure import Search
 from ...kernels.blas import products_of
@@ -34,6 +34,7 @@ from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import inner_values, stored, sweep_function
 from .layers.rewriting import with_layers
+from .pullbacks import gradient, pullback, scattered_pullback
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
 from .terms import rounded_numbers, with_shaken_limits
 from .undecided import undecided
@@ -64,7 +65,8 @@ class System:
     """Functions of (t, x, p), where p is the parameters and then the memory.
 
     The memory is the direction of time, a count for each event, and the cells of the layers and
-    of the switches. A DAE also has a flag before the last, and after them what Newton's method remembers.
+    of the switches. A DAE also has a flag before the last, and after them what Newton's
+    method remembers.
     """
 
     def __init__(self, equations: Equations) -> None:
@@ -250,7 +252,7 @@ class System:
         `index` is the guard for the kinds that belong to one, and otherwise the motion.
         """
         if kind == codes.GRADIENT:
-            return _gradient(self.guard(index))
+            return gradient(self.guard(index))
         if kind in (codes.INNER, codes.SWEEP):
             return self.kept((kind, index), lambda: self._of_features(kind, index))
         order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
@@ -331,9 +333,9 @@ class System:
             return _flow_maker(lanes, pulled=kind == codes.FLOW_PULL)
         function = self.function(_PULLED.get(kind, kind), index, int(lanes > 1 or kind in _PULLED))
         if sparse := kind in _PULLED and self.varies_table(active):
-            function = _sparse_pullback(function, active, kind in _TIMED_PULLS)
+            function = scattered_pullback(function, active, kind in _TIMED_PULLS)
         elif kind in _PULLED:
-            function = _pullback(function, active, kind in _TIMED_PULLS)
+            function = pullback(function, active, kind in _TIMED_PULLS)
         plain, by_guard = _PLAIN_INPUTS.get(kind, ()), kind in BY_GUARD
         if by_guard:
             function = on_duals(function, lanes, active, plain) if lanes > 1 else function
@@ -397,7 +399,7 @@ def flow_function() -> Function:
 def _flow_maker(lanes: int, pulled: bool) -> Maker:
     function, no_parameters = flow_function(), np.empty(0, np.intp)
     if pulled:
-        return compiled(_pullback(function, no_parameters, with_time=True))
+        return compiled(pullback(function, no_parameters, with_time=True))
     return compiled_on_duals(function, lanes, no_parameters, ())
 
 
@@ -410,46 +412,3 @@ def _is_rough(function: Function, moving: np.ndarray) -> bool:
         or (block.op in KINKS and (bits[block.span] & STATE).any())
         for block in function.blocks
     )
-
-
-# An adjoint may drop infinite slopes: the solve that it reverses carried tangents, and would have
-# failed had any of them met one.
-
-
-def _gradient(function: Function) -> Function:
-    """(t, x, p) to the derivatives of one number by t and x."""
-
-    def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
-        inputs, (value,) = np.append(t, x), function.inline(graph, t, x, p)
-        return [reverse(graph, 0, inputs, identity(1), value, Steep.DROP)]
-
-    return define(body, *map(len, function.inputs))
-
-
-def _pullback(function: Function, active: Indices, with_time: bool) -> Function:
-    """(t, x, ..., cotangent, totals, p) to ([t̄], x̄, totals + p̄)."""
-
-    def body(graph: Graph, *inputs: Indices) -> list[Indices]:
-        *arguments, cotangent, totals, p = inputs
-        t, x = arguments[0][:with_time], arguments[1]
-        (result,) = function.inline(graph, *arguments, p)
-        wanted = np.concatenate([t, x, p[active]])
-        pulled = reverse(graph, 0, wanted, cotangent[None], result, Steep.DROP)[0]
-        by_time, by_state, by_parameter = np.split(pulled, [len(t), len(t) + len(x)])
-        return [by_time, by_state, ops.plus(graph, totals, by_parameter)][not with_time :]
-
-    *sizes, size = map(len, function.inputs)
-    return define(body, *sizes, len(function.outputs[0]), len(active), size)
-
-
-def _sparse_pullback(function: Function, active: Indices, with_time: bool) -> Function:
-    """As `_pullback`, without the totals: it ends with the places and the terms to add to them."""
-
-    def body(graph: Graph, *inputs: Indices) -> list[Indices]:
-        *arguments, cotangent, _, p = inputs
-        wanted = np.append(arguments[0][:with_time], arguments[1])
-        pulled, *more = sparse_pullback(graph, function, [*arguments, p], wanted, active, cotangent)
-        return [pulled[:with_time], pulled[with_time:], np.concatenate(more)][not with_time :]
-
-    *sizes, size = map(len, function.inputs)
-    return define(body, *sizes, len(function.outputs[0]), 0, size)
