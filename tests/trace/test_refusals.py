@@ -61,7 +61,7 @@ def through_a_traced_row(y):
 
 
 ANYWHERE = [
-    (swallowed, "`brentq` cannot take.*rd.opaque"),
+    (swallowed, "`fminbound` cannot take.*rd.opaque"),
     (complex_into_real, "dtype=complex"),
     (lambda y: ndimage.gaussian_filter1d(y, 1.0), "`gaussian_filter1d` cannot take.*rd.opaque"),
     (lambda y: np.linalg.eigvals(np.outer(y, y)), "`eigvals` cannot take"),
