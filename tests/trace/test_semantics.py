@@ -211,6 +211,7 @@ CASES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Bitwise inversion:DeprecationWarning")
 @pytest.mark.parametrize("case", CASES, ids=range(len(CASES)))
 def test_jit_gives_what_python_gives(case, followed):
     f, *args = case

@@ -62,6 +62,11 @@ def _lifted(result: Any) -> Any:
     return lift(result) if isinstance(result, np.ndarray) and result.dtype == object else result
 
 
+def _is_a_search(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    is_optimiser = str(getattr(function, "__module__", "")).startswith("scipy.optimize")
+    return is_optimiser and any(map(callable, (*args, *kwargs.values())))
+
+
 def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call library code that knows nothing of tracing, and name it if traced arguments upset it."""
     tape = active()
@@ -78,11 +83,13 @@ def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     numerical = isinstance(function, np.ufunc) or package in ("numpy", "scipy", "sklearn")
     earlier = tape.refusal
     try:
-        return (
-            _numerical(function, args, kwargs)
-            if given and numerical
-            else function(*map(see, args), **kwargs)
-        )
+        if given and numerical:
+            result = _numerical(function, args, kwargs)
+        else:
+            result = function(*map(see, args), **kwargs)
+        if _is_a_search(function, args, kwargs) and has_traced(result):
+            raise TypeError("the derivative of its iterations is not that of its result")
+        return result
     except Exception as error:
         # Traced values may also have reached it through a function that it calls.
         reached = given or tape.graph.size > size or tape.refusal is not earlier
