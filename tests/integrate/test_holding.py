@@ -235,6 +235,56 @@ def test_two_balls_rest_while_friction_stops_a_block(mode):
     check(ends, exact, [0.5, 0.3, 1], mode)
 
 
+@both_modes
+@pytest.mark.parametrize("e", [0.5, 0.01])
+def test_a_stack_rests_until_its_top_is_lifted(mode, e):
+    def ends(p):
+        def hit(t, y):
+            impulse = (1 + p[0]) * (y[2] - y[3]) / 2
+            return [y[0], y[1], y[2] - impulse, y[3] + impulse]
+
+        floor = rd.Event(lambda t, y: y[0], lambda t, y: [y[0], y[1], -p[0] * y[2], y[3]], -1)
+        touch = rd.Event(lambda t, y: y[1] - y[0] - 1, hit, -1)
+        rate = lambda t, y: [y[2], y[3], -10, p[1] * max(t - 8, 0) - 10]  # noqa: E731
+        return final(rate, 12, [1, 3, 0, 0], events=[floor, touch])[:2]
+
+    check(ends, lambda p: np.array([0, 1 + p[1] * (4 - 10 / p[1]) ** 3 / 6]), [e, 5], mode)
+
+
+@both_modes
+@pytest.mark.parametrize("e", [0.3, 0])
+def test_a_shaking_table_throws_a_ball_again_and_again(mode, e):
+    """It leaves whenever the table falls faster than it can, and has settled by the next time."""
+
+    def height(p):
+        def hit(t, y):
+            return [y[0], y[1] - (1 + p[0]) * (y[1] - 3 * p[1] * np.cos(3 * t))]
+
+        table = rd.Event(lambda t, y: y[0] - p[1] * np.sin(3 * t), hit, -1)
+        return final(lambda t, y: [y[1], -10], 19.5, [0, 3 * p[1]], events=table)[0]
+
+    def exact(p):
+        phase = np.arcsin(10 / 9 / p[1])
+        flight = 19.5 - 6 * np.pi - phase / 3
+        return 10 / 9 + 3 * p[1] * np.cos(phase) * flight - 5 * flight**2
+
+    check(height, exact, [e, 1.2], mode, 1e-6)
+
+
+@both_modes
+def test_friction_that_is_coupled_by_a_mass_matrix(mode):
+    """The limit of ever steeper smooth friction."""
+    inverse = np.linalg.inv([[2, 0.9, 0.3], [0.9, 1, 0.2], [0.3, 0.2, 1]])
+
+    def speeds(p, sign=np.sign):
+        rate = lambda t, v: inverse @ (p[0] * np.sin(t * np.array([1, 2, 0.7])) - p[1] * sign(v))  # noqa: E731
+        return final(rate, 11, [1, -1, 0.5])
+
+    p = np.array([1.2, 1])
+    close(speeds(p), speeds(p, lambda v: np.tanh(1e6 * v)), atol=1e-5)
+    close(rd.jacobian(speeds, mode=mode)(p), differences(speeds, p, 1e-5), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "event",
     [

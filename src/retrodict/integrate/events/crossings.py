@@ -140,7 +140,7 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
     guards.cramped[guard] = guards.cramped[guard] + 1 if small else 0
     # Closer than this, a bounce can no longer be told from falling through.
     blurred = gap < 300 * window(solver, t) and solver.facts.acts[guard] and guards.side[guard]
-    blurred = blurred and solver.facts.kind[guard] != codes.EXIT and not guards.leader[guard]
+    blurred = blurred and solver.facts.kind[guard] != codes.EXIT and not guards.home[guard]
     accumulates = guards.cramped[guard] > _MAX_CRAMPED or (small and blurred)
     if accumulates and solver.facts.kind[guard] != codes.TIMED:
         fail(solver, codes.ZENO, guard)

@@ -25,10 +25,18 @@ def _rests(solver: SolverState, guard: int) -> bool:
 
 
 @loop
+def _rounding(solver: SolverState) -> float:
+    """That of the guard in `gradient`."""
+    return guard_error(solver, 0.0, 2e-15) + 1e-15 * abs(
+        solver.jump.gradient[0] * solver.progress.t
+    )
+
+
+@loop
 def _stillness(solver: SolverState, guard: int) -> float:
     """A flight that stays below this is none. It is for the guard in `gradient`."""
     scale = solver.guards.scale[guard]
-    still = 1e-13 * scale + guard_error(solver, 0.0, 1e-14)
+    still = 1e-13 * scale + 5 * _rounding(solver)
     if solver.guards.cramped[guard] > 20:  # The solver's error may keep the bounces up.
         still += 1e-10 * scale + guard_error(solver, 10.0, 0.0)
     return still
@@ -48,7 +56,8 @@ def _is_calm(solver: SolverState, guard: int) -> bool:
     update_rate(solver)
     speed, side = abs(guard_speed(solver, guard)), _side_of(solver, guard)
     usual, still = solver.events.rate_scale * guard_sensitivity(solver), _stillness(solver, guard)
-    if speed > 1e-2 * usual:
+    again = abs(t - guards.last_time[guard]) < 300 * window(solver, t)  # As in a stack of bodies.
+    if speed > 1e-2 * usual and not again:
         return False
     cell_of(solver, guard)[0] = side
     time, x = pointer_to(solver, t), plain(solver, solver.work.y)
@@ -198,7 +207,7 @@ def hover(solver: SolverState, guard: int) -> float:
     """
     guards = solver.guards
     guard_speed(solver, guard)
-    slack = 1e-15 * guards.scale[guard] + guard_error(solver, 0.0, 2e-15)
+    slack = 1e-15 * guards.scale[guard] + _rounding(solver)
     if guards.leader[guard] == codes.LIFTED:
         slack += guard_error(solver, 1.0, solver.settings.rtol)
     if not abs(guards.value[guard]) <= 1e-6 * guards.scale[guard] + 1e3 * slack:

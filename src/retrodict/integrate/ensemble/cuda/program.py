@@ -164,11 +164,11 @@ class CudaProgram:
         several = self.plan.system.several
         rests = several in motions and self.guards[-1].acts
         events = [i for i, guard in guards if guard.kind == codes.EVENT]
+        resets = [i for i, guard in guards if guard.acts and guard.kind != codes.EXIT]
         indices = {
             "RATE": motions, "DRIFT": motions * stiff, "GUARDS": motions * bool(guards),
             "GRADIENT": crossing, "CROSSING_TIME": crossing * moves, "OBSERVE": [],
-            "ENABLED": events + [several] * rests,
-            "RESET": [i for i, guard in guards if guard.acts and (rests or guard.kind != codes.EXIT)],
+            "ENABLED": events + [several] * rests, "RESET": resets + [several - 1] * rests,
             "INNER": [0] * bool(self.size.inner), "UNDECIDED": [0] * bool(guards),
             "SWEEP": [codes.BOUND, codes.EXACT] * bool(self.size.inner),
             "FLOW": [0] * (moves and bool(guards)),
