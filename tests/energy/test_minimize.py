@@ -238,8 +238,8 @@ def test_multigrid_agrees_with_cholesky(monkeypatch):
         return moved[-1, 2]
 
     direct = rd.value_and_grad(tip)(np.full(1536, 1e6))
-    monkeypatch.setattr(factoriser, "_MULTIGRID_WORK", 0)
-    monkeypatch.setattr(factoriser, "_ordering", factoriser.BandOrdering)
+    monkeypatch.setattr(factoriser, "_CYCLE_WORK", 0)
+    monkeypatch.setattr(factoriser, "_CYCLE_OVERHEAD", 1)
     iterative = rd.value_and_grad(tip)(np.full(1536, 1e6))
     assert [stats.solver for stats in kept] == ["cholesky", "pcg"]
     assert kept[1].cg_iterations < 150

@@ -32,36 +32,22 @@ def test_definite_systems_in_any_units(clamped, method, scale):
     assert_solves(scale * clamped, method)
 
 
-def test_the_ordering_is_kept_and_finds_a_band(clamped):
+def test_the_analysis_is_kept(clamped):
     shuffled = np.random.default_rng(0).permutation(clamped.shape[0])
     matrix = clamped[shuffled][:, shuffled]
     assert_solves(matrix, "cholesky")
-    analyses = factoriser._ordering.cache_info().misses
+    analyses = factoriser._analysis.cache_info().misses
     assert_solves(2 * matrix, "cholesky")
-    assert factoriser._ordering.cache_info().misses == analyses
-    assert (
-        factoriser.Factoriser(matrix.indptr, matrix.indices, 1).ordering.depth < len(shuffled) / 3
-    )
+    assert factoriser._analysis.cache_info().misses == analyses
 
 
-def test_a_long_band_is_factorised_from_both_ends(monkeypatch):
-    position, _, elastic = block((90, 5, 5))
-    matrix = elastic.hessian(position)[108:, 108:]
-    b, results = np.cos(np.arange(matrix.shape[0])), []
-    for threads in ("1", "2"):
-        monkeypatch.setenv("RETRODICT_THREADS", threads)
-        results.append(rd.linear_solve(matrix, b, "cholesky"))
-    assert results[0].tobytes() == results[1].tobytes()
-    blocks = matrix.tobsr((3, 3))
-    cholesky = factoriser.Factoriser(blocks.indptr, blocks.indices, 3)
-    assert len(cholesky.ordering.parts) == 3
-    assert np.abs(matrix @ cholesky(blocks)(b) - b).max() < 1e-8
-    # Each half is still definite, because the middle holds it. The whole bends more easily.
-    assert cholesky((matrix - 0.1 * sparse.eye_array(len(b))).tobsr((3, 3))) is None
+def test_a_zero_may_be_stored_on_one_side_of_the_diagonal():
+    entries = [2.0, 0, 3, 0, 4], [0, 2, 1, 1, 2], [0, 2, 3, 5]
+    assert_solves(sparse.csr_array(entries), "cholesky")
 
 
-def test_cholesky_without_a_narrow_band():
-    n = 20_000  # Every unknown is tied to the first, so a band would take 3 GB.
+def test_cholesky_where_every_unknown_is_tied_to_the_first():
+    n = 20_000
     spokes = sparse.coo_array((np.ones(n), (np.zeros(n, int), np.arange(n))), (n, n))
     diagonal = sparse.diags_array(np.append(n, np.full(n - 1, 2.0)))
     assert_solves(spokes + spokes.T + diagonal, "cholesky")

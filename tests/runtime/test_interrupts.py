@@ -13,8 +13,7 @@ from scipy import sparse
 from support import close
 
 import retrodict as rd
-from retrodict.linalg import banded, superlu
-from retrodict.linalg.factoriser import Factoriser
+from retrodict.linalg import superlu
 
 LINE = sparse.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(30, 30))
 B = np.cos(np.arange(30))
@@ -47,17 +46,6 @@ def test_ctrl_c_does_not_wait_for_superlu(monkeypatch):
         rd.linear_solve(matrix, B)
     close(matrix @ rd.linear_solve(matrix, B), B, 1e-10)
     release()
-
-
-def test_an_abandoned_factorisation_cannot_spoil_a_later_one(monkeypatch):
-    monkeypatch.setattr(banded, "_LONG", 0)
-    matrix, release = LINE.tobsr((1, 1)), stall(monkeypatch, banded._BandFactor, "factorise")
-    factoriser = Factoriser(matrix.indptr, matrix.indices, 1, "cholesky")
-    with pytest.raises(KeyboardInterrupt):
-        factoriser(3 * matrix)
-    inverse = factoriser(matrix)
-    release()
-    close(matrix @ inverse(B), B, 1e-10)
 
 
 ENDINGS = {

@@ -12,7 +12,8 @@ from .emit import Emitter
 from .kernel import Kernel
 from .machine import exported, once
 
-_ARGUMENTS = {"dgemm": 13, "dgemv": 11}
+_ARGUMENTS = {"dgemm": 13, "dgemv": 11, "dsyrk": 10, "dtrsm": 11, "dpotrf": 5}
+_LAPACK = {"dpotrf"}
 
 
 @once
@@ -26,7 +27,8 @@ def _calling(code: Emitter, name: str, pointers: list[str]) -> Kernel:
     """The routine's address is in the kernel's state, so that the code can be cached."""
     function = code.set(f"load ptr, ptr {code.offset(code.argument(0), 1, 'ptr')}")
     code.lines.append(f"call void {function}({', '.join(f'ptr {p}' for p in pointers)})")
-    location = exported(import_module("scipy.linalg.cython_blas").__pyx_capi__[name])[1]
+    library = import_module(f"scipy.linalg.cython_{'lapack' if name in _LAPACK else 'blas'}")
+    location = exported(library.__pyx_capi__[name])[1]
     caller = code.finish()
     return Kernel(caller.state[0], caller, state=(ctypes.c_int64 * 2)(0, location))
 

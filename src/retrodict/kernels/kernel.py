@@ -28,12 +28,13 @@ class Pointer(Protocol[T]):
 
 
 Doubles: TypeAlias = Pointer[float]
+Singles: TypeAlias = Pointer[float]
 Integers: TypeAlias = Pointer[int]
 ShortIntegers: TypeAlias = Pointer[int]
 _FIELDS: dict[str, Any] = {
     "int": ctypes.c_int64,
     "float": ctypes.c_double,
-    **dict.fromkeys(("Doubles", "Integers", "ShortIntegers"), ctypes.c_void_p),
+    **dict.fromkeys(("Doubles", "Singles", "Integers", "ShortIntegers"), ctypes.c_void_p),
 }
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _RAISED = threading.local()

@@ -91,3 +91,8 @@ def _bicgstab(matrix: Operator, b: Floats, inverse: Inverse, rtol: float) -> Kry
         rho = shadow @ r
         p = r + rho / before * alpha / omega * (p - omega * v)
     return KrylovResult(x, iteration, False)
+
+
+def probe_vector(size: int) -> Floats:
+    """A fixed pseudo-random vector, which has a share in every eigenvector."""
+    return np.random.default_rng(0).standard_normal(size)

@@ -6,10 +6,10 @@ factorisation is tested, and one that has lost accuracy is done again by SuperLU
 
 import ctypes
 import weakref
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.sparse import csc_matrix, csr_matrix
+from scipy.sparse import csc_matrix, csr_array, csr_matrix
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from ..graph.graph import Floats, Indices
@@ -19,10 +19,66 @@ from ..kernels.loops import native_loop
 from ..runtime.memory import check_memory
 from ..runtime.parallel import checkpoint
 from .native import state as f
+from .ordering import minimum_degree, undirected
 from .superlu import SuperLUFactors, factorised
-from .symbolic import SymbolicFactors
+from .symbolic import AssemblyTree, Relaxation, cheapest_tree
 
 _CURE = "Use a coarser grid, or couple fewer unknowns to each other"
+_RELAXATION = Relaxation(few=16, share=0.08)
+
+
+def _operations(tree: AssemblyTree) -> Floats:
+    k, r = tree.pivots, tree.others
+    return 2.0 * k * (r * r + k * r + k * k / 3)
+
+
+class SymbolicFactors:
+    """The fronts of a square matrix with these entries, whose pivots are its diagonal."""
+
+    def __init__(self, rows: Indices, columns: Indices, size: int) -> None:
+        self.size, self._entries = size, (rows, columns)
+        graph = undirected(csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size)))
+        self.tree = tree = cheapest_tree(graph, minimum_degree, _RELAXATION, _operations)
+
+        k, r = tree.pivots, tree.others
+        self.widths = k + r + -(k + r) % f.VECTOR
+        self.stored = int(2 * (k * self.widths).sum())
+        self.largest = int(self.widths.max()) ** 2
+        popped = np.bincount(tree.parents, r * r, len(k) + 1)[:-1]
+        self.stacked = int(np.cumsum(r * r - popped).max())
+        self.operations = float(_operations(tree).sum())
+        self.moved = int((r * r).sum())
+
+    @property
+    def bytes(self) -> int:
+        return 8 * (self.stored + self.largest + self.stacked + 5 * len(self._entries[0]))
+
+    @cached_property
+    def tables(self) -> dict[str, np.ndarray]:
+        """The fields of `FrontalFactors` that depend on the pattern alone."""
+        tree, k, count = self.tree, self.tree.pivots, len(self.widths)
+        i, j = (tree.rank[ends] for ends in self._entries)
+        home = tree.homes[np.minimum(i, j)]
+        sources = home.argsort(kind="stable")
+        facts = np.zeros((count + 1, f.FACTS), np.int64)
+        facts[:-1, f.PIVOTS], facts[:-1, f.ROWS] = k, k + tree.others
+        facts[:, f.CHILDREN] = np.bincount(tree.parents)
+        facts[:, f.FIRST_ROW] = tree.first_rows
+        facts[1:, f.FIRST_ENTRY] = np.bincount(home, minlength=count).cumsum()
+        facts[1:, f.FIRST_FACTOR] = np.cumsum(2 * k * self.widths)
+        short = {
+            "rows": tree.rows,
+            "places": tree.places_in_parents(),
+            "sources": sources,
+            "entry_rows": i,
+            "entry_columns": j,
+            "column_order": tree.rank,
+        }
+        targets = (tree.place(home, i) * self.widths[home] + tree.place(home, j))[sources]
+        return {name: array.astype(np.int32) for name, array in short.items()} | {
+            "fronts": facts,
+            "targets": targets.astype(np.int64),
+        }
 
 
 @lru_cache(maxsize=8)
@@ -100,9 +156,9 @@ class LU:
     def _arrange(self, partners: Indices, analysis: SymbolicFactors) -> None:
         """Allocate all that the native loops need for this order of pivots."""
         check_memory(analysis.bytes, self.what, _CURE)
-        n, self.state.count = analysis.size, len(analysis.pivots)
+        n, self.state.count = analysis.size, len(analysis.widths)
         arrays: dict[str, np.ndarray] = {
-            "row_order": analysis.order[partners].astype(np.int32),
+            "row_order": analysis.tree.rank[partners].astype(np.int32),
             "pending": np.zeros(self.state.count, np.int64),
             "sizes": np.array([ord("N"), ord("T"), 0, 0, 0, 0], np.int32),
             "signs": np.array([-1.0, 1.0]),

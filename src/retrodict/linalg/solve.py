@@ -48,7 +48,8 @@ def linear_solve(
         return np.zeros(b.shape)
     if not isinstance(b, Traced) and not np.isfinite(b).all():
         raise DataError("the right-hand side has entries that are not finite. Check its source.")
-    solve, columns = _solver(matrix, method, rtol), b.reshape(size, -1).T
+    columns = b.reshape(size, -1).T
+    solve = _solver(matrix, method, rtol, len(columns))
     if isinstance(b, Traced):
         maps = (lambda b: solve(b, False)), (lambda b: solve(b, True))
         return np.column_stack([linear(x, (size,), *maps) for x in columns]).reshape(b.shape)
@@ -100,13 +101,16 @@ def _in_blocks(matrix: sparse.csr_array) -> sparse.bsr_array:
     return matrix.tobsr((1, 1))
 
 
-def _solver(matrix: sparse.sparray, method: str, rtol: float) -> Callable[[Floats, bool], Floats]:
-    """A function of a right-hand side, and of whether to solve with the transpose."""
+def _solver(
+    matrix: sparse.sparray, method: str, rtol: float, count: int
+) -> Callable[[Floats, bool], Floats]:
+    """A function of one of `count` right-hand sides, and of whether to solve with the transpose."""
     symmetric, inverse = is_symmetric(matrix.data, (matrix - matrix.T).data), None
     if symmetric:
-        matrix = _in_blocks(matrix)
+        matrix, digits = _in_blocks(matrix), count * max(-np.log10(rtol), 1)
+        factoriser = Factoriser(matrix.indptr, matrix.indices, matrix.blocksize[0], method, digits)
         with serial_blas():
-            inverse = Factoriser(matrix.indptr, matrix.indices, matrix.blocksize[0], method)(matrix)
+            inverse = factoriser(matrix)
     system = KrylovSystem(matrix, inverse, symmetric, rtol, may_pivot=method == "auto")
 
     @cache

@@ -1,151 +1,138 @@
-"""Symbolic factorisation: a fill-reducing order, the elimination tree, and its supernodes.
+"""Symbolic factorisation: the assembly tree of the multifrontal method (Liu, SIAM Review 34, 1992).
 
-Each supernode is a *front* of the multifrontal method (Liu, SIAM Review 34, 1992). A front takes
-in a child if that costs few explicit zeros, which is known as relaxed amalgamation.
+A *front* is a supernode of the elimination tree: some pivots, and the other rows that they touch.
+It takes in a child if that costs few explicit zeros, which is known as relaxed amalgamation.
 """
 
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, triu
-from scipy.sparse.linalg import spilu
+from scipy.sparse import csr_array
 
-from ..graph.graph import Indices
-from ..runtime.interrupts import aside
-from .native import state as f
+from ..graph.graph import Floats, Indices
+from ..kernels.kernel import Kernel
+from ..kernels.loops import native_loop
+from .native.state import AMALGAMATE, COUNTS, LIST_ROWS, PARENTS, POSTORDER, Forest
+from .ordering import Ordering, hubs_last, nested_dissection
 
-# A front takes in its child if it would then store no more zeros than this, or this share.
-_FEW_ZEROS, _SHARE_OF_ZEROS = 16, 0.08
-
-
-def _minimum_degree(linked: csr_array) -> Indices:
-    """Unknowns in SuperLU's minimum-degree order. Those linked to very many come last."""
-    degrees = np.diff(linked.indptr)
-    hubs = degrees > max(10 * np.sqrt(len(degrees)), 50)
-    rest = np.flatnonzero(~hubs)
-    if len(rest):  # SciPy gives the order only with factors, so ask for ones that drop everything.
-        dominant = (linked + diags_array(1e3 * (1.0 + degrees)))[rest][:, rest].tocsc()
-        dominant.indices, dominant.indptr = (
-            array.astype(np.int32) for array in (dominant.indices, dominant.indptr)
-        )
-        options = {"SymmetricMode": True}
-        drop = partial(spilu, dominant, 0.9, 1, None, "MMD_AT_PLUS_A", 0.0, options=options)
-        rest = rest[aside([lambda: drop().perm_c.argsort()])[0]]
-    return np.append(rest, np.flatnonzero(hubs))
+DISSECTION_WORK = 13_000  # For each link, nested dissection takes as long as this many operations.
+_USES = 10  # Factorisations that an order is expected to serve.
 
 
-class _Front:
-    __slots__ = ("children", "pivots", "rest", "zeros")
+class Relaxation(NamedTuple):
+    """The zeros that a front may store: a `few`, and a `share` of all its entries."""
 
-    def __init__(self, pivot: int) -> None:
-        self.pivots, self.zeros = [pivot], 0
-        self.children: list[_Front] = []
-        self.rest: Any = None  # Its other rows: a set while the front may grow, and then a list.
+    few: float
+    share: float
 
 
-def _roots(later: csr_array) -> list[_Front]:
-    """The tree of fronts, given the later unknowns that each is linked to.
+def _inverse(permutation: Indices) -> Indices:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation))
+    return inverse
 
-    A pivot touches its own links and all that its children in the elimination tree touch.
+
+class AssemblyTree:
+    """The fronts of a matrix with this symmetric graph, each straight after its descendants.
+
+    That rearranges the given order, but changes no fill.
+
+    Attributes:
+        order: The vertices, in the order of elimination.
+        rank: The inverse of `order`. Rows are numbered by it.
+        parents: Of each front. That of a root is the number of fronts.
+        subtrees: How many fronts each one's subtree has.
+        pivots: How many each front has.
+        others: How many rows it has besides.
     """
-    starts, links = later.indptr.tolist(), later.indices.tolist()
-    waiting: dict[int, list[_Front]] = {}
-    roots = []
-    for j in range(len(starts) - 1):
-        front, children = _Front(j), sorted(waiting.pop(j, ()), key=lambda c: -len(c.rest))
-        rest = children[0].rest if children else {j}
-        more = set(links[starts[j] : starts[j + 1]]).union(*[c.rest for c in children[1:]]) - rest
-        rows = len(rest) + len(more)
-        for child in children:
-            taken = len(child.pivots)
-            zeros = front.zeros + child.zeros + taken * (rows - len(child.rest))
-            if zeros <= _FEW_ZEROS + _SHARE_OF_ZEROS * (taken + len(front.pivots)) * rows:
-                child.pivots += front.pivots
-                child.children += front.children
-                front.pivots, front.children, front.zeros = child.pivots, child.children, zeros
-                rows += taken
-            else:
-                child.rest = list(child.rest)
-                front.children.append(child)
-        rest |= more
-        rest.remove(j)
-        front.rest = rest
-        if rest:
-            waiting.setdefault(j + 1 if j + 1 in rest else min(rest), []).append(front)
-        else:
-            roots.append(front)
-    return roots
 
+    def __init__(self, graph: csr_array, order: Indices, relaxation: Relaxation) -> None:
+        self._graph, self.order, self.rank = graph, order, _inverse(order)
+        size = len(order)
+        parents, pivots, others, fronts = np.empty((4, size + 1), np.intp)
+        parents[size] = size
+        self._take(PARENTS, size, parents=parents)
+        postorder = _inverse(self._postorder(parents[:-1], np.arange(size))[0])
+        self._take(COUNTS, size, parents=parents, sequence=postorder, others=others)
+        tallest_first = np.lexsort((-others[:-1], parents[:-1]))
+        tree = {"parents": parents, "others": others, "pivots": pivots, "fronts": fronts}
+        self._take(AMALGAMATE, size, relaxation, sequence=tallest_first, **tree)
 
-class SymbolicFactors:
-    """The fronts of a square matrix with these entries, whose pivots are its diagonal."""
+        last_pivots = np.flatnonzero(fronts == np.arange(size + 1))
+        fronts, last_pivots = last_pivots.searchsorted(fronts), last_pivots[:-1]
+        parents, pivots, others = (x[last_pivots] for x in (fronts[parents], pivots, others))
+        positions, subtrees = self._postorder(parents, np.lexsort((-others, parents)))
+        moved = _inverse(positions)
+        self.parents = np.append(positions, len(moved))[parents[moved]]
+        self.subtrees, self.pivots, self.others = subtrees[moved], pivots[moved], others[moved]
+        self.order = order[positions[fronts[:-1]].argsort(kind="stable")]
+        self.rank = _inverse(self.order)
 
-    def __init__(self, rows: Indices, columns: Indices, size: int) -> None:
-        self.size, self._entries = size, (rows, columns)
-        ends = np.append(rows, columns), np.append(columns, rows)
-        linked = csr_array((np.ones(len(ends[0])), ends), (size, size))
-        order = _minimum_degree(linked)
-        stack = [(root, -1) for root in _roots(triu(linked[order][:, order], 1, "csr"))]
-        fronts: list[_Front] = []
-        parents = []
-        while stack:  # Parents first. Reversed, each front comes straight after its children.
-            front, parent = stack.pop()
-            stack += [(child, len(fronts)) for child in front.children]
-            fronts.append(front)
-            parents.append(parent)
-        fronts.reverse()
-        self.parents = len(fronts) - 1 - np.array(parents[::-1])
-        self.pivots, self.others, self.children = np.array(
-            [(len(front.pivots), len(front.rest), len(front.children)) for front in fronts]
-        ).T
-        renamed = np.argsort([pivot for front in fronts for pivot in front.pivots])
-        self.order = renamed[order.argsort()]  # The new place of each unknown.
-        self._rows = renamed[[row for front in fronts for row in (*front.pivots, *front.rest)]]
+    def _take(
+        self, step: int, count: int, relaxation: tuple[float, float] = (0, 0), /, **arrays: Indices
+    ) -> None:
+        """A step of `native/tree.py`, on a forest of `count` members."""
+        forest = Forest(step=step, size=len(self.order), count=count)
+        forest.few_zeros, forest.share_of_zeros = relaxation
+        marks, ancestors = np.empty((2, count + 1), np.intp)
+        forest.hold(starts=self._graph.indptr, links=self._graph.indices)
+        forest.hold(order=self.order, rank=self.rank, marks=marks, ancestors=ancestors, **arrays)
+        loop = native_loop("linalg.native.tree", "analyse", "the symbolic factorisation")
+        Kernel(loop.address, state=forest)()
 
-        k, r = self.pivots, self.others
-        self.widths = k + r + -(k + r) % f.VECTOR
-        self.stored = int(2 * (k * self.widths).sum())
-        self.largest = int(self.widths.max()) ** 2
-        popped = np.bincount(self.parents, r * r, len(fronts) + 1)[:-1]
-        self.stacked = int(np.cumsum(r * r - popped).max())
-        self.operations = float((2.0 * k * (r * r + k * r + k * k / 3)).sum())
-        self.moved = int((r * r).sum())
-
-    @property
-    def bytes(self) -> int:
-        return 8 * (self.stored + self.largest + self.stacked + 5 * len(self._entries[0]))
+    def _postorder(self, parents: Indices, sequence: Indices) -> tuple[Indices, Indices]:
+        """Each member's position, and the size of its subtree."""
+        positions, subtrees = np.empty((2, len(parents) + 1), np.intp)
+        results = {"positions": positions, "subtrees": subtrees}
+        self._take(POSTORDER, len(parents), parents=parents, sequence=sequence, **results)
+        return positions[:-1], subtrees[:-1]
 
     @cached_property
-    def tables(self) -> dict[str, np.ndarray]:
-        """The fields of `FrontalFactors` that depend on the pattern alone."""
-        n, k, count = self.size, self.pivots, len(self.pivots)
-        heights = k + self.others
-        owner = np.arange(count).repeat(heights)
-        keys = np.sort(owner * n + self._rows)
-        first_rows = np.append(0, heights.cumsum())
+    def homes(self) -> Indices:
+        """The front in which each row is a pivot."""
+        return np.arange(len(self.pivots)).repeat(self.pivots)
 
-        def place(fronts: Indices, rows: Indices) -> Indices:
-            return keys.searchsorted(fronts * n + rows) - first_rows[fronts]
+    @cached_property
+    def first_rows(self) -> Indices:
+        """Where each front starts in `rows`, and where the last one ends."""
+        return np.append(0, np.cumsum(self.pivots + self.others))
 
-        i, j = (self.order[ends] for ends in self._entries)
-        home = np.arange(count).repeat(k)[np.minimum(i, j)]
-        sources = home.argsort(kind="stable")
-        facts = np.zeros((count + 1, f.FACTS), np.int64)
-        facts[:-1, [f.PIVOTS, f.ROWS, f.CHILDREN]] = np.transpose([k, heights, self.children])
-        facts[:, f.FIRST_ROW] = first_rows
-        facts[1:, f.FIRST_ENTRY] = np.bincount(home, minlength=count).cumsum()
-        facts[1:, f.FIRST_FACTOR] = np.cumsum(2 * k * self.widths)
-        short = {
-            "rows": keys % n,
-            "places": place(self.parents[owner], keys % n),
-            "sources": sources,
-            "entry_rows": i,
-            "entry_columns": j,
-            "column_order": self.order,
-        }
-        targets = (place(home, i) * self.widths[home] + place(home, j))[sources]
-        return {name: array.astype(np.int32) for name, array in short.items()} | {
-            "fronts": facts,
-            "targets": targets.astype(np.int64),
-        }
+    @cached_property
+    def rows(self) -> Indices:
+        """Of each front in turn, rising."""
+        rows, ends = np.empty(self.first_rows[-1], np.intp), self.first_rows.copy()
+        tree = {"parents": self.parents, "fronts": self.homes}
+        self._take(LIST_ROWS, len(self.pivots), rows=rows, ends=ends, **tree)
+        return rows
+
+    def _by_row(self, values: Indices) -> Indices:
+        return values.repeat(self.pivots + self.others)
+
+    def place(self, fronts: Indices, rows: Indices) -> Indices:
+        """Where each of these rows is in its front."""
+        size = len(self.order)
+        keys = self._by_row(np.arange(len(self.pivots))) * size + self.rows
+        return keys.searchsorted(fronts * size + rows) - self.first_rows[fronts]
+
+    def places_in_parents(self) -> Indices:
+        """For each of `rows` that is not a pivot, its place in the parent of its front."""
+        return self.place(self._by_row(self.parents), self.rows)
+
+
+def cheapest_tree(
+    graph: csr_array,
+    ordering: Ordering,
+    relaxation: Relaxation,
+    work: Callable[[AssemblyTree], Floats],
+    dissect: bool = True,
+) -> AssemblyTree:
+    """In this ordering, or by nested dissection if that is cheaper and worth looking for.
+
+    `work` gives the time for each front, as a number of operations.
+    """
+    trees = [AssemblyTree(graph, hubs_last(ordering, graph), relaxation)]
+    if dissect and _USES * work(trees[0]).sum() > DISSECTION_WORK * graph.nnz:
+        trees.append(AssemblyTree(graph, hubs_last(nested_dissection, graph), relaxation))
+    return min(trees, key=lambda tree: work(tree).sum())

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from ..graph.graph import Floats
 from ..runtime.parallel import serial_blas
-from .banded import SINGULAR
+from .cholesky import SINGULAR
 from .cuda.blocks import BlockMatrix
-from .krylov import Inverse, conjugate_gradients, nonsymmetric_solve
+from .krylov import Inverse, conjugate_gradients, nonsymmetric_solve, probe_vector
 from .superlu import SuperLUFactors, factorised
 
 _SYMMETRY = 1e-12  # An asymmetry this small, relative to the largest entry, is rounding error.
@@ -79,8 +79,3 @@ def equilibrated(matrix: sparse.sparray) -> tuple[Floats, Floats]:
         scales /= np.sqrt(np.where(largest > 0, largest, 1))
     rows, columns = 2 ** np.round(np.log2(scales))
     return rows, columns
-
-
-def probe_vector(size: int) -> Floats:
-    """A fixed pseudo-random vector, which has a share in every eigenvector."""
-    return np.random.default_rng(0).standard_normal(size)

@@ -17,8 +17,8 @@ from ...kernels.cuda.runtime import is_remote, put
 from ...linalg import krylov
 from ...linalg.cuda.blocks import JacobiFactoriser
 from ...linalg.factoriser import Factoriser
-from ...linalg.krylov import MAX_ITERATIONS, Inverse, KrylovResult
-from ...linalg.system import pivoted_lu, probe_vector
+from ...linalg.krylov import MAX_ITERATIONS, Inverse, KrylovResult, probe_vector
+from ...linalg.system import pivoted_lu
 from ..assembly.sparsity import BlockSparse, ElementPattern
 from .dirichlet import Stiffness
 from .potential import Potential

@@ -22,6 +22,7 @@ _TYPES = {
     "int": types.int64,
     "float": types.float64,
     "Doubles": types.CPointer(types.float64),
+    "Singles": types.CPointer(types.float32),
     "Integers": types.CPointer(types.int64),
     "ShortIntegers": types.CPointer(types.int32),
 }
@@ -101,6 +102,17 @@ def invoke(context: Any, handle: Any, pointers: Any) -> Any:
         )
 
     return types.int64(types.int64, pointers), generate
+
+
+@intrinsic
+def reference(context: Any, value: Any) -> Any:
+    """A pointer to a copy of a number, as Fortran takes it. An integer gets 32 bits."""
+    kind = types.float64 if isinstance(value, types.Float) else types.int32
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once_value(builder, context.cast(builder, arguments[0], value, kind))
+
+    return types.CPointer(kind)(value), generate
 
 
 @intrinsic

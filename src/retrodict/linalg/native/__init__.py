@@ -1,1 +1,1 @@
-"""Native loops of the LU factorisation and of Gauss-Seidel. `state.py` has their structures."""
+"""Native loops of sparse factorisations and of Gauss-Seidel. `state.py` has their structures."""

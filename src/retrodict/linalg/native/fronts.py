@@ -6,7 +6,7 @@ from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, copy, doubles, fill, integers, invoke, loop, reader
 from . import state as f
 from .state import FrontalFactors
-from .vectors import dot, subtract
+from .vectors import dot, padded, subtract
 
 factors_at = reader(FrontalFactors)
 
@@ -63,18 +63,13 @@ def solve_each(arguments: Integers) -> int:
 
 
 @loop
-def _padded(rows: int) -> int:
-    return (rows + f.VECTOR - 1) & -f.VECTOR
-
-
-@loop
 def _factorise(lu: FrontalFactors) -> bool:
     """False if a pivot is lost to rounding, or Python has raised."""
     front, top, depth, first = lu.front, 0, 0, 0
     for index in range(lu.count):
         facts = at(lu.fronts, index * f.FACTS)
         k, m = facts[f.PIVOTS], facts[f.ROWS]
-        width = _padded(m)
+        width = padded(m)
         fill(front, 0.0, m * width)
         for entry in range(facts[f.FIRST_ENTRY], facts[f.FACTS + f.FIRST_ENTRY]):
             front[lu.targets[entry]] = lu.values[lu.sources[entry]]
@@ -115,7 +110,7 @@ def _eliminate(
     lu: FrontalFactors, upper: Doubles, lower: Doubles, reciprocals: Doubles, k: int, m: int
 ) -> bool:
     """Factorise the pivots' rows and columns. `reciprocals` comes with each pivot's least size."""
-    width = _padded(m)
+    width = padded(m)
     for start in range(0, k, _PANEL):
         end = min(start + _PANEL, k)
         for p in range(start, end):
@@ -149,7 +144,7 @@ def _update(
     m: int,
 ) -> None:
     """target[i − start, j] −= Σₚ a[p, i] b[p, j], for i from start to end, and j from start."""
-    width = _padded(m)
+    width = padded(m)
     if count * (end - start) * (m - start) < _SMALL:
         for i in range(start, end):
             for p in range(count):
@@ -177,7 +172,7 @@ def _substitute(lu: FrontalFactors, x: Doubles, transposed: bool) -> None:
     for index in range(lu.count):
         facts = at(lu.fronts, index * f.FACTS)
         k, m, rows = facts[f.PIVOTS], facts[f.ROWS], at(lu.rows, facts[f.FIRST_ROW])
-        width = _padded(m)
+        width = padded(m)
         factors = at(lu.factors, facts[f.FIRST_FACTOR] + (0 if transposed else k * width))
         for i in range(m):
             local[i] = x[rows[i]]
@@ -190,7 +185,7 @@ def _substitute(lu: FrontalFactors, x: Doubles, transposed: bool) -> None:
     for index in range(lu.count - 1, -1, -1):
         facts = at(lu.fronts, index * f.FACTS)
         k, m, rows = facts[f.PIVOTS], facts[f.ROWS], at(lu.rows, facts[f.FIRST_ROW])
-        width, first = _padded(m), first - k
+        width, first = padded(m), first - k
         factors = at(lu.factors, facts[f.FIRST_FACTOR] + (k * width if transposed else 0))
         for i in range(width):
             local[i] = x[rows[i]] if k <= i < m else 0.0

@@ -7,7 +7,7 @@ vectors.
 
 from __future__ import annotations
 
-from ...kernels.kernel import Doubles, Integers, ShortIntegers, Structure, structure
+from ...kernels.kernel import Doubles, Integers, ShortIntegers, Singles, Structure, structure
 
 VECTOR = 4
 
@@ -51,6 +51,104 @@ class FrontalFactors(Structure):
     stack: Doubles
     trial: Doubles  # A fixed, irregular vector.
     work: Doubles  # Three vectors.
+
+
+@structure
+class Dissection(Structure):
+    """A graph, the order that nested dissection has reached, and the memory to go on."""
+
+    function: int
+    starts: ShortIntegers  # The graph, as SciPy's `indptr` and `indices`.
+    links: ShortIntegers
+    order: ShortIntegers
+    rank: ShortIntegers  # The inverse of `order`.
+    parts: ShortIntegers  # A stack of the ranges of `order` that are still to be split.
+    pending: int  # How many those are.
+
+    pool: ShortIntegers  # A part's graph, and its ever coarser versions.
+    room: int
+    levels: Integers  # Where each of those starts.
+    totals: Integers  # The weight of each side.
+    heap: ShortIntegers  # The separator's vertices, by their gains.
+    queued: int
+    slots: ShortIntegers  # Where each vertex is in the heap.
+    gains: ShortIntegers
+    moves: ShortIntegers  # The vertices that have changed sides, so that this can be undone.
+
+
+# The steps of a symbolic factorisation. `../symbolic.py` takes them in turn.
+PARENTS, POSTORDER, COUNTS, AMALGAMATE, LIST_ROWS = range(5)
+
+
+@structure
+class Forest(Structure):
+    """A graph, and a tree of its vertices or of their fronts, for each of its components."""
+
+    function: int
+    step: int
+    size: int  # Of the graph.
+    starts: ShortIntegers
+    links: ShortIntegers
+    order: Integers  # The vertices, in the order of elimination.
+    rank: Integers  # The inverse of `order`. All that follows is numbered by rank.
+
+    count: int  # Of the forest's members. It is also the parent of each root.
+    parents: Integers
+    sequence: Integers  # The members, each before its parent, and siblings in the order wanted.
+    subtrees: Integers  # How many members each one's subtree has.
+    positions: Integers  # Of each member, in postorder.
+    pivots: Integers
+    others: Integers  # How many rows the factor has below each member's pivots.
+    fronts: Integers  # Of each vertex.
+    few_zeros: float
+    share_of_zeros: float
+    ends: Integers  # How far each front's `rows` have been written.
+    rows: Integers
+    marks: Integers
+    ancestors: Integers
+
+
+TILE = 192  # Columns. A front of Cholesky's method is cut into such tiles.
+
+# What a call of a Cholesky loop is to do: the fronts from FRONT up to END. To factorise, a STEP
+# other than WHOLE asks for that step alone, on the tile WHICH. To solve, STEP is the direction.
+FRONT, END, STEP, WHICH = range(4)
+WHOLE, FORWARD, BACKWARD = -1, 0, 1
+
+
+@structure
+class CholeskyFactors(Structure):
+    """LDLᵀ. Each column of L starts and ends at a whole vector of its front's rows."""
+
+    function: int
+    dpotrf: int
+    dtrsm: int
+    dsyrk: int
+    dgemm: int
+    failed: int  # Whether a pivot was not positive, or the factorisation was abandoned.
+    singular: float  # A pivot this small, relative to its diagonal entry, counts as zero.
+
+    block: int  # The matrix, in BSR form.
+    starts: ShortIntegers
+    blocks: Doubles
+    entry_rows: ShortIntegers  # Where each block starts in the front of its row's unknowns.
+    order: Integers  # The unknowns, in the order of elimination.
+
+    count: int  # Of fronts, which the next arrays describe.
+    pivots: Integers
+    heights: Integers
+    subtrees: Integers
+    first_pivots: Integers  # Where its part of `order`, `places` and the factor starts.
+    first_rows: Integers
+    first_factors: Integers
+    updates: Integers  # Where each front's update matrix is, in the workspace.
+    panels: Integers
+    places: ShortIntegers  # Of the rows of each front in turn, in its parent.
+
+    rounded: int  # Whether L is kept in `singles` instead of `factors`.
+    factors: Doubles
+    singles: Singles
+    diagonal: Doubles  # D
 
 
 @structure
