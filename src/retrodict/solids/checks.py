@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sized
 from numbers import Real
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,20 @@ def vectors(value: ArrayLike, name: str, count: int) -> Any:
 
 
 def indices(
-    value: ArrayLike, name: str, kind: str, count: int, width: int | None = None
+    value: ArrayLike, name: str, kind: str, count: int, width: int | EllipsisType | None = None
 ) -> np.ndarray:
-    """A read-only array of indices of `count` things of this kind, in rows if there is a width."""
-    shape = "a list of integers" if width is None else f"integers shaped (m, {width})"
+    """A read-only array of indices of `count` things of this kind.
+
+    It is flat unless there is a `width` of its rows, for which `...` stands for any.
+    """
+    columns = "k" if width is ... else width
+    shape = "a list of integers" if width is None else f"integers shaped (m, {columns})"
     try:
         given = np.asarray(concrete(value))
     except ValueError:
         raise MeshError(f"{name} must be {shape}, but its rows differ in length.") from None
+    if width is ...:
+        width = given.shape[-1] if given.ndim else 0
     if given.size == 0:
         given = np.empty((0,) if width is None else (0, width), np.intp)
     if given.dtype.kind not in "iuf" or (width is not None and given.shape[1:] != (width,)):
@@ -105,12 +112,16 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return array
 
 
-_PLURALS = {"vertex": "vertices", "tetrahedron": "tetrahedra"}
+_PLURALS = {"vertex": "vertices", "tetrahedron": "tetrahedra", "hexahedron": "hexahedra"}
+
+
+def plural(noun: str) -> str:
+    return _PLURALS.get(noun, noun + "s")
 
 
 def some(noun: str, items: Sized) -> str:
     """A noun and the first few of its indices, as in "vertices 3, 4 and 9"."""
-    return f"{noun if len(items) == 1 else _PLURALS.get(noun, noun + 's')} {first_few(items)}"
+    return f"{noun if len(items) == 1 else plural(noun)} {first_few(items)}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -34,7 +34,7 @@ class ElementPattern(BlockPattern):
         """If `square`, it is symmetric, and has its whole diagonal."""
         blocks = sparse.csr_array(shape, dtype=bool)
         for rows, columns in couplings:
-            blocks = blocks + _incidence(rows, shape[0]).T.tocsr() @ _incidence(columns, shape[1])
+            blocks = blocks + incidence(rows, shape[0]).T.tocsr() @ incidence(columns, shape[1])
         coupled = np.diff(blocks.indptr) > 0
         if square:
             blocks = blocks + blocks.T + sparse.eye_array(shape[0], dtype=bool, format="csr")
@@ -96,7 +96,7 @@ class ElementPattern(BlockPattern):
         return sparse.csr_array((entries, columns.copy(), starts.copy()), shape)
 
 
-def _incidence(rows: Rows, size: int) -> sparse.csr_array:
+def incidence(rows: Rows | Indices, size: int) -> sparse.csr_array:
     """Elements by rows: which element has which row."""
     starts = np.arange(0, rows.size + 1, rows.shape[1])
     return sparse.csr_array((np.ones(rows.size, bool), rows.ravel(), starts), (len(rows), size))

@@ -10,7 +10,7 @@ import numpy as np
 from ...graph.graph import Floats
 from .tensors import det
 
-Material = Callable[[Floats, float, float], float]
+Material = Callable[[Floats, float, float], Floats]
 
 
 def lame(E: float, nu: float) -> tuple[float, float]:
@@ -18,7 +18,7 @@ def lame(E: float, nu: float) -> tuple[float, float]:
     return E / (2 * (1 + nu)), E * nu / ((1 + nu) * (1 - 2 * nu))
 
 
-def linear(F: Floats, mu: float, lam: float) -> float:
+def linear(F: Floats, mu: float, lam: float) -> Floats:
     """Hooke's law, for small strains and small rotations.
 
     Ψ = μ ε:ε + λ/2 (tr ε)²,  ε = (F + Fᵀ)/2 − I
@@ -27,7 +27,7 @@ def linear(F: Floats, mu: float, lam: float) -> float:
     return mu * np.sum(strain * strain) + lam / 2 * np.trace(strain) ** 2
 
 
-def neo_hookean(F: Floats, mu: float, lam: float) -> float:
+def neo_hookean(F: Floats, mu: float, lam: float) -> Floats:
     """The compressible Neo-Hookean solid (Bonet & Wood 2008, ch. 6).
 
     Ψ = μ/2 (I₁ − 3) − μ ln J + λ/2 (ln J)²
@@ -38,7 +38,7 @@ def neo_hookean(F: Floats, mu: float, lam: float) -> float:
     return mu / 2 * (I1 - 3) - mu * log_J + lam / 2 * log_J**2
 
 
-def stable_neo_hookean(F: Floats, mu: float, lam: float) -> float:
+def stable_neo_hookean(F: Floats, mu: float, lam: float) -> Floats:
     """Smith, de Goes & Kim (2018), which stays finite when an element inverts.
 
     Ψ = μ'/2 (I₁ − 3) − μ'/2 ln(I₁ + 1) + λ'/2 (J − α)² − Ψ(I),  α = 1 + 3μ'/(4λ')

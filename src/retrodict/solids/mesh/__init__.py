@@ -1,4 +1,5 @@
 """Meshes: vertices, cells and named sets.
 
-Read `mesh.py` first. `topology.py` finds neighbours and the boundary, and `readers/` opens files.
+Read `mesh.py` first. `cells.py` checks the cells, `topology.py` finds neighbours and the boundary,
+`refinement.py` and `sets.py` add nodes between the vertices, and `readers/` opens files.
 """

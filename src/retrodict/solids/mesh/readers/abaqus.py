@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ....errors import MeshError, warn
-from ...elements.tetrahedron import FACES
+from ...elements.shapes import TETRAHEDRON
 from ..topology import labels
 from .contents import MeshContents, text_of, truncated
 
@@ -131,7 +131,7 @@ def _check_complete(contents: MeshContents, path: Path) -> None:
         return
     used = np.unique(np.concatenate([block.data.ravel() for block in contents.blocks]))
     unused = len(contents.points) - len(used)
-    sides = np.concatenate(tets)[:, FACES].reshape(-1, 3)
+    sides = np.concatenate(tets)[:, TETRAHEDRON.faces].reshape(-1, 3)
     _, first, counts = np.unique(labels(sides), return_index=True, return_counts=True)
     edges = sides[first[counts == 1]][:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)
     ragged = np.any(np.unique(labels(edges), return_counts=True)[1] > 2)

@@ -104,7 +104,7 @@ def build_mesh(contents: MeshContents, path: Path, kind: Callable[..., M]) -> M:
         for name, members in _merged(listed).items():
             groups[name] = np.unique(number[members[kept[members]]])
     tets = number[tets[distinct]]
-    return kind(contents.points[kept], tets, groups=groups, faces=faces, regions=regions)
+    return kind(contents.points[kept], tets=tets, groups=groups, faces=faces, regions=regions)
 
 
 def _is_tetrahedral(block: meshio.CellBlock) -> bool:
