@@ -18,6 +18,7 @@ from .native.state import AMALGAMATE, COUNTS, LIST_ROWS, PARENTS, POSTORDER, For
 from .ordering import Ordering, hubs_last, nested_dissection
 
 DISSECTION_WORK = 13_000  # For each link, nested dissection takes as long as this many operations.
+_OVERHEAD = 5000  # Links that take as long as Python's part of an analysis.
 _USES = 10  # Factorisations that an order is expected to serve.
 
 
@@ -133,6 +134,6 @@ def cheapest_tree(
     `work` gives the time for each front, as a number of operations.
     """
     trees = [AssemblyTree(graph, hubs_last(ordering, graph), relaxation)]
-    if dissect and _USES * work(trees[0]).sum() > DISSECTION_WORK * graph.nnz:
+    if dissect and _USES * work(trees[0]).sum() > DISSECTION_WORK * (graph.nnz + _OVERHEAD):
         trees.append(AssemblyTree(graph, hubs_last(nested_dissection, graph), relaxation))
     return min(trees, key=lambda tree: work(tree).sum())

@@ -190,7 +190,7 @@ def _substitute(lu: FrontalFactors, x: Doubles, transposed: bool) -> None:
         for i in range(width):
             local[i] = x[rows[i]] if k <= i < m else 0.0
         # The rows that are known go first, since none of those products waits for another.
-        for p in range(k):
+        for p in range(k - 1, -1, -1):
             x[first + p] -= dot(at(factors, p * width), local, k, m)
         for p in range(k - 1, -1, -1):
             total, row = x[first + p], at(factors, p * width)
