@@ -100,7 +100,7 @@ class Mesh:
         """Read a Gmsh, Abaqus, TetGen, MEDIT or VTK file, with its named sets.
 
         Raises:
-            MeshError: If the file is damaged or cut short, or holds no tetrahedra.
+            MeshError: If the file is damaged or cut short, or its cells cannot be solved.
         """
         from .readers.formats import read
 

@@ -1,4 +1,4 @@
-"""Mesh files: meshio's parsers, given only input that they read correctly.
+"""Mesh files. meshio parses Gmsh's and VTK's, and is given only input that it reads correctly.
 
 Read `formats.py` first. Each format's reader gives the `contents.py` of a file.
 """

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ....errors import MeshError
-from .abaqus import read_abaqus
-from .contents import M, MeshContents, build_mesh
+from .abaqus.deck import read_abaqus
+from .contents import M, MeshContents, build_mesh, unsolvable
 from .gmsh import read_gmsh
 from .medit import read_medit, read_medit_binary
 from .tetgen import read_tetgen
-from .vtk import read_vtu
+from .vtk import read_vtk, read_vtu
 
 _READERS: dict[str, tuple[str, Callable[[Path], MeshContents]]] = {
     ".msh": ("Gmsh", read_gmsh),
@@ -23,7 +23,10 @@ _READERS: dict[str, tuple[str, Callable[[Path], MeshContents]]] = {
     ".mesh": ("MEDIT", read_medit),
     ".meshb": ("MEDIT", read_medit_binary),
     ".vtu": ("VTU", read_vtu),
+    ".vtk": ("VTK", read_vtk),
 }
+# meshio reads these cells, but then fails to look up their dimension.
+_WITHOUT_DIMENSION = ("wedge15", "pyramid13", "pixel")
 
 
 def read(name: str | os.PathLike[str], kind: Callable[..., M]) -> M:
@@ -31,7 +34,7 @@ def read(name: str | os.PathLike[str], kind: Callable[..., M]) -> M:
         raise MeshError(f"Mesh.read takes the path of a file, not {name!r:.60}.")
     path = Path(name).expanduser()
     try:
-        return build_mesh(_contents(path), path, kind)
+        return build_mesh(_contents(path), kind)
     except MeshError as error:
         raise MeshError(f"{path}: {error}") from error.__cause__
     except OSError as error:
@@ -43,7 +46,7 @@ def _contents(path: Path) -> MeshContents:
         raise MeshError("The file is empty.")
     if path.suffix.lower() not in _READERS:
         raise MeshError(
-            f"Tetrahedra are read from {', '.join(_READERS)} files. Convert a volume mesh with "
+            f"Meshes are read from {', '.join(_READERS)} files. Convert any other with "
             "`meshio convert`; fill a surface with Gmsh or TetGen."
         )
     title, reader = _READERS[path.suffix.lower()]
@@ -52,6 +55,8 @@ def _contents(path: Path) -> MeshContents:
     except (MeshError, OSError, Warning):
         raise
     except Exception as error:  # A parser fails in any way at all on a damaged file.
+        if isinstance(error, KeyError) and error.args[0] in _WITHOUT_DIMENSION:
+            raise unsolvable(f"some of type {error.args[0]}") from None
         cause = f" ({type(error).__name__}: {str(error)[:120]})" if str(error) else ""
         raise MeshError(
             f"The file is truncated, damaged or not in {title} format{cause}. Export it again."

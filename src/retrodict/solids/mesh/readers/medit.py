@@ -1,56 +1,132 @@
-"""MEDIT's .mesh and .meshb files, as Gmsh, MMG, CGAL and fTetWild write them."""
+"""MEDIT's .mesh and .meshb files, as the library libMeshb defines them.
+
+Each section is a plain table, so NumPy reads it. meshio's reader has no cells of order 2, needs
+each keyword on a line of its own, and reads version 1 in single precision.
+"""
 
 import re
 from pathlib import Path
 
-import meshio
 import numpy as np
+from meshio import CellBlock
 
 from ....errors import MeshError
-from .contents import MeshContents, parse, text_of, truncated
+from ....graph.graph import Floats
+from .contents import (
+    MeshContents,
+    in_meshio_order,
+    text_of,
+    truncated,
+    warn_of_holes,
+    whole_numbers,
+)
 
-# The numbers in a row of each section that matters. The last is the row's reference.
-_WIDTHS = {"Vertices": 4, "Edges": 3, "Triangles": 4, "Quadrilaterals": 5, "Tetrahedra": 5}
-_WIDTHS |= {"Pyramids": 6, "Prisms": 7, "Hexahedra": 9}
-_END = 54  # The binary form's code for `End`.
+# For each keyword of cells: its code in a binary file, meshio's name, and the number of nodes.
+_CELLS = {
+    "Edges": (5, "line", 2),
+    "EdgesP2": (25, "line3", 3),
+    "Triangles": (6, "triangle", 3),
+    "TrianglesP2": (24, "triangle6", 6),
+    "Quadrilaterals": (7, "quad", 4),
+    "QuadrilateralsQ2": (27, "quad9", 9),
+    "Tetrahedra": (8, "tetra", 4),
+    "TetrahedraP2": (30, "tetra10", 10),
+    "Hexahedra": (10, "hexahedron", 8),
+    "HexahedraQ2": (33, "hexahedron27", 27),
+    "Prisms": (9, "wedge", 6),
+    "PrismsP2": (86, "wedge18", 18),
+    "Pyramids": (49, "pyramid", 5),
+    "PyramidsP2": (87, "pyramid14", 14),
+}
+_DIMENSION, _VERTICES, _END = 3, 4, 54  # More codes.
+_SPELLINGS = {name.lower(): name for name in (*_CELLS, "Vertices", "Dimension", "End")}
+_SPELLINGS |= {"hexaedra": "Hexahedra", "pentahedra": "Prisms", "quadrangles": "Quadrilaterals"}
+_KEYWORD = re.compile(r"(?<!\S)(?!nan\b|inf\b)([a-z]\w*)(?!\S)", re.IGNORECASE)
+_OTHER_CELLS = re.compile(
+    r"((tri|quad|tet|hex|pri|pyr)[a-z]*[pq]\d|poly(gons|hedra))", re.IGNORECASE
+)
 
 
 def read_medit(path: Path) -> MeshContents:
-    """meshio needs each keyword on a line of its own, and reads version 1 in single precision."""
-    text = re.sub(r"#.*", "", text_of(path))
-    _, *parts = re.split(r"(?<!\S)([A-Z][A-Za-z0-9]{2,})(?!\S)", text)
-    sections = list(zip(parts[::2], parts[1::2], strict=True))
-    if "MeshVersionFormatted" not in parts:
-        raise MeshError("This is not a MEDIT file: it does not start with MeshVersionFormatted.")
-    if "End" not in parts:
-        raise truncated("its last line is not `End`")
-    if dict(sections).get("Dimension", "").split() != ["3"]:
-        raise MeshError("The file has no `Dimension 3`, and so no tetrahedra.")
-    tidy = ["MeshVersionFormatted 2", "Dimension 3"]
+    _, *parts = _KEYWORD.split(re.sub(r"#.*", "", text_of(path)))
+    sections = [
+        (_SPELLINGS.get(k.lower(), k), body)
+        for k, body in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    if (dimension := dict(sections).get("Dimension", "").strip()) not in ("2", "3"):
+        raise MeshError("This is not a MEDIT file: it has no `Dimension` of 2 or 3.")
+    tables: list[tuple[str, np.ndarray]] = []
     for keyword, body in sections:
-        if keyword == "TetrahedraP2":
-            raise MeshError("Second-order MEDIT files cannot be read. Export it in Gmsh's format.")
-        if keyword in _WIDTHS:
-            count, *words = body.split()
-            if len(words) != int(count) * _WIDTHS[keyword]:
-                rows = len(words) / _WIDTHS[keyword]
-                raise MeshError(f"`{keyword}` announces {count} rows, but has {rows:g}.")
-            if words:
-                tidy += [keyword, count, " ".join(words)]
-    return _with_references(parse(meshio.medit.read, "\n".join([*tidy, "End\n"]).encode()))
+        if keyword == "End":
+            return _contents(tables)
+        if keyword in _CELLS or keyword == "Vertices":
+            width = 1 + (_CELLS[keyword][2] if keyword in _CELLS else int(dimension))
+            tables.append((keyword, _table(keyword, body, width)))
+        elif _OTHER_CELLS.fullmatch(keyword):
+            raise MeshError(f"Its `{keyword}` cannot be solved. Use cells of order 1 or 2.")
+    if not body.strip():
+        raise truncated(f"it ends at `{keyword}`")
+    contents = _contents(tables)
+    warn_of_holes(contents, path, "it has no `End`", "End")
+    return contents
+
+
+def _table(keyword: str, body: str, width: int) -> Floats:
+    """From a count and that many rows. Fortran's exponents start with D."""
+    count, *words = body.upper().replace("D", "E").split() or ["no"]
+    if count != str(len(words) // width) or len(words) % width:
+        raise MeshError(
+            f"`{keyword}` announces {count} rows of {width} numbers, but has "
+            f"{len(words) / width:g}. The file is truncated or damaged. Export or copy it again."
+        )
+    return np.array(words, float).reshape(-1, width)
 
 
 def read_medit_binary(path: Path) -> MeshContents:
-    if _END not in path.read_bytes()[-12:]:
-        raise truncated("it does not close with `End`")
-    with open(path, "rb") as stream:
-        return _with_references(meshio.medit._medit.read_binary_buffer(stream))
+    """Each section has its code, the position of the next, and then its count and rows."""
+    content = path.read_bytes()
+    order = {b"\1\0\0\0": "<", b"\0\0\0\1": ">"}.get(content[:4])
+    if order is None or (version := content[4 if order == "<" else 7]) not in (1, 2, 3, 4):
+        raise MeshError("This is not a binary MEDIT file. If it is text, name it .mesh.")
+    word, real = f"{order}i4", f"{order}f{4 if version == 1 else 8}"
+    position, integer = (f"{order}i{8 if version >= wide else 4}" for wide in (3, 4))
+    keywords = {code: keyword for keyword, (code, _, _) in _CELLS.items()}
+    start, dimension, tables = 8, 3, []
+
+    def take(kind: str | np.dtype, count: int = 1) -> np.ndarray:
+        nonlocal start
+        first, start = start, start + count * np.dtype(kind).itemsize
+        if not first <= start <= len(content):
+            raise truncated("it does not close with `End`")
+        return np.frombuffer(content, kind, count, first)
+
+    while (code := take(word).item()) != _END:
+        following = take(position).item()
+        if code == _DIMENSION:
+            dimension = take(word).item()
+        elif code == _VERTICES:
+            rows = take(np.dtype([("x", real, dimension), ("tag", integer)]), take(integer).item())
+            tables.append(("Vertices", np.column_stack([rows["x"], rows["tag"]])))
+        elif code in keywords:
+            width = 1 + _CELLS[keywords[code]][2]
+            tables.append(
+                (keywords[code], take(integer, width * take(integer).item()).reshape(-1, width))
+            )
+        else:
+            start = max(following, start)
+    return _contents(tables)
 
 
-def _with_references(grid: meshio.Mesh) -> MeshContents:
-    contents = MeshContents(grid.points, grid.cells)
-    points = meshio.CellBlock("vertex", np.arange(len(grid.points))[:, None])
-    contents.name_by_number(points, grid.point_data["medit:ref"])
-    for block, references in zip(grid.cells, grid.cell_data["medit:ref"], strict=True):
-        contents.name_by_number(block, references)
+def _contents(tables: list[tuple[str, np.ndarray]]) -> MeshContents:
+    """The last number of each row is its reference."""
+    vertices = [table for keyword, table in tables if keyword == "Vertices"]
+    if len(vertices) != 1:
+        raise MeshError(f"The file has {len(vertices)} sections of `Vertices`. It needs one.")
+    contents = MeshContents(vertices[0][:, :-1], [])
+    contents.number_points(vertices[0][:, -1])
+    for keyword, table in tables:
+        if keyword in _CELLS:
+            block = CellBlock(_CELLS[keyword][1], whole_numbers(table[:, :-1]) - 1)
+            contents.blocks.append(block := in_meshio_order(contents.points, block))
+            contents.name_by_number(block, table[:, -1])
     return contents

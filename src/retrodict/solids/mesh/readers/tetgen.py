@@ -1,7 +1,8 @@
-"""TetGen's .node, .ele and .face files: https://wias-berlin.de/software/tetgen/fformats.html
+"""The .node and .ele files of TetGen, and of Triangle in a plane, with any .face and .edge.
 
 They are plain tables, so NumPy reads them. meshio's reader hangs on an empty one, refuses comments
-and second-order elements, and ignores the faces.
+and second-order elements, and ignores the faces. The formats are described at
+https://wias-berlin.de/software/tetgen/fformats.html
 """
 
 from pathlib import Path
@@ -10,7 +11,11 @@ import numpy as np
 from meshio import CellBlock
 
 from ....errors import MeshError
-from .contents import MeshContents, text_of, truncated
+from .contents import MeshContents, in_meshio_order, text_of, truncated, whole_numbers
+
+_CELLS = {(3, 4): "tetra", (3, 10): "tetra10", (2, 3): "triangle", (2, 6): "triangle6"}
+# Each further file's cells, without and with the nodes between their corners.
+_MARKED = {".face": {3: "triangle", 6: "triangle6"}, ".edge": {2: "line", 3: "line3"}}
 
 
 def read_tetgen(path: Path) -> MeshContents:
@@ -18,27 +23,38 @@ def read_tetgen(path: Path) -> MeshContents:
         return path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
 
     (dimension, attributes, markers), nodes = _table(beside(".node"), (3, 0, 0))
-    if dimension != 3 or not len(nodes):
-        raise MeshError("The file has no points in three dimensions, and so no tetrahedra.")
+    if not len(nodes):
+        raise MeshError(f"{beside('.node').name} has no points.")
     base = int(nodes[0, 0])
     if np.any(nodes[:, 0] != base + np.arange(len(nodes))):
         raise MeshError("The points must be numbered consecutively, as TetGen numbers them.")
 
-    (corners, regions), cells = _table(beside(".ele"), (4, 0))
+    contents = MeshContents(nodes[:, 1 : 1 + dimension], [])
+    (width, regions), cells = _table(beside(".ele"), (dimension + 1, 0))
     if not len(cells):
-        return MeshContents(nodes[:, 1:4], [])
-    tets = CellBlock(f"tetra{corners if corners > 4 else ''}", _vertices(cells, corners) - base)
-    contents = MeshContents(nodes[:, 1:4], [tets])
+        return contents
+    if (dimension, width) not in _CELLS:
+        raise MeshError(f"Cells of {width} points in {dimension} dimensions cannot be solved.")
+
+    def block_of(cell_type: str, table: np.ndarray, count: int) -> CellBlock:
+        return CellBlock(cell_type, whole_numbers(table[:, np.arange(1, count + 1)]) - base)
+
+    body = in_meshio_order(contents.points, block_of(_CELLS[dimension, width], cells, width))
+    contents.blocks.append(body)
     if regions:
-        contents.name_by_number(tets, cells[:, 1 + corners])
+        contents.name_by_number(body, cells[:, 1 + width])
     if markers:
-        points = CellBlock("vertex", np.arange(len(nodes))[:, None])
-        contents.name_by_number(points, nodes[:, 4 + attributes])
-    if beside(".face").exists():
-        (marked,), faces = _table(beside(".face"), (0,))
-        if marked and len(faces):
-            triangles = CellBlock("triangle", _vertices(faces, 3) - base)
-            contents.name_by_number(triangles, faces[:, 7 if corners > 4 else 4])
+        contents.number_points(nodes[:, 1 + dimension + attributes])
+    for suffix, kinds in _MARKED.items():
+        if not beside(suffix).exists():
+            continue
+        (marked,), table = _table(beside(suffix), (0,))
+        if marked and len(table):
+            linear, quadratic = kinds  # Only newer versions list the nodes between.
+            count = (
+                quadratic if width > dimension + 1 and table.shape[1] > 1 + quadratic else linear
+            )
+            contents.name_by_number(block_of(kinds[count], table, count), table[:, 1 + count])
     return contents
 
 
@@ -56,10 +72,3 @@ def _table(path: Path, defaults: tuple[int, ...]) -> tuple[list[int], np.ndarray
         raise MeshError(f"{path.name} announces {count} rows, but has {len(rows)}.")
     table = np.loadtxt(rows, ndmin=2) if rows else np.empty((0, 0))
     return [*header, *defaults[len(header) :]][: len(defaults)], table
-
-
-def _vertices(table: np.ndarray, count: int) -> np.ndarray:
-    vertices = table[:, np.arange(1, count + 1)]
-    if not np.all(np.isfinite(vertices) & (vertices == np.round(vertices))):
-        raise MeshError("The numbers of a cell's points must be whole.")
-    return vertices.astype(np.intp)
