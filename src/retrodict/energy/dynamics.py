@@ -19,7 +19,7 @@ from ..runtime.parallel import serial_blas
 from ..transforms.solver_node import Seeds, SolverNode
 from .assembly.vectors import Mask, OperandLayout
 from .fields import Field, operand
-from .newton.potential import Balance
+from .newton.potential import Balance, DegreesOfFreedom
 from .newton.time_stepping import BEFORE, NOW, PREVIOUS, RunStats, Schedule, Trajectory
 from .terms import EnergyTerm, TracedEnergy, results_of
 
@@ -38,6 +38,7 @@ def solve_motion(
     fixed: Mask,
     goals: Floats,
     timed: Mapping[Field, Floats],
+    dofs: DegreesOfFreedom,
     labels: Indices,
     max_iterations: int,
     projected: bool,
@@ -55,7 +56,8 @@ def solve_motion(
     operands = [*traced.operands, operand(goals)]
     for changing, values in timed.items():
         operands[traced.numbers[changing]] = operand(values)
-    balance = Balance(replace(traced.assembly, gpu=gpu), fields[NOW].width, fixed.ravel(), labels)
+    assembly = replace(traced.assembly, gpu=gpu)
+    balance = Balance(assembly, fields[NOW].width, fixed.ravel(), dofs, labels)
     numbers = frozenset(traced.numbers[changing] for changing in timed)
     schedule = Schedule(balance, frames, numbers, max_iterations, projected)
     node = _MotionNode(schedule, OperandLayout(operands))

@@ -12,7 +12,7 @@ from ..graph.structure import GUARD, Node
 from ..linalg.solve import real_array
 from ..trace.array import Traced, asarray, concrete, has_traced
 from ..trace.tape import active
-from .assembly.connectivity import Finder, IndexTable
+from .assembly.connectivity import Basis, Finder, IndexTable
 from .assembly.vectors import Operand
 
 
@@ -210,10 +210,15 @@ class DynamicConnectivity(Connectivity):
 
 
 class Gathered(NamedTuple):
-    """`field[connectivity]`, as an argument of an energy."""
+    """`field[connectivity]`, as an argument of an energy.
+
+    With a `basis`, the energy is a sum over quadrature points, which read the rows through it.
+    Every gathered argument then needs one, and a bare field has a row for each point.
+    """
 
     field: Field
     connectivity: Connectivity
+    basis: Basis | None = None
 
 
 def operand(value: ArrayLike) -> Operand:

@@ -21,7 +21,7 @@ from ..transforms.implicit import ImplicitNode
 from .assembly.vectors import AssemblyNode, Mask, Operand, OperandLayout, is_slots
 from .fields import Field, operand
 from .newton.directions import Directions, Stats
-from .newton.potential import Balance, Potential
+from .newton.potential import PLAIN, Balance, Potential, DegreesOfFreedom
 from .newton.solver import DampedNewton
 from .terms import EnergyTerm, TracedEnergy, evaluate, results_of
 
@@ -43,6 +43,7 @@ def solve_equilibrium(
     loads: Sequence[EnergyTerm] = (),
     fixed: Mask | None = None,
     prescribed: Floats | None = None,
+    dofs: DegreesOfFreedom = PLAIN,
     gpu: int | None = None,
 ) -> Equilibrium:
     """The equilibrium of `internal + loads` that is reached from the field's present value.
@@ -61,7 +62,7 @@ def solve_equilibrium(
     if len(goal) != len(start):
         raise DataError(f"{len(goal)} values are prescribed. Give one for each of {field}'s.")
     operands = [*traced.operands, goal]
-    balance = Balance(replace(traced.assembly, gpu=gpu), field.width, mask)
+    balance = Balance(replace(traced.assembly, gpu=gpu), field.width, mask, dofs)
     node = _EquilibriumNode(balance, OperandLayout(operands))
     results = results_of(node, node.layout, operands)
     x: Any

@@ -53,7 +53,7 @@ class EnergyTerm:
     conservative: bool = True
     load: bool = False
     primal_dual: PrimalDual | None = None
-    labels: Indices | None = None  # What messages call its elements, if reordered.
+    labels: Indices | None = None  # What messages call its elements or points.
 
     @property
     def name(self) -> str:
@@ -171,12 +171,13 @@ class TracedEnergy:
         """How each field among the arguments is read, and the number of elements."""
         accesses, counts = {}, {}
         for i, field in term.fields.items():
-            table, dynamic = None, ""
+            table, dynamic, basis = None, "", None
             if isinstance(argument := term.arguments[i], Gathered):
                 if isinstance(argument.connectivity, DynamicConnectivity):
                     dynamic = argument.connectivity.name
                 table, rows = argument.connectivity.read(), field._shape[0]
-                counts[i] = len(table.indices)
+                basis = argument.basis
+                counts[i] = len(table.indices) * (basis.points if basis else 1)
                 if table.rows > rows:
                     element, corner = np.argwhere(table.indices >= rows)[0]
                     raise MeshError(
@@ -186,7 +187,8 @@ class TracedEnergy:
                     )
             elif not field.shared:
                 counts[i] = field._shape[0]
-            accesses[i] = RowAccess(self.numbers[field], field.width, table, field.shared, dynamic)
+            array = self.numbers[field]
+            accesses[i] = RowAccess(array, field.width, table, field.shared, dynamic, basis)
         if len(set(counts.values())) > 1:
             each = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
             raise DataError(
@@ -198,10 +200,13 @@ class TracedEnergy:
     def _example(self, tape: Tape, term: EnergyTerm, i: int, access: RowAccess) -> Floats:
         """The first element's argument."""
         shape, argument = term.fields[i].row_shape, term.arguments[i]
-        if isinstance(argument, Gathered):
-            shape = argument.connectivity._shape + shape
         rows = self.operands[access.array].reshape(-1, access.width)[access.rows(1)[0]]
-        return (tape.graph.value(rows) if is_slots(rows) else rows).reshape(shape)
+        values = tape.graph.value(rows) if is_slots(rows) else rows
+        if access.basis is not None:
+            values, shape = access.basis.table[0] @ values, access.basis.shape + shape
+        elif isinstance(argument, Gathered):
+            shape = argument.connectivity._shape + shape
+        return values.reshape(shape)
 
 
 def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...]) -> Traced:
@@ -214,6 +219,13 @@ def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...])
         f"{term.name} returns {given} for one element",
         f"Return {wanted}. A plain array is given whole to each element; rd.Field(array), by rows",
     )
+
+
+def element_values(function: Callable[..., ArrayLike], *arguments: Field) -> Any:
+    """The number that a function gives for each element."""
+    traced = TracedEnergy([EnergyTerm(function, arguments)])
+    term = replace(traced.assembly.terms[0], outputs=(RowAccess(0, 1),))
+    return traced.evaluate(Assembly((term,), traced.assembly.sizes, (term.count,)), (term.count,))
 
 
 def results_of(node: Node, layout: OperandLayout, operands: Sequence[Operand]) -> Any:

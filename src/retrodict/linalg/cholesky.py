@@ -6,6 +6,10 @@ in `native/cholesky.py`, and `schedule.py` shares it among threads.
 A large factor is computed in double precision, but kept in single, which halves its memory. That
 disturbs the solution by 10⁻⁷ times the *root* of the condition number, so a few iterations of
 conjugate gradients restore it.
+
+A saddle-point matrix is factorised in the same way, as LDLᵀ with negative pivots too, whose number
+is that of its negative eigenvalues (Sylvester's law of inertia). There is no pivoting, so within
+its block a multiplier must come after an unknown that it constrains.
 """
 
 from collections import deque
@@ -23,7 +27,7 @@ from ..kernels.loops import native_loop
 from ..kernels.machine import Code
 from ..runtime.memory import check_memory
 from ..runtime.parallel import checkpoint, serial_blas, thread_count, together
-from .krylov import conjugate_gradients
+from .krylov import conjugate_gradients, nonsymmetric_solve
 from .native.state import BACKWARD, END, FORWARD, FRONT, TILE, VECTOR, WHOLE, CholeskyFactors
 from .ordering import cuthill_mckee, undirected
 from .schedule import FrontalSchedule
@@ -118,22 +122,26 @@ class Cholesky:
     """Memory for the factors of matrices that have one pattern, and the latest of them.
 
     After Ctrl-C other threads may write to it for a moment yet, so it must not be used again.
+
+    Args:
+        negative: How many negative eigenvalues the matrices should have.
     """
 
-    def __init__(self, analysis: CholeskyAnalysis) -> None:
+    def __init__(self, analysis: CholeskyAnalysis, negative: int = 0) -> None:
         what = f"the Cholesky factorisation of {analysis.size:,} unknowns"
         check_memory(analysis.bytes, what, "Use a coarser mesh, or a machine with more memory")
         self.analysis, count = analysis, len(analysis.pivots)
         blas = {name: routine(name).handle for name in ("dpotrf", "dtrsm", "dsyrk", "dgemm")}
         self._state = state = CholeskyFactors(block=analysis.block, count=count, **blas)
-        state.singular, state.rounded = SINGULAR, analysis.rounded
+        state.singular, state.rounded, state.signed = SINGULAR, analysis.rounded, negative > 0
         state.hold(**analysis.tables)
-        state.hold(diagonal=np.empty(analysis.size))
+        self._negative, self._pivots = negative, np.empty(analysis.size)
+        state.hold(diagonal=self._pivots)
         factor = np.empty(analysis.stored, np.float32 if analysis.rounded else np.float64)
         state.hold(factors=factor, singles=factor)
 
     def factorise(self, matrix: sparse.bsr_array) -> bool:
-        """Whether the matrix is positive definite. If so, `solve` solves with it."""
+        """Whether the matrix is regular, with the expected signs. If so, `solve` solves with it."""
         self._matrix, self._state.failed = matrix if self.analysis.rounded else None, False
         self._state.hold(blocks=np.ascontiguousarray(matrix.data, float))
         loop = native_loop(_LOOPS, "factorise", "the Cholesky factorisation")
@@ -143,7 +151,7 @@ class Cholesky:
         except BaseException:
             self._state.failed = True  # Which stops the other threads.
             raise
-        return not self._state.failed
+        return not self._state.failed and np.count_nonzero(self._pivots < 0) == self._negative
 
     def _rounds(self) -> Iterator[list[Request]]:
         for tasks, tiled in self.analysis.schedule.waves:
@@ -158,7 +166,8 @@ class Cholesky:
     def solve(self, b: Floats) -> Floats:
         if self._matrix is None:
             return self._substitute(b)
-        return conjugate_gradients(self._matrix, b, self._substitute, _REFINED).x
+        refine = nonsymmetric_solve if self._negative else conjugate_gradients
+        return refine(self._matrix, b, self._substitute, _REFINED).x
 
     def _substitute(self, b: Floats) -> Floats:
         x, sweeps = np.array(b, float), self.analysis.schedule.sweeps

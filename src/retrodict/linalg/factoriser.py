@@ -37,16 +37,19 @@ class Factoriser:
         method: "cholesky", "pcg" for multigrid, or "auto" for the one that should be faster.
         digits: How many the solves with each matrix will gain between them. The default suits
             Newton's method, with its test of stability and an adjoint.
+        negative: For saddle-point matrices instead, their number of negative eigenvalues. Those
+            are always factorised, and "definite" then means that they have just so many.
 
     Attributes:
         exact: Whether it factorises. With "auto", a call may turn this on, for good.
     """
 
     def __init__(
-        self, indptr: Rows, indices: Rows, block: int, method: str = "auto", digits: float = 20
+        self, indptr: Rows, indices: Rows, block: int, method: str = "auto", digits: float = 20, negative: int = 0
     ) -> None:
         self._pattern = *(np.asarray(x, np.int32).tobytes() for x in (indptr, indices)), block
-        self.exact, self._digits = method == "cholesky", digits
+        method = "cholesky" if negative else method
+        self.exact, self._digits, self._negative = method == "cholesky", digits, negative
         self._cholesky: Cholesky | None = None
         self._budget = np.inf  # The iterations of multigrid that cost as much as a factorisation.
         self._suits, self._cycles = False, 0
@@ -86,7 +89,7 @@ class Factoriser:
         Multigrid's is approximate, and may be given for an indefinite matrix. Only it calls
         `modes`, for the near-nullspace.
         """
-        if not (matrix.diagonal() > 0).all():
+        if not (self._negative or (matrix.diagonal() > 0).all()):
             return None
         if self._cycles > self._budget:  # Multigrid passed its trial, but has slowed since.
             self._prefer_cholesky()
@@ -96,7 +99,7 @@ class Factoriser:
                 return inverse
             del inverse
         # After Ctrl-C, other threads may still be writing to the factor, so it is not used again.
-        cholesky, self._cholesky = self._cholesky or Cholesky(self.analysis), None
+        cholesky, self._cholesky = self._cholesky or Cholesky(self.analysis, self._negative), None
         definite, self._cholesky = cholesky.factorise(matrix), cholesky
         return cholesky.solve if definite else None
 

@@ -47,30 +47,41 @@ def count(value: object, name: str) -> int:
     return int(number)
 
 
-def vector(value: ArrayLike, name: str) -> Any:
-    """Three finite numbers."""
-    array = numbers(value, name)
-    if array.shape != (3,) or not np.all(np.isfinite(array)):
+def vector(value: ArrayLike, name: str, dimension: int = 3) -> Any:
+    """A finite number for each axis."""
+    array = _in_plane(numbers(value, name), name, dimension)
+    if array.shape != (dimension,) or not np.all(np.isfinite(array)):
         raise DataError(
-            f"`{name}` must be a finite vector, such as (0, -1, 0), not {present(array)!s:.60}."
+            f"`{name}` must be a finite vector, such as {(0, -1, 0)[:dimension]}, not "
+            f"{present(array)!s:.60}."
         )
     return array
 
 
-def vectors(value: ArrayLike, name: str, count: int) -> Any:
-    """Finite numbers, broadcast to a vector for each of `count` vertices."""
-    array = numbers(value, name)
+def vectors(value: ArrayLike, name: str, count: int, dimension: int, noun: str = "vertex") -> Any:
+    """Finite numbers, broadcast to a vector for each of `count` things."""
+    given = numbers(value, name)
+    array = _in_plane(given, name, dimension)
     try:
-        array = np.broadcast_to(array, (count, 3))
+        array = np.broadcast_to(array, (count, dimension))
     except ValueError:
         raise DataError(
-            f"`{name}` has shape {array.shape}. Give one vector, shaped (3,), or one for each "
-            f"vertex, shaped ({count}, 3)."
+            f"`{name}` has shape {given.shape}. Give one vector, shaped ({dimension},), or one for "
+            f"each {noun}, shaped ({count}, {dimension})."
         ) from None
     if not np.all(np.isfinite(array)):
         rows = np.flatnonzero(~np.isfinite(present(array)).all(axis=1))
-        raise DataError(f"`{name}` is not finite at {some('vertex', rows)}.")
+        raise DataError(f"`{name}` is not finite at {some(noun, rows)}.")
     return array
+
+
+def _in_plane(array: np.ndarray, name: str, dimension: int) -> np.ndarray:
+    """In a plane, a vector may come with a z that is zero."""
+    if dimension == 3 or array.shape[-1:] != (3,):
+        return array
+    if np.any(array[..., 2] != 0):
+        raise DataError(f"`{name}` has a part along z, which a plane body cannot take. Make it 0.")
+    return array[..., :2]
 
 
 def indices(

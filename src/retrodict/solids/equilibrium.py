@@ -7,21 +7,24 @@ from numpy.typing import ArrayLike
 
 from ..energy.fields import Field
 from ..energy.statics import solve_equilibrium
+from ..energy.terms import EnergyTerm
 from ..errors import DataError, SolveError, warn
+from ..graph.graph import Floats
 from ..runtime.memory import check_memory, within_memory
 from .checks import DoubtfulModel, present, some
+from .conditions import LoadCase
 from .contact.energies import Contact
 from .contact.obstacles import Plane
-from .elements.tetrahedron import signed_volumes
-from .materials.hyperelastic import linear, neo_hookean
+from .loads import dead_loads, follower_loads
+from .materials.tensors import det
 from .mesh.mesh import Mesh
 from .output.state import State
 from .rigid_modes import check_supports
 from .scene import Scene
 from .solid import Solid
-from .terms import static_loads
+from .terms import PlacedBody, dead_load_term, pressure_term
 
-_BYTES = 1500  # For each tetrahedron, at least. The factors of a bulky body take more.
+_BYTES = 90  # For each block of each cell's matrix, at least. The factors of a bulky body take more.
 
 
 @within_memory
@@ -35,8 +38,8 @@ def equilibrium(
 ) -> State:
     """The static equilibrium that is reached from the starting shape as the loads rise.
 
-    Its positions and reactions are differentiable, in both modes, for every number in the bodies
-    and for gravity.
+    Its displacements, stresses and reactions are differentiable, in both modes, for every number in
+    the bodies and for gravity.
 
     Args:
         bodies: One `Solid`, or a list of them, whose vertices are stacked in order.
@@ -52,10 +55,9 @@ def equilibrium(
         DeviceError: If the GPU cannot be used.
     """
     scene = Scene(bodies, gravity, obstacles, contact, device)
-    what = f"An equilibrium of {scene.tets:,} tetrahedra"
-    check_memory(_BYTES * scene.tets, what, "Use a coarser mesh")
+    check_memory(_BYTES * scene.couplings, f"An equilibrium of {scene.cells}", "Use a coarser mesh")
     for body, name, *_ in scene.placed:
-        if body.is_timed:
+        if body.loading.is_timed:
             raise DataError(
                 f"The loads or displacement of {name} are functions of time, which an equilibrium "
                 "does not have. Give their values, or use rd.simulate."
@@ -65,30 +67,44 @@ def equilibrium(
     if contact is not None and np.any(contact.friction > 0):
         raise DataError("An equilibrium has no friction. Set friction=0, or use rd.simulate.")
 
-    position = Field(scene.start)
-    external = [static_loads(each, position, scene.rest, scene.gravity) for each in scene.placed]
+    u, cases = Field(scene.start), [body.loading.at(0.0) for body in scene.bodies]
+    external = [_loads(*each, u, scene.gravity) for each in zip(scene.placed, cases, strict=True)]
     try:
         found = solve_equilibrium(
-            scene.internal_terms(position),
-            position,
+            scene.internal_terms(u),
+            u,
             loads=[term for each in external for term in each],
             fixed=scene.fixed,
-            prescribed=scene.stacked([body.prescribed for body in scene.bodies]),
+            prescribed=scene.prescribed(cases),
+            dofs=scene.dofs,
             gpu=scene.gpu,
         )
     except SolveError as error:
         raise scene.explained(error) from None
-    for body, name, rows, _ in scene.placed:
-        _warn_if_inverted(body, present(found.x)[rows], name.capitalize())
+    for placed in scene.placed:
+        _warn_if_inverted(placed.body, present(found.x)[placed.nodes], placed.name.capitalize())
     return State(scene, found)
 
 
-def _warn_if_inverted(body: Solid, x: np.ndarray, name: str) -> None:
-    if body.material in (linear, neo_hookean):  # One knows no volume; the other cannot invert.
+def _loads(placed: PlacedBody, case: LoadCase, u: Field, gravity: Floats) -> list[EnergyTerm]:
+    terms = [
+        pressure_term(placed, u, faces, Field(pressure))
+        for faces, pressure in follower_loads(placed.body, case).values()
+    ]
+    if (forces := dead_loads(placed.body, case, gravity)) is not None:
+        terms.append(dead_load_term(placed, u, Field(forces)))
+    return terms
+
+
+def _warn_if_inverted(body: Solid, u: Floats, name: str) -> None:
+    space, material = body.space, body.continuum.material
+    if material.small_strain or not material.invertible:
         return
-    if len(inverted := np.flatnonzero(signed_volumes(x, body.mesh.tets) <= 0)):
+    x = space.on_nodes(present(space.points)) + u
+    jacobians = det(space.element.tangents(x[space.cells], space.quadrature.points))
+    if len(inverted := np.flatnonzero(jacobians.min(axis=1) <= 0)):
         warn(
-            f"{name} rests with {some('tetrahedron', inverted)} inside out. Spread the load, or "
-            "use material='neo-hookean', which resists being crushed.",
+            f"{name} rests with {some(space.element.shape.name, inverted)} inside out. Spread the "
+            "load, or use material='neo-hookean', which resists being crushed.",
             DoubtfulModel,
         )

@@ -1,22 +1,28 @@
 """A scene: bodies and obstacles together, checked and numbered, for statics or dynamics."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from ..energy.assembly.sparsity import incidence
 from ..energy.fields import Field
+from ..energy.newton.potential import DegreesOfFreedom
 from ..energy.terms import EnergyTerm
-from ..errors import DataError, SolveError
-from ..graph.graph import Indices
+from ..errors import DataError, DeviceError, SolveError
+from ..graph.graph import Floats, Indices
 from ..kernels.cuda.runtime import check_device
-from .checks import vector
-from .contact.energies import Contact, ContactBody, Positions, contact_terms
+from .checks import plural, present, vector
+from .conditions import LoadCase
+from .contact.energies import Contact, Displacements, contact_terms
+from .contact.intersections import CollisionMesh
 from .contact.obstacles import Plane, listed
+from .elements.shapes import TETRAHEDRON
 from .materials.hyperelastic import MATERIALS
 from .mesh.mesh import Mesh
+from .mixed import COMPRESSIBLE, volumetric_space
 from .solid import Solid
 from .terms import PlacedBody, elastic_term
 
@@ -24,10 +30,10 @@ from .terms import PlacedBody, elastic_term
 class Scene:
     """The arguments that `equilibrium` and `simulate` share.
 
-    All bodies' vertices are rows of the same fields: `rows` has the row of each vertex, and
-    `vertices` the vertex of each row.
+    All bodies' nodes are rows of the same fields. The unknown is their displacement, beside any
+    volumetric unknowns. `nodes` has the node of each row, counted through all bodies.
 
-    If `renumbered`, fields keep neighbouring vertices in neighbouring rows. That suits the caches,
+    If `renumbered`, fields keep neighbouring nodes in neighbouring rows. That suits the caches,
     and lets each thread have a part of the mesh to itself.
     """
 
@@ -47,53 +53,90 @@ class Scene:
             raise DataError(f"`contact` must be an rd.Contact or None, not {contact!r:.60}.")
         self.gpu = check_device(device)
         self.bodies: tuple[Solid, ...] = given
-        self.gravity, self.obstacles = vector(gravity, "gravity"), listed(obstacles)
+        self.dimension = min(body.mesh.dimension for body in given)
+        self.gravity = vector(gravity, "gravity", self.dimension)
+        self.obstacles = listed(obstacles)
         self.contact = contact or (Contact() if self.obstacles or len(given) > 1 else None)
         self.placed: list[PlacedBody] = []
-        first = 0
         for number, body in enumerate(given):
-            name, tets = f"body {number}" if len(given) > 1 else "the body", body.mesh.tets
-            rows, order = np.arange(len(body.position)), np.arange(len(tets))
-            if renumbered:
-                rows = _renumbered(tets, len(rows))
-                order = rows[tets].min(axis=1).argsort(kind="stable")
-            self.placed.append(PlacedBody(body, name, first + rows, order))
-            first += len(rows)
-        self.rows = np.concatenate([placed.rows for placed in self.placed])
-        self.vertices = self.rows.argsort()  # For each row.
-        self.start = self.stacked([body.position for body in given])
-        self.rest = Field(self.stacked([body.mesh.points for body in given]))
-        self.fixed = self.stacked([body.fixed for body in given])
+            name = f"body {number}" if len(given) > 1 else "the body"
+            first = sum(len(placed.rows) for placed in self.placed)
+            self.placed.append(_placed(body, name, first, renumbered))
+        self.nodes = np.concatenate([placed.rows for placed in self.placed]).argsort()
+        self._refuse_unsupported()
+        self.start = self.stacked([body.space.on_nodes(body.start) for body in given])
+        self.fixed = self.stacked([body.fixed_nodes for body in given]) > 0
+        multipliers = np.zeros(self.fixed.shape, bool)
+        self._rest = self.stacked([body.space.on_nodes(body.space.points) for body in given])
+        rest = present(self._rest).copy()
+        for placed in self.placed:
+            if placed.volumetric is not None:
+                rows, mixed = placed.rows[len(placed.nodes) :], placed.volumetric.share is not None
+                self.fixed[rows, 1 + mixed :], multipliers[rows, 1] = True, mixed
+                rest[rows] = rest[placed.rows[placed.body.space.used[0]]]
+        self.dofs = DegreesOfFreedom(rest.ravel(), multipliers.ravel() if multipliers.any() else None)
+
+    def _refuse_unsupported(self) -> None:
+        if self.dimension == 2 and self.contact is not None:
+            raise DataError(
+                "A plane body has no contact, so it is solved alone, with no obstacles. For contact, "
+                "mesh one layer of cells in space, and hold z with fixed."
+            )
+        if self.gpu is not None and self.dimension == 2:
+            raise DeviceError('device="cuda" does not solve plane bodies. Use device="cpu".')
+        if self.gpu is not None and any(placed.volumetric for placed in self.placed):
+            raise DeviceError(
+                f'device="cuda" does not solve for a pressure, which order=2 and hexahedra need '
+                f'where Poisson\'s ratio is above {COMPRESSIBLE}. Use device="cpu", or order=1 on '
+                "tetrahedra."
+            )
 
     @property
-    def tets(self) -> int:
-        """How many tetrahedra the bodies have."""
-        return sum(len(body.mesh.tets) for body in self.bodies)
+    def cells(self) -> str:
+        """How many the bodies have, in words."""
+        counts: Counter[str] = Counter()
+        for body in self.bodies:
+            counts[plural(body.space.element.shape.name)] += len(body.space.cells)
+        return " and ".join(f"{count:,} {name}" for name, count in counts.items())
 
-    def stacked(self, arrays: list[np.ndarray]) -> np.ndarray:
-        """An array for each body's vertices, as one in the order of the fields' rows."""
-        return np.concatenate(arrays)[self.vertices]
+    @property
+    def couplings(self) -> int:
+        """The blocks of all cells' matrices, to which the memory of a solve is proportional."""
+        return sum(body.space.cells.size * body.space.cells.shape[1] for body in self.bodies)
+
+    def stacked(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Vectors for each body's nodes, as one array in the order of the fields' rows."""
+        padded = [
+            np.pad(array, ((0, len(placed.rows) - len(array)), (0, 0)))
+            for array, placed in zip(arrays, self.placed, strict=True)
+        ]
+        return np.concatenate(padded)[self.nodes]
+
+    def prescribed(self, cases: Sequence[LoadCase]) -> Floats:
+        """For the load case of each body, the displacement that what is fixed must end with."""
+        ends = [
+            body.space.on_nodes(body.start if case.displacement is None else case.displacement)
+            for body, case in zip(self.bodies, cases, strict=True)
+        ]
+        return self.stacked(ends)
 
     def internal_terms(
-        self, position: Field, previous: Field | None = None, dt: float = np.inf
+        self, u: Field, previous: Field | None = None, dt: float = np.inf
     ) -> list[EnergyTerm]:
-        """Those of strain and of contact. There is friction if there are previous positions."""
-        terms = [elastic_term(placed, position, self.rest) for placed in self.placed]
+        """Those of strain and of contact. There is friction if there is a previous displacement."""
+        terms = [elastic_term(placed, u) for placed in self.placed]
         moving = [body for body in self.bodies if not body.is_wholly_fixed]
         if self.contact is not None and moving:
             if (kappa := self.contact.stiffness) is None:
-                kappa = _vertex_stiffness(moving, dt) / self.contact.distance**2
-            members = [
-                ContactBody(name, body.mesh, rows, body.is_wholly_fixed)
-                for body, name, rows, _ in self.placed
-            ]
-            positions = Positions(position, previous, self.rest)
-            terms += contact_terms(self.contact, members, self.obstacles, positions, kappa, dt)
+                kappa = _node_stiffness(moving, dt) / self.contact.distance**2
+            members, rest = [_surface(placed) for placed in self.placed], Field(self._rest)
+            fields = Displacements(u, previous, rest, rest)
+            terms += contact_terms(self.contact, members, self.obstacles, fields, kappa, dt)
         return terms
 
     def explained(self, error: SolveError) -> SolveError:
         """With advice on users' own materials, if there are any."""
-        if any(body.material not in MATERIALS.values() for body in self.bodies):
+        if any(body.continuum.material not in MATERIALS.values() for body in self.bodies):
             error.args = (
                 f"{error} If your material uses principal stretches, write it in invariants of F: "
                 "eigenvalues have no derivatives where two are equal.",
@@ -101,15 +144,37 @@ class Scene:
         return error
 
 
-def _vertex_stiffness(bodies: list[Solid], dt: float) -> float:
-    """The mean of E ℓ + ρ ℓ³/dt², where six tetrahedra fill a cube of side ℓ."""
-    cubes = [(body, 6 * body.mesh.volumes) for body in bodies]
-    each = [body.young * cube ** (1 / 3) + body.density / dt**2 * cube for body, cube in cubes]
-    return np.mean(np.concatenate(each))
+def _placed(body: Solid, name: str, first: int, renumbered: bool) -> PlacedBody:
+    cells, count, volumetric = body.space.cells, body.space.count, volumetric_space(body)
+    if volumetric is not None:
+        cells, count = np.hstack([cells, count + volumetric.cells]), count + volumetric.count
+    rows, order = np.arange(count), np.arange(len(cells))
+    if renumbered:
+        rows = _renumbered(cells, count)
+        order = rows[cells].min(axis=1).argsort(kind="stable")
+    return PlacedBody(body, name, first + rows, order, volumetric)
 
 
-def _renumbered(tets: Indices, count: int) -> Indices:
-    """New numbers for the vertices, by reverse Cuthill-McKee, so that neighbours are close."""
-    pairs = tets.repeat(4, axis=1).ravel(), np.tile(tets, 4).ravel()
-    links = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (count, count))
+def _renumbered(cells: Indices, count: int) -> Indices:
+    """New numbers for the nodes, by reverse Cuthill-McKee, so that neighbours are close."""
+    members = incidence(cells, count)
+    links = (members.T @ members).tocsr().sorted_indices()
     return reverse_cuthill_mckee(links, symmetric_mode=True).argsort()
+
+
+def _surface(placed: PlacedBody) -> CollisionMesh:
+    """Flat triangles between all nodes of the surface."""
+    body, space = placed.body, placed.body.space
+    triangles = placed.rows[body.mesh.skin(space.cells, space.element)[0]]
+    own = placed.nodes, space.vertices
+    return CollisionMesh(placed.name, *own, triangles, solid=True, static=body.is_wholly_fixed)
+
+
+def _node_stiffness(bodies: list[Solid], dt: float) -> float:
+    """The mean of E ℓ + ρ ℓ³/dt², where ℓ is the spacing of nodes. Six tetrahedra fill a cube."""
+    each = []
+    for body in bodies:
+        cube = (6 if body.space.element.shape is TETRAHEDRON else 1) * body.mesh.volumes
+        cube = cube / body.order**3
+        each.append(body.young * cube ** (1 / 3) + body.density / dt**2 * cube)
+    return np.mean(np.concatenate(each))

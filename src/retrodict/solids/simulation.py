@@ -7,20 +7,24 @@ from numpy.typing import ArrayLike
 
 from ..energy.dynamics import solve_motion
 from ..energy.fields import Field
+from ..energy.terms import EnergyTerm
 from ..errors import DataError, SolveError
 from ..graph.graph import Floats
 from ..runtime.memory import check_memory, within_memory
 from .checks import count, positive, present, some
+from .conditions import LoadCase
 from .contact.energies import Contact
 from .contact.obstacles import Plane
+from .loads import dead_loads, follower_loads
 from .mesh.mesh import Mesh
 from .output.run import Run
 from .scene import Scene
 from .solid import Solid
-from .terms import PlacedBody, applied_loads, inertia_term, load_values
+from .terms import PlacedBody, dead_load_term, inertia_term, pressure_term
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
-_BYTES = 450  # For each tetrahedron, in a step.
+_BYTES = 28  # For each block of each cell's matrix, in a step.
+_METHODS = ("auto", "euler")
 
 
 @within_memory
@@ -29,6 +33,7 @@ def simulate(
     *,
     dt: float,
     frames: int,
+    method: str = "auto",
     gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
@@ -38,12 +43,13 @@ def simulate(
 ) -> Run:
     """The positions of bodies after each of `frames` time steps. No two ever intersect.
 
-    Positions and reactions are differentiable, in both modes, for every number that goes in.
+    Its results are differentiable, in both modes, for every number that goes in.
 
     Args:
         bodies: One `Solid`, or a list of them, whose vertices are stacked in order.
         dt: The time step. Frame k is at the time k × dt.
         frames: How many steps to take.
+        method: "euler" for implicit Euler steps, which "auto" also takes.
         gravity: An acceleration, such as (0, -9.8, 0).
         obstacles: Planes, and meshes that stay where they are.
         contact: With obstacles or several bodies, it is `Contact()` by default. Otherwise a body
@@ -60,62 +66,79 @@ def simulate(
     """
     scene = Scene(bodies, gravity, obstacles, contact, device, renumbered=True)
     dt, frames = positive(dt, "dt"), count(frames, "frames")
+    if not isinstance(method, str) or method.lower() not in _METHODS:
+        raise DataError(f"method={method!r:.60} is unknown. Choose from {str(_METHODS)[1:-1]}.")
     if not isinstance(gradient, str) or gradient.lower() not in ("exact", "projected"):
         raise DataError(f'gradient={gradient!r:.60} is unknown. Choose "exact" or "projected".')
     for body, name, *_ in scene.placed:
         _check_body(body, name)
-    options = scene.vertices, count(max_iterations, "max_iterations"), gradient.lower() != "exact"
-    size = 8 * _COPIES * frames * scene.start.size + _BYTES * scene.tets
+    options = scene.nodes, count(max_iterations, "max_iterations"), gradient.lower() != "exact"
+    size = 8 * _COPIES * frames * scene.start.size + _BYTES * scene.couplings
     check_memory(size, f"A run of {frames:,} frames", "Take fewer frames, or a coarser mesh")
 
-    velocity = scene.stacked([body.velocity for body in scene.bodies])
+    velocity = scene.stacked([body.space.on_nodes(body.velocity) for body in scene.bodies])
     fields = Field(present(scene.start)), Field(scene.start), Field(scene.start - dt * velocity)
     terms, fixed, goals = scene.internal_terms(fields[0], fields[1], dt), scene.fixed.copy(), []
     timed: dict[Field, Floats] = {}
     for placed in scene.placed:
-        body = placed.body
-        moments = body.moments(k * dt for k in range(1, frames + 1)) if body.is_timed else [body]
-        loads = _load_fields(moments, timed if body.is_timed else None)
-        terms += applied_loads(placed._replace(body=moments[0]), fields[0], scene.rest, loads)
+        loading = placed.body.loading
+        cases = [loading.at(k * dt) for k in range(1, frames + 1 if loading.is_timed else 2)]
+        terms += _loads(placed, cases, fields[0], timed)
         terms.append(inertia_term(placed, fields, scene.gravity, dt))
-        fixed[np.delete(placed.rows, body.used)] = True  # What has no mass stays.
-        goal = _goals(placed, moments, fixed)
+        fixed[np.delete(placed.nodes, placed.body.space.used)] = True  # What has no mass stays.
+        goal = _goals(placed, cases, fixed)
         goals.append(np.broadcast_to(goal, (frames, goal.shape[1])))
     try:
-        motion = solve_motion(terms, fields, fixed, np.hstack(goals), timed, *options, scene.gpu)
+        ends = np.hstack(goals)
+        motion = solve_motion(terms, fields, fixed, ends, timed, scene.dofs, *options, scene.gpu)
     except SolveError as error:
         raise scene.explained(error) from None
-    return Run(scene, dt, fixed, motion)
+    return Run(scene, dt, fixed, velocity, motion)
 
 
-def _load_fields(moments: Sequence[Solid], timed: dict[Field, Floats] | None) -> list[Field]:
-    """A field for each of a body's loads. `timed` gets their values at all moments."""
-    fields = []
-    for values in zip(*map(load_values, moments), strict=True):
-        series = np.stack(np.broadcast_arrays(*values))
-        fields.append(Field(series[0] if timed is None else present(series[0]), series.ndim == 1))
-        if timed is not None:
-            timed[fields[-1]] = series
-    return fields
+def _loads(
+    placed: PlacedBody, cases: Sequence[LoadCase], u: Field, timed: dict[Field, Floats]
+) -> list[EnergyTerm]:
+    """The terms of a body's loads. If there are several cases, `timed` gets their values."""
+
+    def field(values: Sequence[Floats | None]) -> Field:
+        """A load that is missing at some time is zero then."""
+        zero = np.zeros(next(value.shape for value in values if value is not None))
+        series = np.stack([zero if value is None else value for value in values])
+        if len(series) == 1:
+            return Field(series[0])
+        timed[changing := Field(present(series[0]))] = series
+        return changing
+
+    body, terms = placed.body, []
+    followers = [follower_loads(body, case) for case in cases]
+    for name, faces in {n: load.faces for each in followers for n, load in each.items()}.items():
+        pressures = [each[name].value if name in each else None for each in followers]
+        terms.append(pressure_term(placed, u, faces, field(pressures)))
+    forces = [dead_loads(body, case) for case in cases]
+    if any(each is not None for each in forces):
+        terms.append(dead_load_term(placed, u, field(forces)))
+    return terms
 
 
-def _goals(placed: PlacedBody, moments: Sequence[Solid], fixed: np.ndarray) -> Floats:
-    """For each moment, where a body's fixed entries are, in the order of the fields' rows."""
-    by_row = placed.rows.argsort()
-    vertex, axis = np.nonzero(fixed[placed.rows[by_row]])
-    entries, body = (by_row[vertex], axis), placed.body
-    goals = np.stack([moment.prescribed[entries] for moment in moments])
-    return np.where(body.fixed[entries], goals, body.position[entries])
+def _goals(placed: PlacedBody, cases: Sequence[LoadCase], fixed: np.ndarray) -> Floats:
+    """For each case, the values of a body's fixed entries, in the order of the fields' rows."""
+    body, by_row = placed.body, placed.rows.argsort()
+    node, axis = np.nonzero(fixed[placed.rows[by_row]])
+    padding = (0, 0), (0, len(placed.rows) - body.space.count), (0, 0)  # Of volumetric unknowns.
+    ends = np.stack([body.start if c.displacement is None else c.displacement for c in cases])
+    ends = body.space.on_nodes(np.where(body.fixed, ends, body.start))
+    return np.pad(ends, padding)[:, by_row[node], axis]
 
 
 def _check_body(body: Solid, name: str) -> None:
     if body.is_wholly_fixed:
-        if body.displacement is None and present(body.velocity).any():
+        if not body.loading.is_displaced and present(body.velocity).any():
             raise DataError(
                 f"{name.capitalize()} is wholly fixed, so its `velocity` cannot move it. Give "
                 "displacement=lambda t: t * velocity."
             )
     elif np.any(body.density <= 0):
         light = np.flatnonzero(present(body.density) <= 0)
-        place = f" in {some('tetrahedron', light)}" if body.density.ndim else ""
+        place = f" in {some(body.space.element.shape.name, light)}" if body.density.ndim else ""
         raise DataError(f"The `density` of {name} is 0{place}. A motion needs a positive one.")

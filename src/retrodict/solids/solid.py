@@ -1,25 +1,17 @@
 """`rd.Solid`: an elastic body, with its mesh, material, boundary conditions and loads."""
 
-import copy
-from collections.abc import Callable, Iterable, Mapping, Set
-from inspect import signature
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..energy.newton.dirichlet import fixed_entries
 from ..errors import DataError, MeshError, warn
-from ..trace.adapt import adapt
-from .checks import DoubtfulModel, frozen, indices, numbers, present, some, vectors
-from .materials.hyperelastic import MATERIALS, Material
+from .checks import DoubtfulModel, frozen, numbers, plural, positive, present, some, vectors
+from .conditions import FaceLoads, Fixed, Loading, Timed, fixed_nodes
+from .discretisation import Discretisation
+from .elements.continuum import Continuum
+from .materials.hyperelastic import MATERIALS, Material, StrainEnergy, users_material
 from .mesh.mesh import Mesh
-from .mesh.topology import locate
-
-T = TypeVar("T")
-OfTime = Callable[[float], ArrayLike]
-Pressures = Mapping[str, ArrayLike | OfTime]  # By the name of a face set.
-Fixed = ArrayLike | Set[int | str]
 
 _LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
 
@@ -28,24 +20,32 @@ class Solid:
     """An elastic body. Every number may be a differentiated one, and all are copied.
 
     A solid cannot be changed. Make another for other numbers. For `simulate`, `displacement`,
-    `forces`, `pressure` or each of its values may be a function of time.
+    `forces`, `pressure` and `traction`, or each value of the last two, may be a function of time.
+    Arrays by vertex follow `mesh.points`, whatever the order. In a plane, vectors need no z.
 
     Args:
         mesh: The shape at rest.
-        young: Young's modulus: a number, or one for each tetrahedron.
+        young: Young's modulus: a number, or one for each cell.
         poisson: Poisson's ratio, likewise.
         density: Mass per unit of rest volume, likewise. It may be zero.
         material: "stable-neo-hookean", "neo-hookean", "linear", or a function `psi(F, mu, lam)`
             that gives the energy per unit of rest volume.
+        order: That of the elements: 2, or 1, which is much too stiff on all but fine meshes.
+        plane: For a plane mesh: "stress" for a thin sheet, or "strain" for a long section.
+        thickness: That of a plane body.
         fixed: What is held: vertex indices, the name of a group or a list of names, or a mask
-            shaped (n,) or, to hold single axes, (n, 3).
-        displacement: Of what is fixed, from the rest shape; it broadcasts to (n, 3). Without it,
-            what is fixed stays where it starts.
-        forces: On each vertex, in fixed directions; it broadcasts to (n, 3).
-        pressure: By the name of a face set, a number or one for each triangle. It follows the
-            surface, and pushes inward if positive.
-        position: The starting shape, (n, 3). By default, the rest shape.
-        velocity: The starting velocity; it broadcasts to (n, 3). Equilibrium ignores it.
+            shaped (n,). A mask shaped like `mesh.points` holds single axes, as does a dict such as
+            {"xmin": "x", "ymin": "yz"}.
+        displacement: Of what is fixed, from the rest shape; it broadcasts to a vector for each
+            vertex. Without it, what is fixed stays where it starts.
+        forces: On each vertex, in fixed directions; it broadcasts likewise. Forces on all corners
+            of a face act as a traction on it.
+        pressure: By the name of a face set, a number or one for each face. It pushes inward if
+            positive, and follows the surface unless the material is "linear".
+        traction: By the name of a face set, a force per unit of rest area, in a fixed direction:
+            one vector, or one for each face.
+        position: The starting shape, shaped like `mesh.points`. By default, the rest shape.
+        velocity: The starting velocity, which broadcasts as `forces` does. Equilibrium ignores it.
 
     Raises:
         DataError: If a number is out of range or has the wrong shape.
@@ -60,52 +60,55 @@ class Solid:
         young: ArrayLike,
         poisson: ArrayLike,
         density: ArrayLike,
-        material: str | Material = "stable-neo-hookean",
+        material: str | StrainEnergy = "stable-neo-hookean",
         *,
+        order: int = 2,
+        plane: str | None = None,
+        thickness: float | None = None,
         fixed: Fixed | None = None,
-        displacement: ArrayLike | OfTime | None = None,
-        forces: ArrayLike | OfTime | None = None,
-        pressure: Pressures | Callable[[float], Pressures] | None = None,
+        displacement: Timed[ArrayLike] | None = None,
+        forces: Timed[ArrayLike] | None = None,
+        pressure: Timed[FaceLoads] | None = None,
+        traction: Timed[FaceLoads] | None = None,
         position: ArrayLike | None = None,
         velocity: ArrayLike = (0, 0, 0),
     ) -> None:
         if not isinstance(mesh, Mesh):
             raise DataError(
                 f"A solid needs an rd.Mesh, not {mesh!r:.60}. Use rd.Mesh.read(path), or "
-                "rd.Mesh(points, tets)."
+                "rd.Mesh(points, cells)."
             )
         self.mesh = mesh = mesh.with_points(mesh.points)
-        count, elements = len(mesh.points), len(mesh.tets)
-        if not elements:
-            raise MeshError("The mesh has no tetrahedra. A solid needs rd.Mesh(points, tets).")
-
-        self.young = _constant(young, "young", elements, 0, np.inf)
-        self.poisson = _constant(poisson, "poisson", elements, -1, 0.5)
-        self.density = _constant(density, "density", elements, 0, np.inf, closed=True)
-        self.material = _material(material)
-        if np.any(self.poisson > _LOCKS):
-            warn(
-                f"Poisson's ratio reaches {present(self.poisson).max():g}. Linear tetrahedra lock "
-                "near 0.5: the body will come out much too stiff. Use 0.45 or less if you can, "
-                "or check the result on a finer mesh.",
-                DoubtfulModel,
+        if not len(mesh.cells):
+            raise MeshError(
+                "The mesh is a surface alone: it has no tetrahedra, nor any other cells. A solid "
+                "needs rd.Mesh(points, cells), where the cells of a plane one may be triangles."
             )
+        if isinstance(order, bool) or not isinstance(order, int | np.integer) or order not in (1, 2):
+            raise DataError(f"`order` must be 1 or 2, not {order!r:.60}.")
+        self.order, self.space = int(order), Discretisation(mesh, int(order))
 
-        self.fixed = _fixed_coordinates(fixed, mesh)
-        self.displacement = _optional(displacement, "displacement", count)
-        if displacement is not None and not self.fixed.any():
+        self.young = _constant(young, "young", mesh, 0, np.inf)
+        self.poisson = _constant(poisson, "poisson", mesh, -1, 0.5)
+        self.density = _constant(density, "density", mesh, 0, np.inf, closed=True)
+        self.continuum = Continuum(_material(material), _plane(plane, thickness, mesh))
+        self.thickness = positive(1 if thickness is None else thickness, "thickness")
+        self._warn_if_locked()
+
+        self.fixed_nodes = fixed_nodes(fixed, self.space)
+        if displacement is not None and not self.fixed_nodes.any():
             raise DataError("`displacement` moves only what is `fixed`, and nothing is fixed.")
-        self.forces = _optional(forces, "forces", count)
-        self.pressure: Any = (
-            _of_time(pressure, "pressure") if callable(pressure) else _pressures(pressure, mesh)
-        )
-        if position is not None and (shape := numbers(position, "position").shape) != (count, 3):
-            raise DataError(
-                f"`position` is the starting shape, so it is shaped ({count}, 3), not {shape}. "
-                "To shift the body, pass mesh.points + offset."
-            )
-        self.position = mesh.points if position is None else vectors(position, "position", count)
-        self.velocity = vectors(velocity, "velocity", count)
+        self.loading = Loading(mesh, displacement, forces, pressure, traction)
+        shape = self.space.points.shape
+        self.start = np.zeros(shape)  # The displacement to `position`.
+        if position is not None:
+            if (given := numbers(position, "position")).shape != mesh.points.shape:
+                raise DataError(
+                    f"`position` is the starting shape, so it is shaped {mesh.points.shape}, not "
+                    f"{given.shape}. To shift the body, pass mesh.points + offset."
+                )
+            self.start = vectors(given - mesh.points, "position", *shape)
+        self.velocity = vectors(velocity, "velocity", *shape)
         self._complete = True
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -115,89 +118,52 @@ class Solid:
             )
         super().__setattr__(name, value)
 
+    def _warn_if_locked(self) -> None:
+        shape = self.space.element.shape
+        locks = self.order == 1 and shape.is_simplex and self.continuum.plane != "stress"
+        if locks and np.any(self.poisson > _LOCKS):
+            warn(
+                f"Poisson's ratio reaches {present(self.poisson).max():g}. Linear "
+                f"{plural(shape.name)} lock near 0.5: the body will come out much too stiff. Use "
+                "order=2, which does not lock.",
+                DoubtfulModel,
+            )
+
     @property
-    def used(self) -> np.ndarray:
-        """The vertices that are in a tetrahedron. Any other is no part of the body."""
-        return np.flatnonzero(np.bincount(self.mesh.tets.ravel()))
+    def position(self) -> Any:
+        """The starting shape."""
+        extra = self.mesh.points.shape[1] - self.mesh.dimension
+        return self.mesh.points + np.pad(self.start, ((0, 0), (0, extra)))
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """Which coordinates of each vertex are fixed."""
+        return self.fixed_nodes[: self.space.vertices]
 
     @property
     def is_wholly_fixed(self) -> bool:
-        return bool(self.fixed[self.used].all())
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether any of its loads, or its displacement, is a function of time."""
-        given = self.displacement, self.forces, self.pressure
-        return any(map(callable, given)) or any(callable(p) for _, p in self.pressure.values())
-
-    def moments(self, times: Iterable[float]) -> list["Solid"]:
-        """With the loads and the displacement of each time. All press on the same face sets."""
-        moments = [self._at(t) for t in times]
-        faces = {name: rows for each in moments for name, (rows, _) in each.pressure.items()}
-        unloaded = {name: (rows, np.zeros(())) for name, rows in faces.items()}
-        for moment in moments:
-            vars(moment)["pressure"] = unloaded | moment.pressure
-        return moments
-
-    def _at(self, t: float) -> "Solid":
-        moment, count = copy.copy(self), len(self.position)
-        try:
-            for name in ("displacement", "forces"):
-                if callable(function := getattr(self, name)):
-                    vars(moment)[name] = vectors(adapt(function)(t), name, count)
-            if callable(self.pressure):
-                pressure = _pressures(adapt(self.pressure)(t), self.mesh)
-            else:
-                pressure = self.pressure
-            vars(moment)["pressure"] = {
-                name: (faces, _pressure(adapt(p)(t), name, len(faces)) if callable(p) else p)
-                for name, (faces, p) in pressure.items()
-            }
-        except DataError as error:
-            raise DataError(f"At the time {present(t):g}: {error}") from None
-        return moment
-
-    @property
-    def prescribed(self) -> Any:
-        """Where what is fixed must end, shaped (n, 3)."""
-        return self.position if self.displacement is None else self.mesh.points + self.displacement
+        return bool(self.fixed_nodes[self.space.used].all())
 
     def __repr__(self) -> str:
-        name = getattr(self.material, "__name__", "user's material")
-        count = np.count_nonzero(self.fixed.any(axis=1))
-        return f"<Solid of {len(self.mesh.tets)} tetrahedra, {name}, {count} vertices fixed>"
-
-
-def _of_time(function: Callable[[float], T], name: str) -> Callable[[float], T]:
-    try:
-        signature(function).bind(0.0)
-    except TypeError:
-        raise DataError(f"As a function, `{name}` takes the time alone: lambda t: ...") from None
-    except ValueError:
-        pass  # Some built-in functions have no signature.
-    return function
-
-
-def _optional(value: ArrayLike | OfTime | None, name: str, count: int) -> Any:
-    if callable(value):
-        return _of_time(value, name)
-    return None if value is None else vectors(value, name, count)
+        cells = f"{len(self.mesh.cells)} {plural(self.space.element.shape.name)}"
+        name, count = self.continuum.material.name, np.count_nonzero(self.fixed.any(axis=1))
+        return f"<Solid of {cells} of order {self.order}, {name}, {count} vertices fixed>"
 
 
 def _constant(
-    value: ArrayLike, name: str, count: int, lower: float, upper: float, closed: bool = False
+    value: ArrayLike, name: str, mesh: Mesh, lower: float, upper: float, closed: bool = False
 ) -> Any:
-    """One number or `count` of them, between the bounds. If `closed`, the lower one is allowed."""
-    array = numbers(value, name)
+    """One number, or one for each cell, between bounds. If `closed`, the lower one is allowed."""
+    array, count, cell = numbers(value, name), len(mesh.cells), mesh.element.shape.name
     if array.shape not in ((), (count,)):
         raise DataError(
             f"`{name}` has shape {array.shape}. Give a number, or one for each of the {count} "
-            "tetrahedra."
+            f"{plural(cell)}."
         )
     inside = (array >= lower if closed else array > lower) & (array < upper)
     if not np.all(inside):
         wrong = np.flatnonzero(present(inside) == 0)
-        place = f" in {some('tetrahedron', wrong)}" if array.ndim else ""
+        place = f" in {some(cell, wrong)}" if array.ndim else ""
         sign = "zero or positive," if closed else "positive"
         allowed = f"{sign} and finite" if upper == np.inf else f"above {lower} and below {upper}"
         raise DataError(
@@ -206,9 +172,9 @@ def _constant(
     return frozen(array) if isinstance(array, np.ndarray) else array
 
 
-def _material(material: str | Material) -> Material:
+def _material(material: str | StrainEnergy) -> Material:
     if callable(material):
-        return material
+        return users_material(material)
     name = str(material).lower().replace("_", "-").replace(" ", "-")
     if name not in MATERIALS:
         raise DataError(
@@ -218,48 +184,17 @@ def _material(material: str | Material) -> Material:
     return MATERIALS[name]
 
 
-def _fixed_coordinates(fixed: Fixed | None, mesh: Mesh) -> np.ndarray:
-    """Which coordinates are fixed, shaped (n, 3)."""
-    count = len(mesh.points)
-    names = [fixed] if isinstance(fixed, str) else fixed
-    if isinstance(names, list | tuple | Set) and any(isinstance(name, str) for name in names):
-        mask = np.zeros((count, 3), bool)
-        for name in names:
-            mask[indices(mesh.groups[str(name)], f"Group {name!r}", "vertex", count)] = True
-        return mask
-    return fixed_entries(fixed, (count, 3), lambda rows, n: indices(rows, "`fixed`", "vertex", n))
-
-
-def _pressures(pressure: Pressures | None, mesh: Mesh) -> dict[str, tuple[np.ndarray, Any]]:
-    """For each loaded face set, its outward triangles and their pressure."""
-    if pressure is None:
-        return {}
-    if not isinstance(pressure, Mapping):
-        raise DataError(
-            f'`pressure` maps names of face sets to pressures, as in {{"top": 1e3}}. '
-            f"It cannot be {pressure!r:.60}."
-        )
-    loaded = {}
-    for name, value in pressure.items():
-        triangles = indices(mesh.faces[name], f"face set {name!r}", "vertex", len(mesh.points), 3)
-        rows = locate(triangles, mesh.topology.surface)
-        if len(inner := np.flatnonzero(rows < 0)):
-            raise MeshError(
-                f"Face set {name!r} leaves the body's surface at its {some('triangle', inner)}, "
-                "so a pressure has no side to act from. Load only triangles of the surface."
+def _plane(plane: object, thickness: object, mesh: Mesh) -> str | None:
+    if mesh.dimension == 3:
+        if plane is not None or thickness is not None:
+            raise DataError(
+                f"`plane` and `thickness` are for a mesh of triangles or quadrilaterals, and this "
+                f"one has {plural(mesh.element.shape.name)}. Leave them out."
             )
-        checked = (
-            _of_time(value, "pressure") if callable(value) else _pressure(value, name, len(rows))
-        )
-        loaded[name] = mesh.topology.surface[rows], checked
-    return loaded
-
-
-def _pressure(value: ArrayLike, name: str, triangles: int) -> Any:
-    value = numbers(value, f"pressure[{name!r}]")
-    if value.shape not in ((), (triangles,)) or not np.all(np.isfinite(value)):
+        return None
+    if not isinstance(plane, str) or plane.lower() not in ("stress", "strain"):
         raise DataError(
-            f"The pressure on {name!r} must be a finite number, or one for each of its "
-            f"{triangles} triangles, not {present(value)!r:.60}."
+            f'A plane mesh needs plane="stress", for a thin sheet, or plane="strain", for a section '
+            f"of a long body; not {plane!r:.60}."
         )
-    return value
+    return plane.lower()

@@ -1,15 +1,19 @@
-"""The terms of a body's energy: each element formula, on the body's connectivity and constants."""
+"""The terms of a body's energy: each formula of `elements/`, on the body's nodes and constants."""
 
 from collections.abc import Sequence
-from functools import partial, update_wrapper
 from typing import NamedTuple
 
-from ..energy.fields import Connectivity, Field
+import numpy as np
+
+from ..energy.assembly.connectivity import Basis
+from ..energy.fields import Connectivity, Field, Gathered
 from ..energy.terms import EnergyTerm
 from ..graph.graph import Floats, Indices
-from ..trace.array import has_traced
-from .elements.loads import follower_pressure, inertia, nodal_force
-from .elements.tetrahedron import lumped_masses, strain_energy, weight
+from ..trace.array import asarray
+from .checks import present
+from .elements.loads import dead_load, follower_pressure, inertia
+from .loads import face_quadrature, lumped_masses
+from .mixed import VolumetricSpace
 from .solid import Solid
 
 
@@ -18,59 +22,116 @@ class PlacedBody(NamedTuple):
 
     body: Solid
     name: str
-    rows: Indices  # For each of its vertices, the row in the fields of all.
-    order: Indices  # In which its tetrahedra are assembled.
+    rows: Indices  # In the fields of all: for each of its nodes, and then each of `volumetric`.
+    order: Indices  # In which its cells are assembled.
+    volumetric: VolumetricSpace | None
+
+    @property
+    def nodes(self) -> Indices:
+        """The rows of its displacements."""
+        return self.rows[: self.body.space.count]
 
 
-def elastic_term(placed: PlacedBody, position: Field, rest: Field) -> EnergyTerm:
-    body, _, rows, order = placed
-    tets = Connectivity(rows[body.mesh.tets[order]])
-    E, nu = (_each(value[order] if value.ndim else value) for value in (body.young, body.poisson))
-    # The material's name stands for the term in messages.
-    energy = update_wrapper(partial(strain_energy, body.material), body.material, ["__name__"], [])
-    return EnergyTerm(energy, (position[tets], rest[tets], E, nu), "abs", labels=order)
+def elastic_term(placed: PlacedBody, u: Field) -> EnergyTerm:
+    body, space = placed.body, placed.body.space
+    weights = space.quadrature.weights
+    du, dX, *constants = point_arguments(placed, u)
+    if len(weights) > 1:
+        weight: Field | Gathered = _weights(weights, body.thickness, len(space.cells))
+        arguments = du, dX, weight, *constants
+
+        def energy(*arguments: Floats) -> Floats:
+            return body.continuum.energy(*arguments)
+
+    else:  # A linear simplex is small enough to be one function of its corners, which is faster.
+        weight = Field(weights[0] * body.thickness, shared=True)
+        given = du, dX, weight, *constants
+        arguments = tuple(a._replace(basis=None) if isinstance(a, Gathered) else a for a in given)
+
+        def energy(*arguments: Floats) -> Floats:
+            u, X, *others = arguments
+            return body.continuum.energy(u[1:] - u[0], X[1:] - X[0], *others)
+
+    energy.__name__ = body.continuum.material.name  # It stands for the term in messages.
+    # Flipping eigenvalues would undo a pressure's constraint.
+    project = "abs" if placed.volumetric is None or placed.volumetric.share is None else None
+    return EnergyTerm(energy, arguments, project, labels=placed.order.repeat(len(weights)))
+
+
+def point_arguments(placed: PlacedBody, u: Field) -> list[Field | Gathered]:
+    """What the formulas of `Continuum` read at each quadrature point."""
+    body, _, rows, order, volumetric = placed
+    space = body.space
+    points = space.quadrature.points
+
+    def by_cell(value: Floats) -> Field | Gathered:
+        return _by_cell(asarray(value), order, len(points))
+
+    rest = Field(_near_origin(body))
+    arguments = [
+        _at_points(u, rows[space.cells[order]], space.element.gradients(points)),
+        _at_points(rest, space.geometry_cells[order], space.geometry.gradients(points)),
+        by_cell(body.young),
+        by_cell(body.poisson),
+    ]
+    if volumetric is not None:
+        nodes = rows[space.count + volumetric.cells[order]]
+        arguments.append(_at_points(u, nodes[:, 0] if len(points) == 1 else nodes, volumetric.basis))
+        # In these units the unknowns are lengths, like the displacements beside them.
+        size = np.ptp(present(space.points)[space.cells[:, :2]], axis=1).max(axis=1).mean()
+        arguments.append(Field(np.stack([1.0, np.mean(asarray(body.young))]) / size, shared=True))
+        arguments += [] if volumetric.share is None else [by_cell(volumetric.share)]
+    return arguments
 
 
 def inertia_term(placed: PlacedBody, fields: Sequence[Field], g: Floats, dt: float) -> EnergyTerm:
-    """The fields are the positions now, and one and two steps earlier. It includes gravity, g."""
-    body = placed.body
-    mass = Field(lumped_masses(body.mesh.tets, body.density * body.mesh.volumes)[body.used])
-    vertices = Connectivity(placed.rows[body.used])
+    """The fields are the displacements now, and one and two steps earlier. g is gravity."""
+    used = placed.body.space.used
+    mass, nodes = Field(lumped_masses(placed.body)[used]), Connectivity(placed.rows[used])
     shared = Field(g, shared=True), Field(dt, shared=True)
-    return EnergyTerm(inertia, (*[field[vertices] for field in fields], mass, *shared))
+    return EnergyTerm(inertia, (*[field[nodes] for field in fields], mass, *shared))
 
 
-def static_loads(placed: PlacedBody, position: Field, rest: Field, g: Floats) -> list[EnergyTerm]:
-    """The terms for a body's weight under the gravity g, and for its forces and pressures."""
-    body = placed.body
-    terms = applied_loads(placed, position, rest, [_each(value) for value in load_values(body)])
-    if has_traced(g) or g.any():
-        tets = Connectivity(placed.rows[body.mesh.tets])
-        arguments = position[tets], rest[tets], _each(body.density), Field(g, shared=True)
-        terms.insert(0, EnergyTerm(weight, arguments))
-    return terms
+def dead_load_term(placed: PlacedBody, u: Field, forces: Field) -> EnergyTerm:
+    """`forces` has a row for each of the body's nodes."""
+    used = placed.body.space.used
+    return EnergyTerm(dead_load, (u[Connectivity(placed.rows[used])], forces[Connectivity(used)]))
 
 
-def load_values(body: Solid) -> list[Floats]:
-    """Its pressures, and then its forces if it has any."""
-    forces = [] if body.forces is None else [body.forces[body.used]]
-    return [pressure for _, pressure in body.pressure.values()] + forces
+def pressure_term(placed: PlacedBody, u: Field, faces: Indices, pressure: Field) -> EnergyTerm:
+    """A pressure that follows some faces of the surface, with a row for each of them."""
+    body, space = placed.body, placed.body.space
+    face, geometry = space.element.face, space.geometry.face
+    nodes = space.surface[faces]
+    points, weights = face_quadrature(face)
+    jet = np.concatenate([face.basis(points)[:, None], face.gradients(points)], axis=1)
+    vertices = nodes[:, : len(geometry.nodes)]
+    arguments = (
+        _at_points(u, placed.rows[nodes], jet),
+        _at_points(Field(_near_origin(body)), vertices, geometry.gradients(points)),
+        _weights(weights, body.thickness, len(faces)),
+        _at_points(pressure, np.arange(len(faces)), np.ones((len(points), 1))),
+    )
+    return EnergyTerm(follower_pressure, arguments, conservative=False)
 
 
-def applied_loads(
-    placed: PlacedBody, position: Field, rest: Field, values: Sequence[Field]
-) -> list[EnergyTerm]:
-    """The terms for a body's pressures and forces, from a field for each of its `load_values`."""
-    body, rows, terms = placed.body, placed.rows, []
-    for (triangles, _), pressure in zip(body.pressure.values(), values, strict=False):
-        corners = position[Connectivity(rows[triangles])]
-        terms.append(EnergyTerm(follower_pressure, (corners, pressure), conservative=False))
-    if body.forces is not None:
-        vertices = Connectivity(rows[body.used, None])
-        terms.append(EnergyTerm(nodal_force, (position[vertices], rest[vertices], values[-1])))
-    return terms
+def _near_origin(body: Solid) -> Floats:
+    """The rest shape, moved so that its gradients lose no digits."""
+    points = asarray(body.space.points)
+    return points - present(points)[body.space.cells[0, 0]]
 
 
-def _each(value: Floats) -> Field:
-    """An element function's argument, from one number or one for each element."""
-    return Field(value, shared=not value.ndim)
+def _at_points(field: Field, rows: Indices, table: Floats) -> Gathered:
+    return Gathered(field, Connectivity(rows), Basis(table))
+
+
+def _by_cell(value: Floats, order: Indices, points: int) -> Field | Gathered:
+    """From one number, or one for each cell."""
+    if not value.ndim:
+        return Field(value, shared=True)
+    return _at_points(Field(value), order, np.ones((points, 1)))
+
+
+def _weights(weights: Floats, thickness: Floats, cells: int) -> Gathered:
+    """The quadrature weight of each point, times the thickness."""
+    return _at_points(Field(np.reshape(thickness, 1)), np.zeros(cells, int), weights[:, None])

@@ -45,6 +45,30 @@ class IndexTable:
         return isinstance(other, IndexTable) and self._key == other._key
 
 
+class Basis:
+    """A linear map from the rows that a cell gathers to what is read at each quadrature point.
+
+    Args:
+        table: Shaped (points, ..., nodes), as the values or the gradients of shape functions are.
+    """
+
+    def __init__(self, table: Floats) -> None:
+        self.points, *shape, nodes = table.shape
+        self.shape = tuple(shape)  # Of what a point reads, with a row in each place.
+        self.table = table.reshape(self.points, -1, nodes)
+        self.rows, self._key = self.table.shape[1], (table.shape, table.tobytes())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Basis) and self._key == other._key
+
+    def matrix(self, remote: bool) -> Floats:
+        """For all points at once."""
+        return put(self.table.reshape(self.points * self.rows, -1), remote)
+
+
 class RowAccess(NamedTuple):
     """Which rows of an array an element has: those in `table`, its own, or the `shared` one."""
 
@@ -53,6 +77,7 @@ class RowAccess(NamedTuple):
     table: IndexTable | None = None
     shared: bool = False
     dynamic: str = ""  # The name under which a `Finder` will give the table.
+    basis: Basis | None = None  # With one, elements are quadrature points, and `table` has cells.
 
     def indices(self, remote: bool) -> Rows | None:
         if self.table is None:
@@ -83,6 +108,14 @@ class ScatterTarget(NamedTuple):
     first: int = 0  # Of the function's results.
     shared: bool = False
     blocks: BlockPlaces | None = None
+    basis: Basis | None = None
+
+
+class Projection(NamedTuple):
+    """How element Hessians are made semi-definite, and the side of the blocks that they come in."""
+
+    kind: str
+    block: int
 
 
 IndexTables = Mapping[str, IndexTable]

@@ -133,11 +133,17 @@ class ElementKernel(NamedTuple):
 
 
 @lru_cache(KEPT)
-def compiled(function: Function, shared: tuple[bool, ...]) -> ElementKernel:
+def read_inputs(function: Function) -> Positions:
+    """Those that the outputs depend on."""
     used = np.zeros(len(function.values), bool)
     for slots in (*function.outputs, *[s for block in function.blocks for s in block.operands]):
         used[slots] = True
-    read = tuple(i for i, s in enumerate(function.inputs) if not shared[i] and used[s].any())
+    return tuple(i for i, slots in enumerate(function.inputs) if used[slots].any())
+
+
+@lru_cache(KEPT)
+def compiled(function: Function, shared: tuple[bool, ...]) -> ElementKernel:
+    read = tuple(i for i in read_inputs(function) if not shared[i])
     given = joined([function.inputs[i] for i in read])
     common = joined([slots for i, slots in enumerate(function.inputs) if shared[i]])
     packed = replace(function, inputs=(given, common), outputs=(joined(function.outputs),))

@@ -20,7 +20,7 @@ from ...kernels.machine import simd_width
 from ...linalg.pattern import Rows
 from ...runtime.parallel import thread_count, together
 from . import element_functions as functions
-from .connectivity import RowAccess, ScatterTarget
+from .connectivity import Projection, RowAccess, ScatterTarget
 from .cuda.element_loop import run_on_gpu
 from .native.state import ABSOLUTE, BATCH, CLAMPED, EXACT, ElementJob, RowStream
 
@@ -39,7 +39,7 @@ def run_elements(
     arrays: Sequence[Floats],
     targets: Sequence[ScatterTarget],
     weight: float = 1.0,
-    project: str | None = None,
+    project: Projection | None = None,
 ) -> None:
     """Add `weight` times the results of `count` elements to the targets.
 
@@ -52,7 +52,7 @@ def run_elements(
         t._replace(values=np.zeros(((count >> _RUN) + 1) * t.width)) if t.shared else t
         for t in targets
     ]
-    shape = function, tuple([a.shared for a in inputs]), len(runs), runs[0].width, project
+    shape = function, tuple([a.shared for a in inputs]), len(runs), project
     idle = _idle(*shape)
     workers: list[_ElementWorker] = []
     while not workers or len(workers) < workers[0].parts(count):
@@ -89,8 +89,7 @@ class _ElementWorker:
         function: Function,
         shared: tuple[bool, ...],
         writes: int,
-        width: int,
-        project: str | None,
+        project: Projection | None,
     ) -> None:
         self.code = code = functions.compiled(function, shared)
         self.count = 0
@@ -113,15 +112,16 @@ class _ElementWorker:
             "shared": common,
             "results": aligned(results * BATCH),
         }
-        if order:
-            entries = functions.by_blocks(np.arange(order**2).reshape(order, order), width, width)
+        if project:
+            matrix = np.arange(order**2).reshape(order, order)
+            entries = functions.by_blocks(matrix, project.block, project.block)
             memory["entries"] = entries.argsort() * code.batch
             memory["work"] = aligned((2 + order**2) * BATCH + order**2)
         kernel = code.make()
         self.job = job = ElementJob(**{name: address(array) for name, array in memory.items()})
         job.reads, job.writes = len(self.reads), writes
         job.kernel, job.lanes, job.batch = kernel.handle, code.lanes, code.batch
-        job.projection, job.order = PROJECTIONS[project], order
+        job.projection, job.order = PROJECTIONS[project.kind if project else None], order
         if order:
             job.rotation, job.rotation_lanes = functions.rotation(order).handle, simd_width()
         loop = native_loop(LOOPS, "elements", "the loop over elements")

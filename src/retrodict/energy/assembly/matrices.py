@@ -16,8 +16,9 @@ from ...graph.graph import Floats
 from ...kernels.cuda.runtime import namespace, put
 from ...linalg.pattern import Rows
 from . import element_functions as functions
-from .connectivity import BlockPlaces, RowAccess, ScatterTarget
+from .connectivity import BlockPlaces, Projection, RowAccess, ScatterTarget
 from .element_loop import run_elements
+from .quadrature import add_matrices
 from .sparsity import BlockSparse, ElementPattern
 from .vectors import Assembly, AssemblyTerm
 
@@ -58,6 +59,12 @@ class _ElementMatrix(NamedTuple):
         columns = tuple(self.term.inputs[i]._replace(array=0) for i in self.positions)
         return _Coupling(self.term.count, self.term.outputs, columns)
 
+    def is_constant(self, array: int) -> bool:
+        """Whether it is the same for all values of an array, and under any load factor."""
+        term = self.term
+        reads = (term.inputs[i].array for i in functions.read_inputs(self.function))
+        return array not in reads and not (term.load or term.detection)
+
 
 class Placement(NamedTuple):
     """The elements of one moment, with their rows and their places in a pattern."""
@@ -90,6 +97,7 @@ class AssembledJacobian:
         self.pattern, self._rows = _pattern(shape, tuple(p.coupling for p in self._fixed), square)
         self.projects = any(part.project for part in parts)
         self.symmetric = square and all(part.term.conservative for part in parts)
+        self.constant = all(part.is_constant(array) for part in parts)  # The problem is linear.
 
     def on_gpu(self, pattern: ElementPattern) -> "AssembledJacobian":
         """With its pattern there."""
@@ -141,9 +149,15 @@ class AssembledJacobian:
     ) -> Floats:
         (height, width), pattern = self.block, placed.pattern
         entries = namespace(arrays[0]).zeros(len(pattern.neighbours) * height * width)
-        for (term, _, function, project), rows, places in placed.parts:
-            blocks = BlockPlaces(height, pattern.starts, places, csr)
+        for part, rows, places in placed.parts:
+            term, blocks = part.term, BlockPlaces(height, pattern.starts, places, csr)
             target = ScatterTarget(entries, width, rows, blocks=blocks)
-            how, weight = project if projected else None, load if term.load else 1.0
-            run_elements(function, term.count, term.inputs, arrays, [target], weight, how)
+            how = Projection(part.project, width) if projected and part.project else None
+            given = part.function, term.count, term.inputs, arrays
+            weight = load if term.load else 1.0
+            left, right = (tuple(a.basis for a in side if a.basis) for side in part.coupling[1:])
+            if left:
+                add_matrices(*given, (left, right), target, weight, how)
+            else:
+                run_elements(*given, [target], weight, how)
         return entries

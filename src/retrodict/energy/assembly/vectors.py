@@ -18,6 +18,7 @@ from ...kernels.cuda.runtime import fetch, is_remote, namespace, put, using
 from . import element_functions as functions
 from .connectivity import Detection, IndexTables, RowAccess, ScatterTarget
 from .element_loop import run_elements
+from .quadrature import run_points
 
 Mask = NDArray[np.bool_]
 Operand = np.ndarray  # A flat array: of floats if its values are known, and otherwise of slots.
@@ -42,7 +43,7 @@ class AssemblyTerm:
 
     name: str
     function: Function
-    count: int  # Of elements.
+    count: int  # Of elements, or of quadrature points if any input has a basis.
     inputs: tuple[RowAccess, ...]
     outputs: tuple[RowAccess, ...]
     project: str | None = None  # How its element Hessians are made semi-definite, on request.
@@ -79,11 +80,12 @@ class AssemblyTerm:
             outputs = [(self.outputs[i], first) for i, first in written]
             remote = is_remote(arrays[0])
             targets = [
-                ScatterTarget(results[a.array], a.width, a.indices(remote), i, a.shared)
+                ScatterTarget(results[a.array], a.width, a.indices(remote), i, a.shared, None, a.basis)
                 for a, i in outputs
             ]
             weight = load if self.load else 1.0
-            run_elements(self.function, self.count, self.inputs, arrays, targets, weight)
+            run = run_points if any(access.basis for access in self.inputs) else run_elements
+            run(self.function, self.count, self.inputs, arrays, targets, weight)
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,10 @@ class ConvergenceTest:
         self.relative = 1.0  # The last step over the distance travelled, in the worst component.
         self.small = False  # Whether rounding may be all that the last step saw.
         self.settled = False  # Whether the last step, if taken, ends within the tolerance.
-        scale, count = potential.scale, components.count
-        self._extent = np.full(count, scale) if scale else components.extent(potential.start)
+        count = components.count
+        self._extent = np.full(count, potential.extent)
+        if not potential.extent:
+            self._extent = components.extent(self.balance.positions(potential.start))
         self._relative = np.ones(count)
         self._size = self._residual = self._least = np.full(count, np.inf)
         self._stalled = self._gaining = np.zeros(count, int)
@@ -50,7 +52,7 @@ class ConvergenceTest:
 
     def negligible(self, x: Floats, b: Floats, stiffness: Stiffness) -> Floats:
         """For each entry, a residual that is negligible next to `b`, or is rounding error."""
-        components = self._components
+        components, x = self._components, self.balance.magnitudes(x)
         noise = components.spread(_ROUNDING * components.largest(x)) * self._diagonal_of(stiffness)
         return np.maximum(noise, components.spread(1e-8 * components.largest(b)))
 
@@ -58,7 +60,8 @@ class ConvergenceTest:
         """Record an iteration, with the residual −b, and say whether every component passes."""
         components, diagonal = self._components, self._diagonal_of(stiffness)
         size, residual = components.largest(step.newton), components.largest(b)
-        steady, digit = self._is_steady(diagonal), _ROUNDING * components.largest(x)
+        sizes = self.balance.magnitudes(x)
+        steady, digit = self._is_steady(diagonal), _ROUNDING * components.largest(sizes)
         gains = (size < self._size) & (residual < self._residual / 2)
         self._gaining = (self._gaining + 1) * gains
         self._stalled = (self._stalled + 1) * (residual >= self._least / 2)
@@ -74,14 +77,14 @@ class ConvergenceTest:
         quiet = ~done & components.all(np.abs(b) <= components.spread(digit) * diagonal)
         if quiet.any():
             magnitudes = stiffness.sparsity.pattern.matrix(np.abs(stiffness.matrix.data))
-            quiet &= components.all(np.abs(b) <= _ROUNDING * (magnitudes @ np.abs(x)))
+            quiet &= components.all(np.abs(b) <= _ROUNDING * (magnitudes @ sizes))
         # A slender body goes far under forces that small, so its steps must have ended too.
         done |= quiet & (last_digits | (self._was_quiet & slowed & steady) | (not step.definite))
         self._was_quiet = quiet
         if done.all() or not (done | (steady & (self._stalled >= STALL))).all():
             return bool(done.all())
-        if (self.balance.detections or self.potential.scale) and not self.small:
-            return False  # These unknowns are positions, which hide no rounding.
+        if self.balance.detections and not self.small:
+            return False  # The rounding of positions has been allowed for, and no other is hidden.
         return not (~done & self._resolves(x, b, stiffness, step.newton)).any()
 
     def has_settled_contact(self, end: Floats, stiffness: Stiffness) -> bool:
@@ -95,11 +98,14 @@ class ConvergenceTest:
         if force == 0 or self._asked > 2 * STALL:
             return True
         left = self.balance.on_free(np.abs(self.potential.gradient(end)))
-        noise = _ROUNDING * np.abs(end).max() * self._diagonal_of(stiffness)
+        noise = _ROUNDING * self.balance.magnitudes(end).max() * self._diagonal_of(stiffness)
         return bool((left <= noise + _FORCES * force).all())
 
     def _diagonal_of(self, stiffness: Stiffness) -> Floats:
-        return self.balance.on_free(np.abs(stiffness.diagonal()))
+        diagonal = np.abs(stiffness.diagonal())
+        if (multipliers := self.balance.multipliers) is not None:  # Theirs is zero.
+            diagonal[multipliers] = diagonal.mean()
+        return self.balance.on_free(diagonal)
 
     def _is_steady(self, diagonal: Floats) -> Mask:
         """Whether the last step left the stiffness of every entry almost as it was."""

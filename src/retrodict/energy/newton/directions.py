@@ -3,6 +3,10 @@
 The exact Hessian is tried first. If it is not definite, truncated conjugate gradients run on it,
 with the projected or shifted Hessian as their preconditioner, until they meet negative curvature
 (Nocedal & Wright 2006, §7.1).
+
+With Lagrange multipliers the Hessian is a saddle-point matrix, and "definite" means definite on the
+motions that keep the constraints: it has one negative eigenvalue for each multiplier, and no more.
+Conjugate gradients then stay among those motions (projected CG; Nocedal & Wright, §16.3).
 """
 
 from dataclasses import dataclass
@@ -13,13 +17,14 @@ from scipy import sparse
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
 from ...graph.graph import Floats
-from ...kernels.cuda.runtime import is_remote, put
+from ...kernels.cuda.runtime import fetch, is_remote, put
 from ...linalg import krylov
 from ...linalg.cuda.blocks import JacobiFactoriser
 from ...linalg.factoriser import Factoriser
 from ...linalg.krylov import MAX_ITERATIONS, Inverse, KrylovResult, probe_vector
-from ...linalg.system import pivoted_lu
+from ...linalg.system import KrylovSystem, pivoted_lu
 from ..assembly.sparsity import BlockSparse, ElementPattern
+from ..assembly.vectors import Mask
 from .dirichlet import Stiffness
 from .potential import Potential
 
@@ -66,6 +71,10 @@ class Directions:
         self._method, self._remote = "auto", is_remote(self.balance.fixed)
         self._factorised: BlockSparse | None = None  # The exact Hessian, if `inverse` is its.
         self._shift = 0
+        self._minimised = ~self.balance.constrained  # The free entries that are no multipliers.
+        if self.balance.multipliers is not None:
+            self._minimised &= ~self.balance.multipliers
+        self._saddle = self.balance.multipliers is not None
 
     @property
     def _factoriser(self) -> Factoriser | JacobiFactoriser:
@@ -75,7 +84,8 @@ class Directions:
         pattern = self.potential.sparsity.pattern
         if self._latest is None or self._latest[0] is not pattern:
             shape = pattern.starts, pattern.neighbours, self.balance.width
-            self._latest = pattern, Factoriser(*shape, self._method)
+            negative = np.count_nonzero(~self.balance.constrained & ~self._minimised)
+            self._latest = pattern, Factoriser(*shape, self._method, negative=int(negative))
         return self._latest[1]
 
     def step(
@@ -88,7 +98,7 @@ class Directions:
         Follower forces may have an equilibrium that no descent leads to. If `blind`, they get
         Newton's own step, even where the symmetric part of their Jacobian is not definite.
         """
-        if near and stiffness.is_symmetric and self._factorised is not None:
+        if near and stiffness.is_symmetric and self._factorised is not None and not self._saddle:
             found = self._iterate(stiffness, b, rtol, self._factoriser.patience)
             if found.converged:
                 return NewtonStep(found.x, rtol)
@@ -119,26 +129,37 @@ class Directions:
         """Whether every small motion is resisted, and else perhaps a direction that is not."""
         matrix = stiffness.symmetric
         if not stiffness.is_symmetric and not step.definite:
-            whole = stiffness.matrix
-            return _resists_slow_modes(whole.on_host() if self._remote else whole), None
+            whole = stiffness.matrix.on_host() if self._remote else stiffness.matrix
+            return _resists_slow_modes(whole, fetch(self._minimised)), None
         if step.definite and self._factoriser.exact:
             if self._factorise_exact(x, matrix) is not None:
                 return True, None
             self._factorise_modified(x, stiffness, np.zeros(len(x)))
         # With a share in every mode, conjugate gradients cannot converge past a negative one.
         diagonal = np.abs(matrix.diagonal())
-        probe = self.balance.on_free(put(probe_vector(len(x)), self._remote))
+        probe = self._minimised * put(probe_vector(len(x)), self._remote)
         probe *= float(diagonal.max()) or 1.0
         found = self._iterate(stiffness.symmetrised(), probe, 1e-2 / np.sqrt(len(x)))
         v = found.negative_curvature
         bends = v is not None and v @ (matrix @ v) < -1e-12 * (v**2 @ diagonal)
         return found.converged and not self._factoriser.exact, v if bends else None
 
+    def system(self, stiffness: Stiffness, inverse: Inverse | None, rtol: float) -> KrylovSystem:
+        """For accurate solves with a Hessian, from the inverse of one that is near it."""
+        definite = stiffness.is_symmetric and not self._saddle
+        return KrylovSystem(stiffness.matrix, inverse, definite, rtol)
+
     def _iterate(
         self, stiffness: Stiffness, b: Floats, rtol: float, limit: int = MAX_ITERATIONS
     ) -> KrylovResult:
         assert self.inverse is not None
-        if stiffness.is_symmetric:
+        if stiffness.is_symmetric and self._saddle:
+            start = self.inverse(b)  # It meets the constraints, which a shift leaves as they are.
+            rest = self._minimised * (b - stiffness.matrix @ start)
+            rtol *= float(np.linalg.norm(b) / (np.linalg.norm(rest) or 1))
+            found = krylov.conjugate_gradients(stiffness.matrix, rest, self.inverse, rtol, limit)
+            found = found._replace(x=start + found.x)
+        elif stiffness.is_symmetric:
             found = krylov.conjugate_gradients(stiffness.matrix, b, self.inverse, rtol, limit)
         else:
             found = krylov.nonsymmetric_solve(stiffness.matrix, b, self.inverse, rtol**2)
@@ -175,28 +196,32 @@ class Directions:
         else:
             matrix = stiffness.symmetric.copy()
         entries = matrix.data.reshape(-1)
-        diagonal, free = entries[places], ~balance.constrained
+        diagonal, free = entries[places], self._minimised
         scale = np.abs(diagonal[free]).mean() or np.abs(b).max() / balance.extent(x) or 1
         if not self._factoriser.exact:  # Multigrid cannot tell, so make the diagonal dominant.
             diagonal = np.maximum(diagonal, abs(matrix) @ np.ones_like(x) - np.abs(diagonal))
         for shift in range(max(self._shift - 1, 0), len(_SHIFTS)):
-            entries[places] = diagonal + _SHIFTS[shift] * scale
+            entries[places] = diagonal + _SHIFTS[shift] * scale * free
             if self._factorise(x, matrix) is not None:
                 self._shift = shift
                 return
         raise NoConvergence("no shift makes the Hessian definite")
 
 
-def _resists_slow_modes(matrix: sparse.bsr_array) -> bool:
-    """Whether the eigenvalues nearest zero, where buckling shows, have positive real parts."""
-    size = matrix.shape[0]
-    if size < 3 * _SLOW_MODES:
-        return bool((np.linalg.eigvals(matrix.toarray()).real > 0).all())
+def _resists_slow_modes(matrix: sparse.bsr_array, moving: Mask) -> bool:
+    """Whether the eigenvalues nearest zero, where buckling shows, have positive real parts.
+
+    They are those of the motions of the `moving` entries, under any constraints.
+    """
     if (factors := pivoted_lu(matrix)) is None:
         return False
-    inverse = LinearOperator(matrix.shape, factors.solve, dtype=float)
-    try:
-        reciprocals = eigs(inverse, _SLOW_MODES, v0=probe_vector(size), return_eigenvectors=False)
-    except ArpackError:
-        return False
-    return bool((reciprocals.real > 0).all())
+    size = len(moving)
+    inverse = LinearOperator((size, size), lambda b: moving * factors.solve(moving * b.ravel()))
+    if np.count_nonzero(moving) < 3 * _SLOW_MODES:
+        reciprocals = np.linalg.eigvals(inverse @ np.eye(size))
+    else:
+        try:
+            reciprocals = eigs(inverse, _SLOW_MODES, v0=probe_vector(size))[0]
+        except ArpackError:
+            return False
+    return bool((reciprocals.real >= -1e-12 * np.abs(reciprocals).max()).all())

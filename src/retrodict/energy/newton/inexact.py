@@ -32,9 +32,10 @@ class InexactNewton(Directions):
         super().__init__(potential, stats)
         self._inertia, self._extra = inertia, 0.0
         self._suits = self.balance.width == 3 and len(self.balance.fixed) >= _FEWEST
+        self._suits &= not self._saddle
         self._waiting, self._wait = 0, 4
         self._residual, self._condition = np.inf, 1.0
-        free = ~self.balance.constrained
+        free = ~self.balance.constrained & (inertia > 0)
         self._weights = free / np.where(free, inertia * float(free.sum()), 1.0)
 
     def _may_iterate(self, stiffness: Stiffness) -> bool:
@@ -113,7 +114,7 @@ class InexactNewton(Directions):
                 if prepared and (found := self._pcg(prepared, b, _FOR_DERIVATIVES)).converged:
                     return found.x
                 inverse = self._factorise_exact(x, stiffness.symmetric)
-                system = KrylovSystem(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
+                system = self.system(stiffness, inverse, TOLERANCE)
             return system.solve(b, transposed)
 
         return solve

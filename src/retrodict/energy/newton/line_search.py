@@ -1,6 +1,7 @@
 """Backtracking line search on the energy, with Armijo's condition. No test in it has units.
 
-It starts from the longest step that collision detection allows.
+It starts from the longest step that collision detection allows. With Lagrange multipliers, the
+merit function is the Lagrangian, with the multipliers that the full step predicts.
 """
 
 import numpy as np
@@ -18,7 +19,8 @@ class LineSearch:
     def __init__(self, potential: Potential, x: Floats, step: Floats) -> None:
         self.potential, self.x, self.step = potential, x, step
         self.bound = potential.step_bound(x, step)
-        self._start = potential.energy(x)
+        self._origin = self._predicted(x)
+        self._start = potential.energy(self._origin)
         self._changes: dict[float, float] = {}
         self._latest = 0.0, x
 
@@ -28,6 +30,15 @@ class LineSearch:
             self._latest = t, self.x + t * self.step
         return self._latest[1]
 
+    def _predicted(self, x: Floats) -> Floats:
+        """A point, with the multipliers of the full step."""
+        multipliers = self.potential.balance.multipliers
+        return x if multipliers is None else np.where(multipliers, self.x + self.step, x)
+
+    def initial_slope(self, b: Floats) -> float:
+        """From the residual −b at x."""
+        return -float(b @ self.step) if self._origin is self.x else self._slope(0.0)
+
     def change(self, t: float) -> float:
         """The change of energy from t = 0, which is infinite where the energy is undefined."""
         if t not in self._changes:
@@ -35,7 +46,8 @@ class LineSearch:
         return self._changes[t]
 
     def _change_to(self, x: Floats) -> float:
-        change = self.potential.energy(x) - self._start + self.potential.work(self.x, x)
+        x = self._predicted(x)
+        change = self.potential.energy(x) - self._start + self.potential.work(self._origin, x)
         return change if np.isfinite(change) else np.inf
 
     def is_bettered_by(self, x: Floats, slope: float) -> bool:
@@ -43,7 +55,10 @@ class LineSearch:
         return self._change_to(x) <= _ARMIJO * slope
 
     def _slope(self, t: float) -> float:
-        return float(self.potential.gradient(self.at(t)) @ self.step)
+        slopes = self.potential.gradient(self._predicted(self.at(t)))
+        if (multipliers := self.potential.balance.multipliers) is not None:
+            slopes[multipliers] = 0
+        return float(slopes @ self.step)
 
     def accepts(self, t: float, slope: float) -> bool:
         """Armijo's condition of sufficient decrease.
@@ -59,6 +74,9 @@ class LineSearch:
     def backtrack(self, slope: float) -> float:
         """A fraction of the step that lowers the energy enough, or 0."""
         t = self.bound
+        if slope >= 0 and self._origin is not self.x:  # Meeting constraints may take it uphill.
+            lengths = t / 2.0 ** np.arange(_MAX_TRIALS)
+            return next((t for t in lengths if self.change(t) < np.inf), 0.0)
         for _ in range(_MAX_TRIALS if slope < 0 else 0):
             if self.accepts(t, slope):
                 return t

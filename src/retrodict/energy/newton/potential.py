@@ -8,6 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,22 @@ from .dirichlet import DirichletPattern, Stiffness
 _components = lru_cache(8)(Components)
 
 
+class DegreesOfFreedom(NamedTuple):
+    """What a solver may know of the meaning of its unknown. Each array is flat, as that is.
+
+    Attributes:
+        rest: If it is a displacement, the positions that it starts from. They give only scales.
+        multipliers: Its entries that are Lagrange multipliers, in which the energy is linear. A
+            solution is then a saddle point: a minimum under the constraints that they enforce.
+    """
+
+    rest: Floats | None = None
+    multipliers: Mask | None = None
+
+
+PLAIN = DegreesOfFreedom()
+
+
 class Balance:
     """The equations of equilibrium of an assembled energy, without their numbers.
 
@@ -34,9 +51,14 @@ class Balance:
     """
 
     def __init__(
-        self, total: Assembly, width: int, fixed: Mask, labels: Indices | None = None
+        self,
+        total: Assembly,
+        width: int,
+        fixed: Mask,
+        dofs: DegreesOfFreedom = PLAIN,
+        labels: Indices | None = None,
     ) -> None:
-        self.width, self.fixed = width, fixed
+        self.width, self.fixed, (self.rest, self.multipliers) = width, fixed, dofs
         self.labels = np.arange(len(fixed) // width) if labels is None else labels  # Of rows.
         self.energy = _only(total, conservative=True)
         self.residual = total.gradient(0)
@@ -63,6 +85,7 @@ class Balance:
             return self
         moved, pattern = copy.copy(self), self.jacobian.pattern.on_gpu()
         moved.fixed, moved.orphan = put(self.fixed), put(self.orphan)
+        moved.rest = None if self.rest is None else put(self.rest)
         moved.constrained = moved.fixed | moved.orphan
         moved.jacobian = self.jacobian.on_gpu(pattern)
         moved.step_jacobian = self.step_jacobian.on_gpu(pattern)
@@ -80,13 +103,20 @@ class Balance:
         """With its constrained entries zeroed."""
         return np.where(self.constrained, 0.0, vector)
 
+    def positions(self, x: Floats) -> Floats:
+        return x if self.rest is None else self.rest + x
+
+    def magnitudes(self, x: Floats) -> Floats:
+        """The sizes whose rounding the forces show. Contact reads positions, and not only x."""
+        return np.abs(x) + np.abs(self.rest) if self.detections and self.rest is not None else np.abs(x)
+
     def modes(self, x: Floats) -> Floats:
         """The near-nullspace, for multigrid."""
-        return rigid_body_modes(x.reshape(-1, self.width)) * ~self.constrained[:, None]
+        return rigid_body_modes(self.positions(x).reshape(-1, self.width)) * ~self.constrained[:, None]
 
     def extent(self, x: Floats) -> float:
         """A length that is natural to the unknown."""
-        rows = fetch(x).reshape(-1, self.width)[self._coupled]
+        rows = fetch(self.positions(x)).reshape(-1, self.width)[self._coupled]
         return np.ptp(rows, axis=0).max() or np.abs(rows).max() or 1.0
 
 
@@ -103,6 +133,7 @@ class Potential:
     """
 
     scale = 0.0  # A distance to measure errors by, where the unknown travels less far.
+    extent = 0.0  # If it is known, one size for all components.
 
     def __init__(self, balance: Balance) -> None:
         self.balance, self.sparsity = balance, balance.sparsity
@@ -113,6 +144,7 @@ class Potential:
         self.start, self._others = arrays[0], arrays[1:]
         self._energies: list[tuple[Floats, float, float]] = []  # With their x and load.
         self._duals: dict[int, Floats] = {}
+        self._constant_hessian: BlockSparse | None = None
 
     def check(self) -> None:
         """Raise unless a solve can begin at the start, and note the residual there."""
@@ -136,7 +168,7 @@ class Potential:
             each = namespace(self.start).zeros(term.count)
             replace(term, outputs=(RowAccess(0, 1),)).add_to([each], arrays)
             if len(bad := np.flatnonzero(~np.isfinite(fetch(each)))):
-                bad = bad if term.labels is None else np.sort(term.labels[bad])
+                bad = bad if term.labels is None else np.unique(term.labels[bad])
                 raise SolveError(
                     f"the energy {term.name} is not finite at the start, in {len(bad)} elements: "
                     f"{first_few(bad)}. Start from a shape in which none is inverted or collapsed, "
@@ -195,7 +227,11 @@ class Potential:
         placed = jacobian.place(arrays, self.sparsity.pattern)
         if placed.pattern is not self.sparsity.pattern:
             self.sparsity = DirichletPattern(placed.pattern, balance.constrained, balance.width)
-        return jacobian(arrays, placed, projected, self.load)
+        if projected or not jacobian.constant:
+            return jacobian(arrays, placed, projected, self.load)
+        if self._constant_hessian is None:
+            self._constant_hessian = jacobian(arrays, placed)
+        return placed.pattern.matrix(self._constant_hessian.data.copy())
 
     def projection(self, x: Floats) -> Floats:
         """What projecting the dynamic terms adds to the entries of the latest stiffness, at x."""

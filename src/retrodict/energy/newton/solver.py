@@ -64,7 +64,7 @@ class DampedNewton:
         if self._system is None:
             exact = self.potential.stiffness(self.potential.hessian(self.x))
             inverse = self._directions.inverse if self.stable else None
-            self._system = KrylovSystem(exact.matrix, inverse, exact.is_symmetric, TOLERANCE)
+            self._system = self._directions.system(exact, inverse, TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
                 "the Hessian is singular at this equilibrium, so it has no derivative: some part "
@@ -171,9 +171,9 @@ class DampedNewton:
 
     def _advance(self, x: Floats, step: NewtonStep, b: Floats, small: bool) -> Floats:
         """The next iterate: by a full step, blind or on trust, or else by the line search."""
-        line, slope = LineSearch(self.potential, x, step.newton), -float(b @ step.newton)
-        start = self.potential.start
-        if not step.definite and np.abs(x - start).max() > _ESCAPE * np.ptp(start) > 0:
+        line, start = LineSearch(self.potential, x, step.newton), self.potential.start
+        slope, size = line.initial_slope(b), np.ptp(self.balance.positions(start))
+        if not step.definite and np.abs(x - start).max() > _ESCAPE * size > 0:
             raise NoConvergence("the energy falls without end")
         if step.blind:
             self._blind -= 1

@@ -114,12 +114,15 @@ class Trajectory:
         balance, stats, fixed = self.balance, self.stats, self.balance.fixed
         directions, limit, failure = self.directions(), self.schedule.max_iterations, ""
         potential = directions.potential
-        potential.scale = balance.extent(self.x[1])
+        potential.extent = balance.extent(self.x[1])
         for frame, values in enumerate(goals, 1):
             previous, counted = self.x[frame], stats.iterations
             goal = previous.copy()
             goal[fixed] = values
             potential.pose(self._at(frame, previous))
+            # Errors are measured by the motion so far. Gaps in contact have the digits of positions.
+            moved = np.inf if balance.detections else float(np.abs(previous).max())
+            potential.scale = min(max(potential.scale, moved), potential.extent)
             if frame == 1:
                 potential.check()
             try:

@@ -4,9 +4,13 @@ A front is the lower triangle of a dense matrix, stored by columns. Those of its
 *panel*, and the rest are its *update matrix*, which its parent adds in. Each of the two is cut into
 tiles of columns, which start at their own first row. Step 0 assembles a tile, and step s subtracts
 what the pivots of tile s − 1 contribute. After its last step, a tile of pivots is factorised.
+
+If pivots may be negative, the factorisation is L S Lᵀ, where S holds their signs.
 """
 
 from typing import NamedTuple
+
+import numpy as np
 
 from ...kernels.kernel import Doubles, Integers, Pointer
 from ...kernels.native.tools import (
@@ -88,7 +92,8 @@ def _step(job: CholeskyFactors, front: int, work: Doubles, step: int, which: int
     if step == 0:
         _assemble(job, front, work, tile)
     else:
-        _update(job, tile, _tile(job, front, work, step - 1))
+        diagonal = at(job.diagonal, job.first_pivots[front])
+        _update(job, tile, _tile(job, front, work, step - 1), diagonal)
     if step == which and tile.first < job.pivots[front]:
         _eliminate(job, front, tile)
 
@@ -125,18 +130,32 @@ def _assemble(job: CholeskyFactors, front: int, work: Doubles, tile: _Tile) -> N
 
 
 @loop
-def _update(job: CholeskyFactors, tile: _Tile, pivots: _Tile) -> None:
-    """tile −= L Lᵀ, for the columns L of an earlier tile."""
+def _update(job: CholeskyFactors, tile: _Tile, pivots: _Tile, diagonal: Doubles) -> None:
+    """tile −= L S Lᵀ, for the columns L of an earlier tile, whose positive ones come first."""
+    count, negative = pivots.end - pivots.first, 0
+    for j in range(count):
+        negative += diagonal[pivots.first + j] < 0
+    top = at(pivots.entries, tile.first - pivots.first)
+    _add_product(job, tile, top, pivots.height, count - negative, -1.0)
+    if negative:
+        top = at(top, (count - negative) * pivots.height)
+        _add_product(job, tile, top, pivots.height, negative, 1.0)
+
+
+@loop
+def _add_product(
+    job: CholeskyFactors, tile: _Tile, top: Doubles, stride: int, count: int, sign: float
+) -> None:
+    """tile += sign · L Lᵀ, for `count` columns L that start at `top`."""
     width = tile.end - tile.first
-    n, k = reference(width), reference(pivots.end - pivots.first)
-    top, lda = at(pivots.entries, tile.first - pivots.first), reference(pivots.height)
-    minus, one, ldc = reference(-1.0), reference(1.0), reference(tile.height)
+    n, k, lda = reference(width), reference(count), reference(stride)
+    alpha, one, ldc = reference(sign), reference(1.0), reference(tile.height)
     lower, plain = reference(_L), reference(_N)
-    invoke(job.dsyrk, (lower, plain, n, k, minus, top, lda, one, tile.entries, ldc))
+    invoke(job.dsyrk, (lower, plain, n, k, alpha, top, lda, one, tile.entries, ldc))
     if tile.height > width:
         shape = plain, reference(_T), reference(tile.height - width), n, k
         below = at(tile.entries, width)
-        invoke(job.dgemm, (*shape, minus, at(top, width), lda, top, lda, one, below, ldc))
+        invoke(job.dgemm, (*shape, alpha, at(top, width), lda, top, lda, one, below, ldc))
 
 
 @loop
@@ -144,14 +163,17 @@ def _eliminate(job: CholeskyFactors, front: int, tile: _Tile) -> None:
     """Factorise a tile of pivots, and keep its part of L and D."""
     width, entries, info = tile.end - tile.first, tile.entries, reference(0)
     lower, n, stride = reference(_L), reference(width), reference(tile.height)
-    invoke(job.dpotrf, (lower, n, entries, stride, info))
+    if job.signed:
+        _signed_cholesky(entries, width, tile.height)
+    else:
+        invoke(job.dpotrf, (lower, n, entries, stride, info))
     diagonal = at(job.diagonal, job.first_pivots[front] + tile.first)
     for j in range(width):
-        pivot = entries[j * tile.height + j] ** 2
-        if info[0] or not pivot > job.singular * diagonal[j]:
+        root = entries[j * tile.height + j]
+        if info[0] or not root * root > job.singular * abs(diagonal[j]):
             job.failed = 1
             return
-        diagonal[j] = pivot
+        diagonal[j] = root * abs(root)
     if tile.height > width:
         shape = (
             reference(_R),
@@ -166,6 +188,34 @@ def _eliminate(job: CholeskyFactors, front: int, tile: _Tile) -> None:
         _keep(at(job.singles, job.first_factors[front]), tile)
     else:
         _keep(at(job.factors, job.first_factors[front]), tile)
+    _positive_first(tile, diagonal)
+
+
+@loop
+def _signed_cholesky(entries: Doubles, width: int, stride: int) -> None:
+    """As dpotrf, with no pivoting. Each diagonal entry of L gets the sign of its pivot."""
+    for j in range(width):
+        column = at(entries, j * stride)
+        root = np.sqrt(abs(column[j]))
+        for k in range(j + 1, width):
+            later, factor = at(entries, k * stride + k), column[k] / column[j]
+            source = at(column, k)
+            for i in range(width - k):
+                later[i] -= factor * source[i]
+        for i in range(j, width):
+            column[i] /= root
+
+
+@loop
+def _positive_first(tile: _Tile, diagonal: Doubles) -> None:
+    """Below the pivots, exchange columns until those of the positive ones come first."""
+    width, positive = tile.end - tile.first, 0
+    for j in range(width):
+        if diagonal[j] > 0 and positive < j:
+            a, b = at(tile.entries, positive * tile.height), at(tile.entries, j * tile.height)
+            for i in range(width, tile.height):
+                a[i], b[i] = b[i], a[i]
+        positive += diagonal[j] > 0
 
 
 @loop

@@ -125,7 +125,8 @@ class CholeskyFactors(Structure):
     dtrsm: int
     dsyrk: int
     dgemm: int
-    failed: int  # Whether a pivot was not positive, or the factorisation was abandoned.
+    signed: int  # Whether pivots may be negative.
+    failed: int  # Whether a pivot was not allowed, or the factorisation was abandoned.
     singular: float  # A pivot this small, relative to its diagonal entry, counts as zero.
 
     block: int  # The matrix, in BSR form.

@@ -4,6 +4,8 @@ A pair is four points: two edges (0, 1) and (2, 3), or the vertex 0 and a triang
 such an order that the closest points are given by `dimension` numbers:
 
     0: the points 0 and 2;  1: the point 0 and the line (2, 3);  2: the two lines, or the plane.
+
+Each point lies at its origin plus its displacement u.
 """
 
 import numpy as np
@@ -49,15 +51,15 @@ def placed(x: Floats, obstacle: Floats) -> Floats:
 
 
 def pair_barrier(
-    x: Floats, X: Floats, obstacle: Floats, kind: Floats, distance: float, kappa: float
+    u: Floats, origin: Floats, X: Floats, obstacle: Floats, kind: Floats, distance: float, kappa: float
 ) -> Floats:
     """κ m(c) b(s). The mollifier m smooths the energy where two edges turn parallel."""
-    x, X = placed(x, obstacle), placed(X, obstacle)
+    x, X = placed(origin + u, obstacle), placed(X, obstacle)
     d, c = gap(x, kind)[0], crossing(x, X, kind[0])
     return kappa * np.where(c < 1, (2 - c) * c, 1) * barrier(d @ d, distance)
 
 
-def plane_barrier(x: Floats, plane: Floats, distance: float, kappa: float) -> Floats:
+def plane_barrier(u: Floats, origin: Floats, plane: Floats, distance: float, kappa: float) -> Floats:
     """A plane is its unit normal, and then its offset."""
-    height = x @ plane[:3] - plane[3]
+    height = (origin + u) @ plane[:3] - plane[3]
     return np.where(height > 0, kappa * barrier(height**2, distance), np.inf)

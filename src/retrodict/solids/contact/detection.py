@@ -35,7 +35,8 @@ class _Geometry(NamedTuple):
 
 
 def _geometry(arrays: Sequence[Floats]) -> _Geometry:
-    x, obstacles, planes = arrays[0].reshape(-1, 3), *(a.reshape(-1, 4)[1:] for a in arrays[1:3])
+    x = (arrays[4] + arrays[0]).reshape(-1, 3)
+    obstacles, planes = (a.reshape(-1, 4)[1:] for a in arrays[1:3])
     x = np.concatenate([x, obstacles[:, :3]]) if len(obstacles) else x
     return _Geometry(x, planes[:, :3], planes[:, 3], float(arrays[3][0]))
 
@@ -69,7 +70,8 @@ class _Candidates(NamedTuple):
 class CollisionDetector:
     """The `Finder` of contact.
 
-    Its arrays are the positions, the obstacles' rows, the planes' rows and the contact distance.
+    Its arrays are the displacements, the obstacles' rows, the planes' rows, the contact distance,
+    and the origins of the displacements.
 
     Args:
         parts: The bodies, and then the obstacles that are meshes.

@@ -11,7 +11,7 @@ from ...energy.energy import Energy
 from ...energy.fields import DynamicConnectivity, Field, Gathered
 from ...energy.terms import EnergyTerm, PrimalDual
 from ...errors import DataError, MeshError, warn
-from ...graph.graph import Floats, Indices
+from ...graph.graph import Floats
 from ...trace.array import has_traced
 from ..checks import DoubtfulModel, positive, present, some
 from ..mesh.mesh import Mesh
@@ -26,21 +26,13 @@ from .obstacles import Plane, listed
 _WATER = 1000.0  # Its density.
 
 
-class ContactBody(NamedTuple):
-    """A mesh that takes part in contact."""
-
-    name: str
-    mesh: Mesh
-    rows: Indices  # For each of its vertices, the row in the fields of positions.
-    static: bool = False  # Whether nothing moves it.
-
-
-class Positions(NamedTuple):
-    """Of all members' vertices, stacked."""
+class Displacements(NamedTuple):
+    """Of all members' nodes, stacked."""
 
     now: Field
     previous: Field | None
-    rest: Field
+    origin: Field  # What they are measured from.
+    rest: Field  # The positions at rest.
 
 
 class Contact:
@@ -110,44 +102,47 @@ class Contact:
         if (stiffness := self.stiffness) is None:
             sides = mesh.points[mesh.triangles[:, 0]] - mesh.points[mesh.triangles[:, 1]]
             stiffness = _WATER * np.mean(sides**2 * 3) ** 1.5 / (dt * self.distance) ** 2
-        members = [ContactBody("the mesh", mesh, np.arange(len(mesh.points)))]
-        positions = Positions(position, previous, Field(mesh.points))
+        members = [_whole("the mesh", mesh, 0, static=False)]
+        fields = Displacements(position, previous, Field(np.zeros(position._shape)), Field(mesh.points))
         kappa = dt**2 * stiffness
-        return Energy._of(contact_terms(self, members, listed(obstacles), positions, kappa, dt))
+        return Energy._of(contact_terms(self, members, listed(obstacles), fields, kappa, dt))
 
 
 def contact_terms(
     contact: Contact,
-    members: Sequence[ContactBody],
+    members: Sequence[CollisionMesh],
     obstacles: Sequence[Plane | Mesh],
-    positions: Positions,
+    fields: Displacements,
     stiffness: float,
     dt: float,
 ) -> list[EnergyTerm]:
     """The barrier terms and, if there are previous positions, the friction terms."""
-    x, x1, X = positions
-    still, first = [], x._shape[0]  # The vertices of obstacles are numbered after the bodies'.
+    x, x1, origin, X = fields
+    parts, rows = list(members), []
     for number, mesh in enumerate(obstacles):
-        if isinstance(mesh, Mesh):
-            own = first + np.arange(len(mesh.points))
-            still.append(ContactBody(f"obstacle {number}", mesh, own, static=True))
-            first += len(mesh.points)
+        if isinstance(mesh, Mesh):  # Its vertices are numbered after the bodies' nodes.
+            first = x._shape[0] + sum(map(len, rows))
+            parts.append(_whole(f"obstacle {number}", mesh, first, static=True))
+            rows.append(np.pad(mesh.points, ((0, 0), (0, 1))))
     planes = [np.append(o.normal, o.normal @ o.point) for o in obstacles if isinstance(o, Plane)]
-    rows = [np.pad(each.mesh.points, ((0, 0), (0, 1))) for each in still]
     # Row 0 stands for no obstacle and for no plane.
     obstacle = Field(np.concatenate([[[0, 0, 0, 1.0]], *rows]))
     plane = Field(np.stack([np.array([0, 1.0, 0, 0]), *planes]))
     distance, kappa = Field(contact.distance, shared=True), Field(stiffness, shared=True)
     kinds = Field(KINDS)
-    points = np.concatenate([present(x.value), present(obstacle.value)[1:, :3]])
-    parts, bvh, exposed = _collision_meshes([*members, *still], points, contact.self_contact)
+    still = present(obstacle.value)[1:, :3]
+    rest = np.concatenate([present(X.value), still])
+    points = np.concatenate([present(origin.value) + present(x.value), still])
+    for part in parts:
+        _check_triangles(part.name, rest[part.triangles])
+    bvh, exposed = _hierarchy(parts, points, contact.self_contact)
     for part in parts:
         if contact.self_contact and not part.static:
-            _warn_if_fine(part, present(X.value), float(present(contact.distance)))
+            _warn_if_fine(part, rest, float(present(contact.distance)))
     finder = CollisionDetector(parts, bvh, exposed)
 
     def found(at: Field, name: str, shape: tuple[int, ...] = ()) -> DynamicConnectivity:
-        return DynamicConnectivity(finder, (at, obstacle, plane, distance), name, shape)
+        return DynamicConnectivity(finder, (at, obstacle, plane, distance, origin), name, shape)
 
     def on_planes(at: Field, *fields: Field) -> list[Gathered]:
         return [*[field[found(at, "vertex")] for field in fields], plane[found(at, "plane")]]
@@ -158,16 +153,16 @@ def contact_terms(
 
     terms = []
     if planes or bvh is None:
-        terms.append(EnergyTerm(plane_barrier, (*on_planes(x, x), distance, kappa), "clamp"))
+        terms.append(EnergyTerm(plane_barrier, (*on_planes(x, x, origin), distance, kappa), "clamp"))
     if bvh is not None:
-        terms.append(EnergyTerm(pair_barrier, (*in_pairs(x, x, X), distance, kappa), "clamp"))
+        terms.append(EnergyTerm(pair_barrier, (*in_pairs(x, x, origin, X), distance, kappa), "clamp"))
     if x1 is not None and (has_traced(contact.friction) or contact.friction > 0):
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip
         if planes:
-            terms.append(_friction(friction.on_plane, *on_planes(x1, x, x1), *constants))
+            terms.append(_friction(friction.on_plane, *on_planes(x1, x, x1, origin), *constants))
         if bvh is not None:
-            terms.append(_friction(friction.in_pair, *in_pairs(x1, x, x1, X), *constants))
+            terms.append(_friction(friction.in_pair, *in_pairs(x1, x, x1, origin, X), *constants))
     return terms
 
 
@@ -185,24 +180,27 @@ def _friction(where: friction.Where, x: Gathered, *lagged: Field | Gathered) -> 
     return replace(term(friction.friction, x, *lagged), primal_dual=primal_dual)
 
 
-def _collision_meshes(
-    members: Sequence[ContactBody], points: np.ndarray, self_contact: bool
-) -> tuple[list[CollisionMesh], BVH | None, np.ndarray]:
-    """The parts, their triangles if any two can touch, and the vertices that planes can touch."""
-    parts, groups = [], []
-    for number, (name, mesh, rows, static) in enumerate(members, 1):
-        solid = bool(len(mesh.tets))
-        triangles = mesh.topology.surface if solid else mesh.triangles
-        _check_triangles(name, present(mesh.points)[triangles])
-        parts.append(CollisionMesh(name, rows, rows[triangles], solid, static))
-        groups.append(0 if static else APART if self_contact else number)
+def _whole(name: str, mesh: Mesh, first: int, static: bool) -> CollisionMesh:
+    """A mesh whose vertices are the rows from `first` on."""
+    if mesh.points.shape[1] != 3:
+        raise MeshError(f"Contact is in space, so the points of {name} must be shaped (n, 3).")
+    solid, count = bool(len(mesh.cells)) and mesh.dimension == 3, len(mesh.points)
+    triangles = mesh.skin(mesh.cells, mesh.element)[0] if solid else mesh.triangles
+    return CollisionMesh(name, first + np.arange(count), count, first + triangles, solid, static)
+
+
+def _hierarchy(
+    parts: Sequence[CollisionMesh], points: np.ndarray, self_contact: bool
+) -> tuple[BVH | None, np.ndarray]:
+    """Over the parts' triangles, if any two can touch; and the nodes that planes can touch."""
+    groups = [0 if p.static else APART if self_contact else k for k, p in enumerate(parts, 1)]
     moving = [part.triangles.ravel() for part in parts if not part.static]
     exposed = np.unique(np.concatenate([np.empty(0, int), *moving]))
     if APART not in groups and len(set(groups)) == 1:
-        return parts, None, exposed
+        return None, exposed
     triangles = np.concatenate([part.triangles for part in parts])
     each = np.repeat(groups, [len(part.triangles) for part in parts])
-    return parts, BVH(points, triangles, each), exposed
+    return BVH(points, triangles, each), exposed
 
 
 def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> None:
@@ -226,7 +224,7 @@ def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> Non
 
 def _check_triangles(name: str, corners: np.ndarray) -> None:
     if not len(corners):
-        raise MeshError(f"There are no triangles in {name}. Give rd.Mesh its tets or triangles.")
+        raise MeshError(f"There are no triangles in {name}. Give rd.Mesh its cells or triangles.")
     lengths = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2)
     if len(collapsed := np.flatnonzero(lengths.min(axis=1) == 0)):
         raise MeshError(

@@ -1,7 +1,8 @@
 """Lagged, smoothed Coulomb friction (Li et al. 2020, §5), for one pair or one vertex on a plane.
 
 The normal force N, the normal and the closest points are those of x₁, a step earlier. A slip u is
-measured in δ, the slip in one step at the slip speed, so its energy is μ N δ f₀(|u|).
+measured in δ, the slip in one step at the slip speed, so its energy is μ N δ f₀(|u|). Both x
+and x₁ are measured from each point's origin.
 """
 
 from collections.abc import Callable
@@ -38,22 +39,24 @@ def _lagged(
     return LaggedFriction(mu * N * delta, lambda x: (moved(x) - (moved(x) @ d) / s * d) / delta)
 
 
-def on_plane(x1: Floats, plane: Floats, *constants: float) -> LaggedFriction:
-    return _lagged((x1 @ plane[:3] - plane[3]) * plane[:3], lambda x: x - x1, *constants)
+def on_plane(x1: Floats, origin: Floats, plane: Floats, *constants: float) -> LaggedFriction:
+    height = (origin + x1) @ plane[:3] - plane[3]
+    return _lagged(height * plane[:3], lambda x: x - x1, *constants)
 
 
 def in_pair(
-    x1: Floats, X: Floats, obstacle: Floats, kind: Floats, *constants: float
+    x1: Floats, origin: Floats, X: Floats, obstacle: Floats, kind: Floats, *constants: float
 ) -> LaggedFriction:
     """Edges that are almost parallel have no friction."""
-    d, alpha, beta = gap(placed(x1, obstacle), kind)
+    points = placed(origin + x1, obstacle)
+    d, alpha, beta = gap(points, kind)
 
     def moved(x: Floats) -> Floats:
         r, v, u = spans((x - x1) * obstacle[:, 3:], kind[0])
         return r - alpha * v - beta * u
 
     strength, slip = _lagged(d, moved, *constants)
-    parallel = crossing(placed(x1, obstacle), placed(X, obstacle), kind[0]) < 1
+    parallel = crossing(points, placed(X, obstacle), kind[0]) < 1
     return LaggedFriction(np.where(parallel, 0, strength), slip)
 
 

@@ -20,7 +20,8 @@ class CollisionMesh(NamedTuple):
     """A body or an obstacle."""
 
     name: str
-    rows: Indices  # For each of its vertices, the row among the positions of all.
+    rows: Indices  # For each of its nodes, the row among the positions of all.
+    vertices: int  # How many of those are its mesh's vertices, which come first.
     triangles: Indices  # Of rows.
     solid: bool  # Whether it fills what its triangles enclose.
     static: bool  # Whether nothing moves it. Two such parts pass through each other.
@@ -68,7 +69,8 @@ def _named(parts: Sequence[CollisionMesh], rows: np.ndarray) -> str:
     """Those that are in the same part as the first, by their numbers within it."""
     part = _part_of(parts, rows[0])
     own = np.flatnonzero(np.isin(part.rows, rows))
-    return f"{some('vertex', own)} of {part.name}"
+    vertices = own[own < part.vertices]
+    return f"{some('vertex', vertices) if len(vertices) else 'nodes between vertices'} of {part.name}"
 
 
 def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> None:

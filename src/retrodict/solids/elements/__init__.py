@@ -1,5 +1,5 @@
-"""Finite elements: the geometry and the energies of a single cell, face or vertex.
+"""Finite elements: reference cells, their bases, and the formulas at one quadrature point.
 
-Each is a formula for one element, from which forces and stiffness are generated. Read
-`tetrahedron.py` first. `loads.py` has the terms that act on vertices and faces.
+Read `element.py` first, which builds on `shapes.py`. `continuum.py` has the strain energy at a
+point, and `loads.py` the terms on nodes and faces. Forces and stiffness are generated from those.
 """

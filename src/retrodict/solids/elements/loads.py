@@ -1,25 +1,26 @@
-"""Inertia and nodal forces on one vertex, and a follower pressure on one triangle."""
+"""Inertia and a dead load on one node, and a follower pressure at one point of a face."""
 
 import numpy as np
 
 from ...graph.graph import Floats
+from ..materials.tensors import normals
 
 
-def inertia(x: Floats, x1: Floats, x2: Floats, mass: float, g: Floats, h: float) -> Floats:
-    """The inertia term of implicit Euler's incremental potential: m |x − x̃|²/(2h²).
+def inertia(u: Floats, u1: Floats, u2: Floats, mass: float, g: Floats, h: float) -> Floats:
+    """The inertia term of implicit Euler's incremental potential: m |u − ũ|²/(2h²).
 
-    x̃ = 2x₁ − x₂ + h²g is where the vertex would fly in a step h, from its last two positions.
+    ũ = 2u₁ − u₂ + h²g is where the node would fly in a step h, from its last two displacements.
     """
-    lag = (x - x1) - (x1 - x2) - h**2 * g
+    lag = (u - u1) - (u1 - u2) - h**2 * g
     return mass / (2 * h**2) * (lag @ lag)
 
 
-def nodal_force(x: Floats, X: Floats, force: Floats) -> float:
-    """−f·u of a force on one vertex."""
-    return -np.sum((x - X) @ force)
+def dead_load(u: Floats, force: Floats) -> Floats:
+    """−f·u of a force whose direction is fixed."""
+    return -(u @ force)
 
 
-def follower_pressure(x: Floats, p: float) -> Floats:
-    """The forces of a pressure on a triangle's corners: each takes a third of −p n A."""
-    area = np.cross(x[1] - x[0], x[2] - x[0]) / 2
-    return np.stack([-p * area / 3] * 3)
+def follower_pressure(u: Floats, dX: Floats, weight: float, p: float) -> Floats:
+    """The force −p n da. The first row of u is the displacement, and the others are ∂u/∂ξ."""
+    force = -p * weight * normals(dX + u[1:])
+    return np.concatenate([force[None], np.zeros(dX.shape)])

@@ -1,58 +1,98 @@
-"""Hyperelastic materials: strain energy densities Ψ(F, μ, λ), per unit of rest volume.
+"""Hyperelastic materials: strain energy densities Ψ(H, μ, λ), per unit of rest volume.
 
-Each is zero at rest, and gives Hooke's law with the same constants at small strain.
+Each is zero at rest, and gives Hooke's law with the same constants at small strain. They are
+written in the displacement gradient H = F − I, with their terms of first order cancelled, so that
+the stress of a tiny strain has all its digits.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...graph.graph import Floats
-from .tensors import det
+from ...trace.adapt import adapt
+from .tensors import det, second_invariant
 
-Material = Callable[[Floats, float, float], Floats]
+StrainEnergy = Callable[[Floats, Floats, Floats], Floats]  # Of a 3 × 3 tensor, μ and λ.
 
 
-def lame(E: float, nu: float) -> tuple[float, float]:
+class Material(NamedTuple):
+    """A constitutive law.
+
+    Attributes:
+        small_strain: Whether it belongs to the linear theory, in which loads act on the rest shape
+            and a change of volume is tr H.
+        invertible: Whether it has a value when it is turned inside out.
+    """
+
+    name: str
+    energy: StrainEnergy
+    small_strain: bool = False
+    invertible: bool = True
+
+
+def lame(E: Floats, nu: Floats) -> tuple[Floats, Floats]:
     """μ and λ, from Young's modulus and Poisson's ratio."""
     return E / (2 * (1 + nu)), E * nu / ((1 + nu) * (1 - 2 * nu))
 
 
-def linear(F: Floats, mu: float, lam: float) -> Floats:
+def linear(H: Floats, mu: Floats, lam: Floats) -> Floats:
     """Hooke's law, for small strains and small rotations.
 
-    Ψ = μ ε:ε + λ/2 (tr ε)²,  ε = (F + Fᵀ)/2 − I
+    Ψ = μ ε:ε + λ/2 (tr ε)²,  ε = (H + Hᵀ)/2
     """
-    strain = (F + F.T) / 2 - np.eye(3)
+    strain = (H + H.T) / 2
     return mu * np.sum(strain * strain) + lam / 2 * np.trace(strain) ** 2
 
 
-def neo_hookean(F: Floats, mu: float, lam: float) -> Floats:
+def neo_hookean(H: Floats, mu: Floats, lam: Floats) -> Floats:
     """The compressible Neo-Hookean solid (Bonet & Wood 2008, ch. 6).
 
     Ψ = μ/2 (I₁ − 3) − μ ln J + λ/2 (ln J)²
 
     It has no value for J ≤ 0, so the line search rejects inverted elements.
     """
-    I1, log_J = np.sum(F * F), np.log(det(F))
-    return mu / 2 * (I1 - 3) - mu * log_J + lam / 2 * log_J**2
+    theta, distortion = _invariants(H)
+    below = _below_tangent(theta)
+    return mu * (distortion + below) + lam / 2 * (theta - below) ** 2
 
 
-def stable_neo_hookean(F: Floats, mu: float, lam: float) -> Floats:
+def stable_neo_hookean(H: Floats, mu: Floats, lam: Floats) -> Floats:
     """Smith, de Goes & Kim (2018), which stays finite when an element inverts.
 
     Ψ = μ'/2 (I₁ − 3) − μ'/2 ln(I₁ + 1) + λ'/2 (J − α)² − Ψ(I),  α = 1 + 3μ'/(4λ')
 
-    Their constants μ' = 4μ/3 and λ' = λ + 5μ/6 match Hooke's law. The square is expanded about
-    J = 1, which cancels the energy at rest exactly.
+    Their constants μ' = 4μ/3 and λ' = λ + 5μ/6 match Hooke's law.
     """
-    mu, lam = 4 * mu / 3, lam + 5 * mu / 6
-    I1, J = np.sum(F * F), det(F)
-    return mu / 2 * (I1 - 3 - np.log((I1 + 1) / 4)) + lam / 2 * (J - 1) ** 2 - 3 * mu / 4 * (J - 1)
+    theta, distortion = _invariants(H)
+    below = _below_tangent((theta + distortion) / 2)  # At (I₁ − 3)/4.
+    return mu * (distortion + 2 / 3 * below) + (lam + 5 * mu / 6) / 2 * theta**2
 
 
-MATERIALS: dict[str, Material] = {
-    "stable-neo-hookean": stable_neo_hookean,
-    "neo-hookean": neo_hookean,
-    "linear": linear,
+def _invariants(H: Floats) -> tuple[Floats, Floats]:
+    """J − 1; and (I₁ − 3)/2 − (J − 1), which is of second order in H."""
+    higher = second_invariant(H) + det(H)
+    return np.trace(H) + higher, np.sum(H * H) / 2 - higher
+
+
+def _below_tangent(x: Floats) -> Floats:
+    """x − ln(1 + x), by its series where the two would cancel."""
+    series = x * x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x / 7)))))
+    return np.where(x * x < 4e-6, series, x - np.log1p(x))
+
+
+MATERIALS = {
+    material.name: material
+    for material in (
+        Material("stable-neo-hookean", stable_neo_hookean),
+        Material("neo-hookean", neo_hookean, invertible=False),
+        Material("linear", linear, small_strain=True),
+    )
 }
+
+
+def users_material(psi: StrainEnergy) -> Material:
+    """From a function of the deformation gradient F, μ and λ."""
+    name = getattr(psi, "__name__", type(psi).__name__)
+    return Material(name, lambda H, mu, lam: adapt(psi)(np.eye(3) + H, mu, lam))

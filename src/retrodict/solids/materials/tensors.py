@@ -15,6 +15,17 @@ def det(A: Floats) -> Floats:
     return np.sum(A[..., 0, :] * np.cross(A[..., 1, :], A[..., 2, :]), axis=-1)
 
 
+def second_invariant(A: Floats) -> Floats:
+    """The sum of the principal 2 × 2 minors of a 3 × 3 matrix."""
+    i, j = [0, 1, 2], [1, 2, 0]
+    return np.sum(A[..., i, i] * A[..., j, j] - A[..., i, j] * A[..., j, i], axis=-1)
+
+
+def dilatation(H: Floats) -> Floats:
+    """det(I + H) − 1, with all its digits however small H is."""
+    return np.trace(H, axis1=-2, axis2=-1) + second_invariant(H) + det(H)
+
+
 def inverse(A: Floats) -> Floats:
     """The inverse, by cofactors."""
     if A.shape[-1] == 2:

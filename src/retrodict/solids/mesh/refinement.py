@@ -27,6 +27,17 @@ def elevated(cells: Indices, element: Element, target: Element, count: int) -> R
     return Refinement(completed, _prolongation(cells, element, completed, target.nodes, count))
 
 
+def straightened(cells: Indices, element: Element, count: int) -> sparse.csr_array:
+    """The matrix that puts in place of each vertex's value what its cell's corners give there."""
+    linear = element.of_order(1)
+    nodes, first = np.unique(cells, return_index=True)
+    weights = linear.basis(element.nodes)[first % cells.shape[1]]
+    corners = cells[first // cells.shape[1], : len(linear.nodes)]
+    places = nodes.repeat(corners.shape[1]), corners.ravel()
+    unused = np.bincount(nodes, minlength=count) == 0
+    return sparse.csr_array((weights.ravel(), places), (count, count)) + sparse.diags_array(1.0 * unused)
+
+
 def subdivided(cells: Indices, element: Element, count: int) -> Refinement:
     """Each cell as 2ᵈ cells of its own kind, which follow each other and keep its curvature."""
     linear, quadratic = element.of_order(1), element.of_order(2)

@@ -10,40 +10,45 @@ from numpy.typing import ArrayLike
 from ...energy.assembly.vectors import Mask
 from ...energy.dynamics import Motion
 from ...errors import DataError
+from ...graph.graph import Floats
 from ...trace.array import asarray
+from ...trace.tape import suspended
 from ..checks import present
 from ..scene import Scene
 from .paraview import Where, write_run
+from .solution import Solution
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from mpl_toolkits.mplot3d import Axes3D
 
     from .plot import Picture
 
 
-class Run:
+class Run(Solution):
     """Bodies in motion. Their vertices are stacked in order, and frame 0 is the start.
 
     A run that is kept after a derivative or `rd.jit` has returned gives plain arrays.
     """
 
-    def __init__(self, scene: Scene, dt: float, fixed: Mask, motion: Motion) -> None:
-        self.bodies, self.obstacles, self.gravity = scene.bodies, scene.obstacles, scene.gravity
+    def __init__(
+        self, scene: Scene, dt: float, fixed: Mask, velocity: Floats, motion: Motion
+    ) -> None:
+        super().__init__(scene, np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)]))
         self.stats = motion.stats  # Solves for derivatives are counted when they happen.
-        x = np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)])
-        self._x, self._dt, self._reactions = x[:, scene.rows], dt, motion.reactions.copy()
-        self._columns = np.where(fixed, fixed.cumsum().reshape(-1, 3), 0)[scene.rows]
+        self._dt, self._velocity, self._reactions = dt, velocity, motion.reactions.copy()
+        self._columns = np.where(fixed, fixed.cumsum().reshape(fixed.shape), 0)
 
     @property
     def t(self) -> Any:
         """The time of each frame."""
-        return asarray(self._dt) * np.arange(len(self._x))
+        return asarray(self._dt) * np.arange(len(self._unknown))
 
     @property
-    def x(self) -> Any:
-        """The positions, shaped (frames + 1, n, 3)."""
-        return asarray(self._x)
+    def v(self) -> Any:
+        """The velocities, shaped like `x`: each step's own, and in frame 0 that of the start."""
+        steps = np.diff(asarray(self._unknown), axis=0) / asarray(self._dt)
+        return self._on_vertices(np.concatenate([asarray(self._velocity)[None], steps]))
 
     @property
     def reactions(self) -> Any:
@@ -51,15 +56,17 @@ class Run:
 
         They are zero where nothing is fixed, and in frame 0.
         """
-        return np.pad(asarray(self._reactions), ((1, 0), (1, 0)))[:, self._columns]
+        padded = np.pad(asarray(self._reactions), ((1, 0), (1, 0)))
+        return self._shared_reactions(padded[:, self._columns])
 
     def __repr__(self) -> str:
-        return f"<Run of {len(self._x) - 1} frames and {len(self._columns)} vertices, {self.stats}>"
+        frames, vertices = len(self._unknown) - 1, sum(b.space.vertices for b in self.bodies)
+        return f"<Run of {frames} frames and {vertices} vertices, {self.stats}>"
 
     def _picture(self, color: ArrayLike | None, label: str | None) -> "Picture":
         from .plot import Picture
 
-        return Picture(self.bodies, self.obstacles, self.gravity, self.x, color, label)
+        return Picture(self._scene, self._unknown, color, label)
 
     def plot(
         self,
@@ -68,7 +75,7 @@ class Run:
         frames: Sequence[int] | None = None,
         color: ArrayLike | None = None,
         label: str | None = None,
-        axes: "Axes3D | None" = None,
+        axes: "Axes | None" = None,
     ) -> "Figure":
         """Draw the surface in some frames, and the path of each body's centre.
 
@@ -76,11 +83,11 @@ class Run:
             path: Where to save the figure, in the format that its suffix names. Without one, the
                 figure belongs to pyplot, so that `plt.show()` shows it.
             frames: By default, the first and the last.
-            color: A value for each vertex or each tetrahedron; by default, the distance moved.
+            color: A value for each vertex or each cell; by default, the distance moved.
             label: For the colour bar.
-            axes: Three-dimensional axes to draw in, in place of a new figure.
+            axes: To draw in, in place of a new figure. They have the mesh's dimensions.
         """
-        chosen, count = np.ravel((0, -1) if frames is None else frames), len(self._x)
+        chosen, count = np.ravel((0, -1) if frames is None else frames), len(self._unknown)
         if chosen.dtype.kind != "i" or not ((-count <= chosen) & (chosen < count)).all():
             raise DataError(f"`frames` must be whole numbers below {count}, not {frames!r:.60}.")
         return self._picture(color, label).motion(path, axes, list(chosen))
@@ -96,4 +103,5 @@ class Run:
 
         Each frame holds what `State.write` gives.
         """
-        return write_run(path, self.bodies, self.t, present(self.x), present(self.reactions))
+        with suspended():
+            return write_run(path, self._scene, self.t, asarray(self._unknown), self._point_data())

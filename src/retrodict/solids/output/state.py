@@ -6,35 +6,31 @@ from numpy.typing import ArrayLike
 
 from ...energy.statics import Equilibrium
 from ...trace.array import asarray, has_traced
-from ...trace.tape import active
+from ...trace.tape import active, suspended
 from ..scene import Scene
 from .paraview import Where, write_state
+from .solution import Solution
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from mpl_toolkits.mplot3d import Axes3D
 
 
-class State:
+class State(Solution):
     """Bodies at rest under their loads. Their vertices are stacked in order.
 
     A state that is kept after a derivative or `rd.jit` has returned gives plain arrays.
     """
 
     def __init__(self, scene: Scene, found: Equilibrium) -> None:
-        self.bodies, self.obstacles, self.gravity = scene.bodies, scene.obstacles, scene.gravity
+        super().__init__(scene, found.x)
         self.stats = found.stats  # Solves for derivatives are counted when they happen.
         self._found = found
 
     @property
-    def x(self) -> Any:
-        """The positions, shaped (n, 3)."""
-        return asarray(self._found.x)
-
-    @property
     def reactions(self) -> Any:
-        """The forces of the supports on the bodies, shaped (n, 3); zero where nothing is fixed."""
-        return asarray(self._found.reactions)
+        """The forces of the supports on the bodies, shaped like `u`; zero where nothing is fixed."""
+        return self._shared_reactions(asarray(self._found.reactions))
 
     @property
     def stable(self) -> Any:
@@ -51,26 +47,26 @@ class State:
         *,
         color: ArrayLike | None = None,
         label: str | None = None,
-        axes: "Axes3D | None" = None,
+        axes: "Axes | None" = None,
     ) -> "Figure":
         """Draw the deformed surface, with the outline of the rest shape.
 
         Args:
             path: Where to save the figure, in the format that its suffix names. Without one, the
                 figure belongs to pyplot, so that `plt.show()` shows it.
-            color: A value for each vertex or each tetrahedron; by default, the distance moved.
+            color: A value for each vertex or each cell; by default, the distance moved.
             label: For the colour bar.
-            axes: Three-dimensional axes to draw in, in place of a new figure.
+            axes: To draw in, in place of a new figure. They have the mesh's dimensions.
         """
         from .plot import Picture
 
-        picture = Picture(self.bodies, self.obstacles, self.gravity, self.x[None], color, label)
-        return picture.state(path, axes)
+        return Picture(self._scene, self._unknown[None], color, label).state(path, axes)
 
     def write(self, path: Where) -> None:
         """Write the deformed mesh for ParaView, as a .vtu file.
 
-        Vertices carry `displacement` and `reactions`. Tetrahedra carry `young`, `poisson`,
-        `density`, `body`, the Cauchy `stress` and `von_mises`.
+        Vertices carry `displacement`, `reactions`, `strain`, `stress` and `von_mises`. Cells carry
+        `young`, `poisson`, `density`, `body`, and their mean `stress` with its `von_mises`.
         """
-        write_state(path, self.bodies, self.x, self.reactions)
+        with suspended():
+            write_state(path, self._scene, asarray(self._unknown), self._point_data())

@@ -15,7 +15,7 @@ from ....graph.graph import Floats, joined
 from ....kernels.cuda.runtime import Launch, cupy, kernel, text_beside
 from ....kernels.cuda.source import c_function
 from ....linalg.pattern import Rows
-from ..connectivity import RowAccess, ScatterTarget
+from ..connectivity import Projection, RowAccess, ScatterTarget
 from ..element_functions import KEPT
 
 _SHARED, _OWN = -1, 0  # In place of a number of rows that a table names.
@@ -36,7 +36,7 @@ def run_on_gpu(
     arrays: Sequence[Floats],
     targets: Sequence[ScatterTarget],
     weight: float,
-    project: str | None,
+    project: Projection | None,
 ) -> None:
     """As `run_elements`. The blocks of a matrix are its rows here, and their places its table."""
     arguments: list[Floats | Rows] = []
@@ -65,7 +65,7 @@ def _launcher(
     function: Function,
     reads: tuple[_Addresses, ...],
     writes: tuple[_Addresses, ...],
-    project: str | None,
+    project: Projection | None,
 ) -> Launch:
     results = joined(function.outputs)
     arguments, lines = ["Long count", "double weight"], []
@@ -93,8 +93,8 @@ def _launcher(
     lines.append(f"double y[{len(results)}];")
     lines.append(f"element({''.join(f'x{i}, ' for i in range(len(reads)))}y);")
     if project:
-        shape = math.isqrt(len(results)), math.isqrt(writes[0].width)
-        lines.append(f"project<{shape[0]}, {shape[1]}>(y, {str(project == 'clamp').lower()});")
+        order, clamp = math.isqrt(len(results)), str(project.kind == "clamp").lower()
+        lines.append(f"project<{order}, {project.block}>(y, {clamp});")
     for i, stream in enumerate(writes):
         size, entry = place(f"b{i}", "", stream)
         term = f"weight * y[{stream.first} + k]"
