@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import physika
+    from . import physika, sbml
     from .energy.energy import Energy
     from .energy.fields import Connectivity, Field
     from .errors import (
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from .fitting.result import FitResult
     from .integrate.dae import solve_dae
     from .integrate.ensemble.solve import solve_ensemble
-    from .integrate.events import Event
     from .integrate.ivp import solve_ivp
+    from .integrate.model.event import Event
     from .integrate.odeint import odeint
     from .interop.jax import to_jax
     from .interop.torch import to_torch
@@ -34,10 +34,11 @@ if TYPE_CHECKING:
     from .solids.mesh.mesh import Mesh
     from .solids.simulation import simulate
     from .solids.solid import Solid
-    from .transforms.check import check_grad
+    from .transforms.control_flow.scan import scan
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
     from .transforms.jit import jit
     from .transforms.opaque import opaque
+    from .transforms.taylor_test import check_grad
 
 __all__ = [
     "Connectivity",
@@ -70,6 +71,8 @@ __all__ = [
     "odeint",
     "opaque",
     "physika",
+    "sbml",
+    "scan",
     "simulate",
     "solve_dae",
     "solve_ensemble",
@@ -100,7 +103,7 @@ _HOMES = {
     "fitting.result": ("FitResult",),
     "integrate.dae": ("solve_dae",),
     "integrate.ensemble.solve": ("solve_ensemble",),
-    "integrate.events": ("Event",),
+    "integrate.model.event": ("Event",),
     "integrate.ivp": ("solve_ivp",),
     "integrate.odeint": ("odeint",),
     "interop.jax": ("to_jax",),
@@ -111,7 +114,8 @@ _HOMES = {
     "solids.mesh.mesh": ("Mesh",),
     "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
-    "transforms.check": ("check_grad",),
+    "transforms.taylor_test": ("check_grad",),
+    "transforms.control_flow.scan": ("scan",),
     "transforms.derivatives": ("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"),
     "transforms.jit": ("jit",),
     "transforms.opaque": ("opaque",),
@@ -119,8 +123,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "physika":
-        return import_module(".physika", __name__)
+    if name in ("physika", "sbml"):
+        return import_module(f".{name}", __name__)
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
     for home, names in _HOMES.items():

@@ -19,7 +19,7 @@ from ..graph.structure import Node, Stale
 from ..runtime.parallel import checkpoint
 from ..trace.tape import Tape, current
 from ..transforms.derivatives import in_trace, value_and_jacobian
-from ..transforms.jit import Trace, record_call
+from ..transforms.traces import Trace, record_call
 from ..transforms.trials import held_warnings
 
 _BATCH = 2**18  # Derivatives of intermediate values, in the trace of one batch.

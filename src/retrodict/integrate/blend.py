@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph.graph import Floats
 from ..trace.array import Traced, concrete
-from .native.state import COINCIDENT
+from .native.formulas import COINCIDENT
 
 _REACH = 37.0  # The logistic function of −37 is below rounding.
 
@@ -15,7 +15,7 @@ def _logistic(x: Any) -> Any:
     return (1 + np.tanh(x / 2)) / 2
 
 
-def _plain(values: Any) -> Floats:
+def _plain(values: Floats | Traced) -> Floats:
     return values.peek() if isinstance(values, Traced) else values
 
 

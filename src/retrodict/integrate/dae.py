@@ -1,31 +1,33 @@
 """`solve_dae`, for semi-explicit systems of index 1."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..graph.graph import Floats
 from ..runtime.memory import within_memory
-from .events import as_events
+from ..trace.array import Traced
+from .driver.options import check_options, with_gradient
+from .in_scan import solution
 from .ivp import extra_arguments, initial_state
-from .options import check_options, with_gradient
-from .problem import pose, real_vector
+from .model.event import Events, UserFunction, as_events
+from .model.tracing import UserModel
+from .problem import real_vector
 from .result import OdeResult
-from .tracing import Model
 
 
 @within_memory
 def solve_dae(
-    f: Callable[..., Any],
-    g: Callable[..., Any],
+    f: UserFunction,
+    g: UserFunction,
     t_span: ArrayLike,
     x0: ArrayLike,
     z0: ArrayLike,
     *,
-    args: Any = (),
+    args: Iterable[object] | None = (),
     t_eval: ArrayLike | None = None,
-    events: Any = None,
+    events: Events = None,
     method: str = "auto",
     gradient: str = "auto",
     adjoint_step: float | None = None,
@@ -59,10 +61,10 @@ def solve_dae(
     options = check_options(n, len(start), method, rtol, atol, dt, first_step, max_step, max_steps)
     options = with_gradient(options, gradient, adjoint_step, blend)
 
-    def call(function: Any, t: Any, y: Any, *last: Any) -> Any:
+    def call(function: UserFunction, t: object, y: Floats | Traced, *last: object) -> object:
         return function(t, y[:n], y[n:], *more, *last)
 
-    model = Model(f, g if len(z) else None, as_events(events), call, n)
-    result = pose(model, t_span, start, options).result(t_eval, dense_output, events is not None)
+    model = UserModel(f, g if len(z) else None, as_events(events), call, n)
+    result = solution(model, t_span, start, options, t_eval, dense_output, events is not None)
     result.x, result.z = result.y[:n], result.y[n:]
     return result

@@ -14,7 +14,7 @@ from .kernel import Kernel, address, callback
 from .loops import native_loop
 from .machine import once
 from .native import program as instructions
-from .native.program import Program
+from .native.program import Bytecode
 
 _LONG = 256
 _LONGEST = 1 << 16  # Of one instruction, since Ctrl-C is noticed between them.
@@ -119,16 +119,14 @@ class Assembler:
         )
         checks = self.checks
         python = callback(lambda step: None if step[0] < 0 else checks[int(step[0])].fail(), (1,))
-        state: Any = Program()
-        state.python = python.handle
-        state.count = len(self.code) // instructions.WORDS
-        state.code, state.indices, state.values, state.scratch = map(address, memory)
+        count = len(self.code) // instructions.WORDS
+        state = Bytecode(0, count, *map(address, memory), python.handle)
         loop = native_loop("kernels.native.interpret", "interpret", "the interpreter")
         return Kernel(loop.address, memory, self.keep, python, state=state)
 
 
-def interpret(function: Function) -> Kernel:
-    """A kernel with memory of its own, so for one thread at a time."""
+def interpret(function: Function, values: Floats | None = None) -> Kernel:
+    """A kernel for one thread at a time. Its memory is `values`, or a copy of the function's."""
     program = Assembler()
     for i, slots in enumerate(function.inputs, 1):
         program.add(instructions.READ, i, 0, 0, slots)
@@ -143,4 +141,4 @@ def interpret(function: Function) -> Kernel:
             program.block(block)
     for i, slots in enumerate(function.outputs, 1 + len(function.inputs)):
         program.add(instructions.WRITE, i, 0, 0, slots)
-    return program.kernel(function.values.copy())
+    return program.kernel(function.values.copy() if values is None else values)

@@ -1,4 +1,4 @@
-"""A Physika program, from Python."""
+"""The Python API: `load`, and proxies for a program's globals, functions and instances."""
 
 import inspect
 import json
@@ -15,16 +15,17 @@ from ..runtime.files import replacing
 from ..trace.array import Traced, asarray, has_traced, lift, see
 from ..trace.tape import active, current
 from . import syntax as s
-from . import values, watching
-from .checker import check
-from .display import Plots
-from .imports import with_imports
-from .lowering import lower
+from .compiler.codegen import variable
+from .compiler.renewal import with_parts_renewed
+from .errors import PhysikaError, Trap
+from .frontend.imports import with_imports
+from .frontend.lowering import lower
+from .frontend.parser import read
+from .frontend.type_checker import check
 from .machine import Machine, deep_stack
-from .parser import read
-from .parts import with_parts_renewed
-from .places import Fault, PhysikaError
-from .translation import variable
+from .runtime import values, watching
+from .runtime.display import Plots
+from .runtime.values import Numeric, Value
 
 
 def load(
@@ -54,9 +55,9 @@ def load(
     return program
 
 
-def _inward(value: Any) -> Any:
+def _inward(value: object) -> Any:
     """A Python value as the program's. An array is copied."""
-    if isinstance(value, Function | Instance):
+    if isinstance(value, FunctionProxy | InstanceProxy):
         return value._value
     if type(value) is int or type(value) is float:
         return value
@@ -71,22 +72,22 @@ def _inward(value: Any) -> Any:
     return np.array(array, complex if array.dtype.kind == "c" else float)[()]
 
 
-def _outward(machine: Machine, value: Any) -> Any:
-    if isinstance(value, values.Routine | values.Bound):
-        return Function(machine, value)
+def _outward(machine: Machine, value: Value) -> Any:
+    if isinstance(value, values.Procedure | values.Bound):
+        return FunctionProxy(machine, value)
     if isinstance(value, values.Instance):
-        return Instance(machine, value)
+        return InstanceProxy(machine, value)
     if isinstance(value, values.Group):
         return tuple(_outward(machine, item) for item in value)
     if type(value) is Traced and not value.tape.open:
         return values.plain(value)
-    return value.__copy__() if type(value) in (Traced, np.ndarray) else value
+    return values.copied(value)
 
 
-class Function:
+class FunctionProxy:
     """A function, method or class of a program. It can be differentiated like any other."""
 
-    def __init__(self, machine: Machine, value: Any) -> None:
+    def __init__(self, machine: Machine, value: Value) -> None:
         self._machine, self._value = machine, value
         self._routine, self._before = values.resolved(value, None)
         self.__name__ = self._routine.name
@@ -100,13 +101,13 @@ class Function:
     def __repr__(self) -> str:
         return f"<Physika function {self.__name__}{self.__signature__}>"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         machine, routine = self._machine, self._routine
         if self._node is not None and (kwargs or len(args) != len(self.__signature__.parameters)):
             args = self.__signature__.bind(*args, **kwargs).args
         arguments = [*self._before, *map(_inward, args)]
 
-        def run(*arguments: Any) -> Any:
+        def run(*arguments: Value) -> Any:
             if routine.reach.watches and not current().graph.blocks:
                 watching.watch_sources(current().graph)
             return values.call(routine, *arguments)
@@ -119,7 +120,7 @@ class Function:
             return _outward(machine, unit.call_in(tape, arguments, True))
 
 
-class Instance:
+class InstanceProxy:
     """An instance of a program's class, with its fields and methods. Calling it runs `λ`."""
 
     def __init__(self, machine: Machine, value: values.Instance) -> None:
@@ -131,13 +132,13 @@ class Instance:
     def __getattr__(self, name: str) -> Any:
         try:
             return _outward(self._machine, values.attribute(self._value, name))
-        except Fault as error:
+        except Trap as error:
             raise AttributeError(str(error)) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._value.fields[name] = _inward(value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.λ(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -176,10 +177,10 @@ class Program:
         if variable(name) in machine.names:
             return _outward(machine, machine.names[variable(name)])
         if name in machine.routines:
-            return Function(machine, machine.routines[name])
+            return FunctionProxy(machine, machine.routines[name])
         raise KeyError(name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         self._machine.names[variable(name)] = _inward(value)
 
     __setattr__ = __setitem__
@@ -202,7 +203,7 @@ class Program:
         return [*self, "dump", "numbers", "run"]
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: Numeric) -> Any:
     if type(value) is int:
         if value.bit_length() > 14_000:
             raise PhysikaError("An integer among the globals has too many digits to write.")

@@ -1,7 +1,11 @@
-"""Derivatives of Python functions. Each traces its function, and adds the derivative's blocks."""
+"""Automatic differentiation of Python functions: `grad`, `jacobian`, `hessian`, `jvp` and `vjp`.
+
+Each traces its function, and adds the blocks of a forward or a reverse sweep to the same graph.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,9 +21,11 @@ from ..graph.ties import tie_broken
 from ..trace.adapt import adapt
 from ..trace.array import Traced, example, lift, map_traced
 from ..trace.tape import Tape, active, recording, refuse, users_code
+from .control_flow.loop import Loop
 from .trees import flatten, ravel, real_array
 
 Positions = int | Sequence[int]
+Arrange = Callable[["_Primal", str], object]  # From a call and a mode, to a transform's result.
 _MODES = ("auto", "forward", "adjoint")
 _TWICE = "twice"  # A mode whose result can be differentiated again.
 
@@ -43,24 +49,28 @@ def _checked(tape: Tape, derivatives: Indices) -> Traced:
 
 
 def _refuse_cached(graph: Graph, start: int, inputs: Indices, outputs: Indices) -> None:
-    """A function that remembers its last point returns a plain number there."""
-    if outputs.size == 0 or graph.level(outputs) > CONSTANT:
-        return
-    for block in graph.blocks[start:]:
-        if block.op is EQ and any(np.isin(x, inputs).all() for x in block.operands):
+    """A function that remembers its last point returns a plain number there, or adds one."""
+    is_constant = outputs.size > 0 and graph.level(outputs) == CONSTANT
+    blocks = graph.blocks[start:] if is_constant or len(inputs) > 1 else []
+    for block, following in zip_longest(blocks, blocks[1:]):
+        # Before a guard, it is the tracer that compares, for a replay.
+        if block.op is not EQ or (following is not None and following.op is GUARD):
+            continue
+        is_whole = all(np.size(x) == len(inputs) for x in block.operands)
+        if (is_constant or is_whole) and any(np.isin(x, inputs).all() for x in block.operands):
             a, b = map(graph.value, block.operands)
             if np.all(a == b) and np.any(a) and min(map(graph.level, block.operands)) == CONSTANT:
                 raise refuse(
-                    "the function found its argument equal to a stored one, and its result does "
-                    "not depend on the argument. It may come from a cache",
+                    "the function found its argument equal to a stored one, so its result may "
+                    "come from a cache, with no derivative",
                     "Differentiate the function behind the cache",
                 )
 
 
-class _Call:
+class _Primal:
     """One traced call of `f`, from the arguments to differentiate to its result."""
 
-    def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: Any) -> None:
+    def __init__(self, tape: Tape, f: Callable[[Any], Any], argument: object) -> None:
         self.tape, self.graph = tape, tape.graph
         vector, self.unravel_input = ravel(argument, "the arguments to differentiate")
         self.inputs = independent(self.graph, lift(vector).array)
@@ -98,10 +108,11 @@ class _Call:
         if inputs == 0 or outputs == 0:
             return Traced(self.tape, np.zeros((outputs, inputs), np.intp))
         if mode not in ("forward", "adjoint"):
-            blocks = self.graph.blocks[self.start :]
-            costs = [block.op.adjoint_cost for block in blocks if isinstance(block.op, Node)]
-            cheaper = inputs <= max(costs, default=1) * outputs
-            mode = "forward" if cheaper or (mode == _TWICE and costs) else "adjoint"
+            nodes = [b.op for b in self.graph.blocks[self.start :] if isinstance(b.op, Node)]
+            cheaper = inputs <= max([node.adjoint_cost for node in nodes], default=1) * outputs
+            # A loop's adjoint can be differentiated again, and a solver's cannot.
+            final = not all(isinstance(node, Loop) for node in nodes)
+            mode = "forward" if cheaper or (mode == _TWICE and final) else "adjoint"
         directions = inputs if mode == "forward" else outputs
         cure = "Take products with rd.jvp or rd.vjp, or choose the other mode"
         check_size(directions * self.graph.size, 5 * MAX_SLOTS, cure)
@@ -111,7 +122,7 @@ class _Call:
         return _checked(self.tape, self.pull(identity(outputs)))
 
 
-def in_trace(body: Callable[[Tape], Any]) -> Any:
+def in_trace(body: Callable[[Tape], object]) -> Any:
     """The result of `body`, as plain values unless an enclosing transform is still tracing."""
     outermost = active() is None
     with recording() as tape:
@@ -124,11 +135,14 @@ def in_trace(body: Callable[[Tape], Any]) -> Any:
 
 
 def _of_chosen(
-    f: Callable[..., Any], argnums: Positions, args: Any, kwargs: Any
+    f: Callable[..., object],
+    argnums: Positions,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
 ) -> tuple[Any, Any]:
     """`f` as a function of the arguments that `argnums` names, and those arguments."""
     single = isinstance(argnums, int | np.integer)
-    positions: Any = (argnums,) if single else tuple(argnums)  # type: ignore[arg-type]
+    positions = np.ravel(argnums).tolist()
     valid = all(-len(args) <= i < len(args) for i in positions)
     if not valid or len({i % len(args) for i in positions}) < len(positions):
         raise DataError(
@@ -152,17 +166,17 @@ def _check_mode(mode: str) -> str:
 
 
 def _differentiated(
-    f: Callable[..., Any], argnums: Positions, mode: str, arrange: Callable[[_Call, str], Any]
+    f: Callable[..., object], argnums: Positions, mode: str, arrange: Arrange
 ) -> Callable[..., Any]:
     @wraps(f, updated=())
-    def derivative(*args: Any, **kwargs: Any) -> Any:
+    def derivative(*args: object, **kwargs: object) -> Any:
         function, argument = _of_chosen(f, argnums, args, kwargs)
-        return in_trace(lambda tape: arrange(_Call(tape, function, argument), mode))
+        return in_trace(lambda tape: arrange(_Primal(tape, function, argument), mode))
 
     return derivative
 
 
-def _gradient(call: _Call, mode: str) -> Any:
+def _gradient(call: _Primal, mode: str) -> Any:
     if len(call.outputs) != 1:
         raise DataError(
             f"grad needs a function that returns one number, and this one returns "
@@ -171,7 +185,7 @@ def _gradient(call: _Call, mode: str) -> Any:
     return call.unravel_input(call.jacobian(mode)[0])
 
 
-def _jacobian(call: _Call, mode: str) -> Any:
+def _jacobian(call: _Primal, mode: str) -> Any:
     """For each leaf of the output, a tree like the input."""
     matrix = call.jacobian(mode)
     rows, outer = flatten(call.unravel_output(np.arange(len(call.outputs))))
@@ -184,15 +198,17 @@ def _jacobian(call: _Call, mode: str) -> Any:
     )
 
 
-def _with_value(arrange: Callable[[_Call, str], Any]) -> Callable[[_Call, str], Any]:
-    def both(call: _Call, mode: str) -> Any:
+def _with_value(arrange: Arrange) -> Arrange:
+    def both(call: _Primal, mode: str) -> Any:
         derivative = arrange(call, mode)
         return call.value(), derivative
 
     return both
 
 
-def grad(f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto") -> Callable[..., Any]:
+def grad(
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
+) -> Callable[..., Any]:
     """The gradient of a function that returns one number.
 
     Args:
@@ -205,34 +221,34 @@ def grad(f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto") -> C
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     """As `grad`, but the new function returns (value, gradient)."""
     return _differentiated(f, argnums, _check_mode(mode), _with_value(_gradient))
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     """As `grad`, for any results. The shape is the output's, then the input's."""
     return _differentiated(f, argnums, _check_mode(mode), _jacobian)
 
 
 def value_and_jacobian(
-    f: Callable[..., Any], argnums: Positions = 0, mode: str = "auto"
+    f: Callable[..., object], argnums: Positions = 0, mode: str = "auto"
 ) -> Callable[..., Any]:
     return _differentiated(f, argnums, _check_mode(mode), _with_value(_jacobian))
 
 
-def hessian(f: Callable[..., Any], argnums: Positions = 0) -> Callable[..., Any]:
+def hessian(f: Callable[..., object], argnums: Positions = 0) -> Callable[..., Any]:
     """Second derivatives. The shape is the output's, then the input's twice."""
     return jacobian(_differentiated(f, argnums, _TWICE, _jacobian), argnums, "forward")
 
 
-def _matching(tree: Any, like: Any, what: str) -> Indices:
+def _matching(tree: object, like: object, what: str) -> Indices:
     """The slots of a tree that must have the structure and shapes of `like`."""
 
-    def ordered(tree: Any, like: Any) -> Any:
+    def ordered(tree: object, like: Any) -> Any:
         if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
             return {key: ordered(tree[key], like[key]) for key in like}
         if (
@@ -250,17 +266,19 @@ def _matching(tree: Any, like: Any, what: str) -> Indices:
     return lift(ravel(ordered(tree, like), what)[0]).array
 
 
-def _positional(primals: Any) -> tuple[Any, ...]:
+def _positional(primals: object) -> tuple[Any, ...]:
     if not isinstance(primals, tuple | list):
         raise DataError("primals and tangents are tuples, with one entry for each argument of f.")
     return tuple(primals)
 
 
-def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: Callable[..., object], primals: Sequence[object], tangents: Sequence[object]
+) -> tuple[Any, Any]:
     """f(*primals), and its derivative in the direction `tangents`."""
 
     def body(tape: Tape) -> Any:
-        call = _Call(tape, lambda args: adapt(f)(*args), _positional(primals))
+        call = _Primal(tape, lambda args: adapt(f)(*args), _positional(primals))
         like = call.unravel_input(np.zeros(len(call.inputs)))
         seeds = _matching(_positional(tangents), like, "tangents must be shaped like primals")
         tangent = _checked(tape, call.push(seeds[None])[0])
@@ -269,18 +287,18 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     return in_trace(body)
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Callable[..., object], *primals: object) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """f(*primals), and a function from a cotangent of it to a tuple of those of the primals."""
 
     def body(tape: Tape) -> Any:
-        call = _Call(tape, lambda args: adapt(f)(*args), primals)
+        call = _Primal(tape, lambda args: adapt(f)(*args), primals)
         start, seeds = len(tape.graph.blocks), tape.graph.symbols(1, len(call.outputs))
         function, read = extract(
             tape.graph, [seeds], [call.pull(seeds)], start=start, level=SYMBOLIC
         )
         like = call.unravel_output(np.zeros(len(call.outputs)))
 
-        def pull(now: Tape, cotangent: Any) -> Any:
+        def pull(now: Tape, cotangent: object) -> Any:
             seeds = _matching(cotangent, like, "the cotangent must be shaped like the result")
             for watch in call.watches:
                 watch.verify()

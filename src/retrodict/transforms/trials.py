@@ -1,4 +1,4 @@
-"""Evaluating users' code at an optimiser's trial points, where it may fail or warn."""
+"""Trial points: running users' code where an optimiser or a sampler may make it fail or warn."""
 
 import threading
 import warnings
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FailedSolveWarning, GradientWarning, SolveError
+from ..errors import FailedSolveWarning, GradientWarning, SolveError, TraceError, warn
 
 # What a model raises outside its domain: `math.log(-1)` and a singular matrix are ValueErrors.
 REJECTED = (SolveError, ArithmeticError, ValueError)
@@ -49,16 +49,31 @@ def failed_solve(held: list[Warning]) -> str | None:
     return next((str(warning) for warning in held if isinstance(warning, FailedSolveWarning)), None)
 
 
+@contextmanager
+def strictly() -> Iterator[None]:
+    """Raise SolveError for a failed solve, which outside a derivative would only warn."""
+    with held_warnings() as held:
+        try:
+            yield
+        except Exception as error:  # It may come of the failed solve's short arrays.
+            if isinstance(error, TraceError) or not failed_solve(held):
+                raise
+    if message := failed_solve(held):
+        raise SolveError(message)
+    for warning in held:
+        warn(str(warning), type(warning))
+
+
 def _install() -> None:
     _installed.enter_context(warnings.catch_warnings())
     show = warnings.showwarning
 
-    def route(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+    def route(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         listeners = _listeners.get(threading.get_ident())
-        if listeners and issubclass(category, _HELD):
+        if listeners and isinstance(message, _HELD):
             listeners[-1].append(message)
         else:
-            show(message, category, *place, **options)
+            show(message, category, *place, **more)
 
     warnings.showwarning = route
     for category in _HELD:

@@ -1,1 +1,0 @@
-"""The explicit trapezoidal discrete adjoint, which needs a solution but not the solver's steps."""
