@@ -23,6 +23,7 @@ nav:
       - scipy.md
       - models.md
       - derivatives.md
+      - loops.md
       - command.md
   - Equations:
       - odes.md
@@ -34,6 +35,7 @@ nav:
       - fitting.md
       - tables.md
       - uncertainty.md
+      - biology.md
       - frameworks.md
   - Meshes:
       - solids.md

@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 from absorption import CASES, amounts, misses
 from absorption import rates as absorbed
+from outside_methods import AB2, RODAS3, pendulum, rebound, wall
 
 import retrodict as rd
 from retrodict.integrate.ensemble.cuda import members
@@ -90,7 +91,7 @@ def test_each_member_goes_stiff_and_back_and_launches_change_nothing(cupy, monke
     agree(stiff.dy_dparams, expected.dy_dparams, 1e-5)
     assert stiff.nsteps[0] > 2 * runs.nsteps[0]
 
-    monkeypatch.setattr(members, "THREAD_SPELL", 50_000)
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
     monkeypatch.setattr(members, "BATCH", 2)
     paused = on_gpu(*given, **options)
     assert np.array_equal(paused.dy_dparams, runs.dy_dparams)
@@ -143,7 +144,7 @@ def test_events_and_switches_agree_with_the_cpu(cupy, monkeypatch):
     options = {"events": events, "sensitivities": "params", "rtol": 1e-10, "atol": 1e-12}
     expected = rd.solve_ensemble(*given, **options)
     assert set(expected.status) == {0, 1}
-    monkeypatch.setattr(members, "THREAD_SPELL", 50_000)
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
     for method in ("auto", "Rodas5P"):
         runs = on_gpu(*given, method=method, **options)
         for name in ("y", "status", "t_end", "y_end", "dy_dparams"):
@@ -176,7 +177,6 @@ def rotation(t, y, p):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"fun": lambda t, y, p: p[0] - np.sign(y)}, "Member 1 would slide"),
         (
             {"fun": rotation, "y0": [0, 0], "params": [[1], [1e12]], "method": "Rodas5P"},
             "Member 1 has a stiff matrix that needs pivoting",
@@ -260,3 +260,26 @@ def test_samples_in_long_steps_keep_near_the_tolerance(cupy):
         t = np.linspace(0, end, 500)
         runs = on_gpu(absorbed, (0, end), [1, 0], [[ka]], t, rtol=rtol, atol=rtol / 100)
         assert misses(runs.y, amounts(t, ka), rtol) < 50
+
+
+def test_only_some_members_slide(cupy):
+    """Dry friction stops a block at t = 1/(μ − 1) if μ > 1, and then holds it against the slope."""
+    mu = np.array([0.5, 0.9, 1.8, 3.0])
+
+    def block(t, y, p):
+        return [y[1], 1 - p[0] * np.sign(y[1])]
+
+    runs = on_gpu(block, (0, 2), [0, 1], mu[:, None], [2], sensitivities="params")
+    stops = mu > 1
+    agree(runs.y[:, 0], np.where(stops, 0.5 / (mu - 1), 4 - 2 * mu)[:, None])
+    agree(runs.dy_dparams[:, 0, 0], np.where(stops, -0.5 / (mu - 1) ** 2, -2)[:, None])
+
+
+@pytest.mark.parametrize("method", [RODAS3, AB2], ids=repr)
+def test_a_method_from_outside_runs_there_too(cupy, method, monkeypatch):
+    monkeypatch.setattr(members, "THREAD_BUDGET", 50_000)
+    given = pendulum, (0, 3), [1, 0], [[2, 0.9], [3, 0.5]], [1, 3]
+    options = {"events": rd.Event(wall, rebound, -1), "sensitivities": "params", "method": method}
+    expected, runs = [solve(*given, rtol=1e-6, **options) for solve in (rd.solve_ensemble, on_gpu)]
+    agree(runs.y, expected.y, 1e-6)
+    agree(runs.dy_dparams, expected.dy_dparams, 1e-6)

@@ -1,16 +1,17 @@
 """Each method's coefficients meet its order conditions, and mean what `Tableau` says."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.integrate
 
-from retrodict.integrate import methods
-from retrodict.integrate.methods import DOP853, EULER, RK4, RK23, RK45, TSIT5
-from retrodict.integrate.tableau import Tableau, density, rooted_trees
+from retrodict.integrate.methods import explicit
+from retrodict.integrate.methods.butcher import Tableau, density, rooted_trees
+from retrodict.integrate.methods.explicit import DOP853, EULER, RK4, RK23, RK45, TSIT5
 
-METHODS = [value for value in vars(methods).values() if isinstance(value, Tableau)]
+METHODS = [value for value in vars(explicit).values() if isinstance(value, Tableau)]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 
 
@@ -117,5 +118,6 @@ def test_known_stability_intervals():
     assert RK4.stability == pytest.approx(2.785293563)
 
 
-def test_methods_hash_by_identity():
-    assert len({RK4, RK4, replace(RK4)}) == 2
+def test_methods_are_equal_if_their_coefficients_are():
+    """Kernels are kept by method, also in a worker that has been sent a copy."""
+    assert len({RK4, pickle.loads(pickle.dumps(RK4)), replace(RK4, c=RK23.c)}) == 2

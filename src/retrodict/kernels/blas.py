@@ -30,7 +30,7 @@ def _calling(code: Emitter, name: str, pointers: list[str]) -> Kernel:
     library = import_module(f"scipy.linalg.cython_{'lapack' if name in _LAPACK else 'blas'}")
     location = exported(library.__pyx_capi__[name])[1]
     caller = code.finish()
-    return Kernel(caller.state[0], caller, state=(ctypes.c_int64 * 2)(0, location))
+    return Kernel(caller.address, caller, state=(ctypes.c_int64 * 2)(0, location))
 
 
 @once
@@ -58,7 +58,7 @@ def _on_table(name: str) -> Kernel:
     return _calling(code, name, pointers)
 
 
-class Matrix(NamedTuple):
+class StridedMatrix(NamedTuple):
     """Entry (i, j) is at `start + i * down + j * across` of an argument."""
 
     argument: int
@@ -69,7 +69,7 @@ class Matrix(NamedTuple):
     across: int
 
     @staticmethod
-    def at(argument: int, places: Indices) -> "Matrix | None":
+    def at(argument: int, places: Indices) -> "StridedMatrix | None":
         """The matrix in these places, if BLAS can read it there."""
         (rows, columns), start = places.shape, places.item(0)
         down, across = (1, rows) if products.by_columns(places) else (columns, 1)
@@ -78,11 +78,11 @@ class Matrix(NamedTuple):
         elif min(rows, columns) > 1:
             down = max(places.item(1, 0) - start, columns)
         even = start + down * np.arange(rows)[:, None] + across * np.arange(columns)
-        matrix = Matrix(argument, start, rows, columns, down, across)
+        matrix = StridedMatrix(argument, start, rows, columns, down, across)
         return matrix if np.array_equal(places, even) else None
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> "StridedMatrix":
         return self._replace(
             rows=self.columns, columns=self.rows, down=self.across, across=self.down
         )
@@ -94,11 +94,11 @@ class Matrix(NamedTuple):
         return ord("N" if plain else "T"), (self.argument, self.start), stride
 
 
-class Product(NamedTuple):
+class BlasProduct(NamedTuple):
     """a @ b, written row by row into the own memory from `start`."""
 
-    a: Matrix
-    b: Matrix
+    a: StridedMatrix
+    b: StridedMatrix
     start: int
 
     def compiled(self) -> tuple[Kernel, np.ndarray]:

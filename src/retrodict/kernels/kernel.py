@@ -6,9 +6,10 @@ unless Python code that the kernel called has raised.
 """
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ Doubles: TypeAlias = Pointer[float]
 Singles: TypeAlias = Pointer[float]
 Integers: TypeAlias = Pointer[int]
 ShortIntegers: TypeAlias = Pointer[int]
-_FIELDS: dict[str, Any] = {
+_FIELDS: dict[object, Any] = {
     "int": ctypes.c_int64,
     "float": ctypes.c_double,
     **dict.fromkeys(("Doubles", "Singles", "Integers", "ShortIntegers"), ctypes.c_void_p),
@@ -41,9 +42,21 @@ _RAISED = threading.local()
 
 
 class Structure(ctypes.Structure):
-    """A record that Python and native loops share. Declare one with `@structure`."""
+    """A record that Python and native loops share. Declare one with `@structure`.
 
-    kinds: ClassVar[dict[str, str]]
+    Each field is a word of 8 bytes, or another structure, which is embedded as in C.
+    """
+
+    kinds: ClassVar[dict[str, "str | type[Structure]"]]
+
+    @classmethod
+    @cache
+    def word_of(cls, path: str) -> int:
+        """How many words come before a field, such as "step.h"."""
+        name, _, rest = path.partition(".")
+        kind = cls.kinds[name]
+        inner = 0 if isinstance(kind, str) or not rest else kind.word_of(rest)
+        return getattr(cls, name).offset // 8 + inner
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -62,8 +75,9 @@ class Structure(ctypes.Structure):
 
 def structure(cls: type[S]) -> type[S]:
     """Give a `Structure` its annotations (as strings) for fields."""
-    cls.kinds = dict(cls.__annotations__)
-    cls._fields_ = [(name, _FIELDS[kind]) for name, kind in cls.kinds.items()]
+    known = vars(sys.modules[cls.__module__])
+    cls.kinds = {name: x if x in _FIELDS else known[x] for name, x in cls.__annotations__.items()}
+    cls._fields_ = [(name, _FIELDS.get(kind, kind)) for name, kind in cls.kinds.items()]
     return cls
 
 
@@ -81,11 +95,19 @@ def view(location: int, size: int) -> Floats:
     return np.frombuffer(memoryview((ctypes.c_double * size).from_address(location)))
 
 
+def take_error() -> BaseException:
+    """The exception for which a kernel has just returned 1 on this thread. It is given once."""
+    return _RAISED.__dict__.pop("error")
+
+
 class Kernel:
     """A kernel, and whatever must stay alive for it to work."""
 
-    def __init__(self, function: int, *keep: Any, state: Any = None) -> None:
+    def __init__(
+        self, function: int, *keep: object, state: ctypes.Structure | ctypes.Array | None = None
+    ) -> None:
         self.state = (ctypes.c_int64 * 1)() if state is None else state
+        self.address = function
         self.handle = ctypes.addressof(self.state)
         ctypes.c_int64.from_address(self.handle).value = function
         self._function = _FUNCTION(function)
@@ -101,7 +123,7 @@ class Kernel:
 
         def call() -> None:
             if self._function(arguments):
-                raise _RAISED.__dict__.pop("error")
+                raise take_error()
 
         return call
 

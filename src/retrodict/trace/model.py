@@ -16,6 +16,7 @@ from .branches import Paths, Restart, is_finite, run_paths
 from .side_effects import Effects, lasting_effects, reenact
 from .snapshot import Snapshot
 from .tape import Tape, forgiving, refuse, users_code
+from .text import muted
 
 Body = Callable[..., Traced]
 
@@ -45,7 +46,7 @@ def trace_model(
         )
     graph, start = tape.graph, len(tape.graph.blocks)
     inputs = [graph.source(example, SYMBOLIC) for example in examples]
-    outputs, effects = _explored(tape, body, inputs, reads)
+    outputs, effects = explored(tape, body, inputs, reads)
     failures = tape.failures + _hidden_faults(tape, start)
     if tape.derivatives or tape.call is not None:
         outputs = tie_broken(graph, start, outputs)
@@ -64,7 +65,7 @@ def trace_model(
     return TracedModel(function, parameters, tuple(dict.fromkeys(t for _, t in failures)), effects)
 
 
-def _explored(
+def explored(
     tape: Tape, body: Body, inputs: list[Indices], reads: Sequence[object]
 ) -> tuple[Indices, list[Effects]]:
     """The results of all paths, merged, and what the paths leave behind in `reads`."""
@@ -142,7 +143,8 @@ def affected(tape: Tape, body: Body, examples: Sequence[ArrayLike], effects: lis
             reenact(tape, earlier)
             return body(*arguments)
 
-        return _formula(graph, inputs, _explored(tape, later, inputs, ())[0])
+        with muted(tape):
+            return _formula(graph, inputs, explored(tape, later, inputs, ())[0])
 
     fresh = formula([])
     try:

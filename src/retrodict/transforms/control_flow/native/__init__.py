@@ -1,0 +1,1 @@
+"""The native code of a `Loop`, which Numba compiles once per install. Read `steps.py` first."""
