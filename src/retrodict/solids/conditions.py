@@ -11,7 +11,7 @@ from ..energy.assembly.vectors import Mask
 from ..energy.newton.dirichlet import fixed_entries
 from ..errors import DataError, MeshError
 from ..graph.graph import Floats, Indices
-from ..trace.adapt import adapt
+from ..trace.python.adapt import adapt
 from .checks import indices, numbers, plural, present, some, vectors
 from .discretisation import Discretisation
 from .mesh.mesh import Mesh
