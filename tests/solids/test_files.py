@@ -1,5 +1,8 @@
 """One small bar, written as each format's own tools write it, whole and damaged."""
 
+import base64
+import zlib
+
 import meshio
 import numpy as np
 import pytest
@@ -155,7 +158,7 @@ def test_binary_gmsh_41():
     assert len(rd.Mesh.read("bar.msh").regions["body"]) == 18
 
 
-@pytest.mark.parametrize("sample", ["gmsh22", "gmsh41", "medit", "tetgen"])
+@pytest.mark.parametrize("sample", ["gmsh22", "gmsh41", "tetgen"])
 def test_text_cut_anywhere_is_refused(sample):
     files, _ = SAMPLES[sample]
     name, text = next(iter(files.items()))
@@ -166,15 +169,23 @@ def test_text_cut_anywhere_is_refused(sample):
         read(files | {name: text[: len(text) * 3 // 4]})
 
 
+def test_medit_needs_no_end_but_does_not_lose_cells_silently():
+    assert_is_the_bar(read({"bar.mesh": MEDIT.removesuffix("End\n")}), *NUMBERED)
+    for length in range(0, len(MEDIT) - 7, 13):
+        with pytest.raises((rd.MeshError, UserWarning), match=r"bar\.mesh"):
+            read({"bar.mesh": MEDIT[:length]})
+
+
 def test_a_truncated_deck_does_not_lose_cells_silently():
     whole = f"*NODE\n{rows(POINTS, 1, ',')}*ELEMENT,TYPE=C3D4\n{rows(TETS + 1, 1, ',')}"
     lines = whole.splitlines(keepends=True)
     assert len(read({"bar.inp": whole}).tets) == 18
-    for cut in ("".join(lines[:-6]), whole[:-6], CAE_DECK[: CAE_DECK.index("*Elset")]):
+    for cut in (whole[:-6], CAE_DECK[: CAE_DECK.index("*Elset")]):
         with pytest.raises(rd.MeshError, match="truncated"):
             read({"bar.inp": cut})
-    with pytest.warns(UserWarning, match="may be truncated"):
-        read({"bar.inp": "".join(lines[:-5])})
+    for lost in (5, 6):
+        with pytest.warns(UserWarning, match="may be truncated"):
+            read({"bar.inp": "".join(lines[:-lost])})
     assert len(read({"bar.inp": "".join(lines[:-6]) + "**\n"}).tets) == 12
 
 
@@ -206,24 +217,23 @@ def test_point_data_that_meshio_cannot_read_back_is_skipped():
     assert_is_the_bar(read({"bar.msh": GMSH22 + data}), *NAMED)
 
 
-def test_second_order_tetrahedra_give_their_corners():
+def test_second_order_tetrahedra_keep_their_nodes():
     corners = POINTS[TETS[0]]
     middles = corners[[[0, 1], [1, 2], [0, 2], [0, 3], [1, 3], [2, 3]]].mean(axis=1)
     cells = [("tetra10", [[6, 7, 8, 9, 0, 1, 2, 3, 4, 5]]), ("triangle6", [[6, 7, 8, 0, 1, 2]])]
     tags = {"side": [np.array([0]), np.array([1])], "ignored": [np.ones(1), np.ones(1)]}
     meshio.Mesh(np.vstack([middles, corners]), cells, cell_data=tags).write("one.vtu")
-    with pytest.warns(UserWarning, match="corners are used: 4 of 10 vertices"):
-        mesh = rd.Mesh.read("one.vtu")
-    close(mesh.points, corners)
-    assert mesh.tets.tolist() == [[0, 1, 2, 3]]
-    assert mesh.faces["side 1"].tolist() == [[0, 2, 1]]
-    assert mesh.groups["side 1"].tolist() == [0, 1, 2]
+    mesh = rd.Mesh.read("one.vtu")
+    close(mesh.points, np.vstack([middles, corners]))
+    assert mesh.cells.tolist() == cells[0][1]
+    assert mesh.faces["side 1"].tolist() == [[6, 8, 7]]
+    assert mesh.groups["side 1"].tolist() == [0, 1, 2, 6, 7, 8]
 
 
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ([("triangle", END)], "no tetrahedra, only cells of type triangle"),
+        ([("triangle", END)], "only a surface, of type triangle"),
         ([("tetra", TETS), ("hexahedron", [range(8)])], "hexahedron"),
         ([("tetra", TETS + 1)], "Cell 12 .* out of range"),
         ([("tetra", [[0, 1, 2, 3]])], "no volume in tetrahedron 0"),
@@ -243,7 +253,7 @@ def test_unusable_cells(cells, message):
         ({"a.ele": TETGEN["bar.ele"]}, "Cannot read a.node"),
         ({"a.msh": "Not a mesh\n"}, r"no \$MeshFormat"),
         ({"a.vtu": "Not a mesh\n"}, "not in VTU format"),
-        ({"a.inp": "Not a mesh\n"}, "no tetrahedra"),
+        ({"a.inp": "Not a mesh\n"}, "no solid or plane cells"),
         ({"a.stl": "solid\n"}, "fill a surface"),
         ({"a.msh": GMSH22.replace(" 1 5 7 8\n", " 1 5 7 99\n")}, "node 99, which is out of range"),
         ({"a.msh": GMSH41.replace(" 11 15 17 18\n", " 11 15 17 99\n")}, "node 99, which is out of"),
@@ -258,3 +268,144 @@ def test_unusable_cells(cells, message):
 def test_refusals(files, message):
     with pytest.raises(rd.MeshError, match=message):
         read(files)
+
+
+CORNERS = np.vstack([np.zeros(3), np.eye(3)])
+NODES, ELEMENT = "*NODE\n" + rows(CORNERS, 1, ","), "*ELEMENT,TYPE=C3D4\n1,1,2,3,4\n"
+
+
+@pytest.mark.parametrize(
+    "deck",
+    [
+        NODES + ELEMENT + "*ELEMENT,TYPE=MASS,ELSET=m\n2,4\n*ELEMENT,TYPE=SPRINGA\n3,1,2\n",
+        NODES + ELEMENT.replace("C3D4", "DC3D4"),
+        NODES + ELEMENT.replace(",TYPE=C3D4", ",\nTYPE=C3D4,\nELSET=all"),
+        "*NODE\n1\n2,1.D0\n3,,10.d-1\n4,,,1\n" + ELEMENT,
+        "*NODE,INPUT=nodes.inp\n*ELEMENT,TYPE=C3D4,INPUT=cells.inp\n",
+        "*NODE,SYSTEM=C\n1,0,0,0\n2,1,0,0\n3,1,90,0\n4,0,0,1\n" + ELEMENT,
+        NODES.replace("4,0.0,0.0,1", "*SYSTEM\n0,0,5\n*NODE\n4,0,0,-4") + ELEMENT,
+        "*SYSTEM\n1,0,0,1,1,0\n0,0,0\n*NODE\n1,0,1\n2,0,0\n3,1,1\n*SYSTEM\n*NODE\n4,0,0,1\n"
+        + ELEMENT,
+    ],
+)
+def test_cards_that_are_obeyed(deck):
+    mesh = read({"a.inp": deck, "nodes.inp": rows(CORNERS, 1, ","), "cells.inp": "1,1,2,3,4\n"})
+    close(mesh.points, CORNERS, 0, 1e-15)
+    assert mesh.cells.tolist() == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    "card", ["*NMAP, NSET=a, TYPE=SCALE", "*NGEN", "*ELGEN", "*NCOPY", "*IMPERFECTION", "*NOVEL"]
+)
+def test_cards_that_may_change_the_mesh_are_refused(card):
+    with pytest.raises(rd.MeshError, match=rf"\{card[:5]}.* \(line 8\)"):
+        read({"a.inp": f"{NODES}{ELEMENT}{card}\n1, 2\n"})
+
+
+def test_a_surface_with_no_face_label_is_the_free_faces():
+    mesh = read({"bar.inp": FLAT_DECK + "*SURFACE, NAME=skin\nbody\n"})
+    assert sorted(map(sorted, mesh.faces["skin"].tolist())) == sorted(
+        map(sorted, BAR.triangles.tolist())
+    )
+
+
+def test_the_faces_of_a_brick_and_of_a_plane_cell():
+    cube = rd.Mesh.box(1, 1, "hexahedron")
+    deck = f"*NODE\n{rows(cube.points[cube.cells[0]], 1, ',')}*ELEMENT,TYPE="
+    for element, sides in [
+        ("C3D8R\n1,1,2,3,4,\n5,6,7,8\n", [(2, 0), (2, 1), (1, 0), (0, 1), (1, 1), (0, 0)]),
+        ("CPS4\n1,1,2,3,4\n", [(1, 0), (0, 1), (1, 1), (0, 0)]),
+    ]:
+        surfaces = "".join(f"*SURFACE,NAME=S{k + 1}\n1,S{k + 1}\n" for k in range(len(sides)))
+        mesh = read({"a.inp": deck + element + surfaces})
+        for k, (axis, value) in enumerate(sides, 1):
+            assert (mesh.points[mesh.faces[f"S{k}"], axis] == value).all()
+
+
+def gmsh(version, **sections):
+    named = {"MeshFormat": f"{version} 0 8\n", "PhysicalNames": '1\n3 7 "body"\n'} | sections
+    return "".join(f"${name}\n{text}$End{name}\n" for name, text in named.items())
+
+
+VOLUME = "0 0 0 1\n1 0 0 0 1 1 1 1 7 0\n"
+TAGS = "1\n2\n3\n4\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        gmsh(
+            4,
+            Entities=VOLUME,
+            Nodes=f"1 4\n1 3 0 4\n{rows(CORNERS)}",
+            Elements="1 1\n1 3 4 1\n1 1 2 3 4\n",
+        ),
+        gmsh(
+            4.1,
+            Entities=VOLUME,
+            Nodes=f"1 4 1 4\n2 1 1 4\n{TAGS}{rows(CORNERS, None, after=(0.5, 0.5))}",
+            Elements="1 1 1 1\n3 1 4 1\n1 1 2 3 4\n",
+        ),
+        gmsh(
+            4.1,
+            Entities=VOLUME,
+            PartitionedEntities="1\n0\n0 0 0 1\n2 3 1 1 1 0 0 0 1 1 1 1 7 0\n",
+            Nodes=f"1 4 1 4\n3 2 0 4\n{TAGS}{rows(CORNERS, None)}",
+            Elements="1 1 1 1\n3 2 4 1\n1 1 2 3 4\n",
+        ),
+    ],
+    ids=["4.0", "parametric", "partitioned"],
+)
+def test_dialects_of_gmsh(text):
+    mesh = read({"a.msh": text})
+    close(mesh.points, CORNERS)
+    assert mesh.regions["body"].tolist() == [0]
+
+
+def test_medit_as_gmsh_writes_order_2():
+    sheet = rd.Mesh.box(1, (2, 1), "quad9")
+    text = (
+        f"Dimension 2\nVertices 15\n{rows(sheet.points[:, :2], None, after=[0])}"
+        f"Quadrilaterals 2\n{rows(sheet.cells + 1, None, after=[1])}End\n"
+    )
+    assert np.array_equal(read({"a.mesh": text}).cells, sheet.cells)
+
+
+def test_vtu_as_vtk_writes_it():
+    """Appended, compressed and in base64, with an array of strings."""
+    tags, appended = [], b""
+    for name, kind, values in [
+        ("Points", 'Float64" NumberOfComponents="3', CORNERS),
+        ("connectivity", "Int32", np.arange(4, dtype="i4")),
+        ("offsets", "Int32", np.int32([4])),
+        ("types", "UInt8", np.uint8([10])),
+        ("part", "Int32", np.int32([3])),
+        ("title", "String", np.frombuffer(b"a\0", "u1")),
+    ]:
+        tags.append(
+            f'<DataArray type="{kind}" Name="{name}" format="appended" offset="{len(appended)}"/>'
+        )
+        packed = zlib.compress(values.tobytes())
+        header = np.uint32([1, 2**15, values.nbytes, len(packed)])
+        appended += base64.b64encode(header) + base64.b64encode(packed)
+    text = (
+        '<VTKFile type="UnstructuredGrid" version="0.1" byte_order="LittleEndian" '
+        'compressor="vtkZLibDataCompressor"><UnstructuredGrid>'
+        f'<Piece NumberOfPoints="4" NumberOfCells="1"><Points>{tags[0]}</Points>'
+        f"<Cells>{''.join(tags[1:4])}</Cells><CellData>{''.join(tags[4:])}</CellData></Piece>"
+        f'</UnstructuredGrid><AppendedData encoding="base64">_{appended.decode()}</AppendedData>'
+        "</VTKFile>"
+    )
+    mesh = read({"a.vtu": text})
+    close(mesh.points, CORNERS)
+    assert mesh.regions["part 3"].tolist() == [0]
+
+
+@pytest.mark.parametrize("version", ["vtk42", "vtk51"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_legacy_vtk(version, binary, tmp_path):
+    grid = tagged(["part"])
+    grid.cell_data["part"] = [tags.astype("i4") for tags in grid.cell_data["part"]]
+    meshio.vtk.write(file := tmp_path / "bar.vtk", grid, f"{version[3]}.{version[4]}", binary)
+    file.write_bytes(file.read_bytes().replace(b"vtktypeint32", b"int"))  # As VTK names them.
+    assert_is_the_bar(rd.Mesh.read(file), "part 1", "part 2")

@@ -22,6 +22,7 @@ from .contents import (
 )
 
 # For each keyword of cells: its code in a binary file, meshio's name, and the number of nodes.
+# The format has no keyword for the serendipity cells, S2, but Gmsh writes them.
 _CELLS = {
     "Edges": (5, "line", 2),
     "EdgesP2": (25, "line3", 3),
@@ -29,10 +30,12 @@ _CELLS = {
     "TrianglesP2": (24, "triangle6", 6),
     "Quadrilaterals": (7, "quad", 4),
     "QuadrilateralsQ2": (27, "quad9", 9),
+    "QuadrilateralsS2": (-1, "quad8", 8),
     "Tetrahedra": (8, "tetra", 4),
     "TetrahedraP2": (30, "tetra10", 10),
     "Hexahedra": (10, "hexahedron", 8),
     "HexahedraQ2": (33, "hexahedron27", 27),
+    "HexahedraS2": (-2, "hexahedron20", 20),
     "Prisms": (9, "wedge", 6),
     "PrismsP2": (86, "wedge18", 18),
     "Pyramids": (49, "pyramid", 5),
@@ -60,8 +63,7 @@ def read_medit(path: Path) -> MeshContents:
         if keyword == "End":
             return _contents(tables)
         if keyword in _CELLS or keyword == "Vertices":
-            width = 1 + (_CELLS[keyword][2] if keyword in _CELLS else int(dimension))
-            tables.append((keyword, _table(keyword, body, width)))
+            tables.append(_table(keyword, body, int(dimension)))
         elif _OTHER_CELLS.fullmatch(keyword):
             raise MeshError(f"Its `{keyword}` cannot be solved. Use cells of order 1 or 2.")
     if not body.strip():
@@ -71,15 +73,21 @@ def read_medit(path: Path) -> MeshContents:
     return contents
 
 
-def _table(keyword: str, body: str, width: int) -> Floats:
-    """From a count and that many rows. Fortran's exponents start with D."""
+def _table(keyword: str, body: str, dimension: int) -> tuple[str, Floats]:
+    """From a count and that many rows, with the keyword that suits their width.
+
+    Gmsh writes some cells of order 2 under the keyword of order 1. Fortran's exponents start with D.
+    """
     count, *words = body.upper().replace("D", "E").split() or ["no"]
-    if count != str(len(words) // width) or len(words) % width:
-        raise MeshError(
-            f"`{keyword}` announces {count} rows of {width} numbers, but has "
-            f"{len(words) / width:g}. The file is truncated or damaged. Export or copy it again."
-        )
-    return np.array(words, float).reshape(-1, width)
+    widths = {name: 1 + nodes for name, (*_, nodes) in _CELLS.items() if name.startswith(keyword)}
+    widths = widths or {keyword: 1 + dimension}
+    for name, width in widths.items():
+        if count == str(len(words) // width) and not len(words) % width:
+            return name, np.array(words, float).reshape(-1, width)
+    raise MeshError(
+        f"`{keyword}` announces {count} rows of {widths[keyword]} numbers, but has "
+        f"{len(words) / widths[keyword]:g}. The file is truncated or damaged. Export or copy it again."
+    )
 
 
 def read_medit_binary(path: Path) -> MeshContents:

@@ -27,6 +27,10 @@ _LEGACY_CELLS = re.compile(
     rb"^\s*CELLS[ \t]+(\d+)[ \t]+(\d+)\s+(OFFSETS)?", re.MULTILINE | re.IGNORECASE
 )
 _LEGACY_STRINGS = re.compile(rb"^\S+ (\d+) (\d+) ((?:utf8_)?string)\r?\n", re.MULTILINE)
+_LEGACY_INTEGERS = re.compile(
+    rb"^((?:SCALARS \S+|\S+ \d+ \d+) )(u?)(?:nsigned_)?(char|short|int)\b", re.MULTILINE
+)
+_BITS = {b"char": 8, b"short": 16, b"int": 32}
 _LEGACY_DATA = re.compile(rb"^(POINT|CELL)_DATA[ \t]+\d+\s", re.MULTILINE | re.IGNORECASE)
 
 
@@ -80,6 +84,10 @@ def read_vtk(path: Path) -> MeshContents:
     content = path.read_bytes()
     # meshio needs the header first, and a new line after binary data.
     content = _without_strings(content[max(content.find(b"# vtk"), 0) :] + b"\n")
+    if content.startswith(b"# vtk DataFile Version 5"):  # There it knows integers by their size.
+        content = _LEGACY_INTEGERS.sub(
+            lambda m: b"%svtktype%sint%d" % (m[1], m[2], _BITS[m[3]]), content
+        )
     if re.search(rb"^DATASET\s+POLYDATA", content, re.MULTILINE | re.IGNORECASE):
         raise MeshError("The file has only a surface. Fill it with Gmsh or TetGen.")
     try:
