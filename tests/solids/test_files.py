@@ -401,11 +401,11 @@ def test_vtu_as_vtk_writes_it():
     assert mesh.regions["part 3"].tolist() == [0]
 
 
-@pytest.mark.parametrize("version", ["vtk42", "vtk51"])
+@pytest.mark.parametrize("version", ["4.2", "5.1"])
 @pytest.mark.parametrize("binary", [False, True])
 def test_legacy_vtk(version, binary, tmp_path):
     grid = tagged(["part"])
     grid.cell_data["part"] = [tags.astype("i4") for tags in grid.cell_data["part"]]
-    meshio.vtk.write(file := tmp_path / "bar.vtk", grid, f"{version[3]}.{version[4]}", binary)
+    meshio.vtk.write(file := tmp_path / "bar.vtk", grid, fmt_version=version, binary=binary)
     file.write_bytes(file.read_bytes().replace(b"vtktypeint32", b"int"))  # As VTK names them.
     assert_is_the_bar(rd.Mesh.read(file), "part 1", "part 2")

@@ -76,7 +76,7 @@ def read_medit(path: Path) -> MeshContents:
 def _table(keyword: str, body: str, dimension: int) -> tuple[str, Floats]:
     """From a count and that many rows, with the keyword that suits their width.
 
-    Gmsh writes some cells of order 2 under the keyword of order 1. Fortran's exponents start with D.
+    Gmsh writes some cells of order 2 under the keyword of order 1. D is an exponent too.
     """
     count, *words = body.upper().replace("D", "E").split() or ["no"]
     widths = {name: 1 + nodes for name, (*_, nodes) in _CELLS.items() if name.startswith(keyword)}
@@ -86,7 +86,7 @@ def _table(keyword: str, body: str, dimension: int) -> tuple[str, Floats]:
             return name, np.array(words, float).reshape(-1, width)
     raise MeshError(
         f"`{keyword}` announces {count} rows of {widths[keyword]} numbers, but has "
-        f"{len(words) / widths[keyword]:g}. The file is truncated or damaged. Export or copy it again."
+        f"{len(words) / widths[keyword]:g}. The file is truncated or damaged. Export it again."
     )
 
 

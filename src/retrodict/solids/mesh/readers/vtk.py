@@ -146,7 +146,7 @@ def _contents(grid: meshio.Mesh, count: int) -> MeshContents:
 
 
 def _plain(points: np.ndarray, block: meshio.CellBlock) -> meshio.CellBlock:
-    """Lagrange cells of order 1 and 2 as ordinary ones. VTK has changed the order of their nodes."""
+    """Lagrange cells of order 1 and 2 as ordinary ones. VTK has changed their order of nodes."""
     for element in ELEMENTS.values():
         if _LAGRANGE.get(block.type) == element.shape.name and len(element.nodes) == len(
             block.data[0]
