@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from .optimize.param import Param
     from .solids.contact.energies import Contact
     from .solids.contact.obstacles import Plane
+    from .solids.dynamics.modes import modes
+    from .solids.dynamics.simulation import simulate
     from .solids.equilibrium import equilibrium
     from .solids.mesh.mesh import Mesh
-    from .solids.simulation import simulate
     from .solids.solid import Solid
     from .transforms.control_flow.scan import scan
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
@@ -68,6 +69,7 @@ __all__ = [
     "jvp",
     "linear_solve",
     "minimize",
+    "modes",
     "odeint",
     "opaque",
     "physika",
@@ -110,9 +112,10 @@ _HOMES = {
     "interop.torch": ("to_torch",),
     "solids.contact.energies": ("Contact",),
     "solids.contact.obstacles": ("Plane",),
+    "solids.dynamics.modes": ("modes",),
+    "solids.dynamics.simulation": ("simulate",),
     "solids.equilibrium": ("equilibrium",),
     "solids.mesh.mesh": ("Mesh",),
-    "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
     "transforms.taylor_test": ("check_grad",),
     "transforms.control_flow.scan": ("scan",),

@@ -2,5 +2,5 @@
 
 Read `energy.py` (`rd.Energy`) first. `terms.py` traces each term on its `fields.py` into an
 `assembly/`, which `newton/` minimises. `statics.py` makes one such solve a differentiable node of
-the graph, and `dynamics.py` a whole run of time steps.
+the graph, `dynamics.py` a whole run of time steps, and `vibration.py` an eigenvalue problem.
 """

@@ -78,11 +78,17 @@ class EnergyTerm:
 class TracedEnergy:
     """The terms as an assembly, and its arrays. Those of `fields` come first, in order.
 
+    Next come those of the `optional` fields, which the terms need not read.
+
     If `primal_dual`, terms come with their primal-dual models for a solve for the first field.
     """
 
     def __init__(
-        self, terms: Sequence[EnergyTerm], *fields: Field, primal_dual: bool = False
+        self,
+        terms: Sequence[EnergyTerm],
+        *fields: Field,
+        primal_dual: bool = False,
+        optional: Sequence[Field] = (),
     ) -> None:
         used = [field for term in terms for field in term.fields.values()]
         used += [field for term in terms if term.dynamic for field in term.dynamic.fields]
@@ -95,7 +101,8 @@ class TracedEnergy:
                     f"this energy does not depend on {field!r:.60}. Pass one of the rd.Field "
                     "objects that it was built from."
                 )
-        self.numbers = {field: i for i, field in enumerate(dict.fromkeys([*fields, *used]))}
+        ordered = dict.fromkeys([*fields, *optional, *used])
+        self.numbers = {field: i for i, field in enumerate(ordered)}
         self.operands: list[Operand] = [field.read() for field in self.numbers]
         self._nested = active() is not None
         with recording() as tape:

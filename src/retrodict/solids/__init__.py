@@ -1,6 +1,6 @@
 """Solid mechanics by finite elements: elastic bodies at rest and in motion, with contact.
 
-Read `solid.py` (`rd.Solid`) first, then `equilibrium.py` and `simulation.py`. Both gather their
+Read `solid.py` (`rd.Solid`) first, then `equilibrium.py` and `dynamics/`. Both gather their
 bodies in a `scene.py`, and hand `energy/` a list of `terms.py`: formulas from `elements/`,
 `materials/` and `contact/`, on the nodes that `discretisation.py` gives a `mesh/`. `conditions.py`
 checks supports and loads, `loads.py` integrates those, and `mixed.py` adds a pressure where a body

@@ -48,14 +48,6 @@ def follower_loads(body: Solid, case: LoadCase) -> dict[str, FaceLoad]:
     return {} if body.continuum.material.small_strain else case.pressure
 
 
-def lumped_masses(body: Solid) -> Floats:
-    """The diagonal of the mass matrix, scaled to each cell's mass (Hinton, Rock & Zienkiewicz)."""
-    space = body.space
-    diagonal, volumes = space.integrals(2), space.integrals(1).sum(axis=1)
-    scales = body.density * body.thickness * volumes / diagonal.sum(axis=1)
-    return space.summed(space.cells, scales[:, None] * diagonal)
-
-
 def _faces(space: Discretisation, faces: Indices) -> tuple[Indices, Floats, Floats]:
     """Their nodes, the basis at their quadrature points, and each point's vector area at rest."""
     face, geometry = space.element.face, space.geometry.face

@@ -121,7 +121,7 @@ class Scene:
         return self.stacked(ends)
 
     def internal_terms(
-        self, u: Field, previous: Field | None = None, dt: float = np.inf
+        self, u: Field, previous: Field | None = None, dt: float = np.inf, *earlier: Field
     ) -> list[EnergyTerm]:
         """Those of strain and of contact. There is friction if there is a previous displacement."""
         terms = [elastic_term(placed, u) for placed in self.placed]
@@ -130,7 +130,7 @@ class Scene:
             if (kappa := self.contact.stiffness) is None:
                 kappa = _node_stiffness(moving, dt) / self.contact.distance**2
             members, rest = [_surface(placed) for placed in self.placed], Field(self._rest)
-            fields = Displacements(u, previous, rest, rest)
+            fields = Displacements(u, previous, rest, rest, earlier)
             terms += contact_terms(self.contact, members, self.obstacles, fields, kappa, dt)
         return terms
 

@@ -46,6 +46,8 @@ class Solid:
             one vector, or one for each face.
         position: The starting shape, shaped like `mesh.points`. By default, the rest shape.
         velocity: The starting velocity, which broadcasts as `forces` does. Equilibrium ignores it.
+        damping: Rayleigh's (α, β): a motion is resisted by (αM + βK) v. So a mode with the angular
+            frequency ω has the damping ratio α/2ω + βω/2.
 
     Raises:
         DataError: If a number is out of range or has the wrong shape.
@@ -72,6 +74,7 @@ class Solid:
         traction: Timed[FaceLoads] | None = None,
         position: ArrayLike | None = None,
         velocity: ArrayLike = (0, 0, 0),
+        damping: ArrayLike | None = None,
     ) -> None:
         if not isinstance(mesh, Mesh):
             raise DataError(
@@ -109,6 +112,7 @@ class Solid:
                 )
             self.start = vectors(given - mesh.points, "position", *shape)
         self.velocity = vectors(velocity, "velocity", *shape)
+        self.damping = _damping(damping)
         self._complete = True
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -170,6 +174,16 @@ def _constant(
             f"`{name}` must be {allowed}, but is {present(array).flat[wrong[0]]:g}{place}."
         )
     return frozen(array) if isinstance(array, np.ndarray) else array
+
+
+def _damping(given: ArrayLike | None) -> Any:
+    pair = numbers((0, 0) if given is None else given, "damping")
+    if pair.shape != (2,) or not np.all((pair >= 0) & (pair < np.inf)):
+        raise DataError(
+            f"`damping` is Rayleigh's (α, β), each zero or positive, not {present(pair)!s:.60}. For "
+            "the ratio ζ at the angular frequency ω, give (2ζω, 0) or (0, 2ζ/ω)."
+        )
+    return pair
 
 
 def _material(material: str | StrainEnergy) -> Material:

@@ -1,6 +1,5 @@
 """The terms of a body's energy: each formula of `elements/`, on the body's nodes and constants."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ from ..energy.terms import EnergyTerm
 from ..graph.graph import Floats, Indices
 from ..trace.array import asarray
 from .checks import present
-from .elements.loads import dead_load, follower_pressure, inertia
-from .loads import face_quadrature, lumped_masses
+from .elements.loads import dead_load, follower_pressure
+from .loads import face_quadrature
 from .mixed import VolumetricSpace
 from .solid import Solid
 
@@ -82,14 +81,6 @@ def point_arguments(placed: PlacedBody, u: Field) -> list[Field | Gathered]:
         arguments.append(Field(np.stack([1.0, np.mean(asarray(body.young))]) / size, shared=True))
         arguments += [] if volumetric.share is None else [by_cell(volumetric.share)]
     return arguments
-
-
-def inertia_term(placed: PlacedBody, fields: Sequence[Field], g: Floats, dt: float) -> EnergyTerm:
-    """The fields are the displacements now, and one and two steps earlier. g is gravity."""
-    used = placed.body.space.used
-    mass, nodes = Field(lumped_masses(placed.body)[used]), Connectivity(placed.rows[used])
-    shared = Field(g, shared=True), Field(dt, shared=True)
-    return EnergyTerm(inertia, (*[field[nodes] for field in fields], mass, *shared))
 
 
 def dead_load_term(placed: PlacedBody, u: Field, forces: Field) -> EnergyTerm:

@@ -2,5 +2,5 @@
 
 Read `solver.py` first. It minimises a `potential` under `dirichlet` conditions, by steps from
 `directions` and a `line_search`, until the test of `convergence` passes. `time_stepping.py` runs
-it once for each frame, with the cheaper linear solves of `inexact.py`. Nothing here is traced.
+it for each step of `multistep.py`, with the cheaper linear solves of `inexact.py`.
 """

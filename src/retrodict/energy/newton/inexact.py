@@ -27,6 +27,8 @@ _FEWEST = 100  # Below this many unknowns, a factorisation is as quick as Python
 class InexactNewton(Directions):
     """Tries Gauss-Seidel first. Each time that is too slow, it waits twice as long to try again."""
 
+    weight = 1.0  # The present step's factor on the inertia.
+
     def __init__(self, potential: Potential, stats: Stats, inertia: Floats) -> None:
         """`inertia` is its part of the Hessian's diagonal."""
         super().__init__(potential, stats)
@@ -41,7 +43,8 @@ class InexactNewton(Directions):
     def _may_iterate(self, stiffness: Stiffness) -> bool:
         """Whether to iterate. The condition number is estimated as the diagonal over inertia's."""
         diagonal = stiffness.diagonal()
-        self._condition, self._waiting = abs(float(diagonal @ self._weights)), self._waiting - 1
+        self._condition = abs(float(diagonal @ self._weights)) / self.weight
+        self._waiting -= 1
         suits = self._remote or (self._suits and self._condition < _WORST_CONDITION)
         return suits and stiffness.is_symmetric and self._waiting < 0
 
@@ -88,7 +91,7 @@ class InexactNewton(Directions):
         entries += self.potential.projection(x)
         diagonal, least = entries[sparsity.diagonal], max(self._extra / 4, 0.03)
         for extra in (0, *[least * 4**k for k in range(20)]):
-            entries[sparsity.diagonal] = diagonal + extra * self._inertia
+            entries[sparsity.diagonal] = diagonal + extra * self.weight * self._inertia
             found = self._pcg(self._prepared(matrix), b, _LOOSEST)
             if found.negative_curvature is None:
                 self._extra = extra or self._extra

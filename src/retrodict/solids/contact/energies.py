@@ -30,9 +30,10 @@ class Displacements(NamedTuple):
     """Of all members' nodes, stacked."""
 
     now: Field
-    previous: Field | None
+    previous: Field | None  # Where friction takes its normal forces from.
     origin: Field  # What they are measured from.
     rest: Field  # The positions at rest.
+    earlier: tuple[Field, ...] = ()  # For friction of second order: its x₁, x₂ and `step`.
 
 
 class Contact:
@@ -117,7 +118,7 @@ def contact_terms(
     dt: float,
 ) -> list[EnergyTerm]:
     """The barrier terms and, if there are previous positions, the friction terms."""
-    x, x1, origin, X = fields
+    x, x1, origin, X, earlier = fields
     parts, rows = list(members), []
     for number, mesh in enumerate(obstacles):
         if isinstance(mesh, Mesh):  # Its vertices are numbered after the bodies' nodes.
@@ -160,14 +161,21 @@ def contact_terms(
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip
         if planes:
-            terms.append(_friction(friction.on_plane, *on_planes(x1, x, x1, origin), *constants))
+            on_plane = *on_planes(x1, x, x1, origin), *constants
+            terms.append(_friction(friction.on_plane, earlier, *on_plane))
         if bvh is not None:
-            terms.append(_friction(friction.in_pair, *in_pairs(x1, x, x1, origin, X), *constants))
+            in_pair = *in_pairs(x1, x, x1, origin, X), *constants
+            terms.append(_friction(friction.in_pair, earlier, *in_pair))
     return terms
 
 
-def _friction(where: friction.Where, x: Gathered, *lagged: Field | Gathered) -> EnergyTerm:
+def _friction(
+    where: friction.Where, earlier: Sequence[Field], x: Gathered, *lagged: Field | Gathered
+) -> EnergyTerm:
     """It is convex in x, and so needs no projection."""
+    if earlier:
+        (x1, x2, step), where = earlier, partial(friction.second_order, where)
+        lagged = x1[x.connectivity], x2[x.connectivity], step, *lagged
     anchor, dual = Field(np.zeros(x.field._shape)), Field(np.zeros((1, 3)))
 
     def term(function: Callable[..., Floats | float], *arguments: Field | Gathered) -> EnergyTerm:

@@ -22,7 +22,8 @@ class LaggedFriction(NamedTuple):
     slip: Callable[[Floats], Floats]  # u, from the element's positions.
 
 
-Where = Callable[..., LaggedFriction]  # `on_plane` or `in_pair`.
+Where = Callable[..., LaggedFriction]  # `on_plane` or `in_pair`, perhaps within `second_order`.
+_SLIDING = 10  # A slip below this has no direction that is worth following.
 
 
 def _lagged(
@@ -58,6 +59,26 @@ def in_pair(
     strength, slip = _lagged(d, moved, *constants)
     parallel = crossing(points, placed(X, obstacle), kind[0]) < 1
     return LaggedFriction(np.where(parallel, 0, strength), slip)
+
+
+def second_order(
+    where: Where, x1: Floats, x2: Floats, step: Floats, *lagged: Floats
+) -> LaggedFriction:
+    """With the slip since x₁, whatever is lagged. `step` is a row of `Multistep.rates`.
+
+    The slip over a step points the way that the pair moved in its middle. Stretching the part that
+    is across the slip before turns the force to the way at its end. Unlike a velocity that is
+    extrapolated, that leaves a pair which stops at rest at once.
+    """
+    (strength, moved), (length, _, lead) = where(*lagged), step
+    last = (moved(x1) - moved(x2)) / length
+    stretch = (np.sqrt(1 + lead) - 1) / (last @ last + _SLIDING**2)
+
+    def slip(x: Floats) -> Floats:
+        u = (moved(x) - moved(x1)) / length
+        return u + stretch * ((last @ last) * u - (last @ u) * last)
+
+    return LaggedFriction(length * strength, slip)
 
 
 def _length(u: Floats) -> Floats:

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from ...energy.assembly.vectors import Mask
 from ...energy.dynamics import Motion
+from ...energy.newton.multistep import REACH, Multistep
+from ...energy.newton.time_stepping import RunArrays
 from ...errors import DataError
-from ...graph.graph import Floats
 from ...trace.array import asarray
 from ...trace.tape import suspended
 from ..checks import present
@@ -32,11 +33,19 @@ class Run(Solution):
     """
 
     def __init__(
-        self, scene: Scene, dt: float, fixed: Mask, velocity: Floats, motion: Motion
+        self,
+        scene: Scene,
+        dt: float,
+        fixed: Mask,
+        method: Multistep,
+        given: RunArrays,
+        motion: Motion,
     ) -> None:
-        super().__init__(scene, np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)]))
+        self._steps = np.concatenate([given.start, motion.x.reshape(-1, *fixed.shape)])
+        super().__init__(scene, self._steps[REACH + np.append(-1, method.ends)])
         self.stats = motion.stats  # Solves for derivatives are counted when they happen.
-        self._dt, self._velocity, self._reactions = dt, velocity, motion.reactions.copy()
+        self._dt, self._method, self._shares = dt, method, given.shares
+        self._reactions = motion.reactions[method.ends]
         self._columns = np.where(fixed, fixed.cumsum().reshape(fixed.shape), 0)
 
     @property
@@ -46,13 +55,16 @@ class Run(Solution):
 
     @property
     def v(self) -> Any:
-        """The velocities, shaped like `x`: each step's own, and in frame 0 that of the start."""
-        steps = np.diff(asarray(self._unknown), axis=0) / asarray(self._dt)
-        return self._on_vertices(np.concatenate([asarray(self._velocity)[None], steps]))
+        """The velocities, shaped like `x`. With method="euler", each is the mean over its step."""
+        u, centres = asarray(self._steps), None
+        if len(self._shares):
+            weighted = asarray(self._shares) * u
+            centres = np.stack([weighted[:, p.rows].sum(axis=1) for p in self._scene.placed], 1)
+        return self._method.velocities(self._on_vertices(u), centres) / asarray(self._dt)
 
     @property
     def reactions(self) -> Any:
-        """The forces of the supports on the bodies over the step to each frame, shaped like `x`.
+        """The forces of the supports on the bodies in each frame, shaped like `x`.
 
         They are zero where nothing is fixed, and in frame 0.
         """

@@ -1,30 +1,35 @@
-"""`rd.simulate`: the dynamics of elastic bodies, by implicit Euler steps."""
+"""`rd.simulate`: the motion of elastic bodies, by implicit time steps."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from ..energy.dynamics import solve_motion
-from ..energy.fields import Field
-from ..energy.terms import EnergyTerm
-from ..errors import DataError, SolveError
-from ..graph.graph import Floats
-from ..runtime.memory import check_memory, within_memory
-from .checks import count, positive, present, some
-from .conditions import LoadCase
-from .contact.energies import Contact
-from .contact.obstacles import Plane
-from .loads import dead_loads, follower_loads
-from .mesh.mesh import Mesh
-from .output.run import Run
-from .scene import Scene
-from .solid import Solid
-from .terms import PlacedBody, dead_load_term, inertia_term, pressure_term
+from ...energy.dynamics import StepFields, solve_motion
+from ...energy.fields import Field
+from ...energy.newton.multistep import REACH, Multistep
+from ...energy.newton.time_stepping import RunArrays
+from ...energy.terms import EnergyTerm
+from ...errors import DataError, SolveError
+from ...graph.graph import Floats
+from ...runtime.memory import check_memory, within_memory
+from ..checks import count, positive, present
+from ..conditions import LoadCase
+from ..contact.energies import Contact
+from ..contact.obstacles import Plane
+from ..loads import dead_loads, follower_loads
+from ..mesh.mesh import Mesh
+from ..output.run import Run
+from ..scene import Scene
+from ..solid import Solid
+from ..terms import PlacedBody, dead_load_term, pressure_term
+from .inertia import check_density, damping_terms, inertia_term, lumped_masses
 
 _COPIES = 4  # Of the positions of all frames, while a run is made.
 _BYTES = 28  # For each block of each cell's matrix, in a step.
-_METHODS = ("auto", "euler")
+_ORDERS = {"auto": 2, "bdf2": 2, "euler": 1}
+_NEGLIGIBLE = 1e-3  # Of the contact distance: a motion in one frame that the limiter passes over.
 
 
 @within_memory
@@ -49,7 +54,9 @@ def simulate(
         bodies: One `Solid`, or a list of them, whose vertices are stacked in order.
         dt: The time step. Frame k is at the time k × dt.
         frames: How many steps to take.
-        method: "euler" for implicit Euler steps, which "auto" also takes.
+        method: "auto" takes "bdf2", which is of second order, and gives way to implicit Euler for
+            three steps after an impact that `dt` does not resolve. "euler" is of first order, damps
+            vibration strongly, and gives a new contact no friction in its first step.
         gravity: An acceleration, such as (0, -9.8, 0).
         obstacles: Planes, and meshes that stay where they are.
         contact: With obstacles or several bodies, it is `Contact()` by default. Otherwise a body
@@ -66,34 +73,68 @@ def simulate(
     """
     scene = Scene(bodies, gravity, obstacles, contact, device, renumbered=True)
     dt, frames = positive(dt, "dt"), count(frames, "frames")
-    if not isinstance(method, str) or method.lower() not in _METHODS:
-        raise DataError(f"method={method!r:.60} is unknown. Choose from {str(_METHODS)[1:-1]}.")
+    if not isinstance(method, str) or method.lower() not in _ORDERS:
+        raise DataError(f'method={method!r:.60} is unknown. Choose "auto", "bdf2" or "euler".')
     if not isinstance(gradient, str) or gradient.lower() not in ("exact", "projected"):
         raise DataError(f'gradient={gradient!r:.60} is unknown. Choose "exact" or "projected".')
     for body, name, *_ in scene.placed:
         _check_body(body, name)
-    options = scene.nodes, count(max_iterations, "max_iterations"), gradient.lower() != "exact"
+    max_iterations = count(max_iterations, "max_iterations")
     size = 8 * _COPIES * frames * scene.start.size + _BYTES * scene.couplings
     check_memory(size, f"A run of {frames:,} frames", "Take fewer frames, or a coarser mesh")
 
-    velocity = scene.stacked([body.space.on_nodes(body.velocity) for body in scene.bodies])
-    fields = Field(present(scene.start)), Field(scene.start), Field(scene.start - dt * velocity)
-    terms, fixed, goals = scene.internal_terms(fields[0], fields[1], dt), scene.fixed.copy(), []
-    timed: dict[Field, Floats] = {}
+    steps = Multistep(frames, _ORDERS[method.lower()])
+    fields, step = StepFields.like(present(scene.start)), Field(steps.rates[0], shared=True)
+    timed, fixed, goals = {step: steps.rates}, scene.fixed.copy(), []
+    earlier = (fields.previous, fields.before, step) if steps.order > 1 else ()
+    terms = scene.internal_terms(fields.now, fields.lagged if earlier else fields.previous, dt, *earlier)
     for placed in scene.placed:
         loading = placed.body.loading
-        cases = [loading.at(k * dt) for k in range(1, frames + 1 if loading.is_timed else 2)]
-        terms += _loads(placed, cases, fields[0], timed)
+        cases = [loading.at(t * dt) for t in steps.times[: None if loading.is_timed else 1].tolist()]
+        terms += _loads(placed, cases, fields.now, timed)
         terms.append(inertia_term(placed, fields, scene.gravity, dt))
+        terms += damping_terms(placed, fields, step, dt)
         fixed[np.delete(placed.nodes, placed.body.space.used)] = True  # What has no mass stays.
         goal = _goals(placed, cases, fixed)
-        goals.append(np.broadcast_to(goal, (frames, goal.shape[1])))
+        goals.append(np.broadcast_to(goal, (steps.steps, goal.shape[1])))
+
+    velocity = scene.stacked([body.space.on_nodes(body.velocity) for body in scene.bodies])
+    start = scene.start + np.arange(1 - REACH, 1)[:, None, None] * (dt * velocity)
+    masses = [lumped_masses(body)[:, None] for body in scene.bodies]
+    members, shares = _watched(scene, masses) if steps.order > 1 else (None, np.zeros(0))
+    given = RunArrays(start, np.hstack(goals), scene.stacked(masses) / dt**2, shares)
     try:
-        ends = np.hstack(goals)
-        motion = solve_motion(terms, fields, fixed, ends, timed, scene.dofs, *options, scene.gpu)
+        motion = solve_motion(
+            terms,
+            fields,
+            timed,
+            given,
+            method=steps,
+            members=members,
+            fixed=fixed,
+            dofs=scene.dofs,
+            labels=scene.nodes,
+            max_iterations=max_iterations,
+            projected=gradient.lower() != "exact",
+            gpu=scene.gpu,
+        )
     except SolveError as error:
         raise scene.explained(error) from None
-    return Run(scene, dt, fixed, velocity, motion)
+    return Run(scene, dt, fixed, steps, given, motion)
+
+
+def _watched(scene: Scene, masses: Sequence[Floats]) -> tuple[sparse.csr_array | None, Floats]:
+    """For the limiter: the rows of each body, and their weights in its centre of mass."""
+    if scene.contact is None:
+        return None, np.zeros(0)
+    unit, sizes = _NEGLIGIBLE * scene.contact.distance, [len(p.rows) for p in scene.placed]
+    shares = [
+        np.zeros(own.shape) if body.is_wholly_fixed else own / (unit * own.sum())
+        for body, own in zip(scene.bodies, masses, strict=True)
+    ]
+    rows = np.arange(sum(sizes))
+    members = sparse.csr_array((np.ones(len(rows)), rows, np.cumsum([0, *sizes])))
+    return members, scene.stacked(shares)
 
 
 def _loads(
@@ -138,7 +179,5 @@ def _check_body(body: Solid, name: str) -> None:
                 f"{name.capitalize()} is wholly fixed, so its `velocity` cannot move it. Give "
                 "displacement=lambda t: t * velocity."
             )
-    elif np.any(body.density <= 0):
-        light = np.flatnonzero(present(body.density) <= 0)
-        place = f" in {some(body.space.element.shape.name, light)}" if body.density.ndim else ""
-        raise DataError(f"The `density` of {name} is 0{place}. A motion needs a positive one.")
+    else:
+        check_density(body, name)
