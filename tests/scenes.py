@@ -56,10 +56,10 @@ GIVEN = {name: BLOCK[name] for name in BLOCK["gradient"]}
 def block(p, **options):
     mesh = rd.Mesh.box((0.2, 0.1, 0.1), (2, 1, 1))
     mesh = mesh.with_points(mesh.points + np.array([0, 0.02, 0]))
-    body = rd.Solid(mesh, p["young"], p["poisson"], p["density"], velocity=p["velocity"])
+    body = rd.Solid(mesh, p["young"], p["poisson"], p["density"], order=1, velocity=p["velocity"])
     contact = rd.Contact(1e-3, BLOCK["stiffness"], p["friction"])
     scene = {"dt": 0.01, "frames": 30, "gravity": DOWN, "obstacles": [FLOOR], "contact": contact}
-    return rd.simulate(body, **scene | options)
+    return rd.simulate(body, **scene | {"method": "euler"} | options)
 
 
 def block_loss(p, **options):

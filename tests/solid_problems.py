@@ -15,7 +15,9 @@ def cantilever(cell_type, cells=(20, 2, 2), E=210e3, nu=0.3, depth=10.0, **optio
     """Clamped at one end, with 100 N across the other."""
     mesh = rd.Mesh.box((100, 10, depth), cells, cell_type)
     load = {"xmax": (0, 0, 10 / depth)}
-    return rd.equilibrium(rd.Solid(mesh, E, nu, 0, "linear", fixed="xmin", traction=load, **options))
+    return rd.equilibrium(
+        rd.Solid(mesh, E, nu, 0, "linear", fixed="xmin", traction=load, **options)
+    )
 
 
 def deflection(cell_type, cells=(20, 2, 2), E=210e3, nu=0.3, depth=10.0, **options):
@@ -37,7 +39,11 @@ def thick_plate(cell_type, cells, E=210e3, p=1.0):
     """NAFEMS LE10, in metres. σ_yy at (2, 0, 0.6)."""
 
     def ellipses(r, t, z):
-        return (2 + 1.25 * r) * np.cos(t * np.pi / 2), (1 + 1.75 * r) * np.sin(t * np.pi / 2), 0.6 * z
+        return (
+            (2 + 1.25 * r) * np.cos(t * np.pi / 2),
+            (1 + 1.75 * r) * np.sin(t * np.pi / 2),
+            0.6 * z,
+        )
 
     mesh = mapped(cells, cell_type, ellipses)
     held, outer = np.zeros(mesh.points.shape, bool), mesh.groups["xmax"]
@@ -84,9 +90,14 @@ def sphere(cell_type, p=0.15, mu=1.0, outer=12.0, cells=3, material="neo-hookean
     every = np.concatenate([cube, cube[:, [0, 2, 1]], cube[:, [2, 0, 1]]])
     keys = np.column_stack([every, np.tile(r, 3)]).round(9)
     _, first, number = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    number, rays = number.reshape(3, -1), every[first] / np.linalg.norm(every[first], axis=1)[:, None]
+    number, rays = (
+        number.reshape(3, -1),
+        every[first] / np.linalg.norm(every[first], axis=1)[:, None],
+    )
     points = rays * (10 + (outer - 10) * np.tile(r, 3)[first, None])
     faces = {"inside": np.vstack(number[:, box.faces["zmin"]])}
     mesh, nu = rd.Mesh(points, np.vstack(number[:, box.cells]), faces=faces), 0.4999
-    body = rd.Solid(mesh, 2 * mu * (1 + nu), nu, 0, material, fixed=rays == 0, pressure={"inside": p})
+    body = rd.Solid(
+        mesh, 2 * mu * (1 + nu), nu, 0, material, fixed=rays == 0, pressure={"inside": p}
+    )
     return np.linalg.norm(rd.equilibrium(body).x[mesh.groups["inside"]], axis=1).mean() / 10

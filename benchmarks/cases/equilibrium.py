@@ -27,7 +27,7 @@ def moduli(count: int) -> np.ndarray:
 
 
 def squared_displacement(mesh: rd.Mesh, young: np.ndarray) -> float:
-    beam = rd.Solid(mesh, young, POISSON, DENSITY, "neo-hookean", fixed="xmin")
+    beam = rd.Solid(mesh, young, POISSON, DENSITY, "neo-hookean", order=1, fixed="xmin")
     return np.sum((rd.equilibrium(beam, gravity=GRAVITY).x - mesh.points) ** 2)
 
 

@@ -241,3 +241,12 @@ def test_a_large_scalar_grid_is_not_dissected_for_one_solve(monkeypatch):
     monkeypatch.setattr("retrodict.linalg.symbolic.nested_dissection", None)
     matrix = bricks((30, 30, 30), block=1)
     assert not Factoriser(matrix.indptr, matrix.indices, 1, digits=10).exact
+
+
+@pytest.mark.parametrize("cells", [(2, 2), (7, 6, 5)])
+def test_a_saddle_point_matrix_is_solved_if_its_inertia_is_the_expected_one(cells):
+    matrix = bricks(cells, order=2, shift=1)
+    matrix.data[:, 2, 2] *= -1
+    negative = matrix.shape[0] // 3
+    solved(matrix, Cholesky(analysed(matrix), negative))
+    assert not Cholesky(analysed(matrix), negative - 1).factorise(matrix)

@@ -16,7 +16,7 @@ G = np.array([0, 0, -9.81])
 
 
 def hang(E=1e6, rho=1000.0, nu=0.3, mesh=BEAM, gravity=G, fixed=range(6), **options):
-    body = rd.Solid(mesh, E, nu, rho, "neo-hookean", fixed=fixed, **options)
+    body = rd.Solid(mesh, E, nu, rho, "neo-hookean", order=1, fixed=fixed, **options)
     return rd.equilibrium(body, gravity=gravity)
 
 
@@ -107,7 +107,7 @@ def test_convergence_has_no_units(mode, length, stiffness, weight):
 @pytest.mark.parametrize("material", ["neo-hookean", "stable-neo-hookean"])
 def test_a_steel_beam_sags_as_the_linear_theory_says(material):
     def sag(material):
-        body = rd.Solid(BEAM, 2e11, 0.3, 7800, material, fixed="xmin")
+        body = rd.Solid(BEAM, 2e11, 0.3, 7800, material, order=1, fixed="xmin")
         return rd.equilibrium(body, gravity=G).x[63, 2] - 0.1
 
     close(sag(material), sag("linear"), 1e-4)

@@ -19,7 +19,7 @@ TARGET = np.array([0.999064695365, 0.125005924552, -0.019165423297])
 
 
 def hang(E: Any, density: Any, nu: Any) -> Any:
-    beam = rd.Solid(MESH, E, nu, density, material="neo-hookean", fixed="xmin")
+    beam = rd.Solid(MESH, E, nu, density, material="neo-hookean", order=1, fixed="xmin")
     return rd.equilibrium(beam, gravity=(0, 0, -9.81))
 
 

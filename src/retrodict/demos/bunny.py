@@ -56,9 +56,10 @@ def placed(mesh: rd.Mesh, size: float = SIZE) -> rd.Mesh:
 
 
 def drop(material: dict[str, Any], mesh: rd.Mesh, frames: int, **options: Any) -> Any:
-    body = rd.Solid(mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum())
+    body = rd.Solid(mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum(), order=1)
     return rd.simulate(
         body,
+        method="euler",
         dt=0.01,
         frames=frames,
         gravity=(0, -9.8, 0),

@@ -45,7 +45,13 @@ class Factoriser:
     """
 
     def __init__(
-        self, indptr: Rows, indices: Rows, block: int, method: str = "auto", digits: float = 20, negative: int = 0
+        self,
+        indptr: Rows,
+        indices: Rows,
+        block: int,
+        method: str = "auto",
+        digits: float = 20,
+        negative: int = 0,
     ) -> None:
         self._pattern = *(np.asarray(x, np.int32).tobytes() for x in (indptr, indices)), block
         method = "cholesky" if negative else method

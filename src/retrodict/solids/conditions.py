@@ -59,13 +59,13 @@ class Loading:
 
     def at(self, t: float) -> LoadCase:
         try:
-            return LoadCase(self._displacement(t), self._forces(t), self._pressure(t), self._traction(t))
+            return LoadCase(
+                self._displacement(t), self._forces(t), self._pressure(t), self._traction(t)
+            )
         except DataError as error:
             raise DataError(f"At the time {present(t):g}: {error}") from None
 
-    def _of_time(
-        self, given: object, name: str, check: Callable[..., T]
-    ) -> Callable[[float], T]:
+    def _of_time(self, given: object, name: str, check: Callable[..., T]) -> Callable[[float], T]:
         """A constant is checked and copied now, and a function's values when they are read."""
         if not callable(given):
             constant = check(given)
@@ -73,7 +73,9 @@ class Loading:
         try:
             signature(given).bind(0.0)
         except TypeError:
-            raise DataError(f"As a function, `{name}` takes the time alone: lambda t: ...") from None
+            raise DataError(
+                f"As a function, `{name}` takes the time alone: lambda t: ..."
+            ) from None
         except ValueError:
             pass  # Some built-in functions have no signature.
         self.is_timed = True
@@ -107,7 +109,9 @@ class Loading:
             if kind == "traction":
                 if not value.ndim:
                     raise DataError(f"`{title}` is a vector. For a normal load, use `pressure`.")
-                return FaceLoad(faces, vectors(value, title, len(faces), self._mesh.dimension, face))
+                return FaceLoad(
+                    faces, vectors(value, title, len(faces), self._mesh.dimension, face)
+                )
             if value.shape not in ((), faces.shape) or not np.all(np.isfinite(value)):
                 raise DataError(
                     f"The pressure on {name!r} must be a finite number, or one for each of its "
@@ -146,10 +150,12 @@ def fixed_nodes(fixed: Fixed | None, space: Discretisation) -> Mask:
         for name, axes in names.items():
             if not isinstance(axes, str) or not axes or set(axes.lower()) - set("xyz"):
                 raise DataError(
-                    f'As a dict, `fixed` gives the axes that each group is held along, as in '
+                    f"As a dict, `fixed` gives the axes that each group is held along, as in "
                     f'{{"xmin": "x", "ymin": "xy"}}, not {axes!r:.60}.'
                 )
-            mask |= np.outer(mesh.nodes_in(name, space.prolongation), [a in axes.lower() for a in "xyz"])
+            mask |= np.outer(
+                mesh.nodes_in(name, space.prolongation), [a in axes.lower() for a in "xyz"]
+            )
         return mask[:, :d]
     shape = getattr(fixed, "shape", ())  # A plane mesh takes a mask with or without z.
     shape = shape if d == 2 and shape[1:] in ((2,), (3,)) else mesh.points.shape

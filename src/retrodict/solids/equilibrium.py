@@ -24,7 +24,9 @@ from .scene import Scene
 from .solid import Solid
 from .terms import PlacedBody, dead_load_term, pressure_term
 
-_BYTES = 90  # For each block of each cell's matrix, at least. The factors of a bulky body take more.
+_BYTES = (
+    90  # For each block of each cell's matrix, at least. The factors of a bulky body take more.
+)
 
 
 @within_memory

@@ -101,7 +101,12 @@ def _poisson_at_rest(material: Material, E: Floats, nu: Floats) -> Floats:
             ends = psi(_PROBE * H, mu, lam) + psi(-_PROBE * H, mu, lam)
             return (ends - 2 * psi(0 * H, mu, lam)) / _PROBE**2
 
-        by_lam = 4 * np.abs(psi(shear, mu, lam) - psi(shear, mu, lam / 2) - psi(0 * shear, mu, lam) + psi(0 * shear, mu, lam / 2))
+        by_lam = 4 * np.abs(
+            psi(shear, mu, lam)
+            - psi(shear, mu, lam / 2)
+            - psi(0 * shear, mu, lam)
+            + psi(0 * shear, mu, lam / 2)
+        )
         K, G = modulus(np.eye(3) / 3), modulus(shear) + np.where(by_lam < np.inf, by_lam, 0)
         return np.where((K > 0) & (G > 0), (3 * K - 2 * G) / (6 * K + 2 * G), nu)
 

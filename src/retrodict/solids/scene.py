@@ -74,7 +74,9 @@ class Scene:
                 rows, mixed = placed.rows[len(placed.nodes) :], placed.volumetric.share is not None
                 self.fixed[rows, 1 + mixed :], multipliers[rows, 1] = True, mixed
                 rest[rows] = rest[placed.rows[placed.body.space.used[0]]]
-        self.dofs = DegreesOfFreedom(rest.ravel(), multipliers.ravel() if multipliers.any() else None)
+        self.dofs = DegreesOfFreedom(
+            rest.ravel(), multipliers.ravel() if multipliers.any() else None
+        )
 
     def _refuse_unsupported(self) -> None:
         if self.dimension == 2 and self.contact is not None:

@@ -84,7 +84,11 @@ class Solid:
                 "The mesh is a surface alone: it has no tetrahedra, nor any other cells. A solid "
                 "needs rd.Mesh(points, cells), where the cells of a plane one may be triangles."
             )
-        if isinstance(order, bool) or not isinstance(order, int | np.integer) or order not in (1, 2):
+        if (
+            isinstance(order, bool)
+            or not isinstance(order, int | np.integer)
+            or order not in (1, 2)
+        ):
             raise DataError(f"`order` must be 1 or 2, not {order!r:.60}.")
         self.order, self.space = int(order), Discretisation(mesh, int(order))
 

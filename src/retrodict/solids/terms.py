@@ -76,7 +76,9 @@ def point_arguments(placed: PlacedBody, u: Field) -> list[Field | Gathered]:
     ]
     if volumetric is not None:
         nodes = rows[space.count + volumetric.cells[order]]
-        arguments.append(_at_points(u, nodes[:, 0] if len(points) == 1 else nodes, volumetric.basis))
+        arguments.append(
+            _at_points(u, nodes[:, 0] if len(points) == 1 else nodes, volumetric.basis)
+        )
         # In these units the unknowns are lengths, like the displacements beside them.
         size = np.ptp(present(space.points)[space.cells[:, :2]], axis=1).max(axis=1).mean()
         arguments.append(Field(np.stack([1.0, np.mean(asarray(body.young))]) / size, shared=True))

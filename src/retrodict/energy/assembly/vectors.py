@@ -80,7 +80,9 @@ class AssemblyTerm:
             outputs = [(self.outputs[i], first) for i, first in written]
             remote = is_remote(arrays[0])
             targets = [
-                ScatterTarget(results[a.array], a.width, a.indices(remote), i, a.shared, None, a.basis)
+                ScatterTarget(
+                    results[a.array], a.width, a.indices(remote), i, a.shared, None, a.basis
+                )
                 for a, i in outputs
             ]
             weight = load if self.load else 1.0

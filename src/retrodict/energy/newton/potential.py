@@ -108,11 +108,17 @@ class Balance:
 
     def magnitudes(self, x: Floats) -> Floats:
         """The sizes whose rounding the forces show. Contact reads positions, and not only x."""
-        return np.abs(x) + np.abs(self.rest) if self.detections and self.rest is not None else np.abs(x)
+        return (
+            np.abs(x) + np.abs(self.rest)
+            if self.detections and self.rest is not None
+            else np.abs(x)
+        )
 
     def modes(self, x: Floats) -> Floats:
         """The near-nullspace, for multigrid."""
-        return rigid_body_modes(self.positions(x).reshape(-1, self.width)) * ~self.constrained[:, None]
+        return (
+            rigid_body_modes(self.positions(x).reshape(-1, self.width)) * ~self.constrained[:, None]
+        )
 
     def extent(self, x: Floats) -> float:
         """A length that is natural to the unknown."""

@@ -184,6 +184,11 @@ def _eliminate(job: CholeskyFactors, front: int, tile: _Tile) -> None:
             n,
         )
         invoke(job.dtrsm, (*shape, reference(1.0), entries, stride, at(entries, width), stride))
+    for j in range(width):  # The rows below take the sign that their column has in the triangle.
+        if diagonal[j] < 0:
+            below = at(entries, j * tile.height + width)
+            for i in range(tile.height - width):
+                below[i] = -below[i]
     if job.rounded:
         _keep(at(job.singles, job.first_factors[front]), tile)
     else:

@@ -51,7 +51,13 @@ def placed(x: Floats, obstacle: Floats) -> Floats:
 
 
 def pair_barrier(
-    u: Floats, origin: Floats, X: Floats, obstacle: Floats, kind: Floats, distance: float, kappa: float
+    u: Floats,
+    origin: Floats,
+    X: Floats,
+    obstacle: Floats,
+    kind: Floats,
+    distance: float,
+    kappa: float,
 ) -> Floats:
     """κ m(c) b(s). The mollifier m smooths the energy where two edges turn parallel."""
     x, X = placed(origin + u, obstacle), placed(X, obstacle)
@@ -59,7 +65,9 @@ def pair_barrier(
     return kappa * np.where(c < 1, (2 - c) * c, 1) * barrier(d @ d, distance)
 
 
-def plane_barrier(u: Floats, origin: Floats, plane: Floats, distance: float, kappa: float) -> Floats:
+def plane_barrier(
+    u: Floats, origin: Floats, plane: Floats, distance: float, kappa: float
+) -> Floats:
     """A plane is its unit normal, and then its offset."""
     height = (origin + u) @ plane[:3] - plane[3]
     return np.where(height > 0, kappa * barrier(height**2, distance), np.inf)

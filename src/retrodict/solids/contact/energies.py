@@ -103,7 +103,9 @@ class Contact:
             sides = mesh.points[mesh.triangles[:, 0]] - mesh.points[mesh.triangles[:, 1]]
             stiffness = _WATER * np.mean(sides**2 * 3) ** 1.5 / (dt * self.distance) ** 2
         members = [_whole("the mesh", mesh, 0, static=False)]
-        fields = Displacements(position, previous, Field(np.zeros(position._shape)), Field(mesh.points))
+        fields = Displacements(
+            position, previous, Field(np.zeros(position._shape)), Field(mesh.points)
+        )
         kappa = dt**2 * stiffness
         return Energy._of(contact_terms(self, members, listed(obstacles), fields, kappa, dt))
 
@@ -153,9 +155,13 @@ def contact_terms(
 
     terms = []
     if planes or bvh is None:
-        terms.append(EnergyTerm(plane_barrier, (*on_planes(x, x, origin), distance, kappa), "clamp"))
+        terms.append(
+            EnergyTerm(plane_barrier, (*on_planes(x, x, origin), distance, kappa), "clamp")
+        )
     if bvh is not None:
-        terms.append(EnergyTerm(pair_barrier, (*in_pairs(x, x, origin, X), distance, kappa), "clamp"))
+        terms.append(
+            EnergyTerm(pair_barrier, (*in_pairs(x, x, origin, X), distance, kappa), "clamp")
+        )
     if x1 is not None and (has_traced(contact.friction) or contact.friction > 0):
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip

@@ -70,7 +70,9 @@ def _named(parts: Sequence[CollisionMesh], rows: np.ndarray) -> str:
     part = _part_of(parts, rows[0])
     own = np.flatnonzero(np.isin(part.rows, rows))
     vertices = own[own < part.vertices]
-    return f"{some('vertex', vertices) if len(vertices) else 'nodes between vertices'} of {part.name}"
+    return (
+        f"{some('vertex', vertices) if len(vertices) else 'nodes between vertices'} of {part.name}"
+    )
 
 
 def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> None:

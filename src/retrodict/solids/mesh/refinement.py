@@ -35,7 +35,9 @@ def straightened(cells: Indices, element: Element, count: int) -> sparse.csr_arr
     corners = cells[first // cells.shape[1], : len(linear.nodes)]
     places = nodes.repeat(corners.shape[1]), corners.ravel()
     unused = np.bincount(nodes, minlength=count) == 0
-    return sparse.csr_array((weights.ravel(), places), (count, count)) + sparse.diags_array(1.0 * unused)
+    return sparse.csr_array((weights.ravel(), places), (count, count)) + sparse.diags_array(
+        1.0 * unused
+    )
 
 
 def subdivided(cells: Indices, element: Element, count: int) -> Refinement:

@@ -21,7 +21,9 @@ def write_state(path: Where, scene: Scene, unknown: Floats, data: Mapping[str, F
     """The meshes' own cells, deformed. `data` is by vertex, and has the displacement."""
     if Path(path).suffix.lower() != ".vtu":
         raise DataError(f"Cannot write {path}: ParaView needs the name to end in .vtu.")
-    _write_grid(path, scene, data, [cell_means(placed, unknown, "stress") for placed in scene.placed])
+    _write_grid(
+        path, scene, data, [cell_means(placed, unknown, "stress") for placed in scene.placed]
+    )
 
 
 def _write_grid(

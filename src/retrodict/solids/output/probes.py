@@ -27,7 +27,9 @@ def displacement_at(given: ArrayLike, fields: Sequence[tuple[Discretisation, Flo
     """At these points of the rest shape. Each field has vectors by node, after any frames."""
     points, d = numbers(given, "points"), fields[0][0].mesh.dimension
     if not points.ndim or points.shape[-1] not in (d, 3) or not np.all(np.isfinite(points)):
-        raise DataError(f"`points` must be finite and shaped (k, {d}), not {present(points)!r:.60}.")
+        raise DataError(
+            f"`points` must be finite and shaped (k, {d}), not {present(points)!r:.60}."
+        )
     frames, width = fields[0][1].shape[:-2], fields[0][0].mesh.points.shape[1]
     flat = points.reshape(-1, points.shape[-1])[:, :d]
     if not len(flat):

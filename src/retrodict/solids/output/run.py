@@ -34,7 +34,9 @@ class Run(Solution):
     def __init__(
         self, scene: Scene, dt: float, fixed: Mask, velocity: Floats, motion: Motion
     ) -> None:
-        super().__init__(scene, np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)]))
+        super().__init__(
+            scene, np.concatenate([scene.start[None], motion.x.reshape(-1, *fixed.shape)])
+        )
         self.stats = motion.stats  # Solves for derivatives are counted when they happen.
         self._dt, self._velocity, self._reactions = dt, velocity, motion.reactions.copy()
         self._columns = np.where(fixed, fixed.cumsum().reshape(fixed.shape), 0)

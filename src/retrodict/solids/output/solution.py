@@ -62,7 +62,9 @@ class Solution:
             DataError: If a point lies outside the bodies.
         """
         unknown = asarray(self._unknown)
-        fields = [(placed.body.space, unknown[..., placed.nodes, :]) for placed in self._scene.placed]
+        fields = [
+            (placed.body.space, unknown[..., placed.nodes, :]) for placed in self._scene.placed
+        ]
         return displacement_at(points, fields)
 
     @property
