@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..energy.assembly.vectors import Mask
 from ..graph.graph import Floats, Indices
-from ..trace.adapt import adapt
+from ..trace.python.adapt import adapt
 from .elements.shapes import quadrature
 from .materials.tensors import det
 from .mesh.mesh import Mesh

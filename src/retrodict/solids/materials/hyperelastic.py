@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...graph.graph import Floats
-from ...trace.adapt import adapt
+from ...trace.python.adapt import adapt
 from .tensors import det, second_invariant
 
 StrainEnergy = Callable[[Floats, Floats, Floats], Floats]  # Of a 3 × 3 tensor, μ and λ.

@@ -14,7 +14,7 @@ from ...energy.assembly.vectors import Mask
 from ...errors import MeshError
 from ...graph.graph import Indices
 from ...runtime.memory import check_memory
-from ...trace.adapt import adapt
+from ...trace.python.adapt import adapt
 from ...trace.array import asarray, concrete
 from ..checks import frozen, indices, numbers, plural, present, some
 from ..elements.element import ELEMENTS, Element
@@ -100,7 +100,7 @@ class Mesh:
         """Read a Gmsh, Abaqus, TetGen, MEDIT or VTK file, with its named sets.
 
         Raises:
-            MeshError: If the file is damaged or cut short, or holds no tetrahedra.
+            MeshError: If the file is damaged or cut short, or its cells cannot be solved.
         """
         from .readers.formats import read
 
