@@ -13,7 +13,7 @@ from ...graph.structure import Node
 from ...runtime.memory import check_memory, within_memory
 from ...trace.array import Traced, asarray
 from .. import checks
-from ..output.solution import on_vertices
+from ..output.solution import Solution
 from ..scene import Scene
 from ..solid import Solid
 from ..terms import elastic_term
@@ -48,7 +48,7 @@ class Modes:
         if isinstance(shapes, Traced):
             slots = _NoDerivative(shapes.size)(shapes.tape.graph, shapes.array, frequencies.array)
             shapes = Traced(shapes.tape, slots.reshape(shapes.shape))
-        return on_vertices(self._scene, shapes)
+        return Solution(self._scene, shapes).u
 
     def __repr__(self) -> str:
         return f"<Modes with the frequencies {checks.present(self._frequencies)}>"
