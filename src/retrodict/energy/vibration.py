@@ -1,16 +1,21 @@
-"""Free vibration about a state of rest, Kφ = ω²Mφ, as a node of the graph.
+"""Free vibration about a state of rest, Kφ = λMφ with λ = ω², as nodes of the graph.
 
-For φᵀMφ = 1, a frequency has the derivative d(ω²) = φᵀ(dK − ω² dM)φ (Fox & Kapoor 1968). Equal
-frequencies share the mean of theirs, which does not depend on the choice of their shapes. That is
-exact for a change that keeps them equal, and for their sum under any change.
+For φᵀMφ = 1, the first-order perturbations are (Fox & Kapoor 1968)
+
+    dλ = φᵀ(dK − λ dM)φ,    dφ = −(K − λM)⁺(dK − λ dM)φ − ½ φ φᵀ dM φ.
+
+Equal eigenvalues share the mean of their derivatives, which does not depend on the choice of their
+shapes. That is exact for a change that keeps them equal, and for their sum under any change. Of
+their shapes, only the span has a derivative.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from ..errors import DataError, SolveError
 from ..graph.graph import Floats
@@ -18,32 +23,57 @@ from ..linalg.eigenvalues import lowest_vectors
 from ..linalg.factoriser import Factoriser
 from ..linalg.krylov import Inverse
 from ..runtime.parallel import serial_blas
+from ..trace.array import Traced
+from ..trace.tape import active
 from ..transforms.solver_node import Seeds, SolverNode
 from .assembly.matrices import AssembledJacobian
-from .assembly.vectors import Mask, OperandLayout
+from .assembly.vectors import Assembly, Mask, OperandLayout
 from .fields import Field
 from .newton.potential import Balance, DegreesOfFreedom, Potential
 from .terms import EnergyTerm, TracedEnergy, results_of
 
 _UNKNOWN, _SHIFT = range(2)  # The first arrays of the energy.
-_SHIFTS = 1e-9, 1e-6  # Of tr K/tr M, which make the matrix of a free body definite.
+_SHIFTS = 1e-9, 1e-12  # Of tr K/tr M, which make the matrix of a free body definite.
 _EQUAL = 1e-8  # The relative difference below which eigenvalues count as repeated.
 _RIGID = 1e-19  # An eigenvalue this small beside |φ|ᵀ|K||φ| is rounding error.
+_UNSTABLE = "the rest shape is unstable, so it has no modes. Check the material."
 
 
 class _Spectrum(NamedTuple):
     """The eigenpairs that were asked for, and any others with the same eigenvalues."""
 
-    values: Floats  # ω², rising.
+    values: Floats  # λ, rising.
     shapes: Floats  # A row for each.
+    mass: sparse.csr_array
+    shift: float
+    inverse: Inverse  # Of K + shift × M, on the free entries.
+
+    @property
+    def same(self) -> Mask:
+        """For each two eigenvalues, whether they are equal."""
+        labels = np.cumsum(np.diff(self.values, prepend=0) > _EQUAL * self.values)
+        return labels[:, None] == labels
 
     def slopes(self, count: int) -> Floats:
         """The derivatives of the first frequencies, in cycles, by each eigenvalue."""
-        values = self.values
-        labels = np.cumsum(np.diff(values, prepend=0) > _EQUAL * values)
-        same = labels[:count, None] == labels
-        scales = 1 / (4 * np.pi * np.sqrt(np.where(values > 0, values, np.inf)))
-        return scales * same / same.sum(axis=1, keepdims=True)
+        scales = 1 / (4 * np.pi * np.sqrt(np.where(self.values > 0, self.values, np.inf)))
+        return (scales * self.same / self.same.sum(axis=1, keepdims=True))[:count]
+
+    def resolvent(self, mode: int, b: Floats) -> Floats:
+        """(K − λM)⁺ b: in closed form among the known shapes, and by iteration beyond them."""
+        value, shapes, M = self.values[mode], self.shapes, self.mass
+
+        def beyond(forces: Floats) -> Floats:
+            x = self.inverse(forces - M @ (shapes @ forces @ shapes))
+            return x - shapes @ (M @ x) @ shapes
+
+        operator = LinearOperator(
+            M.shape, lambda x: x - (value + self.shift) * beyond(M @ x), dtype=float
+        )
+        x, failed = gmres(operator, beyond(b), rtol=1e-9, restart=100, maxiter=10)
+        if failed:
+            raise SolveError(f"the shape of mode {mode} has no accurate derivative. Ask for more.")
+        return x + (shapes @ b / np.where(self.same[mode], np.inf, self.values - value)) @ shapes
 
 
 def solve_vibration(
@@ -53,82 +83,130 @@ def solve_vibration(
     fixed: Mask,
     dofs: DegreesOfFreedom,
     count: int,
-) -> tuple[Floats, Floats]:
-    """The lowest frequencies, in cycles; and their shapes, which have no derivatives.
+) -> tuple[Floats, Callable[[], Floats]]:
+    """The lowest frequencies, in cycles; and a function that gives their shapes.
 
-    The terms' Hessian by the field, at its present value, is K + shift × M.
+    The terms' Hessian by the field, at its present value, is K + shift × M. Derivatives of shapes
+    take linear solves, so shapes join the graph only if they are read.
     """
     traced = TracedEnergy(terms, field, shift)
     balance = Balance(traced.assembly, field.width, fixed.ravel(), dofs)
-    node = _VibrationNode(balance, OperandLayout(traced.operands), count)
-    results = results_of(node, node.layout, traced.operands)
-    return results[:count], results[count:].reshape(count, *fixed.shape)
+    node = _Frequencies(balance, OperandLayout(traced.operands), count)
+    frequencies, of_shapes = results_of(node, node.layout, traced.operands), _Shapes(node)
+    inputs = np.empty(0)
+    if isinstance(frequencies, Traced):
+        inputs = np.array(frequencies.like(node.layout.slots(traced.operands)).peek())
+
+    def shapes() -> Floats:
+        if isinstance(frequencies, Traced) and frequencies.tape is active():
+            return results_of(of_shapes, node.layout, traced.operands).reshape(count, *fixed.shape)
+        return of_shapes.value(inputs).reshape(count, *fixed.shape)
+
+    return frequencies, shapes
 
 
-class _VibrationNode(SolverNode[_Spectrum]):
-    first_order_only = "frequencies have first derivatives only. Take differences of the gradient."
+class _Frequencies(SolverNode[_Spectrum]):
+    first_order_only = "modes have first derivatives only. Take differences of the gradient."
 
     def __init__(self, balance: Balance, layout: OperandLayout, count: int) -> None:
-        self.balance, self.layout, self.count = balance, layout, count
-        self.statuses = count * len(balance.fixed)
-        self.size, self._product = count + self.statuses, balance.residual.pushed([_UNKNOWN])
+        self.balance, self.layout, self.size = balance, layout, count
+        inertial = tuple(term for term in balance.residual.terms if term.positions([_SHIFT]))
+        self._inertia = replace(balance.residual, terms=inertial)
+        # From the arrays and φ, to (K + shift × M)φ and to shift × Mφ.
+        self.whole, self.mass = (a.pushed([_UNKNOWN]) for a in (balance.residual, self._inertia))
 
     def _arrays(self, inputs: Floats, shift: float) -> list[Floats]:
         arrays = self.layout.operands(inputs)
         arrays[_SHIFT] = np.array([shift], float)
         return arrays
 
+    def pushed(
+        self, product: Assembly, inputs: Floats, shift: float, shape: Floats, tangents: Seeds
+    ) -> Floats:
+        """The tangents of a product with a shape, which is held."""
+        varied = self.layout.wanted(np.isin(np.arange(len(inputs)), tangents.columns))
+        arrays, pushed = [*self._arrays(inputs, shift), shape], product.pushed(varied)
+        rows = map(self.layout.parts, tangents.dense())
+        return np.stack([pushed([*arrays, *[parts[i] for i in varied]])[0] for parts in rows])
+
+    def pulled(
+        self, product: Assembly, inputs: Floats, shift: float, pair: Sequence[Floats], wanted: Mask
+    ) -> Floats:
+        """The gradient by the inputs of a product with the pair's first, dotted with its second."""
+        sought, gradient = self.layout.wanted(wanted), np.zeros(len(inputs))
+        parts = product.pulled(sought)([*self._arrays(inputs, shift), *pair])
+        for i, part in zip(sought, parts, strict=True):
+            gradient[self.layout.spans[i]] = part
+        return gradient
+
+    def forward(self, inputs: Floats, tangents: Seeds) -> Floats:
+        with self.tape(inputs) as found:
+            values = [
+                self.pushed(self.whole, inputs, -value, shape, tangents) @ shape
+                for value, shape in zip(found.values, found.shapes, strict=True)
+            ]
+            return (found.slopes(self.size) @ values).T
+
+    def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: Mask) -> Floats:
+        results = np.zeros((len(cotangents.values), len(inputs)))
+        with self.tape(inputs) as found:
+            weights = cotangents.dense() @ found.slopes(self.size)
+            for mode in np.flatnonzero(weights.any(axis=0)):
+                shift, pair = -found.values[mode], [found.shapes[mode]] * 2
+                gradient = self.pulled(self.whole, inputs, shift, pair, wanted)
+                results += np.outer(weights[:, mode], gradient)
+        return results
+
     def solve(self, inputs: Floats) -> tuple[Floats, _Spectrum]:
         with serial_blas():
-            values, shapes = found = self._spectrum(inputs)
-        frequencies = np.sqrt(values[: self.count]) / (2 * np.pi)
-        return np.append(frequencies, shapes[: self.count]), found
+            found = self._spectrum(inputs)
+        return np.sqrt(found.values[: self.size]) / (2 * np.pi), found
 
     def _spectrum(self, inputs: Floats) -> _Spectrum:
-        balance, block = self.balance, (self.balance.width,) * 2
-        inertial = tuple(term for term in balance.residual.terms if term.positions([_SHIFT]))
-        mass = AssembledJacobian(replace(balance.residual, terms=inertial), _UNKNOWN, block, True)
-        M = mass.by_rows(self._arrays(inputs, 1), False)
+        balance, at_rest, unit = self.balance, self._arrays(inputs, 0), self._arrays(inputs, 1)
+        mass = AssembledJacobian(self._inertia, _UNKNOWN, (balance.width,) * 2, square=True)
+        M = mass(unit, mass.place(unit)).tocsr()
+        M.eliminate_zeros()
         moving = np.flatnonzero((M.diagonal() > 0) & ~balance.constrained)
-        if self.count > len(moving):
+        if self.size > len(moving):
             raise DataError(
-                f"`count` is {self.count}, but there are only {len(moving)} modes: one for each "
+                f"`count` is {self.size}, but there are only {len(moving)} modes: one for each "
                 "coordinate that is free. Ask for fewer, or refine the mesh."
             )
         potential = Potential(balance)
-        potential.pose(at_rest := self._arrays(inputs, 0))
+        potential.pose(at_rest)
         potential.check()
-        K = abs(potential.hessian(at_rest[_UNKNOWN]))
-        if not np.isfinite(K.data).all():
-            raise SolveError("the stiffness at rest is not finite, so there are no modes.")
-        inverse = self._inverse(inputs, K.diagonal()[moving].sum() / M.diagonal()[moving].sum())
+        magnitudes = abs(potential.hessian(at_rest[_UNKNOWN]))
+        scale = magnitudes.diagonal()[moving].sum() / M.diagonal()[moving].sum()
 
-        def response(forces: Floats) -> Floats:
-            whole = np.zeros(M.shape[0])
-            whole[moving] = forces
-            return balance.on_free(inverse(whole))
+        def spread(values: Floats) -> Floats:
+            return np.bincount(moving, values, M.shape[0])
 
         inner = M[moving][:, moving]
-        vectors = lowest_vectors(lambda b: response(b)[moving], inner, self.count)
-        basis = np.zeros((vectors.shape[1], M.shape[0]))
+        for shift, inverse in self._factorised(inputs, scale):
+            vectors = lowest_vectors(lambda b, f=inverse: f(spread(b))[moving], inner, self.size)
+            if vectors is not None:
+                break
+        basis = np.stack([spread(vector) for vector in vectors.T])
         if len(moving) < np.count_nonzero(~balance.constrained):  # What has no mass follows.
-            basis[:] = [response(inner @ vector) for vector in vectors.T]
+            basis = np.stack([inverse(M @ shape) for shape in basis])
             basis /= np.sqrt(np.sum(basis.T * (M @ basis.T), axis=0))[:, None]
-        else:
-            basis[:, moving] = vectors.T
-        # Rayleigh-Ritz. Products by elements give a rigid motion far less energy than K's rounding.
-        forces = np.stack([self._product([*at_rest, shape])[0] for shape in basis])
-        shapes = linalg.eigh(basis @ forces.T, basis @ (M @ basis.T))[1].T @ basis
-        values = np.array([shape @ self._product([*at_rest, shape])[0] for shape in shapes])
-        noise = _RIGID * np.sum(np.abs(shapes.T) * (K @ np.abs(shapes.T)), axis=0)
-        if (values < -noise).any():
-            raise SolveError("the rest shape is unstable, so it has no modes. Check the material.")
-        values = np.where(values > noise, values, 0)
-        peaks = shapes[np.arange(len(shapes)), moving[np.abs(shapes[:, moving]).argmax(axis=1)]]
-        rising = values.argsort(kind="stable")
-        return _Spectrum(values[rising], (np.sign(peaks)[:, None] * shapes)[rising])
 
-    def _inverse(self, inputs: Floats, scale: float) -> Inverse:
+        # Rayleigh-Ritz. Products by elements give a rigid motion far less energy than K's rounding.
+        forces = np.stack([self.whole([*at_rest, shape])[0] for shape in basis])
+        shapes = linalg.eigh(basis @ forces.T, basis @ (M @ basis.T))[1].T @ basis
+        values = np.array([shape @ self.whole([*at_rest, shape])[0] for shape in shapes])
+        noise = _RIGID * np.sum(np.abs(shapes.T) * (magnitudes @ np.abs(shapes.T)), axis=0)
+        if (values < -noise).any():
+            raise SolveError(_UNSTABLE)
+        values = np.where(values > noise, values, 0)
+        # A sign that does not flip between the equal peaks of a symmetric body.
+        shapes *= np.sign(shapes @ spread(np.random.default_rng(0).random(len(moving))))[:, None]
+        rising = values.argsort(kind="stable")
+        return _Spectrum(values[rising], shapes[rising], M, shift, inverse)
+
+    def _factorised(self, inputs: Floats, scale: float) -> Iterator[tuple[float, Inverse]]:
+        """Each shift with its inverse. It raises if none of them serves."""
         balance, potential = self.balance, Potential(self.balance)
         pattern, multipliers = balance.sparsity.pattern, balance.multipliers
         negative = 0 if multipliers is None else int(np.sum(multipliers & ~balance.constrained))
@@ -138,30 +216,48 @@ class _VibrationNode(SolverNode[_Spectrum]):
             potential.pose(arrays := self._arrays(inputs, shift * scale))
             stiffness = potential.stiffness(potential.hessian(arrays[_UNKNOWN]))
             if (inverse := factoriser(stiffness.matrix)) is not None:
-                return inverse
-        raise SolveError("the rest shape is unstable, so it has no modes. Check the material.")
+                yield shift * scale, lambda b, inverse=inverse: inverse(balance.on_free(b))
+            elif shift == _SHIFTS[0]:
+                raise SolveError(_UNSTABLE)
+        raise SolveError(
+            "the lowest frequencies are lost in rounding beside the highest: the body is too "
+            "slender, or its materials too different, for solid elements. Model a part of it."
+        )
 
-    def _pairs(self, inputs: Floats, weights: Floats, found: _Spectrum) -> Iterator[tuple[Floats, list[Floats]]]:
-        """For each eigenpair that has any: its column of weights, and the arrays of (K − ω²M)φ."""
-        for column, value, shape in zip(weights.T, *found, strict=True):
-            if column.any():
-                yield column, [*self._arrays(inputs, -value), shape]
+
+class _Shapes(SolverNode[None]):
+    """From the same inputs as the frequencies, whose solve it reads."""
+
+    first_order_only = _Frequencies.first_order_only
+
+    def __init__(self, problem: _Frequencies) -> None:
+        self.problem, self.count = problem, problem.size
+        self.size = self.count * len(problem.balance.fixed)
+
+    def solve(self, inputs: Floats) -> tuple[Floats, None]:
+        with self.problem.tape(inputs) as found:
+            return found.shapes[: self.count].flatten(), None
 
     def forward(self, inputs: Floats, tangents: Seeds) -> Floats:
-        varied = self.layout.wanted(np.isin(np.arange(len(inputs)), tangents.columns))
-        pushed, results = self._product.pushed(varied), np.zeros((len(tangents.values), self.count))
-        with self.tape(inputs) as found:
-            for slopes, arrays in self._pairs(inputs, found.slopes(self.count), found):
-                for result, parts in zip(results, map(self.layout.parts, tangents.dense()), strict=True):
-                    result += slopes * (arrays[-1] @ pushed([*arrays, *[parts[i] for i in varied]])[0])
-        return results
+        problem, results = self.problem, []
+        with problem.tape(inputs) as found, serial_blas():
+            for mode, shape in enumerate(found.shapes[: self.count]):
+                forces = problem.pushed(problem.whole, inputs, -found.values[mode], shape, tangents)
+                inertia = problem.pushed(problem.mass, inputs, 1, shape, tangents)
+                equal = found.shapes[found.same[mode]]
+                moved = np.stack([found.resolvent(mode, row) for row in forces])
+                results.append(-moved - inertia @ equal.T @ equal / 2)
+        return np.hstack(results)
 
     def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: Mask) -> Floats:
-        sought = self.layout.wanted(wanted)
-        pulled, results = self._product.pulled(sought), np.zeros((len(cotangents.values), len(inputs)))
-        with self.tape(inputs) as found:
-            weights = cotangents.dense() @ found.slopes(self.count)
-            for column, arrays in self._pairs(inputs, weights, found):
-                for i, slopes in zip(sought, pulled([*arrays, arrays[-1]]), strict=True):
-                    results[:, self.layout.spans[i]] += np.outer(column, slopes)
+        problem, rows = self.problem, cotangents.dense().reshape(len(cotangents.values), self.count, -1)
+        results = np.zeros((len(rows), len(inputs)))
+        with problem.tape(inputs) as found, serial_blas():
+            for row, mode in np.argwhere(rows.any(axis=2)):
+                seed, shape, equal = rows[row, mode], found.shapes[mode], found.shapes[found.same[mode]]
+                for product, shift, weights in (
+                    (problem.whole, -found.values[mode], found.resolvent(mode, seed)),
+                    (problem.mass, 1, equal @ seed @ equal / 2),
+                ):
+                    results[row] -= problem.pulled(product, inputs, shift, (shape, weights), wanted)
         return results

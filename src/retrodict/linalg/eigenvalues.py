@@ -6,18 +6,21 @@ the vectors found, until the lowest eigenvalue there lies above all that are wan
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from ..graph.graph import Floats
 from .krylov import Inverse
 
 _TOLERANCE = 1e-12
 _APART = 1e-4  # The relative gap to the lowest eigenvalue that is left out.
+_RESTARTS = 30
 _SPARE = 20  # Lanczos vectors, beside two for each eigenvalue.
 
 
-def lowest_vectors(inverse: Inverse, mass: sparse.csr_array, count: int) -> Floats:
+def lowest_vectors(inverse: Inverse, mass: sparse.csr_array, count: int) -> Floats | None:
     """As columns, the eigenvectors of the lowest `count` eigenvalues and of any that equal those.
+
+    None if they are too close to be told apart, as they are when σ is far above them.
 
     Args:
         inverse: That of K + σM, which is positive definite.
@@ -33,7 +36,10 @@ def lowest_vectors(inverse: Inverse, mass: sparse.csr_array, count: int) -> Floa
     operator, wanted = LinearOperator(mass.shape, deflated, dtype=float), count
     while (basis := 2 * wanted + _SPARE) < (size - len(values)) / 2:
         options = {"v0": random.standard_normal(size), "ncv": basis, "tol": _TOLERANCE}
-        more, found = eigsh(operator, wanted, mass, sigma=0, OPinv=operator, **options)
+        try:
+            more, found = eigsh(operator, wanted, mass, 0, OPinv=operator, maxiter=_RESTARTS, **options)
+        except ArpackNoConvergence:
+            return None
         if len(values) and more[0] > np.sort(values)[count - 1] * (1 + _APART):
             return vectors
         values, vectors, wanted = np.append(values, more), np.hstack([vectors, found]), 1

@@ -1,17 +1,16 @@
 """`rd.modes`: the natural frequencies of elastic bodies, and their mode shapes."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...energy.fields import Field
 from ...energy.vibration import solve_vibration
-from ...errors import SolveError, TraceError
+from ...errors import SolveError
 from ...graph.graph import Floats
-from ...graph.structure import Node
 from ...runtime.memory import check_memory, within_memory
-from ...trace.array import Traced, asarray
+from ...trace.array import asarray
 from .. import checks
 from ..output.solution import Solution
 from ..scene import Scene
@@ -29,7 +28,7 @@ class Modes:
     One that is kept after a derivative or `rd.jit` has returned gives plain arrays.
     """
 
-    def __init__(self, scene: Scene, frequencies: Floats, shapes: Floats) -> None:
+    def __init__(self, scene: Scene, frequencies: Floats, shapes: Callable[[], Floats]) -> None:
         self.bodies, self._scene = scene.bodies, scene
         self._frequencies, self._shapes = frequencies, shapes
 
@@ -42,38 +41,20 @@ class Modes:
     def shapes(self) -> Any:
         """For each mode, a displacement shaped like `mesh.points`, with a modal mass of 1.
 
-        The bodies' vertices are stacked in order. Shapes have no derivatives.
+        The bodies' vertices are stacked in order. Equal frequencies have any orthogonal shapes that
+        span their motions.
         """
-        shapes, frequencies = asarray(self._shapes), asarray(self._frequencies)
-        if isinstance(shapes, Traced):
-            slots = _NoDerivative(shapes.size)(shapes.tape.graph, shapes.array, frequencies.array)
-            shapes = Traced(shapes.tape, slots.reshape(shapes.shape))
-        return Solution(self._scene, shapes).u
+        return Solution(self._scene, self._shapes()).u
 
     def __repr__(self) -> str:
         return f"<Modes with the frequencies {checks.present(self._frequencies)}>"
-
-
-class _NoDerivative(Node):
-    """The first of its inputs, which refuse a derivative instead of giving zero."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    def value(self, *operands: Floats) -> Floats:
-        return operands[0][: self.size]
-
-    def push(self, *arguments: object) -> NoReturn:
-        raise TraceError("Mode shapes have no derivatives. Use the frequencies, which have.")
-
-    pull = push
 
 
 @within_memory
 def modes(bodies: Solid | Sequence[Solid], count: int) -> Modes:
     """The lowest natural frequencies of small, undamped vibration about the rest shape.
 
-    What is `fixed` is held. Loads, the start, damping and contact play no part. The frequencies are
+    What is `fixed` is held. Loads, the start, damping and contact play no part. The results are
     differentiable, in both modes, for the materials and the rest shape.
 
     Args:
