@@ -68,18 +68,21 @@ def test_pressure_acts_on_the_deformed_area(p):
 
 
 def test_pressure_turns_with_the_surface():
-    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, fixed="xmin", pressure={"zmax": 300}))
+    body = rd.Solid(BAR, E, NU, 1, order=1, fixed="xmin", pressure={"zmax": 300})
+    state = rd.equilibrium(body)
     a, b, c = state.x[BAR.faces["zmax"].T]
     area = np.cross(b - a, c - a).sum(axis=0) / 2
     assert area[0] > 0.2
     close(state.reactions.sum(axis=0), 300 * area, 1e-9, 1e-8)
 
 
-def test_reactions_balance_forces_and_their_moments():
+@pytest.mark.parametrize(("order", "material"), [(1, "stable-neo-hookean"), (2, "linear")])
+def test_reactions_balance_forces_and_their_moments(order, material):
     forces = np.random.default_rng(0).normal(size=(COUNT, 3)) * 10
-    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, fixed="xmin", forces=forces))
+    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, material, order=order, fixed="xmin", forces=forces))
+    arms = BAR.points if material == "linear" else state.x
     close((state.reactions + forces).sum(axis=0), 0, atol=1e-8)
-    close(np.cross(state.x, state.reactions + forces).sum(axis=0), 0, atol=1e-8)
+    close(np.cross(arms, state.reactions + forces).sum(axis=0), 0, atol=1e-8)
 
 
 def two_bodies(young=2 * E):
@@ -107,7 +110,7 @@ def test_the_starting_shape_chooses_the_buckle_and_places_the_supports():
     column = rd.Mesh.box((1.0, 0.2, 0.1), (10, 2, 1))
     for side in (-1, 1):
         start = column.points + (0, 7, 0) + column.points[:, :1] ** 2 * (0, 0, 0.2 * side)
-        body = rd.Solid(column, 1e6, 0.3, 1000, fixed="xmin", position=start)
+        body = rd.Solid(column, 1e6, 0.3, 1000, order=1, fixed="xmin", position=start)
         state = rd.equilibrium(body, gravity=(-70, 0, 0))
         assert side * (state.x[63, 2] - 0.1) > 0.2
         close(state.x[:6], start[:6], 1e-15)
@@ -124,18 +127,19 @@ def test_no_load_and_no_freedom():
 RANDOM = np.random.default_rng(1)
 INPUTS = {
     "points": BAR.points + RANDOM.uniform(-0.03, 0.03, (COUNT, 3)) + 0.1,
-    "young": RANDOM.uniform(E, 2 * E, 36),
-    "poisson": RANDOM.uniform(0.1, 0.4, 36),
+    "young": RANDOM.uniform(4 * E, 8 * E, 36),
+    "poisson": RANDOM.uniform(0.1, 0.38, 36),
     "density": RANDOM.uniform(5, 10, 36),
     "gravity": np.array([1.0, -2.0, -9.0]),
     "forces": RANDOM.normal(size=(COUNT, 3)) * 5,
     "displacement": RANDOM.normal(size=(COUNT, 3)) * 0.02,
     "top": 80.0,
     "side": RANDOM.uniform(-90, -50, 6),
+    "shear": np.array([30.0, 20.0, -10.0]),
 }
 
 
-def respond(points, young, poisson, density, gravity, forces, displacement, top, side, **options):
+def respond(points, young, poisson, density, gravity, forces, displacement, top, side, shear, **options):
     body = rd.Solid(
         rd.Mesh(points, BAR.tets, faces=BAR.faces),
         young,
@@ -145,6 +149,7 @@ def respond(points, young, poisson, density, gravity, forces, displacement, top,
         displacement=displacement,
         forces=forces,
         pressure={"zmax": top, "ymin": side},
+        traction={"xmax": shear},
         **options,
     )
     state = rd.equilibrium(body, gravity=gravity)
