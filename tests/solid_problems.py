@@ -101,3 +101,19 @@ def sphere(cell_type, p=0.15, mu=1.0, outer=12.0, cells=3, material="neo-hookean
         mesh, 2 * mu * (1 + nu), nu, 0, material, fixed=rays == 0, pressure={"inside": p}
     )
     return np.linalg.norm(rd.equilibrium(body).x[mesh.groups["inside"]], axis=1).mean() / 10
+
+
+def hertz(cell_type, depth=0.02, E=1000.0, cells=8, gap=1e-5, **options):
+    """The force that presses a hemisphere on a plane. A quarter of it is a box, graded to the tip."""
+
+    def ball(x, y, z):
+        x, y, z = (np.expm1(4.5 * t) / np.expm1(4.5) for t in (x, y, z))
+        p = np.stack([x, y, 1 - z])
+        p *= 10 * p.max(axis=0) / np.maximum(np.linalg.norm(p, axis=0), 1e-300)
+        return p[0], p[1], 10 - p[2]
+
+    mesh, rollers = mapped((cells,) * 3, cell_type, ball), {"xmin": "x", "ymin": "y", "zmax": "z"}
+    body = rd.Solid(mesh, E, 0.3, 0, "linear", fixed=rollers, displacement=(0, 0, -depth - gap))
+    state = rd.equilibrium(body, obstacles=[rd.Plane((0, 0, -gap), (0, 0, 1))], **options)
+    print(state.stats, len(state._unknown)*3)
+    return -4 * state.reactions[:, 2].sum()
