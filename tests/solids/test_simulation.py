@@ -63,11 +63,11 @@ def test_the_adjoint_solves_once_for_each_frame_up_to_the_last_that_is_read():
     assert (runs[0].stats.adjoint_solves, runs[0].stats.forward_solves) == (12, 0)
 
 
-def test_free_fall_is_first_order_and_takes_one_iteration_a_frame():
+def test_by_eulers_method_free_fall_is_first_order_and_takes_one_iteration_a_frame():
     errors = []
     for frames in (10, 20):
-        body = rd.Solid(box(cells=3), 1e5, 0.3, 1000, velocity=(1, 2, 0))
-        run = rd.simulate(body, dt=1 / frames, frames=frames, gravity=DOWN)
+        body = rd.Solid(box(cells=3), 1e5, 0.3, 1000, order=1, velocity=(1, 2, 0))
+        run = rd.simulate(body, dt=1 / frames, frames=frames, method="euler", gravity=DOWN)
         moved = run.x[-1] - run.x[0]
         close(moved, 0 * moved + (1, 2, 0) + DOWN * (1 + 1 / frames) / 2, 0, 1e-8)
         errors.append(abs(moved[0, 1] - (2 - 4.9)))
@@ -77,8 +77,8 @@ def test_free_fall_is_first_order_and_takes_one_iteration_a_frame():
 
 @pytest.mark.parametrize(("friction", "acceleration"), [(0.0, 3.0), (0.2, 3 - 0.2 * 9.8), (0.5, 0)])
 def test_a_block_on_a_slope_obeys_coulomb(friction, acceleration):
-    body = rd.Solid(box((0.2, 0.05, 0.2), (3, 2, 3), (0, 9e-4, 0)), 1e7, 0.3, 1000)
-    scene = {"obstacles": [FLOOR], "contact": rd.Contact(friction=friction)}
+    body = rd.Solid(box((0.2, 0.05, 0.2), (3, 2, 3), (0, 9e-4, 0)), 1e7, 0.3, 1000, order=1)
+    scene = {"obstacles": [FLOOR], "contact": rd.Contact(friction=friction), "method": "euler"}
     centre = rd.simulate(body, dt=0.02, frames=20, gravity=(3, -9.8, 0), **scene).x.mean(axis=1)
     close(np.diff(centre[-3:, 0], 2) / 0.02**2, acceleration, 0, 2e-3)
     assert acceleration or 0 < (centre[-1, 0] - centre[-2, 0]) / 0.02 < 1e-3
@@ -87,7 +87,7 @@ def test_a_block_on_a_slope_obeys_coulomb(friction, acceleration):
 @pytest.mark.parametrize(("size", "dt"), [(0.02, 0.01), (0.02, 0.05), (0.1, 0.05)])
 def test_steel_slides_as_a_rigid_body_does(size, dt):
     def slid(friction):
-        cube = rd.Solid(box(size, 3, (0, 0.0012, 0)), 2e11, 0.3, 7800, velocity=(1, 0, 0))
+        cube = rd.Solid(box(size, 3, (0, 0.0012, 0)), 2e11, 0.3, 7800, order=1, velocity=(1, 0, 0))
         scene = {"gravity": DOWN, "obstacles": [FLOOR], "contact": rd.Contact(friction=friction)}
         return rd.simulate(cube, dt=dt, frames=6, **scene).x[:, :, 0].mean(axis=1)
 
@@ -98,7 +98,9 @@ def test_steel_slides_as_a_rigid_body_does(size, dt):
 @pytest.mark.parametrize("young", [1e5, 1e6, 1e8, 2e11])
 def test_a_collision_keeps_the_momentum(young):
     meshes = box(0.02, 3), box(0.02, 3, (0.03, 0.001, 0.003))
-    bodies = [rd.Solid(m, young, 0.3, 7800, velocity=(1 - i, 0, 0)) for i, m in enumerate(meshes)]
+    bodies = [
+        rd.Solid(m, young, 0.3, 7800, order=1, velocity=(1 - i, 0, 0)) for i, m in enumerate(meshes)
+    ]
     x = rd.simulate(bodies, dt=0.01, frames=3).x
     mass = np.tile(np.bincount(meshes[0].tets.ravel()), 2)
     close(mass @ (x[-1] - x[-2]) / mass.sum() / 0.01, [0.5, 0, 0], 0, 1e-6)
@@ -109,15 +111,16 @@ def test_a_pressure_may_move_between_faces():
     def pressure(t):
         return {"ymax": 1e3} if t < 0.015 else {"xmin": 1e3} if t < 0.025 else None
 
-    x = rd.simulate(rd.Solid(box(), 1e9, 0.3, 1000, pressure=pressure), dt=0.01, frames=3).x
+    body = rd.Solid(box(), 1e9, 0.3, 1000, order=1, pressure=pressure)
+    x = rd.simulate(body, dt=0.01, frames=3, method="euler").x
     mass = np.bincount(box().tets.ravel()) / 24
     close(mass @ (x[-1] - x[0]), [2e-3, -3e-3, 0], 0, 1e-4)
 
 
 def two_bodies(p, turn=(0.2, 0.5, 0.1), frames=8, cells=2):
-    lower = rd.Solid(box(0.1, cells, (0, 5e-4, 0)), 1e5 * p[0], 0.3, 1000)
+    lower = rd.Solid(box(0.1, cells, (0, 5e-4, 0)), 1e5 * p[0], 0.3, 1000, order=1)
     upper = box(0.07, cells, (0.004, 0.115, 0.007), turn)
-    upper = rd.Solid(upper, 5e4, 0.4 * p[1], 800 * p[2], velocity=(0.2 * p[3], -0.6, 0))
+    upper = rd.Solid(upper, 5e4, 0.4 * p[1], 800 * p[2], order=1, velocity=(0.2 * p[3], -0.6, 0))
     contact = rd.Contact(2e-3, friction=0.3 * p[4], slip_speed=0.01)
     return rd.simulate(
         [lower, upper], dt=0.01, frames=frames, gravity=DOWN, obstacles=[FLOOR], contact=contact
@@ -134,7 +137,7 @@ def folding(p):
     grid = rd.Mesh.box((0.16, 0.06, 0.03), (4, 3, 1))
     x, y, _ = grid.points[grid.tets].mean(axis=1).T
     mesh = rd.Mesh(grid.points, grid.tets[(x < 0.04) | (np.abs(y - 0.03) > 0.01)])
-    body = rd.Solid(mesh, 4e3 * p[0], 0.3 * p[1], 1000 * p[2], fixed=grid.groups["ymin"])
+    body = rd.Solid(mesh, 4e3 * p[0], 0.3 * p[1], 1000 * p[2], order=1, fixed=grid.groups["ymin"])
     contact = rd.Contact(2e-3, friction=0.3 * p[4], slip_speed=0.01)
     return rd.simulate(body, dt=0.02, frames=8, gravity=(0, -9.8 * p[3], 0.5), contact=contact)
 
@@ -159,8 +162,8 @@ def test_taylor(scene):
     close(differences(lambda t: loss(1 + t * along), 0.0), adjoint @ along, 1e-5)
 
 
-def everything(p):
-    """Each input depends on one entry of p, and the loss reads positions and reactions."""
+def everything(p, order, method):
+    """Each input depends on one entry of p, and the loss reads positions, speeds and reactions."""
     mesh, shear = box(0.1, (2, 1, 1), (0, 0.0015, 0)), np.array([0.2, 0, 0.1])
     mesh = mesh.with_points(mesh.points + p[0] * mesh.points[:, 1:2] * shear)
     body = rd.Solid(
@@ -168,6 +171,8 @@ def everything(p):
         np.linspace(4e4, 6e4, 12) * (1 + p[1]),
         0.3,
         np.linspace(500, 900, 12) * (1 + p[2]),
+        order=order,
+        damping=(2 * (1 + p[17]), 1e-3 * (1 + p[18])),
         fixed=[3, 7],
         displacement=lambda t: t * np.array([0.1, -0.1, 0]) * (1 + p[3]),
         forces=lambda t: np.sin(30 * t) * np.array([0, -0.2, 0.1]) * (1 + p[4]),
@@ -179,15 +184,21 @@ def everything(p):
     plane = rd.Plane((0, 1e-3 * p[10], 0), (0.01 * p[11], 1, 0))
     contact = rd.Contact(2e-3 * (1 + p[12]), 1e9 * (1 + p[13]), 0.3, 0.01 * (1 + p[14]))
     scene = {"gravity": DOWN * (1 + p[15]), "obstacles": [plane, wedge], "contact": contact}
-    run = rd.simulate(body, dt=0.01 * (1 + p[16]), frames=5, **scene)
-    return np.array([np.sum(run.x[::2] ** 2), np.sum(run.reactions[1:] * run.x[1:])])
+    run = rd.simulate(body, dt=0.01 * (1 + p[16]), frames=5, method=method, **scene)
+    loss = np.sum(run.x[::2] ** 2) + 0.01 * np.sum(run.v**2)
+    return np.array([loss, np.sum(run.reactions[1:] * run.x[1:])])
 
 
-def test_every_input_is_differentiable():
-    expected = differences(everything, np.zeros(17), 1e-5)
+@pytest.mark.parametrize(
+    ("order", "method"),
+    [(1, "euler"), (1, "auto"), pytest.param(2, "auto", marks=pytest.mark.slow)],
+)
+def test_every_input_is_differentiable(order, method):
+    function = rd.jit(lambda p: everything(p, order, method))
+    expected = differences(function, np.zeros(19), 1e-5)
     assert np.abs(expected).min() > 1e-7
     for mode in ("forward", "adjoint"):
-        close(rd.jacobian(everything, mode=mode)(np.zeros(17)), expected, 2e-5, 1e-9)
+        close(rd.jacobian(everything, mode=mode)(np.zeros(19), order, method), expected, 2e-5, 1e-9)
 
 
 def test_reactions_carry_the_weight_and_the_acceleration():
@@ -213,8 +224,8 @@ def test_a_fast_thin_impact_intersects_in_no_frame(speed):
     dart = box((0.002, 0.1, 0.05), (1, 3, 2), (0.003, 0.05, 0.001), (0.05, 0.3, 0.1))
     sheet = box((0.2, 0.002, 0.2), (4, 1, 4))
     bodies = [
-        rd.Solid(dart, 1e8, 0.3, 1000, velocity=(0, -speed, 0)),
-        rd.Solid(sheet, 1e8, 0.3, 1000, fixed=["xmin", "xmax"]),
+        rd.Solid(dart, 1e8, 0.3, 1000, order=1, velocity=(0, -speed, 0)),
+        rd.Solid(sheet, 1e8, 0.3, 1000, order=1, fixed=["xmin", "xmax"]),
     ]
     run = rd.simulate(bodies, dt=2e-3, frames=4, contact=rd.Contact(2e-4, friction=0.2))
     assert not intersecting_frames(joined(dart, sheet), run.x)
@@ -243,8 +254,8 @@ def test_an_unconverged_frame_warns():
 def test_an_adjoint_that_explodes_warns():
     def tip(push, frames):  # It is balanced on an edge, and a push doubles in each frame.
         mesh = rd.Mesh([[0, 0, -0.1], [0, 0, 0.1], [-0.01, 0.1, 0], [0.01, 0.1, 0]], [range(4)])
-        wedge = rd.Solid(mesh, 1e8, 0.3, 1000, fixed=[0, 1], velocity=(push, 0, 0))
-        return rd.simulate(wedge, dt=0.05, frames=frames, gravity=DOWN).x[-1, -1, 0]
+        wedge = rd.Solid(mesh, 1e8, 0.3, 1000, order=1, fixed=[0, 1], velocity=(push, 0, 0))
+        return rd.simulate(wedge, dt=0.05, frames=frames, method="euler", gravity=DOWN).x[-1, -1, 0]
 
     assert rd.grad(tip)(0.0, 10) > 10
     with pytest.warns(rd.GradientWarning, match="explodes on its way back through frame 4"):
@@ -256,7 +267,8 @@ def test_memory_grows_with_the_positions_alone():
 
     def peak(frames):
         def loss(young):
-            return rd.simulate(rd.Solid(mesh, young, 0.3, 1), dt=0.01, frames=frames).x[-1].sum()
+            body = rd.Solid(mesh, young, 0.3, 1, order=1)
+            return rd.simulate(body, dt=0.01, frames=frames).x[-1].sum()
 
         tracemalloc.start()
         rd.grad(loss)(np.full(len(mesh.tets), 1e3))
@@ -277,6 +289,9 @@ def test_memory_grows_with_the_positions_alone():
         ({}, {"frames": 2.5}, "`frames` must be a whole number from 1 up, not 2.5"),
         ({}, {"frames": 10**12}, "would need .* of memory"),
         ({}, {"gradient": "fast"}, '"exact" or "projected"'),
+        ({}, {"method": "newmark"}, 'Choose "auto", "bdf2" or "euler"'),
+        ({"damping": 0.1}, {}, "`damping` is Rayleigh's"),
+        ({"damping": (0, -1)}, {}, "each zero or positive"),
         ({}, {"device": "tpu"}, 'Choose "cpu"'),
         ({"density": 0}, {}, "The `density` of the body is 0"),
         ({"density": [1, 1, 0, 1, 0, 1]}, {}, "is 0 in tetrahedra 2 and 4"),
@@ -284,7 +299,7 @@ def test_memory_grows_with_the_positions_alone():
         ({"poisson": 0.5}, {}, "below 0.5, but is 0.5"),
         ({"fixed": range(8), "velocity": (1, 0, 0)}, {}, "its `velocity` cannot move it"),
         ({"forces": lambda: 1}, {}, "`forces` takes the time alone"),
-        ({"forces": lambda t: (1, 2)}, {}, "At the time 0.01: `forces` has shape"),
+        ({"forces": lambda t: (1, 2)}, {}, "At the time 0.0025: `forces` has shape"),
     ],
 )
 def test_bad_numbers_are_named(body, options, message):
@@ -298,7 +313,9 @@ def test_messages_use_the_meshs_own_numbers():
     start = mesh.points.copy()
     start[0] += 0.06  # Through the far corner of the first cell.
     with pytest.raises(rd.SolveError, match="in 6 elements: 0, 1, 2, 3, 4"):
-        rd.simulate(rd.Solid(mesh, 1, 0.3, 1, "neo-hookean", position=start), dt=1, frames=1)
+        rd.simulate(
+            rd.Solid(mesh, 1, 0.3, 1, "neo-hookean", order=1, position=start), dt=1, frames=1
+        )
 
 
 def test_what_cannot_be_moved_is_named():

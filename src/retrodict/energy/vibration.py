@@ -250,11 +250,18 @@ class _Shapes(SolverNode[None]):
         return np.hstack(results)
 
     def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: Mask) -> Floats:
-        problem, rows = self.problem, cotangents.dense().reshape(len(cotangents.values), self.count, -1)
+        problem, rows = (
+            self.problem,
+            cotangents.dense().reshape(len(cotangents.values), self.count, -1),
+        )
         results = np.zeros((len(rows), len(inputs)))
         with problem.tape(inputs) as found, serial_blas():
             for row, mode in np.argwhere(rows.any(axis=2)):
-                seed, shape, equal = rows[row, mode], found.shapes[mode], found.shapes[found.same[mode]]
+                seed, shape, equal = (
+                    rows[row, mode],
+                    found.shapes[mode],
+                    found.shapes[found.same[mode]],
+                )
                 for product, shift, weights in (
                     (problem.whole, -found.values[mode], found.resolvent(mode, seed)),
                     (problem.mass, 1, equal @ seed @ equal / 2),

@@ -37,7 +37,9 @@ def lowest_vectors(inverse: Inverse, mass: sparse.csr_array, count: int) -> Floa
     while (basis := 2 * wanted + _SPARE) < (size - len(values)) / 2:
         options = {"v0": random.standard_normal(size), "ncv": basis, "tol": _TOLERANCE}
         try:
-            more, found = eigsh(operator, wanted, mass, 0, OPinv=operator, maxiter=_RESTARTS, **options)
+            more, found = eigsh(
+                operator, wanted, mass, 0, OPinv=operator, maxiter=_RESTARTS, **options
+            )
         except ArpackNoConvergence:
             return None
         if len(values) and more[0] > np.sort(values)[count - 1] * (1 + _APART):
