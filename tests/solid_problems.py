@@ -11,6 +11,15 @@ def mapped(cells, cell_type, function):
     return box.with_points(np.stack(function(*box.points.T), axis=1))
 
 
+def ring(cells, cell_type):
+    """A quarter, between the radii 1 and 2. Its bore is "xmin"."""
+    return mapped(
+        (cells, cells),
+        cell_type,
+        lambda r, t: (1 + r) * np.stack([np.cos(t * np.pi / 2), np.sin(t * np.pi / 2)]),
+    )
+
+
 def cantilever(cell_type, cells=(20, 2, 2), E=210e3, nu=0.3, depth=10.0, **options):
     """Clamped at one end, with 100 N across the other."""
     mesh = rd.Mesh.box((100, 10, depth), cells, cell_type)
@@ -56,14 +65,14 @@ def thick_plate(cell_type, cells, E=210e3, p=1.0):
 def cylinder(cell_type, nu, b=200.0, cells=(8, 16)):
     """A quarter of Lamé's cylinder in plane strain, or one layer of it in space."""
 
-    def ring(r, t, *z):
+    def polar(r, t, *z):
         radius = 100 + (b - 100) * r
         return radius * np.cos(t * np.pi / 2), radius * np.sin(t * np.pi / 2), *[12 * h for h in z]
 
     rollers, options = {"ymin": "y", "ymax": "x"}, {"plane": "strain"}
     if cell_type.startswith(("tetra", "hexa")):
         cells, rollers, options = (*cells, 1), rollers | {"zmin": "z", "zmax": "z"}, {}
-    mesh = mapped(cells, cell_type, ring)
+    mesh = mapped(cells, cell_type, polar)
     body = rd.Solid(mesh, 210e3, nu, 0, "linear", fixed=rollers, pressure={"xmin": 1}, **options)
     return rd.equilibrium(body)
 
@@ -103,17 +112,20 @@ def sphere(cell_type, p=0.15, mu=1.0, outer=12.0, cells=3, material="neo-hookean
     return np.linalg.norm(rd.equilibrium(body).x[mesh.groups["inside"]], axis=1).mean() / 10
 
 
-def hertz(cell_type, depth=0.02, E=1000.0, cells=8, gap=1e-5, **options):
-    """The force that presses a hemisphere on a plane. A quarter of it is a box, graded to the tip."""
+def hertz(depth=0.02, E=1000.0, gap=1e-5, **options):
+    """The force that presses a hemisphere on a plane. A quarter is a box, graded to the tip."""
+    across, up = (0, 0.13, 0.26, 0.39, 0.52, 1.1, 3, 10), (0, 0.2, 0.7, 2.5, 10)
 
     def ball(x, y, z):
-        x, y, z = (np.expm1(4.5 * t) / np.expm1(4.5) for t in (x, y, z))
-        p = np.stack([x, y, 1 - z])
-        p *= 10 * p.max(axis=0) / np.maximum(np.linalg.norm(p, axis=0), 1e-300)
+        x, y, z = (
+            np.interp(t, np.linspace(0, 1, len(layers)), layers)
+            for t, layers in ((x, across), (y, across), (z, up))
+        )
+        p = np.stack([x, y, 10 - z])
+        p *= p.max(axis=0) / np.maximum(np.linalg.norm(p, axis=0), 1e-300)
         return p[0], p[1], 10 - p[2]
 
-    mesh, rollers = mapped((cells,) * 3, cell_type, ball), {"xmin": "x", "ymin": "y", "zmax": "z"}
+    mesh, rollers = mapped((7, 7, 4), "tetra", ball), {"xmin": "x", "ymin": "y", "zmax": "z"}
     body = rd.Solid(mesh, E, 0.3, 0, "linear", fixed=rollers, displacement=(0, 0, -depth - gap))
     state = rd.equilibrium(body, obstacles=[rd.Plane((0, 0, -gap), (0, 0, 1))], **options)
-    print(state.stats, len(state._unknown)*3)
     return -4 * state.reactions[:, 2].sum()

@@ -37,10 +37,14 @@ def ours(folder: Path | None) -> tuple[np.ndarray, float, float, int]:
 
     def loss(material: dict[str, np.ndarray]) -> float:
         density = bunny.MASS / mesh.volumes.sum()
-        body = rd.Solid(mesh, material["young"], material["poisson"], density, order=1, velocity=VELOCITY)
+        body = rd.Solid(
+            mesh, material["young"], material["poisson"], density, order=1, velocity=VELOCITY
+        )
         scene = {"gravity": GRAVITY, "obstacles": [bunny.FLOOR]}
         contact = rd.Contact(DISTANCE, STIFFNESS, FRICTION, SLIP)
-        runs.append(rd.simulate(body, dt=DT, frames=FRAMES, method="euler", contact=contact, **scene))
+        runs.append(
+            rd.simulate(body, dt=DT, frames=FRAMES, method="euler", contact=contact, **scene)
+        )
         return np.sum(runs[-1].x[-1] ** 2)
 
     for _ in range(4):

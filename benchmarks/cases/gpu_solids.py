@@ -89,7 +89,10 @@ def from_the_impact(mesh: rd.Mesh, device: str, frames: int = 10) -> tuple[float
 
     def loss(material: dict[str, np.ndarray]) -> float:
         body = rd.Solid(mesh, *material.values(), bunny.MASS / mesh.volumes.sum(), order=1, **state)
-        return np.sum(rd.simulate(body, dt=0.01, frames=frames, method="euler", device=device, **scene).x[-1] ** 2)
+        return np.sum(
+            rd.simulate(body, dt=0.01, frames=frames, method="euler", device=device, **scene).x[-1]
+            ** 2
+        )
 
     rd.grad(loss)(bunny.uniform(mesh))  # To compile the kernels.
     began = time.perf_counter()

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from .solids.dynamics.modes import modes
     from .solids.dynamics.simulation import simulate
     from .solids.equilibrium import equilibrium
+    from .solids.materials.hyperelastic import Hyperelastic
+    from .solids.materials.inelastic import Plastic, Viscoelastic
+    from .solids.materials.rubber import MooneyRivlin, Ogden
     from .solids.mesh.mesh import Mesh
     from .solids.solid import Solid
     from .transforms.control_flow.scan import scan
@@ -52,13 +55,18 @@ __all__ = [
     "Field",
     "FitResult",
     "GradientWarning",
+    "Hyperelastic",
     "Mesh",
     "MeshError",
+    "MooneyRivlin",
+    "Ogden",
     "Param",
     "Plane",
+    "Plastic",
     "Solid",
     "SolveError",
     "TraceError",
+    "Viscoelastic",
     "check_grad",
     "equilibrium",
     "fit",
@@ -115,6 +123,9 @@ _HOMES = {
     "solids.dynamics.modes": ("modes",),
     "solids.dynamics.simulation": ("simulate",),
     "solids.equilibrium": ("equilibrium",),
+    "solids.materials.hyperelastic": ("Hyperelastic",),
+    "solids.materials.inelastic": ("Plastic", "Viscoelastic"),
+    "solids.materials.rubber": ("MooneyRivlin", "Ogden"),
     "solids.mesh.mesh": ("Mesh",),
     "solids.solid": ("Solid",),
     "transforms.taylor_test": ("check_grad",),

@@ -67,11 +67,11 @@ def test_a_stiff_valley_is_followed_to_its_end():
 @pytest.mark.parametrize("length", [1e-4, 1e-7])
 def test_a_small_body_converges_beside_a_large_one(length):
     large = rd.Solid(
-        BOX.with_points(X + np.array([0, 1, 0])), 1e8, 0.3, 1e3, "linear", fixed="xmin"
+        BOX.with_points(X + np.array([0, 1, 0])), 1e8, 0.3, 1e3, "linear", order=1, fixed="xmin"
     )
-    small = beam(BOX.with_points(length * X), density=1e3 / length)
+    small = beam(BOX.with_points(length * X), density=1e3 / length, order=1)
     state = rd.equilibrium([large, small], gravity=GRAVITY, contact=rd.Contact(length / 1000))
-    assert_close(state.x[66:] / length, sag(), 1e-10)
+    assert_close(state.x[66:] / length, sag(order=1), 1e-10)
 
 
 @pytest.mark.parametrize("start", [[1.0], [1.0, 2], [1e-20]])

@@ -152,24 +152,29 @@ def test_minimize_stops_at_a_thin_wall():
     assert 0.499 < total.minimize(position)[:, 0].max() < 0.5
 
 
-def indent(young, depth, cells=3):
-    sample = rd.Solid(box((0.1, 0.05, 0.1), cells), young, 0.3, 0, fixed="ymin")
+def indent(young, depth, order):
+    mesh = rd.Mesh.box((0.1, 0.05, 0.1), 4 - order, "tetra10" if order == 2 else "tetra")
+    mesh.points -= (0.05, 0, 0.05)
+    sample = rd.Solid(mesh, young, 0.3, 0, order=order, fixed="ymin")
     tip = box(0.03, 1, (0.003, 0.07, 0.002), (0.5, 0.2, 0.6))
     punch = rd.Solid(tip, 1e9, 0.3, 0, fixed=np.ones(8, bool), displacement=(0, -depth, 0))
     return rd.equilibrium([sample, punch], contact=rd.Contact(5e-4))
 
 
 @both_modes
-def test_indentation(mode):
-    state = indent(1e5, 0.015)
+@pytest.mark.parametrize("order", [1, 2])
+def test_indentation(mode, order):
+    state = indent(1e5, 0.015, order)
     force = -state.reactions[-8:, 1].sum()
     assert force > 1
     assert state.stable
     close(state.reactions.sum(axis=0), 0, atol=1e-7 * force)
-    assert not intersecting_frames(joined(*[body.mesh for body in state.bodies]), [state.x])
+    sample, punch = (body.mesh for body in state.bodies)
+    skin = np.vstack([sample.triangles, len(sample.points) + punch.triangles])
+    assert not intersecting_frames(rd.Mesh(state.x, triangles=skin), [state.x])
 
     def load(p):
-        return indent(1e5 * p[0], 0.015 * p[1]).reactions[-8:, 1].sum()
+        return indent(1e5 * p[0], 0.015 * p[1], order).reactions[-8:, 1].sum()
 
     close(rd.grad(load, mode=mode)(np.ones(2)), differences(load, np.ones(2), 1e-5), 1e-5)
 

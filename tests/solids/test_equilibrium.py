@@ -79,7 +79,9 @@ def test_pressure_turns_with_the_surface():
 @pytest.mark.parametrize(("order", "material"), [(1, "stable-neo-hookean"), (2, "linear")])
 def test_reactions_balance_forces_and_their_moments(order, material):
     forces = np.random.default_rng(0).normal(size=(COUNT, 3)) * 10
-    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, material, order=order, fixed="xmin", forces=forces))
+    state = rd.equilibrium(
+        rd.Solid(BAR, E, NU, 1, material, order=order, fixed="xmin", forces=forces)
+    )
     arms = BAR.points if material == "linear" else state.x
     close((state.reactions + forces).sum(axis=0), 0, atol=1e-8)
     close(np.cross(arms, state.reactions + forces).sum(axis=0), 0, atol=1e-8)
@@ -139,7 +141,9 @@ INPUTS = {
 }
 
 
-def respond(points, young, poisson, density, gravity, forces, displacement, top, side, shear, **options):
+def respond(
+    points, young, poisson, density, gravity, forces, displacement, top, side, shear, **options
+):
     body = rd.Solid(
         rd.Mesh(points, BAR.tets, faces=BAR.faces),
         young,
@@ -315,7 +319,7 @@ def test_the_file_for_paraview(tmp_path):
     state.write(tmp_path / "new" / "bar.vtu")
     grid = meshio.read(tmp_path / "new" / "bar.vtu")
     close(grid.points, state.x, 0)
-    close(grid.point_data["displacement"], state.x - BAR.points, 0)
+    close(grid.point_data["displacement"], state.u, 0)
     close(grid.point_data["reactions"], state.reactions, 0)
     stress = state.reactions[BAR.groups["xmax"], 0].sum() / state.x[-1, 1:].prod()
     close(grid.cell_data["von_mises"][0], stress, 1e-9)

@@ -56,7 +56,9 @@ def placed(mesh: rd.Mesh, size: float = SIZE) -> rd.Mesh:
 
 
 def drop(material: dict[str, Any], mesh: rd.Mesh, frames: int, **options: Any) -> Any:
-    body = rd.Solid(mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum(), order=1)
+    body = rd.Solid(
+        mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum(), order=1
+    )
     return rd.simulate(
         body,
         method="euler",

@@ -28,7 +28,9 @@ TRUTH = np.where(INSIDE, 5 * SOFT, SOFT)
 
 
 def push(young: Any, pressure: dict[str, float]) -> Any:
-    return rd.equilibrium(rd.Solid(MESH, young, 0.35, 1000, order=1, fixed="zmin", pressure=pressure))
+    return rd.equilibrium(
+        rd.Solid(MESH, young, 0.35, 1000, order=1, fixed="zmin", pressure=pressure)
+    )
 
 
 def surfaces(young: Any) -> np.ndarray:

@@ -22,7 +22,13 @@ def throw(velocity: Any) -> Any:
     block = rd.Solid(MESH, 5e4, 0.3, 500, order=1, velocity=(velocity[0], 1.0, velocity[1]))
     contact = rd.Contact(friction=0.3)
     return rd.simulate(
-        block, dt=0.02, frames=60, method="euler", gravity=(0, -9.8, 0), obstacles=[FLOOR], contact=contact
+        block,
+        dt=0.02,
+        frames=60,
+        method="euler",
+        gravity=(0, -9.8, 0),
+        obstacles=[FLOOR],
+        contact=contact,
     )
 
 

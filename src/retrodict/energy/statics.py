@@ -21,7 +21,7 @@ from ..transforms.implicit import ImplicitNode
 from .assembly.vectors import AssemblyNode, Mask, Operand, OperandLayout, is_slots
 from .fields import Field, operand
 from .newton.directions import Directions, Stats
-from .newton.potential import PLAIN, Balance, Potential, DegreesOfFreedom
+from .newton.potential import PLAIN, Balance, DegreesOfFreedom, Potential
 from .newton.solver import DampedNewton
 from .terms import EnergyTerm, TracedEnergy, evaluate, results_of
 

@@ -4,6 +4,7 @@ Each call of a method of `rd.Energy` traces every term's function for one elemen
 fields' values of that moment.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -54,6 +55,7 @@ class EnergyTerm:
     load: bool = False
     primal_dual: PrimalDual | None = None
     labels: Indices | None = None  # What messages call its elements or points.
+    shape: tuple[int, ...] = ()  # Of its function's result, where that is no energy.
 
     @property
     def name(self) -> str:
@@ -132,15 +134,13 @@ class TracedEnergy:
 
     def _dual(self, tape: Tape, given: PrimalDual) -> TracedDual:
         model = self._traced(tape, given.model)
-        update = self._traced(tape, given.update, given.dual.row_shape)
+        update = self._traced(tape, replace(given.update, shape=given.dual.row_shape))
         assert model is not None
         assert update is not None
         update = replace(update, outputs=(RowAccess(0, given.dual.width),))
         return TracedDual(model, update, self.numbers[given.anchor], self.numbers[given.dual])
 
-    def _traced(
-        self, tape: Tape, term: EnergyTerm, shape: tuple[int, ...] = ()
-    ) -> AssemblyTerm | None:
+    def _traced(self, tape: Tape, term: EnergyTerm) -> AssemblyTerm | None:
         """Trace a term, or give None if it has no elements.
 
         Whatever else its function reads joins the operands, as arrays that all elements share.
@@ -151,7 +151,7 @@ class TracedEnergy:
         if count == 0:
             return None
         examples = [self._example(tape, term, i, access) for i, access in inputs.items()]
-        shape = shape if term.conservative else examples[0].shape
+        shape = term.shape if term.conservative else examples[0].shape
 
         def body(*symbols: Traced) -> Traced:
             given = dict(zip(inputs, symbols, strict=True))
@@ -228,11 +228,14 @@ def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...])
     )
 
 
-def element_values(function: Callable[..., ArrayLike], *arguments: Field) -> Any:
-    """The number that a function gives for each element."""
-    traced = TracedEnergy([EnergyTerm(function, arguments)])
-    term = replace(traced.assembly.terms[0], outputs=(RowAccess(0, 1),))
-    return traced.evaluate(Assembly((term,), traced.assembly.sizes, (term.count,)), (term.count,))
+def element_values(
+    function: Callable[..., ArrayLike], *arguments: Field | Gathered, shape: tuple[int, ...] = ()
+) -> Any:
+    """The array of this shape that a function gives for each element, or each quadrature point."""
+    traced, width = TracedEnergy([EnergyTerm(function, arguments, shape=shape)]), math.prod(shape)
+    term = replace(traced.assembly.terms[0], outputs=(RowAccess(0, width),))
+    assembly = Assembly((term,), traced.assembly.sizes, (term.count * width,))
+    return traced.evaluate(assembly, (term.count, *shape))
 
 
 def results_of(node: Node, layout: OperandLayout, operands: Sequence[Operand]) -> Any:

@@ -141,7 +141,9 @@ class _VibrationNode(SolverNode[_Spectrum]):
                 return inverse
         raise SolveError("the rest shape is unstable, so it has no modes. Check the material.")
 
-    def _pairs(self, inputs: Floats, weights: Floats, found: _Spectrum) -> Iterator[tuple[Floats, list[Floats]]]:
+    def _pairs(
+        self, inputs: Floats, weights: Floats, found: _Spectrum
+    ) -> Iterator[tuple[Floats, list[Floats]]]:
         """For each eigenpair that has any: its column of weights, and the arrays of (K − ω²M)φ."""
         for column, value, shape in zip(weights.T, *found, strict=True):
             if column.any():
@@ -152,13 +154,20 @@ class _VibrationNode(SolverNode[_Spectrum]):
         pushed, results = self._product.pushed(varied), np.zeros((len(tangents.values), self.count))
         with self.tape(inputs) as found:
             for slopes, arrays in self._pairs(inputs, found.slopes(self.count), found):
-                for result, parts in zip(results, map(self.layout.parts, tangents.dense()), strict=True):
-                    result += slopes * (arrays[-1] @ pushed([*arrays, *[parts[i] for i in varied]])[0])
+                for result, parts in zip(
+                    results, map(self.layout.parts, tangents.dense()), strict=True
+                ):
+                    result += slopes * (
+                        arrays[-1] @ pushed([*arrays, *[parts[i] for i in varied]])[0]
+                    )
         return results
 
     def adjoint(self, inputs: Floats, cotangents: Seeds, wanted: Mask) -> Floats:
         sought = self.layout.wanted(wanted)
-        pulled, results = self._product.pulled(sought), np.zeros((len(cotangents.values), len(inputs)))
+        pulled, results = (
+            self._product.pulled(sought),
+            np.zeros((len(cotangents.values), len(inputs))),
+        )
         with self.tape(inputs) as found:
             weights = cotangents.dense() @ found.slopes(self.count)
             for column, arrays in self._pairs(inputs, weights, found):

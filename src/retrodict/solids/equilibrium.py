@@ -6,16 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..energy.fields import Field
-from ..energy.statics import solve_equilibrium
+from ..energy.statics import Equilibrium, solve_equilibrium
 from ..energy.terms import EnergyTerm
 from ..errors import DataError, SolveError, warn
 from ..graph.graph import Floats
 from ..runtime.memory import check_memory, within_memory
-from .checks import DoubtfulModel, present, some
+from ..trace.array import asarray
+from .attachments import UsersEnergy, attached_terms
+from .checks import DoubtfulModel, positive, present, some
 from .conditions import LoadCase
+from .contact.continuation import with_closed_gaps
 from .contact.energies import Contact
 from .contact.obstacles import Plane
 from .loads import dead_loads, follower_loads
+from .materials.inelastic import Viscoelastic
 from .materials.tensors import det
 from .mesh.mesh import Mesh
 from .output.state import State
@@ -36,6 +40,9 @@ def equilibrium(
     gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
+    energy: UsersEnergy | None = None,
+    after: State | None = None,
+    dt: float | None = None,
     device: str = "cpu",
 ) -> State:
     """The static equilibrium that is reached from the starting shape as the loads rise.
@@ -49,6 +56,12 @@ def equilibrium(
         obstacles: Planes, and meshes that stay where they are.
         contact: It has no friction here. With obstacles or several bodies, it is `Contact()` by
             default. Otherwise a body touches itself only if this is given.
+        energy: Your own, such as a spring's. It is a function that takes the `Field` of the
+            vertices' displacements, and returns an `Energy` on it.
+        after: The state of the same bodies under the load before. The solve starts from its shape,
+            in place of any `position`, and from the history of its materials.
+        dt: The time over which the loads change from those of `after`, at a constant rate. Only a
+            `Viscoelastic` material reads it. The first load is sudden, unless this is given.
         device: "cpu", or "cuda" or "cuda:1" for a GPU. Results are NumPy arrays either way.
 
     Raises:
@@ -58,22 +71,27 @@ def equilibrium(
     """
     scene = Scene(bodies, gravity, obstacles, contact, device)
     check_memory(_BYTES * scene.couplings, f"An equilibrium of {scene.cells}", "Use a coarser mesh")
+    _start_after(scene, after, dt)
     for body, name, *_ in scene.placed:
         if body.loading.is_timed:
             raise DataError(
                 f"The loads or displacement of {name} are functions of time, which an equilibrium "
                 "does not have. Give their values, or use rd.simulate."
             )
-        if not scene.obstacles and (len(scene.bodies) == 1 or not body.fixed.any()):
+        may_be_propped = scene.obstacles or (len(scene.bodies) > 1 and body.fixed.any())
+        if energy is None and not may_be_propped:
             check_supports(body, name.capitalize())
     if contact is not None and np.any(contact.friction > 0):
         raise DataError("An equilibrium has no friction. Set friction=0, or use rd.simulate.")
 
     u, cases = Field(scene.start), [body.loading.at(0.0) for body in scene.bodies]
     external = [_loads(*each, u, scene.gravity) for each in zip(scene.placed, cases, strict=True)]
-    try:
-        found = solve_equilibrium(
-            scene.internal_terms(u),
+    internal, attached = scene.internal_terms(u), attached_terms(energy, scene, u)
+    elastic, barriers = internal[: len(scene.placed)], internal[len(scene.placed) :]
+
+    def solve() -> Equilibrium:
+        return solve_equilibrium(
+            internal + attached,
             u,
             loads=[term for each in external for term in each],
             fixed=scene.fixed,
@@ -81,11 +99,29 @@ def equilibrium(
             dofs=scene.dofs,
             gpu=scene.gpu,
         )
+
+    # Linear elements are too stiff for a gap to matter.
+    accurate = any(body.order > 1 and not body.is_wholly_fixed for body in scene.bodies)
+    closes = barriers and accurate and (contact is None or contact.stiffness is None)
+    try:
+        found = with_closed_gaps(solve, u, elastic, barriers) if closes else solve()
     except SolveError as error:
         raise scene.explained(error) from None
     for placed in scene.placed:
         _warn_if_inverted(placed.body, present(found.x)[placed.nodes], placed.name.capitalize())
     return State(scene, found)
+
+
+def _start_after(scene: Scene, after: State | None, dt: float | None) -> None:
+    if not isinstance(after, State | None):
+        raise DataError(f"`after` must be a result of rd.equilibrium, not {after!r:.60}.")
+    relaxes = any(isinstance(body.continuum.material, Viscoelastic) for body in scene.bodies)
+    if relaxes and after is not None and dt is None:
+        raise DataError("A viscoelastic solid needs `dt`, the time since `after`. It may be 0.")
+    dt = positive(0 if dt is None else dt, "dt", or_zero=True)
+    scene.placed = [placed._replace(dt=dt) for placed in scene.placed]
+    if after is not None:
+        scene.follow(after._scene, asarray(after._unknown))
 
 
 def _loads(placed: PlacedBody, case: LoadCase, u: Field, gravity: Floats) -> list[EnergyTerm]:

@@ -22,11 +22,11 @@ from ..graph.graph import Floats, Indices
 from ..trace.array import concrete, has_traced
 from ..trace.library.routines import Routine
 from .elements.element import ELEMENTS
-from .materials.hyperelastic import MATERIALS, Material, lame
+from .materials.material import lame
 from .solid import Solid
 
 COMPRESSIBLE = 0.4  # Up to this Poisson's ratio, displacements alone serve.
-_INCOMPRESSIBLE = 0.48  # From this one on, the pressure carries all but μ of the bulk modulus.
+_INCOMPRESSIBLE = 0.48  # From this one on, the pressure carries all but 2μ/3 of the bulk modulus.
 _PROBE = 1e-3  # The strain at which a user's material shows its moduli.
 _SAME, _DIFFERENT = 0.02, 0.1  # Differences of ln E, or of 5ν, within and between materials.
 
@@ -46,7 +46,7 @@ class VolumetricSpace(NamedTuple):
     share: Floats | None
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return int(self.cells.max()) + 1
 
 
@@ -57,11 +57,13 @@ def volumetric_space(body: Solid) -> VolumetricSpace | None:
     points = space.quadrature.points
     share = None
     if plane == "stress":
-        if material.small_strain:
+        if not body.continuum.solves_for_thickness:
             return None
     elif len(points) == 1 or body.is_wholly_fixed:
         return None
-    elif np.any((nu := _poisson_at_rest(material, body.young, body.poisson)) > COMPRESSIBLE):
+    elif material.flows:
+        share = np.ones(())
+    elif np.any((nu := _poisson_at_rest(body)) > COMPRESSIBLE):
         share = _share(nu)
     else:
         return None
@@ -79,38 +81,35 @@ def _share(nu: Floats) -> Floats:
     """It rises from 0, with two continuous derivatives, so that a fit of ν meets no jump."""
     t = np.clip((nu - COMPRESSIBLE) / (_INCOMPRESSIBLE - COMPRESSIBLE), 0, 1)
     smoothstep = t**3 * (10 - 15 * t + 6 * t**2)
-    return 1 - np.exp(smoothstep * np.log((1 - 2 * nu) / (1 + nu) * KAPPA * 1.5))
+    return 1 - np.exp(smoothstep * np.log((1 - 2 * nu) / (1 + nu)))  # The ratio is 2μ/3K.
 
 
-KAPPA = 2 / 3
-
-
-def _poisson_at_rest(material: Material, E: Floats, nu: Floats) -> Floats:
+def _poisson_at_rest(body: Solid) -> Floats:
     """The ratio of a user's material is measured, by second differences of its energy.
 
     It may have a bulk modulus of its own. Or its λ may resist more than a change of volume, as in
     St Venant and Kirchhoff's law. No pressure can carry that, so it counts as a shear modulus.
     """
-    if material in MATERIALS.values():
-        return nu
+    if (material := body.continuum.material).hookean:
+        return body.poisson
 
-    def ratio(E: Floats, nu: Floats) -> Floats:
-        psi, (mu, lam), shear = material.energy, lame(E, nu), np.outer(*np.eye(3)[:2])
+    def ratio(E: Floats, nu: Floats, *data: Floats) -> Floats:
+        (mu, lam), shear = lame(E, nu), np.outer(*np.eye(3)[:2])
+
+        def psi(H: Floats, lam: Floats = lam) -> Floats:
+            return material.energy(H, mu, lam, *data) - material.energy(0 * H, mu, lam, *data)
 
         def modulus(H: Floats) -> Floats:
-            ends = psi(_PROBE * H, mu, lam) + psi(-_PROBE * H, mu, lam)
-            return (ends - 2 * psi(0 * H, mu, lam)) / _PROBE**2
+            return (psi(_PROBE * H) + psi(-_PROBE * H)) / _PROBE**2
 
-        by_lam = 4 * np.abs(
-            psi(shear, mu, lam)
-            - psi(shear, mu, lam / 2)
-            - psi(0 * shear, mu, lam)
-            + psi(0 * shear, mu, lam / 2)
-        )
+        by_lam = 4 * np.abs(psi(shear) - psi(shear, lam / 2))
         K, G = modulus(np.eye(3) / 3), modulus(shear) + np.where(by_lam < np.inf, by_lam, 0)
         return np.where((K > 0) & (G > 0), (3 * K - 2 * G) / (6 * K + 2 * G), nu)
 
-    return element_values(ratio, *map(Field, np.broadcast_arrays(E.ravel(), nu.ravel()))).squeeze()
+    fields = [Field(value, shared=not value.ndim) for value in (body.young, body.poisson)]
+    fields += [Field(value, shared=not by_cell) for _, value, by_cell in material.constants]
+    ratios = element_values(ratio, *fields)
+    return ratios[0] if all(field.shared for field in fields) else ratios
 
 
 def _materials(body: Solid) -> Indices:
@@ -124,7 +123,7 @@ def _materials(body: Solid) -> Indices:
 
 
 def _classes(values: Floats) -> Indices:
-    """The first column like each, if each row has only distinct values; 0 if one varies gradually."""
+    """For each column, the first that is like it. A row that varies gradually parts none."""
     keys = np.zeros(values.shape[1], np.intp)
     for row in values:
         rising = np.sort(row)

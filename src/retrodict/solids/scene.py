@@ -20,11 +20,10 @@ from .contact.energies import Contact, Displacements, contact_terms
 from .contact.intersections import CollisionMesh
 from .contact.obstacles import Plane, listed
 from .elements.shapes import TETRAHEDRON
-from .materials.hyperelastic import MATERIALS
 from .mesh.mesh import Mesh
 from .mixed import COMPRESSIBLE, volumetric_space
 from .solid import Solid
-from .terms import PlacedBody, elastic_term
+from .terms import PlacedBody, elastic_term, history_after
 
 
 class Scene:
@@ -81,16 +80,16 @@ class Scene:
     def _refuse_unsupported(self) -> None:
         if self.dimension == 2 and self.contact is not None:
             raise DataError(
-                "A plane body has no contact, so it is solved alone, with no obstacles. For contact, "
-                "mesh one layer of cells in space, and hold z with fixed."
+                "A plane body has no contact, so it is solved alone, with no obstacles. For "
+                "contact, mesh one layer of cells in space, and hold z with fixed."
             )
         if self.gpu is not None and self.dimension == 2:
             raise DeviceError('device="cuda" does not solve plane bodies. Use device="cpu".')
         if self.gpu is not None and any(placed.volumetric for placed in self.placed):
             raise DeviceError(
                 f'device="cuda" does not solve for a pressure, which order=2 and hexahedra need '
-                f'where Poisson\'s ratio is above {COMPRESSIBLE}. Use device="cpu", or order=1 on '
-                "tetrahedra."
+                f"in plastic flow and where Poisson's ratio is above {COMPRESSIBLE}. Use "
+                'device="cpu", or order=1 on tetrahedra.'
             )
 
     @property
@@ -117,10 +116,28 @@ class Scene:
     def prescribed(self, cases: Sequence[LoadCase]) -> Floats:
         """For the load case of each body, the displacement that what is fixed must end with."""
         ends = [
-            body.space.on_nodes(body.start if case.displacement is None else case.displacement)
-            for body, case in zip(self.bodies, cases, strict=True)
+            self.start[placed.nodes] if given is None else placed.body.space.on_nodes(given)
+            for placed, (given, *_) in zip(self.placed, cases, strict=True)
         ]
         return self.stacked(ends)
+
+    def follow(self, earlier: "Scene", unknown: Floats) -> None:
+        """Start from a solution of an earlier scene, with what its materials remember of it."""
+        if len(earlier.placed) != len(self.placed):
+            raise DataError(
+                f"`after` is a state of {len(earlier.placed)} bodies, not {len(self.placed)}. "
+                "Give the same bodies, with their new loads."
+            )
+        starts = []
+        for number, (then, now) in enumerate(zip(earlier.placed, self.placed, strict=True)):
+            if not _is_same_body(then.body, now.body):
+                raise DataError(
+                    f"`after` has {then.body!r} for {now.name}, which is now {now.body!r}. Keep "
+                    "its cells, its order and its kind of material, and change only numbers."
+                )
+            self.placed[number] = now._replace(history=history_after(then, unknown))
+            starts.append(unknown[then.rows if len(then.rows) == len(now.rows) else then.nodes])
+        self.start = self.stacked(starts)
 
     def internal_terms(
         self, u: Field, previous: Field | None = None, dt: float = np.inf, *earlier: Field
@@ -138,10 +155,10 @@ class Scene:
 
     def explained(self, error: SolveError) -> SolveError:
         """With advice on users' own materials, if there are any."""
-        if any(body.continuum.material not in MATERIALS.values() for body in self.bodies):
+        if any(not body.continuum.material.hookean for body in self.bodies):
             error.args = (
-                f"{error} If your material uses principal stretches, write it in invariants of F: "
-                "eigenvalues have no derivatives where two are equal.",
+                f"{error} If your material uses principal stretches, write it in invariants of F, "
+                "or use rd.Ogden: eigenvalues have no derivatives where two are equal.",
             )
         return error
 
@@ -149,12 +166,18 @@ class Scene:
 def _placed(body: Solid, name: str, first: int, renumbered: bool) -> PlacedBody:
     cells, count, volumetric = body.space.cells, body.space.count, volumetric_space(body)
     if volumetric is not None:
-        cells, count = np.hstack([cells, count + volumetric.cells]), count + volumetric.count
+        cells, count = np.hstack([cells, count + volumetric.cells]), count + volumetric.size
     rows, order = np.arange(count), np.arange(len(cells))
     if renumbered:
         rows = _renumbered(cells, count)
         order = rows[cells].min(axis=1).argsort(kind="stable")
     return PlacedBody(body, name, first + rows, order, volumetric)
+
+
+def _is_same_body(then: Solid, now: Solid) -> bool:
+    """As far as the layout of its nodes and of its history goes."""
+    layouts = {(b.space.count, b.space.geometry, b.continuum.material.history) for b in (then, now)}
+    return len(layouts) == 1 and np.array_equal(then.space.cells, now.space.cells)
 
 
 def _renumbered(cells: Indices, count: int) -> Indices:

@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, MeshError, warn
+from ..graph.graph import Floats
 from .checks import DoubtfulModel, frozen, numbers, plural, positive, present, some, vectors
 from .conditions import FaceLoads, Fixed, Loading, Timed, fixed_nodes
 from .discretisation import Discretisation
 from .elements.continuum import Continuum
-from .materials.hyperelastic import MATERIALS, Material, StrainEnergy, users_material
+from .materials.hyperelastic import MATERIALS, Hyperelastic, StrainEnergy
+from .materials.material import Material
 from .mesh.mesh import Mesh
 
 _LOCKS = 0.49  # Above this Poisson's ratio, λ exceeds 49 μ.
@@ -25,11 +27,13 @@ class Solid:
 
     Args:
         mesh: The shape at rest.
-        young: Young's modulus: a number, or one for each cell.
-        poisson: Poisson's ratio, likewise.
+        young: Young's modulus: a number, or one for each cell. It is None for a material whose own
+            constants set it: `MooneyRivlin` or `Ogden`.
+        poisson: Poisson's ratio: a number, or one for each cell.
         density: Mass per unit of rest volume, likewise. It may be zero.
-        material: "stable-neo-hookean", "neo-hookean", "linear", or a function `psi(F, mu, lam)`
-            that gives the energy per unit of rest volume.
+        material: "stable-neo-hookean", "neo-hookean", "linear"; a `MooneyRivlin`, `Ogden`,
+            `Plastic`, `Viscoelastic` or `Hyperelastic`; or a function `psi(F, mu, lam)` that gives
+            the energy per unit of rest volume.
         order: That of the elements: 2, or 1, which is much too stiff on all but fine meshes.
         plane: For a plane mesh: "stress" for a thin sheet, or "strain" for a long section.
         thickness: That of a plane body.
@@ -41,7 +45,7 @@ class Solid:
         forces: On each vertex, in fixed directions; it broadcasts likewise. Forces on all corners
             of a face act as a traction on it.
         pressure: By the name of a face set, a number or one for each face. It pushes inward if
-            positive, and follows the surface unless the material is "linear".
+            positive, and follows the surface unless the material is one of small strain.
         traction: By the name of a face set, a force per unit of rest area, in a fixed direction:
             one vector, or one for each face.
         position: The starting shape, shaped like `mesh.points`. By default, the rest shape.
@@ -59,10 +63,10 @@ class Solid:
     def __init__(
         self,
         mesh: Mesh,
-        young: ArrayLike,
+        young: ArrayLike | None,
         poisson: ArrayLike,
         density: ArrayLike,
-        material: str | StrainEnergy = "stable-neo-hookean",
+        material: str | Material | StrainEnergy = "stable-neo-hookean",
         *,
         order: int = 2,
         plane: str | None = None,
@@ -95,10 +99,11 @@ class Solid:
             raise DataError(f"`order` must be 1 or 2, not {order!r:.60}.")
         self.order, self.space = int(order), Discretisation(mesh, int(order))
 
-        self.young = _constant(young, "young", mesh, 0, np.inf)
+        self.continuum = Continuum(_material(material, mesh), _plane(plane, thickness, mesh))
         self.poisson = _constant(poisson, "poisson", mesh, -1, 0.5)
+        young = _young(young, self.continuum.material, self.poisson)
+        self.young = _constant(young, "young", mesh, 0, np.inf)
         self.density = _constant(density, "density", mesh, 0, np.inf, closed=True)
-        self.continuum = Continuum(_material(material), _plane(plane, thickness, mesh))
         self.thickness = positive(1 if thickness is None else thickness, "thickness")
         self._warn_if_locked()
 
@@ -129,7 +134,13 @@ class Solid:
     def _warn_if_locked(self) -> None:
         shape = self.space.element.shape
         locks = self.order == 1 and shape.is_simplex and self.continuum.plane != "stress"
-        if locks and np.any(self.poisson > _LOCKS):
+        if locks and self.continuum.material.flows:
+            warn(
+                f"Linear {plural(shape.name)} lock in plastic flow: the body will come out too "
+                "strong. Use order=2, which does not lock.",
+                DoubtfulModel,
+            )
+        elif locks and np.any(self.poisson > _LOCKS):
             warn(
                 f"Poisson's ratio reaches {present(self.poisson).max():g}. Linear "
                 f"{plural(shape.name)} lock near 0.5: the body will come out much too stiff. Use "
@@ -190,14 +201,35 @@ def _damping(given: ArrayLike | None) -> Any:
     return pair
 
 
-def _material(material: str | StrainEnergy) -> Material:
+def _young(given: ArrayLike | None, material: Material, poisson: Floats) -> ArrayLike:
+    if material.shear_modulus is None:
+        return numbers(given, "young")
+    if given is not None:
+        raise DataError(
+            f"The constants of {type(material).__name__} set its stiffness, so give young=None."
+        )
+    return 2 * material.shear_modulus * (1 + poisson)
+
+
+def _material(material: str | Material | StrainEnergy, mesh: Mesh) -> Material:
+    if isinstance(material, Material):
+        for name, value, by_cell in material.constants:
+            if by_cell and len(value) != len(mesh.cells):
+                raise DataError(
+                    f"The material's `{name}` has shape {value.shape}. Give it a row for each of "
+                    f"the {len(mesh.cells)} {plural(mesh.element.shape.name)}."
+                )
+        return material
+    if isinstance(material, type) and issubclass(material, Material):
+        raise DataError(f"Give rd.{material.__name__} its constants: rd.{material.__name__}(...).")
     if callable(material):
-        return users_material(material)
+        return Hyperelastic(material)
     name = str(material).lower().replace("_", "-").replace(" ", "-")
     if name not in MATERIALS:
         raise DataError(
             f"There is no material {material!r}. Choose from {', '.join(map(repr, MATERIALS))}, "
-            "or pass a function psi(F, mu, lam)."
+            "or pass a function psi(F, mu, lam), or rd.MooneyRivlin, rd.Ogden, rd.Plastic or "
+            "rd.Viscoelastic with their constants."
         )
     return MATERIALS[name]
 
@@ -212,7 +244,7 @@ def _plane(plane: object, thickness: object, mesh: Mesh) -> str | None:
         return None
     if not isinstance(plane, str) or plane.lower() not in ("stress", "strain"):
         raise DataError(
-            f'A plane mesh needs plane="stress", for a thin sheet, or plane="strain", for a section '
-            f"of a long body; not {plane!r:.60}."
+            f'A plane mesh needs plane="stress", for a thin sheet, or plane="strain", for a '
+            f"section of a long body; not {plane!r:.60}."
         )
     return plane.lower()

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..energy.assembly.connectivity import Basis
 from ..energy.fields import Connectivity, Field, Gathered
-from ..energy.terms import EnergyTerm
+from ..energy.terms import EnergyTerm, element_values
 from ..graph.graph import Floats, Indices
 from ..trace.array import asarray
 from .checks import present
@@ -24,6 +24,8 @@ class PlacedBody(NamedTuple):
     rows: Indices  # In the fields of all: for each of its nodes, and then each of `volumetric`.
     order: Indices  # In which its cells are assembled.
     volumetric: VolumetricSpace | None
+    history: Floats | None = None  # Of its material at each quadrature point, before this step.
+    dt: Floats | float = 0.0  # The time since then.
 
     @property
     def nodes(self) -> Indices:
@@ -59,20 +61,27 @@ def elastic_term(placed: PlacedBody, u: Field) -> EnergyTerm:
 
 def point_arguments(placed: PlacedBody, u: Field) -> list[Field | Gathered]:
     """What the formulas of `Continuum` read at each quadrature point."""
-    body, _, rows, order, volumetric = placed
-    space = body.space
+    body, _, rows, order, volumetric, history, dt = placed
+    space, material = body.space, body.continuum.material
     points = space.quadrature.points
 
     def by_cell(value: Floats) -> Field | Gathered:
-        return _by_cell(asarray(value), order, len(points))
+        return _at_points(Field(value), order, np.ones((len(points), 1)))
+
+    def number(value: Floats) -> Field | Gathered:
+        return by_cell(value) if value.ndim else Field(value, shared=True)
 
     rest = Field(_near_origin(body))
     arguments = [
         _at_points(u, rows[space.cells[order]], space.element.gradients(points)),
         _at_points(rest, space.geometry_cells[order], space.geometry.gradients(points)),
-        by_cell(body.young),
-        by_cell(body.poisson),
+        number(body.young),
+        number(body.poisson),
+        *[by_cell(c.value) if c.by_cell else Field(c.value, True) for c in material.constants],
     ]
+    if material.history:
+        none = np.zeros((len(order) * len(points), *material.history))
+        arguments += [Field(none if history is None else history), Field(dt, shared=True)]
     if volumetric is not None:
         nodes = rows[space.count + volumetric.cells[order]]
         arguments.append(
@@ -81,8 +90,17 @@ def point_arguments(placed: PlacedBody, u: Field) -> list[Field | Gathered]:
         # In these units the unknowns are lengths, like the displacements beside them.
         size = np.ptp(present(space.points)[space.cells[:, :2]], axis=1).max(axis=1).mean()
         arguments.append(Field(np.stack([1.0, np.mean(asarray(body.young))]) / size, shared=True))
-        arguments += [] if volumetric.share is None else [by_cell(volumetric.share)]
+        arguments += [] if volumetric.share is None else [number(volumetric.share)]
     return arguments
+
+
+def history_after(placed: PlacedBody, unknown: Floats) -> Floats | None:
+    """What the material remembers at each quadrature point, if anything, of a solution."""
+    continuum = placed.body.continuum
+    if not continuum.material.history:
+        return None
+    arguments = point_arguments(placed, Field(unknown))
+    return element_values(continuum.history, *arguments, shape=continuum.material.history)
 
 
 def dead_load_term(placed: PlacedBody, u: Field, forces: Field) -> EnergyTerm:
@@ -116,13 +134,6 @@ def _near_origin(body: Solid) -> Floats:
 
 def _at_points(field: Field, rows: Indices, table: Floats) -> Gathered:
     return Gathered(field, Connectivity(rows), Basis(table))
-
-
-def _by_cell(value: Floats, order: Indices, points: int) -> Field | Gathered:
-    """From one number, or one for each cell."""
-    if not value.ndim:
-        return Field(value, shared=True)
-    return _at_points(Field(value), order, np.ones((points, 1)))
 
 
 def _weights(weights: Floats, thickness: Floats, cells: int) -> Gathered:

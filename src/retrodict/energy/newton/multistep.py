@@ -84,7 +84,9 @@ class Multistep:
     def _derived(self, step: int) -> Weights:
         m, D, lengths = self._differences(np.eye(REACH + 1), step)
         slopes = np.diff(m + lengths / 2 * D, axis=0) / lengths[1:]
-        high = slopes[-1] + (step > 0) * lengths[-1] / lengths[-2:].sum() * (slopes[-1] - slopes[-2])
+        high = slopes[-1] + (step > 0) * lengths[-1] / lengths[-2:].sum() * (
+            slopes[-1] - slopes[-2]
+        )
         correction = (self.order - 1) * (high - D[-1])
         return Weights(D[-1], correction, (D[-2] - D[-1])[:-1] / D[-1, -1])
 

@@ -36,8 +36,9 @@ def check_start(
         if len(below := exposed[column <= rounding]):
             where = "behind" if column.min() < -rounding else "on"
             which = "the plane" if heights.shape[1] == 1 else f"plane {plane}"
+            named = _named(parts, below)
             raise DataError(
-                f"At the start, {_named(parts, below)} {'lie' if len(below) > 1 else 'lies'} "
+                f"At the start, {named} {'lie' if named.startswith('vertices') else 'lies'} "
                 f"{where} {which}; the least height is {column.min():.3g}. {_CURE} The normal "
                 "points to the side that is free."
             )
@@ -71,7 +72,7 @@ def _named(parts: Sequence[CollisionMesh], rows: np.ndarray) -> str:
     own = np.flatnonzero(np.isin(part.rows, rows))
     vertices = own[own < part.vertices]
     return (
-        f"{some('vertex', vertices) if len(vertices) else 'nodes between vertices'} of {part.name}"
+        f"{some('vertex', vertices) if len(vertices) else 'a node between vertices'} of {part.name}"
     )
 
 
@@ -80,7 +81,9 @@ def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> No
     corners = bvh.triangles
     links = np.ones(2 * len(corners)), (corners[:, :2].ravel(), corners[:, 1:].ravel())
     sheets = connected_components(coo_array(links, (len(x), len(x))), directed=False)[1]
-    probes = bvh.vertices[np.unique(sheets[bvh.vertices], return_index=True)[1]]
+    rows = np.concatenate([part.rows for part in parts])  # Vertices come before other nodes.
+    rows = rows[np.isin(rows, bvh.vertices)]
+    probes = rows[np.unique(sheets[rows], return_index=True)[1]]
     for part in (part for part in parts if part.solid):
         shell = x[part.triangles]
         boxed = (x[probes] > shell.min(axis=(0, 1))) & (x[probes] < shell.max(axis=(0, 1)))

@@ -18,7 +18,7 @@ from ...graph.graph import Floats
 from ...trace.array import has_traced
 from ..checks import present, some
 from ..elements.shapes import quadrature
-from ..materials.hyperelastic import lame
+from ..materials.material import lame
 from ..materials.tensors import det, dilatation
 from ..solid import Solid
 from ..terms import PlacedBody, point_arguments

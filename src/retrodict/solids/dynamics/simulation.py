@@ -87,10 +87,14 @@ def simulate(
     fields, step = StepFields.like(present(scene.start)), Field(steps.rates[0], shared=True)
     timed, fixed, goals = {step: steps.rates}, scene.fixed.copy(), []
     earlier = (fields.previous, fields.before, step) if steps.order > 1 else ()
-    terms = scene.internal_terms(fields.now, fields.lagged if earlier else fields.previous, dt, *earlier)
+    terms = scene.internal_terms(
+        fields.now, fields.lagged if earlier else fields.previous, dt, *earlier
+    )
     for placed in scene.placed:
         loading = placed.body.loading
-        cases = [loading.at(t * dt) for t in steps.times[: None if loading.is_timed else 1].tolist()]
+        cases = [
+            loading.at(t * dt) for t in steps.times[: None if loading.is_timed else 1].tolist()
+        ]
         terms += _loads(placed, cases, fields.now, timed)
         terms.append(inertia_term(placed, fields, scene.gravity, dt))
         terms += damping_terms(placed, fields, step, dt)
@@ -173,6 +177,11 @@ def _goals(placed: PlacedBody, cases: Sequence[LoadCase], fixed: np.ndarray) -> 
 
 
 def _check_body(body: Solid, name: str) -> None:
+    if body.continuum.material.history:
+        raise DataError(
+            f"{name.capitalize()} is {body.continuum.material.name}, and a motion carries no "
+            "history of a material. For slow loads, use rd.equilibrium(..., after=state)."
+        )
     if body.is_wholly_fixed:
         if not body.loading.is_displaced and present(body.velocity).any():
             raise DataError(

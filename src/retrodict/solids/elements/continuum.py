@@ -17,21 +17,23 @@ import numpy as np
 
 from ...graph.graph import Floats
 from ...transforms.derivatives import grad
-from ..materials.hyperelastic import Material, lame
+from ..materials.material import Material, lame
 from ..materials.tensors import det, dilatation, inverse
+
+_Arguments = tuple[Floats, ...]
 
 
 class Continuum(NamedTuple):
     """A material, and whether it is in plane "stress" or "strain".
 
-    Its formulas take the constants E and ν, and then any `volumetric` arguments. Those are the
-    volumetric unknowns at the point, the units that turn them into θ̄ and p, and s.
+    Its formulas take the constants E and ν, the material's data, and then any volumetric arguments.
+    Those are the volumetric unknowns at the point, the units that turn them into θ̄ and p, and s.
     """
 
     material: Material
     plane: str | None
 
-    def energy(self, du: Floats, dX: Floats, weight: float, *constants: Floats) -> Floats:
+    def energy(self, du: Floats, dX: Floats, weight: Floats, *constants: Floats) -> Floats:
         """Ψ dV. Row k of du and of dX is the derivative along the reference axis k."""
         jacobian = det(dX)
         # A replay skips the mesh's checks. Failing on a tangled rest shape makes them run again.
@@ -50,33 +52,50 @@ class Continuum(NamedTuple):
         stress = P if self.material.small_strain else (P + P @ H.T) / (1 + dilatation(H))
         return _in_space(stress[:2, :2], 0) if self.plane == "stress" else stress
 
-    def _gradient(
-        self, du: Floats, dX: Floats, E: Floats, nu: Floats, *volumetric: Floats
-    ) -> Floats:
+    def history(self, du: Floats, dX: Floats, *constants: Floats) -> Floats:
+        """What the material remembers, once the step has ended."""
+        H = self._gradient(du, dX, *constants)
+        return self.material.advanced(H, *self._split(*constants)[0])
+
+    def plastic_strain(self, du: Floats, dX: Floats, *constants: Floats) -> Floats:
+        """The equivalent one, which has accumulated."""
+        return self.history(du, dX, *constants)[-1] if self.material.flows else 0 * du[0, 0]
+
+    @property
+    def solves_for_thickness(self) -> bool:
+        """In plane stress, only Hooke's law gives the thickness in closed form."""
+        return self.plane == "stress" and (self.material.flows or not self.material.small_strain)
+
+    def _split(self, E: Floats, nu: Floats, *others: Floats) -> tuple[_Arguments, _Arguments]:
+        """The material's arguments, and the volumetric ones."""
+        count = self.material.arity
+        return (*lame(E, nu), *others[:count]), others[count:]
+
+    def _gradient(self, du: Floats, dX: Floats, *constants: Floats) -> Floats:
         """The displacement gradient H = F − I, in three dimensions."""
         H = (inverse(dX) @ du).T
         if self.plane != "stress":
             return H if self.plane is None else _in_space(H, 0)
-        if self.material.small_strain:
+        if not self.solves_for_thickness:
+            nu = constants[1]
             return _in_space(H, -nu / (1 - nu) * np.trace(H))
-        (theta, _), area = volumetric[0] * volumetric[1], dilatation(_in_space(H, 0))
+        unknowns, units = self._split(*constants)[1]
+        theta, area = unknowns[0] * units[0], dilatation(_in_space(H, 0))
+        if self.material.small_strain:
+            return _in_space(H, theta - np.trace(H))
         return _in_space(H, np.where(area > -1, (theta - area) / (1 + area), np.nan))
 
-    def _density(self, H: Floats, E: Floats, nu: Floats, *volumetric: Floats) -> Floats:
+    def _density(self, H: Floats, *constants: Floats) -> Floats:
         """Per unit of rest volume."""
-        psi, small, constants = self.material.energy, self.material.small_strain, lame(E, nu)
+        material, (own, volumetric) = self.material, self._split(*constants)
+        psi, U = material.energy(H, *own), material.volumetric
         if not volumetric or self.plane == "stress":
-            return psi(H, *constants)
-
-        def U(theta: Floats) -> Floats:
-            strain = theta / 3 if small else np.expm1(np.log1p(theta) / 3)
-            return psi(strain * np.eye(3), *constants)
-
+            return psi
         unknowns, units, s = volumetric
         # Mixing the two unknowns in p gives θ̄ a pivot of its own, even where s is 0.
         assumed, p = units[0] * unknowns[0], units[1] * (unknowns[1] - unknowns[0])
-        theta = np.trace(H) if small else dilatation(H)
-        return psi(H, *constants) + s * (U(assumed) - U(theta)) + p * (theta - assumed)
+        theta = np.trace(H) if material.small_strain else dilatation(H)
+        return psi + s * (U(assumed, *own) - U(theta, *own)) + p * (theta - assumed)
 
 
 def _in_space(A: Floats, zz: Floats | float) -> Floats:

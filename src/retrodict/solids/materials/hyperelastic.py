@@ -6,35 +6,19 @@ the stress of a tiny strain has all its digits.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from inspect import signature
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ...errors import DataError
 from ...graph.graph import Floats
 from ...trace.python.adapt import adapt
+from ..checks import numbers, present
+from .material import Constant, Material
 from .tensors import det, second_invariant
 
 StrainEnergy = Callable[[Floats, Floats, Floats], Floats]  # Of a 3 × 3 tensor, μ and λ.
-
-
-class Material(NamedTuple):
-    """A constitutive law.
-
-    Attributes:
-        small_strain: Whether it belongs to the linear theory, in which loads act on the rest shape
-            and a change of volume is tr H.
-        invertible: Whether it has a value when it is turned inside out.
-    """
-
-    name: str
-    energy: StrainEnergy
-    small_strain: bool = False
-    invertible: bool = True
-
-
-def lame(E: Floats, nu: Floats) -> tuple[Floats, Floats]:
-    """μ and λ, from Young's modulus and Poisson's ratio."""
-    return E / (2 * (1 + nu)), E * nu / ((1 + nu) * (1 - 2 * nu))
 
 
 def linear(H: Floats, mu: Floats, lam: Floats) -> Floats:
@@ -82,17 +66,52 @@ def _below_tangent(x: Floats) -> Floats:
     return np.where(x * x < 4e-6, series, x - np.log1p(x))
 
 
-MATERIALS = {
+class _Named(Material):
+    """One of the laws above."""
+
+    def __init__(self, name: str, psi: StrainEnergy, **traits: bool) -> None:
+        self.name, self._psi = name, psi
+        vars(self).update(traits)
+
+    def energy(self, H: Floats, mu: Floats, lam: Floats, *data: Floats) -> Floats:
+        return self._psi(H, mu, lam)
+
+
+MATERIALS: dict[str, Material] = {
     material.name: material
     for material in (
-        Material("stable-neo-hookean", stable_neo_hookean),
-        Material("neo-hookean", neo_hookean, invertible=False),
-        Material("linear", linear, small_strain=True),
+        _Named("stable-neo-hookean", stable_neo_hookean),
+        _Named("neo-hookean", neo_hookean, invertible=False),
+        _Named("linear", linear, small_strain=True),
     )
 }
 
 
-def users_material(psi: StrainEnergy) -> Material:
-    """From a function of the deformation gradient F, μ and λ."""
-    name = getattr(psi, "__name__", type(psi).__name__)
-    return Material(name, lambda H, mu, lam: adapt(psi)(np.eye(3) + H, mu, lam))
+class Hyperelastic(Material):
+    """Your own material, with data for each cell, such as the direction of its fibres.
+
+    Args:
+        psi: `psi(F, mu, lam, **data)` gives the energy per unit of rest volume. It gets one cell's
+            row of each array.
+        **data: Arrays with a row for each cell. They may be differentiated.
+    """
+
+    hookean = False
+
+    def __init__(self, psi: Callable[..., ArrayLike], /, **data: ArrayLike) -> None:
+        self.name, self._psi = getattr(psi, "__name__", type(psi).__name__), psi
+        try:
+            signature(psi).bind(0, 0, 0, **data)
+        except TypeError:
+            wanted = ", ".join(["F", "mu", "lam", *data])
+            raise DataError(f"The material {self.name} must be a function of ({wanted}).") from None
+        except ValueError:
+            pass  # Some built-in functions have no signature.
+        for name, given in data.items():
+            if not np.all(np.isfinite(array := numbers(given, name))):
+                raise DataError(f"`{name}` must be finite, not {present(array)!s:.60}.")
+            self.constants += (Constant(name, array, by_cell=array.ndim > 0),)
+
+    def energy(self, H: Floats, mu: Floats, lam: Floats, *data: Floats) -> Floats:
+        named = {each.name: row for each, row in zip(self.constants, data, strict=True)}
+        return adapt(self._psi)(np.eye(3) + H, mu, lam, **named)

@@ -21,6 +21,11 @@ def second_invariant(A: Floats) -> Floats:
     return np.sum(A[..., i, i] * A[..., j, j] - A[..., i, j] * A[..., j, i], axis=-1)
 
 
+def deviator(A: Floats) -> Floats:
+    """The part of a 3 × 3 matrix that has no trace."""
+    return A - np.trace(A, axis1=-2, axis2=-1)[..., None, None] / 3 * np.eye(3)
+
+
 def dilatation(H: Floats) -> Floats:
     """det(I + H) − 1, with all its digits however small H is."""
     return np.trace(H, axis1=-2, axis2=-1) + second_invariant(H) + det(H)

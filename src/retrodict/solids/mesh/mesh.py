@@ -14,8 +14,8 @@ from ...energy.assembly.vectors import Mask
 from ...errors import MeshError
 from ...graph.graph import Indices
 from ...runtime.memory import check_memory
-from ...trace.python.adapt import adapt
 from ...trace.array import asarray, concrete
+from ...trace.python.adapt import adapt
 from ..checks import frozen, indices, numbers, plural, present, some
 from ..elements.element import ELEMENTS, Element
 from ..elements.shapes import TETRAHEDRON

@@ -13,14 +13,16 @@ from ...energy.fields import Connectivity, Field, Gathered, operand
 from ...energy.terms import EnergyTerm, TracedEnergy, evaluate
 from ...graph.graph import Floats, Indices
 from ..checks import present
+from ..materials.tensors import deviator
 from ..terms import PlacedBody, point_arguments
 
+_SCALARS = ("plastic_strain",)
 _UPPER = np.triu_indices(3)
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])  # Each entry's place among those.
 
 
 def recovered(placed: PlacedBody, unknown: Floats, name: str) -> Floats:
-    """The "strain" or "stress" at each vertex of a body, in each frame of the unknown."""
+    """The "strain", "stress" or "plastic_strain" at each vertex, in each frame of the unknown."""
     mesh = placed.body.mesh
     points, weights = placed.body.space.quadrature
     linear = mesh.element.of_order(1)
@@ -31,7 +33,9 @@ def recovered(placed: PlacedBody, unknown: Floats, name: str) -> Floats:
         table = (linear.basis(mesh.element.nodes) @ fit).T
     counts = np.bincount(mesh.cells.ravel(), minlength=len(mesh.points))
     sums = _summed(placed, unknown, name, mesh.cells, table, len(counts))
-    return (sums / np.maximum(counts, 1)[:, None])[..., _SYMMETRIC]
+    means = sums / np.maximum(counts, 1)[:, None]
+    # Beside a plastic zone, extrapolation undershoots.
+    return np.maximum(means[..., 0], 0) if name in _SCALARS else means[..., _SYMMETRIC]
 
 
 def cell_means(placed: PlacedBody, unknown: Floats, name: str) -> Floats:
@@ -43,8 +47,7 @@ def cell_means(placed: PlacedBody, unknown: Floats, name: str) -> Floats:
 
 
 def von_mises(stress: Floats) -> Floats:
-    mean = np.trace(stress, axis1=-2, axis2=-1)[..., None, None] / 3
-    return np.sqrt(1.5 * np.sum((stress - mean * np.eye(3)) ** 2, axis=(-2, -1)))
+    return np.sqrt(1.5 * np.sum(deviator(stress) ** 2, axis=(-2, -1)))
 
 
 def _summed(
@@ -57,13 +60,14 @@ def _summed(
     formula: Callable[..., Floats] = getattr(placed.body.continuum, name)
 
     def values(_: Floats, *arguments: Floats) -> Floats:
-        return -formula(*arguments)[_UPPER]
+        return -formula(*arguments)[None if name in _SCALARS else _UPPER]
 
     frames = unknown.reshape(-1, *unknown.shape[-2:])
-    u, sums = Field(present(frames[0])), Field(np.zeros((count, 6)))
+    width = 1 if name in _SCALARS else 6
+    u, sums = Field(present(frames[0])), Field(np.zeros((count, width)))
     target = Gathered(sums, Connectivity(rows[placed.order]), Basis(table))
     term = EnergyTerm(values, (target, *point_arguments(placed, u)), conservative=False)
     traced = TracedEnergy([term], sums, u)
     assembly, (zeros, _, *others) = traced.assembly.gradient(0), traced.operands
     each = [evaluate(assembly, [zeros, operand(frame), *others]) for frame in frames]
-    return np.stack(each).reshape(*unknown.shape[:-2], count, 6)
+    return np.stack(each).reshape(*unknown.shape[:-2], count, width)

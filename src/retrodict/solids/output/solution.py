@@ -25,7 +25,7 @@ class Solution:
     def __init__(self, scene: Scene, unknown: Floats) -> None:
         self.bodies, self.obstacles, self.gravity = scene.bodies, scene.obstacles, scene.gravity
         self._scene, self._unknown = scene, unknown
-        self._tensors: dict[tuple[str, Tape | None], Floats] = {}
+        self._recovered: dict[tuple[str, Tape | None], Floats] = {}
 
     @property
     def u(self) -> Any:
@@ -40,12 +40,12 @@ class Solution:
     @property
     def strain(self) -> Any:
         """Green's strain at the vertices, shaped (n, 3, 3); for "linear", the small strain."""
-        return self._tensor("strain")
+        return self._field("strain")
 
     @property
     def stress(self) -> Any:
         """Cauchy's stress at the vertices, shaped (n, 3, 3)."""
-        return self._tensor("stress")
+        return self._field("stress")
 
     @property
     def von_mises(self) -> Any:
@@ -82,7 +82,7 @@ class Solution:
 
     def _shared_reactions(self, rows: Floats) -> Floats:
         def shared(placed: PlacedBody) -> Floats:
-            held = placed.body.fixed_nodes.any(axis=1)
+            held = np.ravel(placed.body.fixed_nodes.any(axis=1))
             return placed.body.space.forces_on_vertices(rows[..., placed.nodes, :], held)
 
         return self._stacked(shared)
@@ -94,9 +94,9 @@ class Solution:
             return vectors
         return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], 1))], axis=-1)
 
-    def _tensor(self, name: str) -> Floats:
-        if (key := (name, active())) not in self._tensors:
+    def _field(self, name: str) -> Floats:
+        if (key := (name, active())) not in self._recovered:
             unknown = asarray(self._unknown)
             parts = [recovered(placed, unknown, name) for placed in self._scene.placed]
-            self._tensors[key] = np.concatenate(parts, axis=-3)
-        return self._tensors[key].copy()
+            self._recovered[key] = np.concatenate(parts, axis=unknown.ndim - 2)
+        return self._recovered[key].copy()

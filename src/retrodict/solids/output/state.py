@@ -29,8 +29,13 @@ class State(Solution):
 
     @property
     def reactions(self) -> Any:
-        """The forces of the supports on the bodies, shaped like `u`; zero where nothing is fixed."""
+        """The supports' forces on the bodies, shaped like `u`; zero where nothing is fixed."""
         return self._shared_reactions(asarray(self._found.reactions))
+
+    @property
+    def plastic_strain(self) -> Any:
+        """The equivalent plastic strain at the vertices, accumulated over all loads so far."""
+        return self._field("plastic_strain")
 
     @property
     def stable(self) -> Any:
@@ -65,8 +70,12 @@ class State(Solution):
     def write(self, path: Where) -> None:
         """Write the deformed mesh for ParaView, as a .vtu file.
 
-        Vertices carry `displacement`, `reactions`, `strain`, `stress` and `von_mises`. Cells carry
-        `young`, `poisson`, `density`, `body`, and their mean `stress` with its `von_mises`.
+        Vertices carry `displacement`, `reactions`, `strain`, `stress` and `von_mises`, and any
+        `plastic_strain`. Cells carry `young`, `poisson`, `density`, `body`, and their mean `stress`
+        with its `von_mises`.
         """
         with suspended():
-            write_state(path, self._scene, asarray(self._unknown), self._point_data())
+            data = self._point_data()
+            if any(body.continuum.material.flows for body in self.bodies):
+                data["plastic_strain"] = self.plastic_strain
+            write_state(path, self._scene, asarray(self._unknown), data)
