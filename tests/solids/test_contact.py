@@ -186,9 +186,9 @@ def test_a_guided_block_comes_to_rest_on_a_plane():
         return rd.equilibrium(block, gravity=DOWN, obstacles=[FLOOR]).x[:, 1]
 
     heights = rest(1000.0)
-    assert 0 < heights.min() < 1e-3
-    close(0.1 - np.diff(heights.reshape(3, 3, 3).mean(axis=(0, 2))).sum(), 9800 * 0.01 / 2e5, 0.1)
-    close(rd.jacobian(rest)(1000.0), differences(rest, 1000.0, 0.1), 1e-5)
+    assert 0 < heights.min() < 1e-6
+    close(0.1 - np.diff(heights.reshape(3, 3, 3).mean(axis=(0, 2))).sum(), 9800 * 0.01 / 2e5, 0.01)
+    close(rd.jacobian(rest)(1000.0), differences(rest, 1000.0, 0.1), 1e-5, 1e-15)
 
 
 def solid(mesh, **options):

@@ -90,6 +90,7 @@ def test_a_rubber_sphere(cell_type):
     close([stretch - 1, *slopes], (0.13619, 1.5060, -0.22590, -0.088097), 0.01)
 
 
+@pytest.mark.slow
 def test_a_rubber_sphere_has_no_equilibrium_above_its_limit_pressure():
     with pytest.raises(rd.SolveError, match=r"beyond (89|90)\..% of the load"):
         sphere("hexahedron27", 0.25, cells=2)

@@ -77,10 +77,16 @@ class _Named(Material):
         return self._psi(H, mu, lam)
 
 
+class _Stable(_Named):
+    def volumetric(self, theta: Floats, mu: Floats, lam: Floats, *data: Floats) -> Floats:
+        """Only to second order, so that it too stays smooth when an element inverts."""
+        return (lam / 2 + mu / 3) * theta**2
+
+
 MATERIALS: dict[str, Material] = {
     material.name: material
     for material in (
-        _Named("stable-neo-hookean", stable_neo_hookean),
+        _Stable("stable-neo-hookean", stable_neo_hookean),
         _Named("neo-hookean", neo_hookean, invertible=False),
         _Named("linear", linear, small_strain=True),
     )
