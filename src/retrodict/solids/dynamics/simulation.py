@@ -177,6 +177,11 @@ def _goals(placed: PlacedBody, cases: Sequence[LoadCase], fixed: np.ndarray) -> 
 
 
 def _check_body(body: Solid, name: str) -> None:
+    if body.continuum.material.history:
+        raise DataError(
+            f"{name.capitalize()} is {body.continuum.material.name}, and a motion carries no "
+            "history of a material. For slow loads, use rd.equilibrium(..., after=state)."
+        )
     if body.is_wholly_fixed:
         if not body.loading.is_displaced and present(body.velocity).any():
             raise DataError(
