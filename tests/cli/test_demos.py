@@ -40,6 +40,7 @@ def test_demos_are_listed():
         "lynx_hare",
         "orbit",
         "pinene",
+        "plate",
         "stat5",
         "stretch",
         "theophylline",

@@ -117,29 +117,29 @@ def test_a_pressure_may_move_between_faces():
     close(mass @ (x[-1] - x[0]), [2e-3, -3e-3, 0], 0, 1e-4)
 
 
-def two_bodies(p, turn=(0.2, 0.5, 0.1), frames=8, cells=2):
+def two_bodies(p, turn=(0.2, 0.5, 0.1), frames=8, cells=2, method="euler"):
     lower = rd.Solid(box(0.1, cells, (0, 5e-4, 0)), 1e5 * p[0], 0.3, 1000, order=1)
     upper = box(0.07, cells, (0.004, 0.115, 0.007), turn)
     upper = rd.Solid(upper, 5e4, 0.4 * p[1], 800 * p[2], order=1, velocity=(0.2 * p[3], -0.6, 0))
     contact = rd.Contact(2e-3, friction=0.3 * p[4], slip_speed=0.01)
-    return rd.simulate(
-        [lower, upper], dt=0.01, frames=frames, gravity=DOWN, obstacles=[FLOOR], contact=contact
-    )
+    scene = {"gravity": DOWN, "obstacles": [FLOOR], "contact": contact}
+    return rd.simulate([lower, upper], dt=0.01, frames=frames, method=method, **scene)
 
 
-def near_parallel(p):
+def near_parallel(p, method="euler"):
     """The upper box's edges lie along the lower one's, to within a degree."""
-    return two_bodies(p, turn=(0.003, 0.01, 0.002), cells=1)
+    return two_bodies(p, turn=(0.003, 0.01, 0.002), cells=1, method=method)
 
 
-def folding(p):
+def folding(p, method="euler"):
     """A hairpin, whose upper arm falls on its lower one."""
     grid = rd.Mesh.box((0.16, 0.06, 0.03), (4, 3, 1))
     x, y, _ = grid.points[grid.tets].mean(axis=1).T
     mesh = rd.Mesh(grid.points, grid.tets[(x < 0.04) | (np.abs(y - 0.03) > 0.01)])
     body = rd.Solid(mesh, 4e3 * p[0], 0.3 * p[1], 1000 * p[2], order=1, fixed=grid.groups["ymin"])
     contact = rd.Contact(2e-3, friction=0.3 * p[4], slip_speed=0.01)
-    return rd.simulate(body, dt=0.02, frames=8, gravity=(0, -9.8 * p[3], 0.5), contact=contact)
+    gravity = 0, -9.8 * p[3], 0.5
+    return rd.simulate(body, dt=0.02, frames=8, method=method, gravity=gravity, contact=contact)
 
 
 @pytest.mark.parametrize("scene", [two_bodies, near_parallel, folding])
@@ -159,6 +159,21 @@ def test_taylor(scene):
     adjoint = rd.grad(loss, mode="adjoint")(np.ones(5))
     close(rd.grad(loss, mode="forward")(np.ones(5)), adjoint, 1e-6)
     along = adjoint / np.linalg.norm(adjoint)
+    close(differences(lambda t: loss(1 + t * along), 0.0), adjoint @ along, 1e-5)
+
+
+@pytest.mark.parametrize("scene", [two_bodies, folding])
+def test_the_gradient_of_second_order_contact(scene):
+    run = scene(np.ones(5), method="auto")
+    assert not intersecting_frames(joined(*[body.mesh for body in run.bodies]), run.x)
+    weights = np.random.default_rng(0).normal(size=run.x.shape)
+
+    def loss(p):
+        return np.sum(weights * scene(p, method="auto").x)
+
+    adjoint = rd.grad(loss, mode="adjoint")(np.ones(5))
+    along = adjoint / np.linalg.norm(adjoint)
+    close(rd.jvp(loss, (np.ones(5),), (along,))[1], adjoint @ along, 1e-6)
     close(differences(lambda t: loss(1 + t * along), 0.0), adjoint @ along, 1e-5)
 
 
