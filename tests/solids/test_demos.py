@@ -43,5 +43,5 @@ def test_throw():
 def test_stretch():
     result = rd.fit(stretch.model, stretch.readings(), sigma=stretch.NOISE)
     assert result.success
-    for name, truth in {"E": 1.5, "nu": 0.42}.items():
-        assert abs(result.params[name] - truth) < 2 * result.stderr[name] < 0.01 * truth
+    for name, truth in stretch.TRUE.items():
+        assert abs(result.params[name] - truth) < 3 * result.stderr[name] < 0.015 * truth

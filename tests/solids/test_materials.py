@@ -243,6 +243,17 @@ def test_a_spring_holds_a_bar():
     close(rd.value_and_grad(tip)(0.5), (4 / 8 + 1 / (4 * 0.5), -1 / (4 * 0.5**2)), 1e-9)
 
 
+def test_a_block_swings_on_springs():
+    def moved(k):
+        def springs(u):
+            return rd.Energy(lambda u: k / 16 * (u @ u), u)
+
+        block = rd.Solid(BAR, 1e6, 0.3, 1 / 4, "linear", velocity=(0, 1, 0))
+        return rd.simulate(block, dt=0.01, frames=50, energy=springs).u[-1, 0, 1]
+
+    close(rd.value_and_grad(moved)(4.0), (np.sin(1) / 2, (np.cos(1) - np.sin(1)) / 16), 2e-3)
+
+
 def solved(material="linear", E=1, **options):
     return rd.equilibrium(bar(0.01, E, 0.3, material), **options)
 

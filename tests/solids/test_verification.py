@@ -73,6 +73,7 @@ def test_lames_cylinder(cell_type, nu):
     for stress in (state.stress, cell_means(state._scene.placed[0], state._unknown, "stress")):
         close(np.trace(stress, axis1=1, axis2=2) / 3, 2 * (1 + nu) / 9, 0.05)
     close(state.stress[0, 1, 1], 5 / 3, 0.01)
+    close(state.at((100, 100, 5), "stress")[0, 1], -2 / 3, 0.01)
 
 
 @in_space
@@ -164,6 +165,7 @@ def test_taylor_for_what_is_measured(mode, plane, nu):
         body = rd.Solid(mesh, 1, p[3], 0, plane=plane, thickness=p[4], fixed="xmin", **loads)
         state = rd.equilibrium(body)
         fields = state.stress[3], state.strain[4], state.at((p[5], 0.3)), state.reactions[0]
+        fields += (state.at((p[5], 0.3), "stress"),)
         return np.concatenate([field.ravel() for field in fields])
 
     p, step = np.array([0.2, 0.02, 0.005, nu, 2, 1.3]), 1e-6 * np.array([1, 0.1, -0.1, 1, 3, 2])

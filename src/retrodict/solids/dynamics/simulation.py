@@ -14,6 +14,7 @@ from ...energy.terms import EnergyTerm
 from ...errors import DataError, SolveError
 from ...graph.graph import Floats
 from ...runtime.memory import check_memory, within_memory
+from ..attachments import UsersEnergy, attached_terms
 from ..checks import count, positive, present
 from ..conditions import LoadCase
 from ..contact.energies import Contact
@@ -42,6 +43,7 @@ def simulate(
     gravity: ArrayLike = (0, 0, 0),
     obstacles: Sequence[Plane | Mesh] = (),
     contact: Contact | None = None,
+    energy: UsersEnergy | None = None,
     gradient: str = "exact",
     device: str = "cpu",
     max_iterations: int = 500,
@@ -61,6 +63,7 @@ def simulate(
         obstacles: Planes, and meshes that stay where they are.
         contact: With obstacles or several bodies, it is `Contact()` by default. Otherwise a body
             touches itself only if this is given.
+        energy: Your own, such as a spring's, as for `equilibrium`.
         gradient: "exact", or "projected" for the approximation that solves with each element's
             Hessian made definite.
         device: "cpu", or "cuda" or "cuda:1" for a GPU. Results are NumPy arrays either way.
@@ -90,6 +93,7 @@ def simulate(
     terms = scene.internal_terms(
         fields.now, fields.lagged if earlier else fields.previous, dt, *earlier
     )
+    terms += attached_terms(energy, scene, fields.now)
     for placed in scene.placed:
         loading = placed.body.loading
         cases = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,18 +24,27 @@ _ITERATIONS = 12
 _PAIRS = 2**16  # Of a point and a cell, that are tested together.
 
 
-def displacement_at(given: ArrayLike, fields: Sequence[tuple[Discretisation, Floats]]) -> Floats:
-    """At these points of the rest shape. Each field has vectors by node, after any frames."""
-    points, d = numbers(given, "points"), fields[0][0].mesh.dimension
+class NodalField(NamedTuple):
+    """On one body: a row of `values` for each node of `cells`, after any frames."""
+
+    space: Discretisation
+    element: Element
+    cells: Indices
+    values: Floats
+
+
+def interpolated(given: ArrayLike, fields: Sequence[NodalField]) -> Floats:
+    """A row for each of these points of the rest shape."""
+    points, d = numbers(given, "points"), fields[0].space.mesh.dimension
     if not points.ndim or points.shape[-1] not in (d, 3) or not np.all(np.isfinite(points)):
         raise DataError(
             f"`points` must be finite and shaped (k, {d}), not {present(points)!r:.60}."
         )
-    frames, width = fields[0][1].shape[:-2], fields[0][0].mesh.points.shape[1]
+    *frames, _, width = fields[0].values.shape
     flat = points.reshape(-1, points.shape[-1])[:, :d]
     if not len(flat):
         return np.zeros((*frames, *points.shape[:-1], width))
-    found = [_located(space, flat) for space, _ in fields]
+    found = [_located(field.space, flat) for field in fields]
     misses = np.stack([each[:, 1] for each in found])
     if len(lost := np.flatnonzero(concrete(misses.min(axis=0) == np.inf))):
         raise DataError(
@@ -42,17 +52,18 @@ def displacement_at(given: ArrayLike, fields: Sequence[tuple[Discretisation, Flo
             "does. Give points of the rest shape."
         )
     owners, parts = concrete(misses.argmin(axis=0)), []
-    for number, ((space, u), places) in enumerate(zip(fields, found, strict=True)):
+    for number, ((space, element, nodes, values), places) in enumerate(
+        zip(fields, found, strict=True)
+    ):
         if len(own := np.flatnonzero(owners == number)):
             cells, xi = np.asarray(concrete(places[own, 0]), np.intp), places[own, 2:]
             if has_traced(xi):  # From the answer, two of Newton's steps give three derivatives.
                 x = asarray(space.points)[space.geometry_cells[cells]]
                 for _ in range(2):
                     xi = xi + _newton_step(space.geometry, x, flat[own], xi)
-            weights = space.element.basis(xi)[:, :, None]
-            parts.append(np.sum(weights * u[..., space.cells[cells], :], axis=-2))
+            weights = element.basis(xi)[:, :, None]
+            parts.append(np.sum(weights * values[..., nodes[cells], :], axis=-2))
     values = np.concatenate(parts, axis=-2)[..., owners.argsort(kind="stable").argsort(), :]
-    values = np.concatenate([values, np.zeros((*values.shape[:-1], width - d))], axis=-1)
     return values.reshape(*frames, *points.shape[:-1], width)
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...errors import DataError
 from ...graph.graph import Floats
 from ...trace.array import asarray
 from ...trace.tape import Tape, active
 from ..scene import Scene
 from ..terms import PlacedBody
-from .probes import displacement_at
+from .probes import NodalField, interpolated
 from .recovery import recovered, von_mises
 
 
@@ -52,20 +53,31 @@ class Solution:
         """Von Mises's equivalent stress at the vertices."""
         return von_mises(self.stress)
 
-    def at(self, points: ArrayLike) -> Any:
-        """The displacement of the material that lies at these points when at rest.
+    def at(self, points: ArrayLike, field: str = "u") -> Any:
+        """The displacement, strain or stress of the material that lies at these points at rest.
 
         Args:
             points: One point, or an array of them. They may be differentiated.
+            field: "u", "strain" or "stress".
 
         Raises:
             DataError: If a point lies outside the bodies.
         """
+        if not isinstance(field, str) or field not in ("u", "strain", "stress"):
+            raise DataError(f'`field` must be "u", "strain" or "stress", not {field!r:.60}.')
         unknown = asarray(self._unknown)
-        fields = [
-            (placed.body.space, unknown[..., placed.nodes, :]) for placed in self._scene.placed
-        ]
-        return displacement_at(points, fields)
+
+        def nodal(placed: PlacedBody) -> NodalField:
+            space, mesh = placed.body.space, placed.body.mesh
+            if field == "u":
+                return NodalField(space, space.element, space.cells, unknown[..., placed.nodes, :])
+            tensors = recovered(placed, unknown, field)
+            return NodalField(
+                space, mesh.element, mesh.cells, tensors.reshape(*tensors.shape[:-2], 9)
+            )
+
+        values = interpolated(points, [nodal(placed) for placed in self._scene.placed])
+        return self._with_z(values) if field == "u" else values.reshape(*values.shape[:-1], 3, 3)
 
     @property
     def reactions(self) -> Any:
@@ -88,8 +100,11 @@ class Solution:
         return self._stacked(shared)
 
     def _stacked(self, of_body: Callable[[PlacedBody], Floats]) -> Floats:
-        """Vectors for the vertices of all bodies, with a z if their meshes' points have one."""
-        vectors = np.concatenate([of_body(placed) for placed in self._scene.placed], axis=-2)
+        """Vectors for the vertices of all bodies."""
+        return self._with_z(np.concatenate([of_body(p) for p in self._scene.placed], axis=-2))
+
+    def _with_z(self, vectors: Floats) -> Floats:
+        """In a plane, if the mesh's points have one."""
         if self.bodies[0].mesh.points.shape[1] == vectors.shape[-1]:
             return vectors
         return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], 1))], axis=-1)
