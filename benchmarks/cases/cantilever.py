@@ -112,7 +112,9 @@ def large(cells: Cells) -> Row:
     seconds, peak = time.perf_counter() - start, peak_memory()
     unknowns = 3 * np.prod(2 * np.array(cells) + 1)
     memory = f"peak {peak / 1e9:.2f} GB (at most 4, {verdict(peak <= MOST_BYTES)})"
-    return Row("Retrodict", f"{'×'.join(map(str, cells))} cells, {unknowns:,} unknowns; {memory}", seconds)
+    return Row(
+        "Retrodict", f"{'×'.join(map(str, cells))} cells, {unknowns:,} unknowns; {memory}", seconds
+    )
 
 
 def run() -> Iterator[Table]:
@@ -141,4 +143,6 @@ def run() -> Iterator[Table]:
     )
     yield Table("A cantilever at equal error", caption, rows)
     caption = "The first solve and its gradient. The memory is that of the whole process."
-    yield Table("Large meshes of order 2", caption, [in_new_process(large, cells) for cells in LARGE])
+    yield Table(
+        "Large meshes of order 2", caption, [in_new_process(large, cells) for cells in LARGE]
+    )

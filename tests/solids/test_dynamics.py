@@ -54,7 +54,10 @@ def test_a_vibrations_gradient(mode):
 @pytest.mark.parametrize("damping", [(0, 0), (0.5, 0.1)])
 def test_observed_order(method, order, damping):
     """One vertex of a tetrahedron is a mass of 1/24 on a spring of 1/6."""
-    mesh, rate = rd.Mesh(np.vstack([np.eye(3), np.zeros(3)]), [range(4)]), damping[0] + 4 * damping[1]
+    mesh, rate = (
+        rd.Mesh(np.vstack([np.eye(3), np.zeros(3)]), [range(4)]),
+        damping[0] + 4 * damping[1],
+    )
     start = {"position": mesh.points * (1.1, 1, 1), "velocity": mesh.points * (0.3, 0, 0)}
     body = rd.Solid(mesh, 1, 0, 1, "linear", order=1, fixed=[1, 2, 3], damping=damping, **start)
     exact, errors = expm(np.array([[0, 1], [-4, -rate]])) @ (0.1, 0.3), []
@@ -111,9 +114,9 @@ def test_a_load_that_varies_is_followed_to_second_order():
     close(np.log2(errors[0] / errors[1]), 2, 0.1)
 
 
-def sliding(friction, degrees, dt, until, height=0.05, velocity=(0, 0, 0), **options):
+def sliding(friction, degrees, dt, until, height=0.05, velocity=(0, 0, 0), gap=1e-3, **options):
     """A stiff block on a slope that falls towards x. Its displacement in each frame."""
-    mesh, angle = box((0.1, height, 0.1), 1, (0, 1e-3, 0)), np.radians(degrees)
+    mesh, angle = box((0.1, height, 0.1), 1, (0, gap, 0)), np.radians(degrees)
     return rd.simulate(
         rd.Solid(mesh, 1e9, 0.3, 1000, velocity=velocity, **options),
         dt=dt,
@@ -128,6 +131,20 @@ def test_friction_holds_from_the_first_step():
     slid, slope = rd.value_and_grad(lambda mu: sliding(mu, 26, 0.04, 1)[-1, 0])(0.5)
     assert 0 < slid < 2e-6
     assert abs(slope) < 2e-5
+
+
+@pytest.mark.parametrize("gap", [9.8e-4, 5e-4, 1e-5])
+def test_a_start_within_the_contact_distance_is_not_launched(gap):
+    assert np.abs(sliding(0.5, 26, 0.01, 0.1, gap=gap)).max() < 5e-5
+
+
+def test_a_replay_fits_the_barrier_to_its_own_start():
+    def rise(gap):
+        body = rd.Solid(mesh, 1e9, 0.3, 1000, order=1, position=mesh.points + gap * FLOOR.normal)
+        return rd.simulate(body, dt=0.01, frames=3, gravity=DOWN, obstacles=FLOOR).x[-1, :, 1].min()
+
+    mesh, replayed = box(), rd.jit(rise)
+    close([replayed(8e-4), replayed(2e-4)], [8e-4, 2e-4], 0.04)
 
 
 def test_a_block_slides_down_a_steeper_slope():

@@ -73,7 +73,9 @@ def test_a_shape_has_unit_mass():
 
 
 @both_modes
-@pytest.mark.parametrize(("nu", "fixed"), [(0.3, None), pytest.param(0.47, "xmin", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("nu", "fixed"), [(0.3, None), pytest.param(0.47, "xmin", marks=pytest.mark.slow)]
+)
 def test_derivatives_of_shapes(mode, nu, fixed):
     def loss(p):
         graded = np.linspace(1, 2, 24)
@@ -103,3 +105,15 @@ def test_all_modes_and_refusals():
         bar(rho=0)
     with pytest.raises(rd.TraceError, match="first derivatives only"):
         rd.hessian(lambda E: bar(1, E).frequencies[0])(1.0)
+
+
+def test_a_body_on_springs():
+    def lowest(k):
+        cube = rd.Solid(rd.Mesh.box(1, 1, "hexahedron"), 1e7, 0.3, 2)
+        return rd.modes(
+            cube, 3, energy=lambda u: rd.Energy(lambda u: k / 2 * (u @ u), u)
+        ).frequencies
+
+    f, slopes = rd.jvp(lowest, (1.0,), (1.0,))
+    close(f, 1 / np.pi, 1e-5)
+    close(slopes, f / 2, 1e-5)

@@ -277,13 +277,13 @@ def test_an_adjoint_that_explodes_warns():
         rd.grad(tip)(0.0, 25)
 
 
-def test_memory_grows_with_the_positions_alone():
+def test_memory_grows_with_the_displacements_alone():
     mesh = box(cells=6)
 
     def peak(frames):
         def loss(young):
             body = rd.Solid(mesh, young, 0.3, 1, order=1)
-            return rd.simulate(body, dt=0.01, frames=frames).x[-1].sum()
+            return rd.simulate(body, dt=0.01, frames=frames).u[-1].sum()
 
         tracemalloc.start()
         rd.grad(loss)(np.full(len(mesh.tets), 1e3))
@@ -293,7 +293,7 @@ def test_memory_grows_with_the_positions_alone():
 
     peak(1)
     # A Hessian has 38 numbers for each coordinate here.
-    assert (peak(60) - peak(20)) / 40 < 12 * mesh.points.nbytes
+    assert (peak(60) - peak(20)) / 40 < 8 * mesh.points.nbytes
 
 
 @pytest.mark.parametrize(

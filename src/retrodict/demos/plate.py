@@ -27,7 +27,9 @@ def quarter(cells: int, cell_type: str) -> rd.Mesh:
     """A box, bent round the hole. Its x runs outward, and its y from the plate's x axis to its y."""
     box = rd.Mesh.box(1, (cells, 2 * cells), cell_type)
     out, turn = box.points.T
-    edge = np.column_stack([np.minimum(2 - 2 * turn, 1) * LENGTH, np.minimum(2 * turn, 1) * WIDTH]) / 2
+    edge = (
+        np.column_stack([np.minimum(2 - 2 * turn, 1) * LENGTH, np.minimum(2 * turn, 1) * WIDTH]) / 2
+    )
     angle = np.pi / 2 * turn**1.5
     hole = RADIUS * np.column_stack([np.cos(angle), np.sin(angle)])
     points = hole + (out * (0.3 + 0.7 * out))[:, None] * (edge - hole)
@@ -39,7 +41,14 @@ MESH = quarter(8, "quad9")
 
 
 def model_on(mesh: rd.Mesh, order: int) -> Callable[..., dict]:
-    def model(x: np.ndarray, y: np.ndarray, E: float = MODULUS, nu: float = RATIO, drift_x: float = 0.0, drift_y: float = 0.0) -> dict:
+    def model(
+        x: np.ndarray,
+        y: np.ndarray,
+        E: float = MODULUS,
+        nu: float = RATIO,
+        drift_x: float = 0.0,
+        drift_y: float = 0.0,
+    ) -> dict:
         plate = rd.Solid(
             mesh,
             E,
@@ -80,7 +89,13 @@ def draw(path: Path, data: dict, fitted: dict[str, dict[str, Any]]) -> None:
             image[j, i] = 1e3 * fields[name]
             most = np.nanmax(np.abs(image)) if fields is data else 4e3 * NOISE
             drawn = axes.pcolormesh(xs, ys, image, cmap="RdBu_r", vmin=-most, vmax=most)
-            axes.set(aspect=1, title=f"{name}, {title}", xlabel="x (mm)", ylabel="y (mm)", facecolor="0.6")
+            axes.set(
+                aspect=1,
+                title=f"{name}, {title}",
+                xlabel="x (mm)",
+                ylabel="y (mm)",
+                facecolor="0.6",
+            )
             figure.colorbar(drawn, label="µm")
     figure.savefig(path, dpi=120)
 

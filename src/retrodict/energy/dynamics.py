@@ -11,11 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ..errors import GradientWarning, warn
 from ..graph.graph import Floats, Indices
-from ..kernels.cuda.runtime import fetch, namespace, put, using
+from ..kernels.cuda.runtime import fetch, is_remote, namespace, put, using
 from ..runtime.parallel import serial_blas
 from ..trace.tape import suspended
 from ..transforms.derivatives import grad
@@ -71,7 +70,7 @@ def solve_motion(
     given: RunArrays,
     *,
     method: Multistep,
-    members: sparse.csr_array | None,
+    members: Sequence[slice],
     fixed: Mask,
     dofs: DegreesOfFreedom,
     labels: Indices,
@@ -83,7 +82,7 @@ def solve_motion(
 
     Args:
         timed: For fields that change with time, their values in each step.
-        members: The rows of each body that the limiter watches, if it watches any.
+        members: The rows of each body that the limiter watches.
         labels: What messages call the unknown's rows.
         gpu: The number of the one to run on. Steps stay there until the last is done.
     """
@@ -217,14 +216,14 @@ class _Stencil:
     """
 
     def __init__(self, run: Trajectory, step: int) -> None:
-        self._weights, members = run.weights(step)[:-1], run.schedule.members
-        self._limited = 0 < run.limits[step] < 1
-        if self._limited and members is not None:
-            window, correction = run.window(step), run.here(run.method.weights(step).correction)
+        self._weights, self._limited = run.weights(step)[:-1], 0 < run.limits[step] < 1
+        if self._limited:
+            window, correction = run.window(step), run.scheme(step).correction
             self._history, self._weight = correction[:-1] @ window, correction[-1:]  # By θ.
             with suspended():
                 slopes = grad(lambda c: run.method.limiter(c, step)[0])(run.centres(window))
-            by_row = run.here(np.stack([members.T @ slope for slope in slopes]))
+            sizes = [own.stop - own.start for own in run.schedule.members]
+            by_row = put(slopes.repeat(sizes, axis=1), is_remote(window))
             self._by_window = (by_row * run.given.shares[:, None]).reshape(window.shape)  # Of θ.
             self._by_shares = np.sum(by_row * window.reshape(by_row.shape), axis=(0, 2))
 

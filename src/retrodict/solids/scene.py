@@ -150,7 +150,8 @@ class Scene:
                 kappa = _node_stiffness(moving, dt) / self.contact.distance**2
             members, rest = [_surface(placed) for placed in self.placed], Field(self._rest)
             fields = Displacements(u, previous, rest, rest, earlier)
-            terms += contact_terms(self.contact, members, self.obstacles, fields, kappa, dt)
+            start = self.start if earlier else None  # Euler's method keeps the whole distance.
+            terms += contact_terms(self.contact, members, self.obstacles, fields, kappa, dt, start)
         return terms
 
     def explained(self, error: SolveError) -> SolveError:

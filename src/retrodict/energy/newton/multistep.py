@@ -45,6 +45,7 @@ class Multistep:
     Attributes:
         times: At the end of each step.
         ends: The step that ends each frame.
+        weights: Those of the first steps. All later ones have the last.
     """
 
     def __init__(self, frames: int, order: int) -> None:
@@ -54,7 +55,7 @@ class Multistep:
         self._spans[REACH - 2] = first[0] / order  # For order 2, the first m is the velocity at 0.
         self.times = self._lengths[REACH - 1 :].cumsum()
         self.steps, self.ends = len(self.times), np.arange(frames) + len(first) - 1
-        self._weights = [self._derived(step) for step in range(min(self.steps, _STEADY + 1))]
+        self.weights = [self._derived(step) for step in range(min(self.steps, _STEADY + 1))]
 
     @property
     def rates(self) -> Floats:
@@ -69,9 +70,6 @@ class Multistep:
     def frame(self, step: int) -> int:
         """The one that a step belongs to, numbered from 1."""
         return int(np.ceil(self.times[step]))
-
-    def weights(self, step: int) -> Weights:
-        return self._weights[min(step, _STEADY)]
 
     def _differences(self, u: Floats, first: int) -> tuple[Floats, Floats, Floats]:
         """m, D and τ of a sequence, from its third row on. It begins with the row `first`."""

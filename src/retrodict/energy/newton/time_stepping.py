@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ...errors import GradientWarning, SolveError, warn
 from ...graph.graph import Floats
@@ -19,7 +18,7 @@ from ..assembly.connectivity import IndexTables
 from .directions import NoConvergence, Stats
 from .inexact import InexactNewton
 from .line_search import LineSearch
-from .multistep import REACH, Multistep
+from .multistep import REACH, Multistep, Weights
 from .potential import Balance, Potential
 from .solver import DampedNewton
 
@@ -45,7 +44,7 @@ class Schedule:
     method: Multistep
     timed: frozenset[int]  # The arrays that hold the values of every step, in a row.
     corrected: bool  # Whether a step with contact is solved twice.
-    members: sparse.csr_array | None  # The rows of each body, if the limiter watches them.
+    members: Sequence[slice]  # The rows of each body that the limiter watches.
     max_iterations: int
     projected: bool  # Whether derivatives solve with the projected Hessian.
 
@@ -113,6 +112,8 @@ class Trajectory:
         self.x = xp.empty((REACH + steps, len(arrays[NOW])))
         self.x[:REACH] = given.start.reshape(REACH, -1)
         self.reactions = xp.empty((steps, len(given.goals) // steps))
+        remote = is_remote(self.x)
+        self._schemes = [Weights(*[put(w, remote) for w in each]) for each in self.method.weights]
         self.solves: list[list[Solve]] = []
         self.limits, self._failure = np.ones(steps), ""
         self._run(given.goals.reshape(self.reactions.shape))
@@ -129,19 +130,17 @@ class Trajectory:
 
     def weights(self, step: int) -> Floats:
         """Those of the acceleration: on a step's window, and then on its own displacement."""
-        low, correction, _ = self.method.weights(step)
-        return self.here(low + self.limits[step] * correction)
+        low, correction, _ = self.scheme(step)
+        return low + float(self.limits[step]) * correction
+
+    def scheme(self, step: int) -> Weights:
+        """The method's, on the device of the run."""
+        return self._schemes[min(step, len(self._schemes) - 1)]
 
     def centres(self, window: Floats) -> Floats:
-        """Of each body, in each row of a window."""
-        assert self.schedule.members is not None
-        rows = fetch(window).reshape(REACH, -1, self.balance.width)
-        weighted = fetch(self.given.shares)[:, None] * rows
-        return np.stack([self.schedule.members @ row for row in weighted])
-
-    def here(self, values: Floats) -> Floats:
-        """From the host, on the device of the run."""
-        return put(values, is_remote(self.x))
+        """Of each body, in each row of a window. They are on the host."""
+        rows, shares = window.reshape(REACH, -1, self.balance.width), self.given.shares
+        return fetch(np.stack([shares[own] @ rows[:, own] for own in self.schedule.members], 1))
 
     def _at(self, step: int, x: Floats, lagged: Floats | None) -> list[Floats]:
         window, weights = self.window(step), self.weights(step)
@@ -166,7 +165,7 @@ class Trajectory:
         potential.extent = balance.extent(self.x[REACH - 1])
         for step, values in enumerate(goals):
             window = self.window(step)
-            if self.schedule.members is not None:
+            if self.schedule.members:
                 self.limits[step] = self.method.limiter(self.centres(window), step)[0]
                 if self.limits[step] < 1 and self.method.frame(step) not in stats.limited[-1:]:
                     stats.limited.append(self.method.frame(step))
@@ -178,7 +177,7 @@ class Trajectory:
             potential.scale = min(max(potential.scale, moved), potential.extent)
             if step == 0:
                 potential.check()
-            guess = self.here(self.method.weights(step).guess) @ window
+            guess = self.scheme(step).guess @ window
             solves = [self._solved(directions, step, goal, guess)]
             x = solves[0].x
             arrays = potential.arrays(x)

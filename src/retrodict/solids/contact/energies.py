@@ -1,5 +1,6 @@
 """`rd.Contact`: the constants of contact, and its energies on pairs that follow the positions."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
@@ -12,7 +13,8 @@ from ...energy.fields import DynamicConnectivity, Field, Gathered
 from ...energy.terms import EnergyTerm, PrimalDual
 from ...errors import DataError, MeshError, warn
 from ...graph.graph import Floats
-from ...trace.array import has_traced
+from ...trace.array import concrete, has_traced
+from ...trace.library.routines import Routine
 from ..checks import DoubtfulModel, positive, present, some
 from ..mesh.mesh import Mesh
 from . import friction
@@ -24,6 +26,8 @@ from .native.state import APART
 from .obstacles import Plane, listed
 
 _WATER = 1000.0  # Its density.
+_SHRINK, _MOST_SHRINKS = 0.95, 90  # To a hundredth.
+_CLEAR = 0.997  # At this share of its distance, a barrier pushes too little to matter.
 
 
 class Displacements(NamedTuple):
@@ -118,8 +122,12 @@ def contact_terms(
     fields: Displacements,
     stiffness: float,
     dt: float,
+    start: Floats | None = None,
 ) -> list[EnergyTerm]:
-    """The barrier terms and, if there are previous positions, the friction terms."""
+    """The barrier terms and, if there are previous positions, the friction terms.
+
+    If the displacement at the `start` of a motion is given, a default barrier is fitted to it.
+    """
     x, x1, origin, X, earlier = fields
     parts, rows = list(members), []
     for number, mesh in enumerate(obstacles):
@@ -139,9 +147,12 @@ def contact_terms(
     for part in parts:
         _check_triangles(part.name, rest[part.triangles])
     bvh, exposed = _hierarchy(parts, points, contact.self_contact)
-    for part in parts:
-        if contact.self_contact and not part.static:
-            _warn_if_fine(part, rest, float(present(contact.distance)))
+    touching = [part for part in parts if contact.self_contact and not part.static]
+    swollen = [_warn_if_fine(part, rest, float(present(contact.distance))) for part in touching]
+    if start is not None and contact.stiffness is None and not any(swollen):
+        arrays = start, obstacle.value, plane.value, distance.value, origin.value
+        share = _share_of_distance(CollisionDetector(parts, bvh, exposed), arrays)
+        distance.value, kappa.value = share * contact.distance, stiffness / share**2
     finder = CollisionDetector(parts, bvh, exposed)
 
     def found(at: Field, name: str, shape: tuple[int, ...] = ()) -> DynamicConnectivity:
@@ -173,6 +184,27 @@ def contact_terms(
             in_pair = *in_pairs(x1, x, x1, origin, X), *constants
             terms.append(_friction(friction.in_pair, earlier, *in_pair))
     return terms
+
+
+def _share_of_distance(finder: CollisionDetector, arrays: Sequence[Floats]) -> float:
+    """How much of the contact distance leaves a start outside the barrier, which would launch it.
+
+    It is a power of a constant, so that it has no derivative, nor a kink where several gaps tie.
+    """
+
+    def power(*given: Floats) -> int:
+        *shapes, distance, origin = (np.ravel(array) for array in given)
+
+        def is_clear(k: int) -> bool:
+            tables = finder.tables([*shapes, _CLEAR * _SHRINK**k * distance, origin])
+            return not any(len(table.indices) for table in tables.values())
+
+        return 0 if is_clear(0) else bisect_left(range(_MOST_SHRINKS), True, key=is_clear)
+
+    traced = any(map(has_traced, arrays))
+    return _SHRINK ** float(
+        concrete(Routine(power, None)((), *arrays)) if traced else power(*arrays)
+    )
 
 
 def _friction(
@@ -217,8 +249,8 @@ def _hierarchy(
     return BVH(points, triangles, each), exposed
 
 
-def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> None:
-    """If a body at rest repels itself, along its surface or through its own thickness."""
+def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> bool:
+    """Whether a body at rest repels itself, along its surface or through its own thickness."""
     bvh = BVH(rest, part.triangles, np.full(len(part.triangles), APART))
     size = f"edges of {part.name}, which are about {bvh.edge:.3g} long"
     if distance <= bvh.edge / 2:
@@ -227,13 +259,14 @@ def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> Non
         p, a, b, c = rest[pairs.T]
         behind = np.unique(pairs[np.sum((p - a) * np.cross(b - a, c - a), axis=1) < 0, 0])
         if not part.solid or len(behind) < len(bvh.vertices) / 4:
-            return
+            return False
         size = f"thickness of {part.name}"
     warn(
         f"The contact distance, {distance:.3g}, is not small beside the {size}, so it swells "
         "by repelling itself. Give rd.Contact a smaller `distance`, or self_contact=False.",
         DoubtfulModel,
     )
+    return True
 
 
 def _check_triangles(name: str, corners: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from ...graph.graph import Floats
 from ...runtime.memory import check_memory, within_memory
 from ...trace.array import asarray
 from .. import checks
+from ..attachments import UsersEnergy, attached_terms
 from ..output.solution import Solution
 from ..scene import Scene
 from ..solid import Solid
@@ -51,7 +52,9 @@ class Modes:
 
 
 @within_memory
-def modes(bodies: Solid | Sequence[Solid], count: int) -> Modes:
+def modes(
+    bodies: Solid | Sequence[Solid], count: int, *, energy: UsersEnergy | None = None
+) -> Modes:
     """The lowest natural frequencies of small, undamped vibration about the rest shape.
 
     What is `fixed` is held. Loads, the start, damping and contact play no part. The results are
@@ -60,6 +63,7 @@ def modes(bodies: Solid | Sequence[Solid], count: int) -> Modes:
     Args:
         bodies: One `Solid`, or a list of them, whose vertices are stacked in order.
         count: How many, with any rigid motions: six for a free body, or three in a plane.
+        energy: Your own, such as a spring's, as for `equilibrium`. Its stiffness at rest is added.
 
     Raises:
         DataError: If a density is zero, or there are not so many modes.
@@ -73,6 +77,7 @@ def modes(bodies: Solid | Sequence[Solid], count: int) -> Modes:
     u, shift = Field(np.zeros(scene.fixed.shape)), Field(0.0, shared=True)
     terms = [elastic_term(placed, u) for placed in scene.placed]
     terms += [mass_term(placed, u, shift) for placed in scene.placed]
+    terms += attached_terms(energy, scene, u)
     try:
         return Modes(scene, *solve_vibration(terms, u, shift, scene.fixed, scene.dofs, count))
     except SolveError as error:

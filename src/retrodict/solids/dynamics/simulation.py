@@ -1,10 +1,10 @@
 """`rd.simulate`: the motion of elastic bodies, by implicit time steps."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from ...energy.dynamics import StepFields, solve_motion
 from ...energy.fields import Field
@@ -109,7 +109,7 @@ def simulate(
     velocity = scene.stacked([body.space.on_nodes(body.velocity) for body in scene.bodies])
     start = scene.start + np.arange(1 - REACH, 1)[:, None, None] * (dt * velocity)
     masses = [lumped_masses(body)[:, None] for body in scene.bodies]
-    members, shares = _watched(scene, masses) if steps.order > 1 else (None, np.zeros(0))
+    members, shares = _watched(scene, masses) if steps.order > 1 else ([], np.zeros(0))
     given = RunArrays(start, np.hstack(goals), scene.stacked(masses) / dt**2, shares)
     try:
         motion = solve_motion(
@@ -131,18 +131,16 @@ def simulate(
     return Run(scene, dt, fixed, steps, given, motion)
 
 
-def _watched(scene: Scene, masses: Sequence[Floats]) -> tuple[sparse.csr_array | None, Floats]:
+def _watched(scene: Scene, masses: Sequence[Floats]) -> tuple[list[slice], Floats]:
     """For the limiter: the rows of each body, and their weights in its centre of mass."""
     if scene.contact is None:
-        return None, np.zeros(0)
+        return [], np.zeros(0)
     unit, sizes = _NEGLIGIBLE * scene.contact.distance, [len(p.rows) for p in scene.placed]
     shares = [
         np.zeros(own.shape) if body.is_wholly_fixed else own / (unit * own.sum())
         for body, own in zip(scene.bodies, masses, strict=True)
     ]
-    rows = np.arange(sum(sizes))
-    members = sparse.csr_array((np.ones(len(rows)), rows, np.cumsum([0, *sizes])))
-    return members, scene.stacked(shares)
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))], scene.stacked(shares)
 
 
 def _loads(

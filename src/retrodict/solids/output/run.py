@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...energy.assembly.vectors import Mask
 from ...energy.dynamics import Motion
-from ...energy.newton.multistep import REACH, Multistep
+from ...energy.newton.multistep import Multistep
 from ...energy.newton.time_stepping import RunArrays
 from ...errors import DataError
 from ...trace.array import asarray
@@ -41,8 +41,8 @@ class Run(Solution):
         given: RunArrays,
         motion: Motion,
     ) -> None:
-        self._steps = np.concatenate([given.start, motion.x.reshape(-1, *fixed.shape)])
-        super().__init__(scene, self._steps[REACH + np.append(-1, method.ends)])
+        self._start, self._steps = given.start, motion.x.reshape(-1, *fixed.shape)
+        super().__init__(scene, np.concatenate([self._start[-1:], self._steps[method.ends[0] :]]))
         self.stats = motion.stats  # Solves for derivatives are counted when they happen.
         self._dt, self._method, self._shares = dt, method, given.shares
         self._reactions = motion.reactions[method.ends]
@@ -56,7 +56,7 @@ class Run(Solution):
     @property
     def v(self) -> Any:
         """The velocities, shaped like `x`. With method="euler", each is the mean over its step."""
-        u, centres = asarray(self._steps), None
+        u, centres = np.concatenate([asarray(self._start), asarray(self._steps)]), None
         if len(self._shares):
             weighted = asarray(self._shares) * u
             centres = np.stack([weighted[:, p.rows].sum(axis=1) for p in self._scene.placed], 1)
