@@ -39,6 +39,7 @@ nav:
       - frameworks.md
   - Meshes:
       - solids.md
+      - materials.md
       - contact.md
       - energies.md
       - adjoint-by-hand.md

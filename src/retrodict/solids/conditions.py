@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Set
 from inspect import signature
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from ..energy.assembly.vectors import Mask
 from ..energy.newton.dirichlet import fixed_entries
 from ..errors import DataError, MeshError
 from ..graph.graph import Floats, Indices
+from ..trace.array import concrete
 from ..trace.python.adapt import adapt
 from .checks import indices, numbers, plural, present, some, vectors
 from .discretisation import Discretisation
@@ -18,7 +19,7 @@ from .mesh.mesh import Mesh
 from .mesh.topology import locate
 
 T = TypeVar("T")
-Timed = T | Callable[[float], T]
+Timed: TypeAlias = T | Callable[[float], T]
 FaceLoads = Mapping[str, Timed[ArrayLike]]  # By the name of a face set.
 Fixed = ArrayLike | Set[int | str] | Mapping[str, str]
 
@@ -146,22 +147,26 @@ def fixed_nodes(fixed: Fixed | None, space: Discretisation) -> Mask:
     if isinstance(names, list | tuple | Set) and any(isinstance(name, str) for name in names):
         names = dict.fromkeys(map(str, names), "xyz")
     if isinstance(names, Mapping):
-        mask = np.zeros((space.count, 3), bool)
-        for name, axes in names.items():
-            if not isinstance(axes, str) or not axes or set(axes.lower()) - set("xyz"):
-                raise DataError(
-                    f"As a dict, `fixed` gives the axes that each group is held along, as in "
-                    f'{{"xmin": "x", "ymin": "xy"}}, not {axes!r:.60}.'
-                )
-            mask |= np.outer(
-                mesh.nodes_in(name, space.prolongation), [a in axes.lower() for a in "xyz"]
-            )
-        return mask[:, :d]
-    shape = getattr(fixed, "shape", ())  # A plane mesh takes a mask with or without z.
-    shape = shape if d == 2 and shape[1:] in ((2,), (3,)) else mesh.points.shape
+        return _fixed_by_name(names, space)[:, :d]
+    width = mesh.points.shape[1]
+    if d == 2 and getattr(names, "shape", ())[1:] in ((2,), (3,)):  # A mask, with or without z.
+        width = concrete(names).shape[1]
     by_vertex = fixed_entries(
-        fixed, (space.vertices, shape[1]), lambda rows, n: indices(rows, "`fixed`", "vertex", n)
+        names, (space.vertices, width), lambda rows, n: indices(rows, "`fixed`", "vertex", n)
     )
-    axes = {column.tobytes(): column for column in by_vertex.T[:d]}
-    nodes = {key: mesh.nodes_in(column, space.prolongation) for key, column in axes.items()}
+    columns = {column.tobytes(): column for column in by_vertex.T[:d]}
+    nodes = {key: mesh.nodes_in(column, space.prolongation) for key, column in columns.items()}
     return np.stack([nodes[column.tobytes()] for column in by_vertex.T[:d]], axis=1)
+
+
+def _fixed_by_name(groups: Mapping[str, str], space: Discretisation) -> Mask:
+    mask = np.zeros((space.count, 3), bool)
+    for name, axes in groups.items():
+        if not isinstance(axes, str) or not axes or set(axes.lower()) - set("xyz"):
+            raise DataError(
+                "As a dict, `fixed` gives the axes that each group is held along, as in "
+                f'{{"xmin": "x", "ymin": "xy"}}, not {axes!r:.60}.'
+            )
+        nodes = space.mesh.nodes_in(name, space.prolongation)
+        mask |= np.outer(nodes, [axis in axes.lower() for axis in "xyz"])
+    return mask

@@ -87,7 +87,7 @@ class Discretisation:
         """For each node, the sum of the values, or of the vectors, that `nodes` gives to it."""
         columns = values.reshape(nodes.size, -1).T
         sums = [np.bincount(nodes.ravel(), column, self.count) for column in columns]
-        return np.stack(sums, axis=1).reshape(self.count, *values.shape[nodes.ndim :])
+        return np.stack(sums, axis=1, dtype=float).reshape(self.count, *values.shape[nodes.ndim :])
 
 
 def _product(matrix: sparse.sparray, values: Floats) -> Floats:

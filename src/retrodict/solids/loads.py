@@ -58,7 +58,7 @@ def _faces(space: Discretisation, faces: Indices) -> tuple[Indices, Floats, Floa
 
 
 def _vertex_forces(space: Discretisation, forces: Floats) -> Floats:
-    """Forces on all vertices of a face stand for a traction there, of which added nodes take a part.
+    """Forces on all vertices of a face stand for a traction, of which added nodes take a part.
 
     That part is taken from the vertices, so that the sum and the moment of the forces are kept.
     """

@@ -50,7 +50,8 @@ def check_supports(body: Solid, name: str) -> None:
             enough = "three vertices that are not in line" if d == 3 else "two vertices"
             raise SolveError(
                 f"{who} can move rigidly, so there is no single equilibrium: "
-                f"{_freedom(free[loosest], d)}. With `fixed=`, hold at least {enough}, in each part."
+                f"{_freedom(free[loosest], d)}. With `fixed=`, hold at least {enough}, in each "
+                "part."
             )
 
 

@@ -155,7 +155,7 @@ class Directions:
         assert self.inverse is not None
         if stiffness.is_symmetric and self._saddle:
             start = self.inverse(b)  # It meets the constraints, which a shift leaves as they are.
-            rest = self._minimised * (b - stiffness.matrix @ start)
+            rest = np.where(self._minimised, b - stiffness.matrix @ start, 0.0)
             rtol *= float(np.linalg.norm(b) / (np.linalg.norm(rest) or 1))
             found = krylov.conjugate_gradients(stiffness.matrix, rest, self.inverse, rtol, limit)
             found = found._replace(x=start + found.x)

@@ -104,7 +104,7 @@ class Hyperelastic(Material):
 
     hookean = False
 
-    def __init__(self, psi: Callable[..., ArrayLike], /, **data: ArrayLike) -> None:
+    def __init__(self, psi: Callable[..., Floats], /, **data: ArrayLike) -> None:
         self.name, self._psi = getattr(psi, "__name__", type(psi).__name__), psi
         try:
             signature(psi).bind(0, 0, 0, **data)

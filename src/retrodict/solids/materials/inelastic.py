@@ -39,7 +39,7 @@ class Plastic(Material):
         )
 
     def _returned(self, H: Floats, mu: Floats, *data: Floats) -> tuple[Floats, Floats, Floats]:
-        """The deviatoric energy; the rise Δγ of the equivalent plastic strain, and its direction."""
+        """The deviatoric energy, the rise of the equivalent plastic strain, and its direction."""
         initial, isotropic, kinematic, history, _ = data
         plastic, limit = history[:9].reshape(3, 3), initial + isotropic * history[9]
         trial = deviator((H + H.T) / 2) - plastic

@@ -94,12 +94,12 @@ class Ogden(_Rubber):
         p, log_mean = alpha / 2, np.log1p(J3 - J2) / 3
         near = _near_a_triple_root(J2, J3, p, log_mean)
         apart = _with_a_single_root(np.where(close, _CLOSE, J2), np.where(close, 0, J3), p)
-        return np.sum(mu / alpha * np.where(close, near, apart))
+        return np.sum(mu / alpha * np.where(close, near, apart), axis=0)
 
 
 def _near_a_triple_root(J2: Floats, J3: Floats, p: Floats, log_mean: Floats) -> Floats:
     """Σ λ̄²ᵖ − 3, by the binomial series. The sums Pₙ = Σ xⁿ follow from Newton's identities."""
-    P, binomial, series = [3.0, 0.0, 2 * J2, 3 * J3], p, 0.0
+    P, binomial, series = [3 * J2**0, 0 * J2, 2 * J2, 3 * J3], p, np.zeros(p.shape)
     for n in range(2, _TERMS + 1):
         if n == len(P):
             P.append(J2 * P[n - 2] + J3 * P[n - 3])
@@ -130,7 +130,7 @@ def _with_a_single_root(J2: Floats, J3: Floats, p: Floats) -> Floats:
 
 def _pair(z: Floats, p: Floats) -> Floats:
     """(1 + √z)ᵖ + (1 − √z)ᵖ."""
-    close, series = z < _CLOSE, 1.0
+    close, series = z < _CLOSE, np.ones(p.shape)
     for n in range(_TERMS, 0, -2):
         series = 1 + (p - n + 2) * (p - n + 1) / (n * (n - 1)) * z * series
     root = np.sqrt(np.where(close, _CLOSE, z))

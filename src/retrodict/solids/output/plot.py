@@ -164,7 +164,7 @@ class Picture:
             polygons = _padded([polygons, self._scenery])
         width = 0.3 if len(polygons) <= _MOST_OUTLINED * len(frames) else 0.0
         kind = Poly3DCollection if self._in_space else PolyCollection
-        skin = kind(polygons, edgecolors=(0, 0, 0, 0.4), lw=width, antialiased=width > 0)
+        skin = kind(list(polygons), edgecolors=(0, 0, 0, 0.4), lw=width, antialiased=width > 0)
         skin.set_array(np.ma.masked_invalid(np.concatenate(shades)))
         skin.set_cmap(skin.get_cmap().with_extremes(bad="0.8"))
         if len(self.x) > 1:
