@@ -41,6 +41,7 @@ nav:
       - solids.md
       - materials.md
       - contact.md
+      - vibration.md
       - energies.md
       - adjoint-by-hand.md
   - physika.md

@@ -18,8 +18,8 @@ from .equilibrium import in_new_process
 from .mesh_scale import MOST_BYTES, peak_memory
 
 SIZE, YOUNG, POISSON, FORCE = np.array([100.0, 10.0, 10.0]), 210e3, 0.3, 100.0
-# The deflection, and its derivatives by the logarithms of E, ν and the depth. They are scikit-fem's,
-# on graded bricks of 27 nodes.
+# The deflection, and its derivatives by the logarithms of E, ν and the depth. They are from
+# scikit-fem, on graded bricks of 27 nodes.
 EXACT = 0.1907, np.array([-0.1907, -0.0081 * POISSON, -0.569])
 REQUIRED, ROUNDS, SECONDS = 0.01, 5, 1.0
 
@@ -134,12 +134,12 @@ def run() -> Iterator[Table]:
         rows.append(row)
     alone, share = in_new_process(adjoints_share, (40, 4, 4))
     caption = (
-        "A steel bar, 100 × 10 × 10, clamped at one end and loaded across the other. The deflection "
-        "and its gradient by the logarithms of E, ν and the depth are each within 1% of the "
-        "converged ones, on the coarsest mesh that does that. Best of warm calls: Retrodict's are "
-        "replays, and torch-fem keeps its model. On 40×4×4 cells of tetrahedra of order 2, the "
-        f"deflection alone takes {duration(alone)}, and the adjoint adds {share:.0%} (target: at most "
-        f"15%, {verdict(share <= 0.15)})."
+        "A steel bar, 100 × 10 × 10, clamped at one end and loaded across the other. The "
+        "deflection, and the norm of the error of its gradient by the logarithms of E, ν and the "
+        "depth, are within 1% on the coarsest mesh that does that. Best of warm calls: Retrodict's "
+        "are replays, and torch-fem keeps its model. On 40×4×4 cells of tetrahedra of order 2, the "
+        f"deflection alone takes {duration(alone)}, and the adjoint adds {share:.0%} (target: at "
+        f"most 15%, {verdict(share <= 0.15)})."
     )
     yield Table("A cantilever at equal error", caption, rows)
     caption = "The first solve and its gradient. The memory is that of the whole process."

@@ -7,7 +7,7 @@ import numpy as np
 from support import close
 
 import retrodict as rd
-from retrodict.demos import beam, bunny, inclusion, stretch, throw
+from retrodict.demos import beam, bunny, inclusion, plate, stretch, throw
 
 
 def test_beam(tmp_path, capsys):
@@ -45,3 +45,14 @@ def test_stretch():
     assert result.success
     for name, truth in stretch.TRUE.items():
         assert abs(result.params[name] - truth) < 3 * result.stderr[name] < 0.015 * truth
+
+
+def test_plate(tmp_path, capsys):
+    plate.main(tmp_path)
+    right, wrong = capsys.readouterr().out.split("order 1")
+    for name, truth in {"E": 7e4, "nu": 0.33}.items():
+        value, error = map(float, re.search(rf"^{name} +(\S+) +(\S+)", right, re.M).groups())
+        assert abs(value - truth) < 3 * error < 0.005 * truth
+    assert "Warning" not in right
+    assert "follow a pattern" in wrong
+    assert (tmp_path / "plate.png").stat().st_size > 10_000

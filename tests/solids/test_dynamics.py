@@ -205,3 +205,7 @@ def test_the_limiter_is_differentiated(mode, monkeypatch):
     close(rd.grad(loss, mode=mode)(np.ones(3)), expected, 1e-5)
     monkeypatch.setattr("retrodict.energy.dynamics.grad", lambda f: np.zeros_like)
     assert not np.allclose(rd.grad(loss, mode=mode)(np.ones(3)), expected, 1e-3)
+
+
+def test_a_linear_solid_is_factorised_once_for_each_length_of_step():
+    assert [rod(50, periods).stats.factorisations for periods in (0.2, 0.4)] == [6, 6]

@@ -2,8 +2,8 @@
 
 A strip is pulled with a known force, and digital image correlation gives the displacement at each
 point of a grid. The fit also finds how far the camera has drifted. What it leaves over should be
-noise alone: a pattern in the residual field shows a fault of the model, as it does here for elements
-of order 1.
+noise alone: a pattern in the residual field shows a fault of the model, as it does here for
+elements of order 1.
 
 The readings are simulated, with noise, on a much finer mesh of triangles, from E = 70 GPa and
 ν = 0.33. For a real test, give `rd.fit` the path of a table with the columns x, y, u and v.
@@ -24,7 +24,7 @@ MODULUS, RATIO = rd.Param(1e5, log=True), rd.Param(0.25, lower=0, upper=0.49)
 
 
 def quarter(cells: int, cell_type: str) -> rd.Mesh:
-    """A box, bent round the hole. Its x runs outward, and its y from the plate's x axis to its y."""
+    """A box, bent round the hole. Its x runs outward, and its y round a quarter turn."""
     box = rd.Mesh.box(1, (cells, 2 * cells), cell_type)
     out, turn = box.points.T
     edge = (

@@ -9,7 +9,7 @@ shapes. That is exact for a change that keeps them equal, and for their sum unde
 their shapes, only the span has a derivative.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from ..errors import DataError, SolveError
-from ..graph.graph import Floats
+from ..graph.graph import Floats, Indices
 from ..linalg.eigenvalues import lowest_vectors
 from ..linalg.factoriser import Factoriser
 from ..linalg.krylov import Inverse
@@ -165,7 +165,7 @@ class _Frequencies(SolverNode[_Spectrum]):
     def _spectrum(self, inputs: Floats) -> _Spectrum:
         balance, at_rest, unit = self.balance, self._arrays(inputs, 0), self._arrays(inputs, 1)
         mass = AssembledJacobian(self._inertia, _UNKNOWN, (balance.width,) * 2, square=True)
-        M = mass(unit, mass.place(unit)).tocsr()
+        M = sparse.csr_array(mass(unit, mass.place(unit)))
         M.eliminate_zeros()
         moving = np.flatnonzero((M.diagonal() > 0) & ~balance.constrained)
         if self.size > len(moving):
@@ -178,16 +178,7 @@ class _Frequencies(SolverNode[_Spectrum]):
         potential.check()
         magnitudes = abs(potential.hessian(at_rest[_UNKNOWN]))
         scale = magnitudes.diagonal()[moving].sum() / M.diagonal()[moving].sum()
-
-        def spread(values: Floats) -> Floats:
-            return np.bincount(moving, values, M.shape[0])
-
-        inner = M[moving][:, moving]
-        for shift, inverse in self._factorised(inputs, scale):
-            vectors = lowest_vectors(lambda b, f=inverse: f(spread(b))[moving], inner, self.size)
-            if vectors is not None:
-                break
-        basis = np.stack([spread(vector) for vector in vectors.T])
+        shift, inverse, basis = self._lowest(inputs, scale, M, moving)
         if len(moving) < np.count_nonzero(~balance.constrained):  # What has no mass follows.
             basis = np.stack([inverse(M @ shape) for shape in basis])
             basis /= np.sqrt(np.sum(basis.T * (M @ basis.T), axis=0))[:, None]
@@ -201,24 +192,35 @@ class _Frequencies(SolverNode[_Spectrum]):
             raise SolveError(_UNSTABLE)
         values = np.where(values > noise, values, 0)
         # A sign that does not flip between the equal peaks of a symmetric body.
-        shapes *= np.sign(shapes @ spread(np.random.default_rng(0).random(len(moving))))[:, None]
+        shapes *= np.sign(shapes[:, moving] @ np.random.default_rng(0).random(len(moving)))[:, None]
         rising = values.argsort(kind="stable")
         return _Spectrum(values[rising], shapes[rising], M, shift, inverse)
 
-    def _factorised(self, inputs: Floats, scale: float) -> Iterator[tuple[float, Inverse]]:
-        """Each shift with its inverse. It raises if none of them serves."""
+    def _lowest(
+        self, inputs: Floats, scale: float, M: sparse.csr_array, moving: Indices
+    ) -> tuple[float, Inverse, Floats]:
+        """The first shift that serves, its inverse, and the shapes of the `moving` entries."""
         balance, potential = self.balance, Potential(self.balance)
         pattern, multipliers = balance.sparsity.pattern, balance.multipliers
         negative = 0 if multipliers is None else int(np.sum(multipliers & ~balance.constrained))
         shape = pattern.starts, pattern.neighbours, balance.width
         factoriser = Factoriser(*shape, "cholesky", negative=negative)
-        for shift in _SHIFTS:
-            potential.pose(arrays := self._arrays(inputs, shift * scale))
-            stiffness = potential.stiffness(potential.hessian(arrays[_UNKNOWN]))
-            if (inverse := factoriser(stiffness.matrix)) is not None:
-                yield shift * scale, lambda b, inverse=inverse: inverse(balance.on_free(b))
-            elif shift == _SHIFTS[0]:
+        spread = sparse.eye_array(M.shape[0], format="csc")[:, moving]
+
+        def inverse(b: Floats) -> Floats:
+            assert factors is not None
+            return factors(balance.on_free(b))
+
+        for shift in np.multiply(scale, _SHIFTS).tolist():
+            potential.pose(arrays := self._arrays(inputs, shift))
+            factors = factoriser(potential.stiffness(potential.hessian(arrays[_UNKNOWN])).matrix)
+            if factors is None and shift == scale * _SHIFTS[0]:
                 raise SolveError(_UNSTABLE)
+            if factors is not None:
+                inner = M[moving][:, moving]
+                vectors = lowest_vectors(lambda b: inverse(spread @ b)[moving], inner, self.size)
+                if vectors is not None:
+                    return shift, inverse, np.ascontiguousarray((spread @ vectors).T)
         raise SolveError(
             "the lowest frequencies are lost in rounding beside the highest: the body is too "
             "slender, or its materials too different, for solid elements. Model a part of it."

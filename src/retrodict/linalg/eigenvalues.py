@@ -1,7 +1,7 @@
 """The lowest eigenvalues of Kφ = λMφ, by the Lanczos method with a shift and an inverse (ARPACK).
 
-One Lanczos run may miss copies of a repeated eigenvalue. So it is run again on what is orthogonal to
-the vectors found, until the lowest eigenvalue there lies above all that are wanted.
+One Lanczos run may miss copies of a repeated eigenvalue. So it is run again on what is orthogonal
+to the vectors found, until the lowest eigenvalue there lies above all that are wanted.
 """
 
 import numpy as np

@@ -59,11 +59,14 @@ class _ElementMatrix(NamedTuple):
         columns = tuple(self.term.inputs[i]._replace(array=0) for i in self.positions)
         return _Coupling(self.term.count, self.term.outputs, columns)
 
+    @property
+    def reads(self) -> set[int]:
+        """The arrays that it depends on."""
+        return {self.term.inputs[i].array for i in functions.read_inputs(self.function)}
+
     def is_constant(self, array: int) -> bool:
         """Whether it is the same for all values of an array, and under any load factor."""
-        term = self.term
-        reads = (term.inputs[i].array for i in functions.read_inputs(self.function))
-        return array not in reads and not (term.load or term.detection)
+        return array not in self.reads and not (self.term.load or self.term.detection)
 
 
 class Placement(NamedTuple):
@@ -98,6 +101,7 @@ class AssembledJacobian:
         self.projects = any(part.project for part in parts)
         self.symmetric = square and all(part.term.conservative for part in parts)
         self.constant = all(part.is_constant(array) for part in parts)  # The problem is linear.
+        self.reads = set().union(*[part.reads for part in parts])
 
     def on_gpu(self, pattern: ElementPattern) -> "AssembledJacobian":
         """With its pattern there."""

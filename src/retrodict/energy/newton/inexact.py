@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.graph import Floats
 from ...linalg.cuda.blocks import BlockJacobi
+from ...linalg.factoriser import Factoriser
 from ...linalg.gauss_seidel import GaussSeidel
 from ...linalg.krylov import KrylovResult
 from ...linalg.system import KrylovSystem
@@ -21,6 +22,8 @@ from .potential import Potential
 
 _TIGHTEST, _LOOSEST, _FOR_DERIVATIVES = 1e-5, 3e-2, 1e-8  # Relative residuals.
 _WORST_CONDITION = 3e4
+_SLOW = 50  # Iterations, beyond which it is worth asking what a factorisation would cost.
+_SWEEP_WORK = 20  # The operations of one that take as long as an iteration, for each entry.
 _FEWEST = 100  # Below this many unknowns, a factorisation is as quick as Python's part of CG.
 
 
@@ -35,6 +38,8 @@ class InexactNewton(Directions):
         self._inertia, self._extra = inertia, 0.0
         self._suits = self.balance.width == 3 and len(self.balance.fixed) >= _FEWEST
         self._suits &= not self._saddle
+        if self._suits and self.balance.jacobian.constant and not self._remote:
+            self._suits = not self._factoriser.exact  # One factorisation serves all steps.
         self._waiting, self._wait = 0, 4
         self._residual, self._condition = np.inf, 1.0
         free = ~self.balance.constrained & (inertia > 0)
@@ -58,11 +63,23 @@ class InexactNewton(Directions):
         # A residual understates the error in rigid motions by the root of the condition number.
         found = matrix.solve(b, max(rtol / max(self._condition**0.5 / 10, 1), 1e-14))
         self.stats.cg_iterations += found.iterations
-        if found.converged:
+        if found.converged and not self._is_dear(found.iterations):
             self.stats.solver, self._wait = "pcg", max(self._wait - 1, 4)
         elif found.negative_curvature is None:
             self._waiting, self._wait = self._wait, 2 * self._wait
         return found
+
+    def _is_dear(self, iterations: int) -> bool:
+        """Whether a factorisation costs less. Pairs in contact would need an analysis each time."""
+        pattern = self.potential.sparsity.pattern
+        if iterations < _SLOW or pattern is not self.balance.jacobian.pattern:
+            return False
+        work, factoriser = _SWEEP_WORK * iterations * 9 * len(pattern.neighbours), self._factoriser
+        return (
+            isinstance(factoriser, Factoriser)
+            and factoriser.exact
+            and factoriser.analysis.work < work
+        )
 
     def step(
         self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool, blind: bool

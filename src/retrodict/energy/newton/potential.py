@@ -140,6 +140,8 @@ class Potential:
 
     scale = 0.0  # A distance to measure errors by, where the unknown travels less far.
     extent = 0.0  # If it is known, one size for all components.
+    _others: Sequence[Floats]
+    _constant_hessian: BlockSparse | None = None  # It is kept until a number that it reads changes.
 
     def __init__(self, balance: Balance) -> None:
         self.balance, self.sparsity = balance, balance.sparsity
@@ -147,10 +149,13 @@ class Potential:
 
     def pose(self, arrays: Sequence[Floats]) -> None:
         """Take these numbers, the first of which is the start."""
+        if self._constant_hessian is not None:
+            reads = self.balance.jacobian.reads
+            if not all(np.array_equal(arrays[i], self._others[i - 1]) for i in reads):
+                self._constant_hessian = None
         self.start, self._others = arrays[0], arrays[1:]
         self._energies: list[tuple[Floats, float, float]] = []  # With their x and load.
         self._duals: dict[int, Floats] = {}
-        self._constant_hessian: BlockSparse | None = None
 
     def check(self) -> None:
         """Raise unless a solve can begin at the start, and note the residual there."""

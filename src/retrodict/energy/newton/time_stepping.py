@@ -233,8 +233,8 @@ class Trajectory:
                 return b
             if (x := inverse(b, transposed)) is None:
                 raise SolveError(
-                    f"The Hessian of frame {self.method.frame(step)} is singular, so the motion has "
-                    "no derivative there. Take shorter time steps, which give inertia more weight."
+                    f"The Hessian of frame {self.method.frame(step)} is singular, so the motion "
+                    "has no derivative there. Take shorter steps, which give inertia more weight."
                 )
             return x
 

@@ -129,7 +129,7 @@ def contact_terms(
     If the displacement at the `start` of a motion is given, a default barrier is fitted to it.
     """
     x, x1, origin, X, earlier = fields
-    parts, rows = list(members), []
+    parts, rows = list(members), list[Floats]()
     for number, mesh in enumerate(obstacles):
         if isinstance(mesh, Mesh):  # Its vertices are numbered after the bodies' nodes.
             first = x._shape[0] + sum(map(len, rows))
@@ -178,11 +178,11 @@ def contact_terms(
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip
         if planes:
-            on_plane = *on_planes(x1, x, x1, origin), *constants
-            terms.append(_friction(friction.on_plane, earlier, *on_plane))
+            gathered = on_planes(x1, x, x1, origin)
+            terms.append(_friction(friction.on_plane, earlier, *gathered, *constants))
         if bvh is not None:
-            in_pair = *in_pairs(x1, x, x1, origin, X), *constants
-            terms.append(_friction(friction.in_pair, earlier, *in_pair))
+            gathered = in_pairs(x1, x, x1, origin, X)
+            terms.append(_friction(friction.in_pair, earlier, *gathered, *constants))
     return terms
 
 
