@@ -32,10 +32,16 @@ def test_the_block_is_its_reference(cupy):
 
 def pushed(p, device, **options):
     """A held body that moves, against a free one, with friction, over an obstacle and a floor."""
-    lower = rd.Solid(box(0.1, 2, (0, 5e-4, 0)), 1e5 * p[0], 0.3, 1000)
+    lower = rd.Solid(box(0.1, 2, (0, 5e-4, 0)), 1e5 * p[0], 0.3, 1000, order=1)
     upper = box(0.07, 2, (0.004, 0.112, 0.007), (0.2, 0.5, 0.1))
     upper = rd.Solid(
-        upper, 5e4, 0.4, 800, fixed="ymax", displacement=lambda t: (0.1 * t, -0.4 * t * p[1], 0)
+        upper,
+        5e4,
+        0.4,
+        800,
+        order=1,
+        fixed="ymax",
+        displacement=lambda t: (0.1 * t, -0.4 * t * p[1], 0),
     )
     contact, post = (
         rd.Contact(2e-3, friction=0.3 * p[2], slip_speed=0.01),
@@ -80,7 +86,7 @@ def test_equilibrium_under_a_pressure(cupy):
 
 def test_indentation(cupy):
     def force(depth, device):
-        sample = rd.Solid(box((0.1, 0.05, 0.1), 2), 1e5, 0.3, 0, fixed="ymin")
+        sample = rd.Solid(box((0.1, 0.05, 0.1), 1), 1e5, 0.3, 0, fixed="ymin")
         tip = box(0.03, 1, (0.003, 0.07, 0.002), (0.5, 0.2, 0.6))
         punch = rd.Solid(tip, 1e9, 0.3, 0, fixed=range(8), displacement=(0, -depth, 0))
         return rd.equilibrium([sample, punch], device=device).reactions[-8:, 1].sum()
@@ -121,7 +127,7 @@ def test_frames_stay_on_the_device(on_host):
         rd.simulate(body, dt=0.01, frames=frames, gravity=DOWN, obstacles=FLOOR, device="cuda")
         return np.array(list(host_cuda.MOVED.values()))
 
-    body = rd.Solid(box(0.1, 8, (0, 5e-4, 0)), 1e4, 0.3, 1000)
+    body = rd.Solid(box(0.1, 8, (0, 5e-4, 0)), 1e4, 0.3, 1000, order=1)
     up, down = (moved(4) - moved(2)) / 2 / body.position.nbytes
     assert up == 0
     assert 1 < down < 1.7  # The result itself, and scalars.
@@ -136,8 +142,25 @@ def test_a_full_card_is_named(on_host, monkeypatch):
         block(GIVEN, device="cuda")
 
 
+def test_a_motion_of_order_2(cupy):
+    def swing(young, device):
+        body = rd.Solid(rd.Mesh.box(0.1, 1, "hexahedron"), young, 0.3, 1000, fixed="xmin")
+        return rd.simulate(body, dt=0.01, frames=2, gravity=DOWN, device=device).u[-1, -1, 1]
+
+    for pair in on_both(swing, 1e5):
+        close(*pair, 1e-5)
+
+
+def test_a_pressure_field_and_a_plane_body_are_refused(on_host):
+    with pytest.raises(rd.DeviceError, match="pressure, which order=2"):
+        rd.equilibrium(rd.Solid(box(), 1, 0.45, 0, fixed="xmin"), device="cuda")
+    sheet = rd.Solid(rd.Mesh.box((1, 1), 1), 1, 0.3, 0, plane="stress", fixed="xmin")
+    with pytest.raises(rd.DeviceError, match="plane bodies"):
+        rd.equilibrium(sheet, device="cuda")
+
+
 def test_python_in_a_material_is_refused(on_host):
     stiffening = rd.opaque(lambda x: x**2, jacobian=lambda x: 2 * x)
-    body = rd.Solid(box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3))
+    body = rd.Solid(box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3), order=1)
     with pytest.raises(rd.DeviceError, match=r"cannot call rd\.opaque"):
         rd.simulate(body, dt=0.01, frames=1, device="cuda")

@@ -191,6 +191,20 @@ def test_a_guided_block_comes_to_rest_on_a_plane():
     close(rd.jacobian(rest)(1000.0), differences(rest, 1000.0, 0.1), 1e-5, 1e-15)
 
 
+def test_a_replay_closes_the_gap_of_a_static_contact():
+    def force(depth):
+        rollers = {"xmin": "x", "zmin": "z", "ymax": "y"}
+        block = rd.Solid(
+            box(at=(0, 1e-4, 0)), 1e9, 0, 0, "linear", fixed=rollers, displacement=(0, -depth, 0)
+        )
+        return -rd.equilibrium(block, obstacles=[FLOOR]).reactions[:, 1].sum()
+
+    replayed = rd.jit(rd.value_and_grad(force))
+    for depth in (2e-4, 2.1e-4, 1e-2):
+        close(replayed(depth), (1e8 * (depth - 1e-4), 1e8), 2e-3)
+    close(replayed(5e-5)[0], 0, 0, 1e-2)
+
+
 def solid(mesh, **options):
     return rd.Solid(mesh, 1e5, 0.3, 1000, **options)
 

@@ -54,7 +54,10 @@ def test_a_vibrations_gradient(mode):
 @pytest.mark.parametrize("damping", [(0, 0), (0.5, 0.1)])
 def test_observed_order(method, order, damping):
     """One vertex of a tetrahedron is a mass of 1/24 on a spring of 1/6."""
-    mesh, rate = rd.Mesh(np.vstack([np.eye(3), np.zeros(3)]), [range(4)]), damping[0] + 4 * damping[1]
+    mesh, rate = (
+        rd.Mesh(np.vstack([np.eye(3), np.zeros(3)]), [range(4)]),
+        damping[0] + 4 * damping[1],
+    )
     start = {"position": mesh.points * (1.1, 1, 1), "velocity": mesh.points * (0.3, 0, 0)}
     body = rd.Solid(mesh, 1, 0, 1, "linear", order=1, fixed=[1, 2, 3], damping=damping, **start)
     exact, errors = expm(np.array([[0, 1], [-4, -rate]])) @ (0.1, 0.3), []

@@ -162,7 +162,13 @@ def respond(
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_taylor(name):
-    check = rd.check_grad(lambda value: respond(**INPUTS | {name: value}), INPUTS[name])
+    check = rd.check_grad(lambda value: respond(**INPUTS | {name: value}, order=1), INPUTS[name])
+    assert check.ok, str(check)
+    assert check.error < 1e-7
+
+
+def test_taylor_at_order_2():
+    check = rd.check_grad(lambda inputs: respond(**inputs), INPUTS)
     assert check.ok, str(check)
     assert check.error < 1e-7
 
@@ -174,7 +180,7 @@ def test_taylor_for_the_start_and_for_a_number_inside_a_users_material():
             I1 = np.trace(F.T @ F) - 3
             return mu / 2 * I1 + stiffening * I1**2 - mu * np.log(J) + lam / 2 * (J - 1) ** 2
 
-        return respond(**INPUTS | {"displacement": None}, material=psi, position=start)
+        return respond(**INPUTS | {"displacement": None}, material=psi, order=1, position=start)
 
     check = rd.check_grad(response, INPUTS["points"], 2000.0)
     assert check.ok, str(check)
@@ -354,13 +360,14 @@ def test_plot(tmp_path):
 
 
 @both_modes
-def test_second_derivatives_through_contact_pressure_and_shape(mode):
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_second_derivatives_through_contact_pressure_and_shape(mode, order):
     cube, floor = rd.Mesh.box(0.1, 1), rd.Plane((0, -5e-4, 0), (0, 1, 0))
     sideways = np.tile([True, False, True], (8, 1)) & (cube.points[:, 1:2] > 0)
 
     def loss(p):
         mesh = cube.with_points(cube.points * np.array([p[0], 1, 1]))
-        body = rd.Solid(mesh, 1e4 * p[1], 0.3, 1000, fixed=sideways, pressure={"xmax": 300 * p[2]})
+        body = rd.Solid(mesh, 1e4 * p[1], 0.3, 1000, order=order, fixed=sideways, pressure={"xmax": 300 * p[2]})
         state = rd.equilibrium(body, gravity=(0, -9.8, 0), obstacles=[floor])
         return 100 * state.x[:, 1].sum() + np.sum(state.reactions**2)
 

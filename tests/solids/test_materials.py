@@ -166,6 +166,18 @@ def test_a_replay_yields_where_the_trace_did_not():
     close([value, slopes[0]], (251.4851 - 400, 0.990099), 1e-6)
 
 
+def test_a_history_outlives_its_trace(tmp_path):
+    solve = rd.jit(lambda p: cycled(p, (0.01,))[0])
+    solve(2 * STEEL)
+    (state := solve(STEEL)).write(tmp_path / "bar.vtu")
+    close(state.stress[0, 0, 0], STRESSES[3], 1e-6)
+    close(
+        force(rd.equilibrium(bar(0.008, 200e3, 0.3, rd.Plastic(*STEEL)), after=state)),
+        STRESSES[4],
+        1e-6,
+    )
+
+
 def test_kinematic_hardening_yields_early_on_the_way_back():
     close(force(cycled((250, 0, 2000), (0.01, 0))[-1]), -250 * 200 / 202, 1e-10)
 
@@ -274,7 +286,7 @@ def square(u):
         (lambda: rd.Hyperelastic(reinforced, fibre=1), r"function of \(F, mu, lam, fibre\)"),
         (lambda: solved(rd.MooneyRivlin(1, 0)), "give young=None"),
         (lambda: solved(rd.Plastic(1), None), "`young` must be an array"),
-        (lambda: solved(rd.Plastic), "Give rd.Plastic its constants"),
+        (lambda: solved(rd.Plastic), "Give Plastic its constants"),
         (lambda: solved(rd.Plastic([1, 2])), "a row for each of the 1 hexahedra"),
         (lambda: solved(rd.Plastic(1), after=solved()), "its kind of material"),
         (lambda: solved(after=BAR), "a result of rd.equilibrium"),

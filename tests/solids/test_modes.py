@@ -73,7 +73,9 @@ def test_a_shape_has_unit_mass():
 
 
 @both_modes
-@pytest.mark.parametrize(("nu", "fixed"), [(0.3, None), pytest.param(0.47, "xmin", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("nu", "fixed"), [(0.3, None), pytest.param(0.47, "xmin", marks=pytest.mark.slow)]
+)
 def test_derivatives_of_shapes(mode, nu, fixed):
     def loss(p):
         graded = np.linspace(1, 2, 24)

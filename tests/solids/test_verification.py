@@ -76,7 +76,7 @@ def test_lames_cylinder(cell_type, nu):
     close(state.at((100, 100, 5), "stress")[0, 1], -2 / 3, 0.01)
 
 
-@in_space
+@pytest.mark.parametrize("cell_type", ["tetra", pytest.param("hexahedron", marks=pytest.mark.slow)])
 def test_a_bonded_pad(cell_type):
     stiffness = rd.value_and_grad(lambda nu: pad_stiffness(cell_type, nu))
     values, slopes = np.transpose([stiffness(nu) for nu in (0.45, 0.499, 0.4999)])

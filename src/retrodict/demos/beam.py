@@ -3,6 +3,8 @@
 Both methods give the same gradient from one factorisation. The direct method then takes a solve for
 each parameter, and the adjoint one solve in all. Only E/ρ affects the shape, so the search keeps ρ.
 The target is where the tip hangs with E = 2 MPa and ν = 0.4.
+
+The elements are linear (`order=1`), as in the reference values. The real beam would sag far more.
 """
 
 from pathlib import Path

@@ -220,8 +220,8 @@ def _material(material: str | Material | StrainEnergy, mesh: Mesh) -> Material:
                     f"the {len(mesh.cells)} {plural(mesh.element.shape.name)}."
                 )
         return material
-    if isinstance(material, type) and issubclass(material, Material):
-        raise DataError(f"Give rd.{material.__name__} its constants: rd.{material.__name__}(...).")
+    if isinstance(material, type):
+        raise DataError(f"Give {material.__name__} its constants: {material.__name__}(...).")
     if callable(material):
         return Hyperelastic(material)
     name = str(material).lower().replace("_", "-").replace(" ", "-")

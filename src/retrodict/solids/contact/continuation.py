@@ -7,13 +7,14 @@ the strain energy (Nocedal & Wright 2006, §19.3).
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...energy.energy import Energy
 from ...energy.fields import Field
 from ...energy.statics import Equilibrium
-from ...energy.terms import EnergyTerm
+from ...energy.terms import EnergyTerm, TracedEnergy
 from ...errors import SolveError, warn
 from ...trace.array import has_traced
 from ...trace.library.routines import Routine
@@ -29,16 +30,15 @@ def with_closed_gaps(
     u: Field,
     elastic: Sequence[EnergyTerm],
     barriers: Sequence[EnergyTerm],
+    gpu: int | None,
 ) -> Equilibrium:
     """The last of a few calls of `solve`, between which u and the barriers' stiffness are set."""
     distance, stiffness = list(barriers[0].fields.values())[-2:]
-    strain, barrier, found = Energy._of(elastic), Energy._of(barriers), solve()
+    found = solve()
     for _ in range(_STAGES):
         # Only the last stage is differentiated.
         u.value = Routine(np.copy, None)(found.x.shape, found.x) if has_traced(found.x) else found.x
-        # A barrier is homogeneous of degree 4 in the gap and its distance. Euler's theorem gives:
-        duality_gap = distance.value * barrier.gradient(distance) - 4 * barrier.value()
-        if duality_gap <= _NEGLIGIBLE * np.abs(strain.value()):
+        if _duality_gap(barriers, distance, gpu) <= _NEGLIGIBLE * abs(Energy._of(elastic).value()):
             break
         stiffness.value = stiffness.value / _SOFTER
         try:
@@ -54,3 +54,10 @@ def with_closed_gaps(
             if name != "solver":
                 vars(found.stats)[name] += count
     return found
+
+
+def _duality_gap(barriers: Sequence[EnergyTerm], distance: Field, gpu: int | None) -> float:
+    """By Euler's theorem, as a barrier is homogeneous of degree 4 in its gap and its distance."""
+    traced = TracedEnergy(barriers, distance)
+    total = replace(traced.assembly, gpu=gpu)
+    return distance.value * traced.evaluate(total.gradient(0), ()) - 4 * traced.evaluate(total, ())

@@ -19,7 +19,7 @@ class Constant(NamedTuple):
 
 
 class Material:
-    """A constitutive law. It cannot be changed.
+    """A constitutive law.
 
     Its formulas take H = F − I and the Lamé constants, and then its `data`: the values of its
     `constants` in one cell. If it has a history, that follows, and then the time since.

@@ -20,7 +20,7 @@ from .material import Material, check_matched, constant
 from .tensors import det, deviator, dilatation
 
 _CLOSE = 1e-3  # Below this square of their relative spread, roots are summed by a series.
-_TERMS = 10  # Of that series, which then has all digits up to α = ±20.
+_TERMS = 10  # Of that series, which then has ten digits up to α = ±20.
 
 
 class _Rubber(Material):
