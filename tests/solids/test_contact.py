@@ -205,6 +205,15 @@ def test_a_replay_closes_the_gap_of_a_static_contact():
     close(replayed(5e-5)[0], 0, 0, 1e-2)
 
 
+@pytest.mark.parametrize("offset", [0, 5e6])
+def test_steel_rests_with_the_stress_of_its_weight(offset):
+    floor, rollers = rd.Plane((0, offset, 0), (0, 1, 0)), {"xmin": "x", "zmin": "z"}
+    block = rd.Solid(box(cells=2, at=(offset, offset + 0.002, 0)), 2e11, 0.3, 7800, fixed=rollers)
+    state = rd.equilibrium(block, gravity=DOWN, obstacles=[floor])
+    close(state.stress[13, 1, 1], -7800 * 9.8 * 0.05, 0.01)
+    close(state.u[:, 1], -0.002, 1e-5)
+
+
 def solid(mesh, **options):
     return rd.Solid(mesh, 1e5, 0.3, 1000, **options)
 

@@ -104,7 +104,11 @@ def equilibrium(
     accurate = any(body.order > 1 and not body.is_wholly_fixed for body in scene.bodies)
     closes = barriers and accurate and (contact is None or contact.stiffness is None)
     try:
-        found = with_closed_gaps(solve, u, elastic, barriers, scene.gpu) if closes else solve()
+        found = (
+            with_closed_gaps(solve, u, elastic, barriers, scene.size, scene.gpu)
+            if closes
+            else solve()
+        )
     except SolveError as error:
         raise scene.explained(error) from None
     for placed in scene.placed:

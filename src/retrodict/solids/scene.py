@@ -18,12 +18,14 @@ from .checks import plural, present, vector
 from .conditions import LoadCase
 from .contact.energies import Contact, Displacements, contact_terms
 from .contact.intersections import CollisionMesh
-from .contact.obstacles import Plane, listed
+from .contact.obstacles import Plane, listed, shifted
 from .elements.shapes import TETRAHEDRON
 from .mesh.mesh import Mesh
 from .mixed import COMPRESSIBLE, volumetric_space
 from .solid import Solid
 from .terms import PlacedBody, elastic_term, history_after
+
+_DISTANT = 100  # Times the size of a scene.
 
 
 class Scene:
@@ -66,13 +68,15 @@ class Scene:
         self.start = self.stacked([body.space.on_nodes(body.start) for body in given])
         self.fixed = self.stacked([body.fixed_nodes for body in given]) > 0
         multipliers = np.zeros(self.fixed.shape, bool)
-        self._rest = self.stacked([body.space.on_nodes(body.space.points) for body in given])
+        self._origin = _local_origin(given)
+        self._rest = self.stacked([b.space.on_nodes(b.space.points - self._origin) for b in given])
         rest = present(self._rest).copy()
         for placed in self.placed:
             if placed.volumetric is not None:
                 rows, mixed = placed.rows[len(placed.nodes) :], placed.volumetric.share is not None
                 self.fixed[rows, 1 + mixed :], multipliers[rows, 1] = True, mixed
                 rest[rows] = rest[placed.rows[placed.body.space.used[0]]]
+        self.size = float(np.abs(rest + present(self.start)).max())  # The largest coordinate.
         self.dofs = DegreesOfFreedom(
             rest.ravel(), multipliers.ravel() if multipliers.any() else None
         )
@@ -151,7 +155,8 @@ class Scene:
             members, rest = [_surface(placed) for placed in self.placed], Field(self._rest)
             fields = Displacements(u, previous, rest, rest, earlier)
             start = self.start if earlier else None  # Euler's method keeps the whole distance.
-            terms += contact_terms(self.contact, members, self.obstacles, fields, kappa, dt, start)
+            obstacles = [shifted(obstacle, -self._origin) for obstacle in self.obstacles]
+            terms += contact_terms(self.contact, members, obstacles, fields, kappa, dt, start)
         return terms
 
     def explained(self, error: SolveError) -> SolveError:
@@ -162,6 +167,13 @@ class Scene:
                 "or use rd.Ogden: eigenvalues have no derivatives where two are equal.",
             )
         return error
+
+
+def _local_origin(bodies: Sequence[Solid]) -> Floats:
+    """What positions are measured from, so that gaps in a distant scene keep their digits."""
+    spaces = [body.space for body in bodies]
+    points = np.concatenate([present(s.points)[s.used[s.used < s.vertices]] for s in spaces])
+    return points[0] * (np.abs(points[0]).max() > _DISTANT * np.ptp(points, axis=0).max())
 
 
 def _placed(body: Solid, name: str, first: int, renumbered: bool) -> PlacedBody:

@@ -15,14 +15,15 @@ from ...energy.energy import Energy
 from ...energy.fields import Field
 from ...energy.statics import Equilibrium
 from ...energy.terms import EnergyTerm, TracedEnergy
-from ...errors import SolveError, warn
+from ...errors import DataError, SolveError, warn
 from ...trace.array import has_traced
 from ...trace.library.routines import Routine
 from ..checks import DoubtfulModel
 
 _NEGLIGIBLE = 2e-3  # Of the strain energy. Forces are then right to about 0.1%.
 _SOFTER = 100.0  # In each stage.
-_STAGES = 5
+_STAGES = 9
+_NARROWEST = 1e-9  # Of the largest coordinate. In a narrower gap, forces would show its rounding.
 
 
 def with_closed_gaps(
@@ -30,19 +31,30 @@ def with_closed_gaps(
     u: Field,
     elastic: Sequence[EnergyTerm],
     barriers: Sequence[EnergyTerm],
+    size: float,
     gpu: int | None,
 ) -> Equilibrium:
-    """The last of a few calls of `solve`, between which u and the barriers' stiffness are set."""
+    """The last of a few calls of `solve`, between which u and the barriers' stiffness are set.
+
+    Args:
+        size: The largest coordinate of the bodies.
+    """
     distance, stiffness = list(barriers[0].fields.values())[-2:]
     found = solve()
     for _ in range(_STAGES):
         # Only the last stage is differentiated.
         u.value = Routine(np.copy, None)(found.x.shape, found.x) if has_traced(found.x) else found.x
-        if _duality_gap(barriers, distance, gpu) <= _NEGLIGIBLE * abs(Energy._of(elastic).value()):
+        energy, duality_gap = _measured(barriers, distance, gpu)
+        if duality_gap <= _NEGLIGIBLE * abs(Energy._of(elastic).value()):
+            break
+        # Well within d̂, this is the geometric mean of the gaps.
+        if distance.value * np.exp(-energy / duality_gap) < _NARROWEST * size:
             break
         stiffness.value = stiffness.value / _SOFTER
         try:
             before, found = found.stats, solve()
+        except DataError:  # The narrowest gap is down to rounding, and counts as touching.
+            break
         except SolveError:
             warn(
                 "The gaps of this contact could not be closed, so the bodies rest up to its "
@@ -56,8 +68,14 @@ def with_closed_gaps(
     return found
 
 
-def _duality_gap(barriers: Sequence[EnergyTerm], distance: Field, gpu: int | None) -> float:
-    """By Euler's theorem, as a barrier is homogeneous of degree 4 in its gap and its distance."""
+def _measured(
+    barriers: Sequence[EnergyTerm], distance: Field, gpu: int | None
+) -> tuple[float, float]:
+    """The barriers' energy, and the duality gap.
+
+    That follows by Euler's theorem, as a barrier is homogeneous of degree 4 in the gap and d̂.
+    """
     traced = TracedEnergy(barriers, distance)
     total = replace(traced.assembly, gpu=gpu)
-    return distance.value * traced.evaluate(total.gradient(0), ()) - 4 * traced.evaluate(total, ())
+    energy = traced.evaluate(total, ())
+    return energy, distance.value * traced.evaluate(total.gradient(0), ()) - 4 * energy

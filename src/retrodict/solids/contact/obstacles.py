@@ -24,6 +24,14 @@ class Plane:
         return f"Plane(point={self.point}, normal={self.normal})"
 
 
+def shifted(obstacle: Plane | Mesh, offset: np.ndarray) -> Plane | Mesh:
+    if not offset.any():
+        return obstacle
+    if isinstance(obstacle, Plane):
+        return Plane(obstacle.point + offset, obstacle.normal)
+    return obstacle.with_points(obstacle.points + offset[: obstacle.points.shape[1]])
+
+
 def listed(obstacles: Plane | Mesh | Sequence[Plane | Mesh]) -> tuple[Plane | Mesh, ...]:
     """Checked, from one obstacle or several."""
     given = tuple(obstacles) if isinstance(obstacles, list | tuple) else (obstacles,)
