@@ -161,6 +161,8 @@ def test_a_pressure_field_and_a_plane_body_are_refused(on_host):
 
 def test_python_in_a_material_is_refused(on_host):
     stiffening = rd.opaque(lambda x: x**2, jacobian=lambda x: 2 * x)
-    body = rd.Solid(box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3), order=1)
+    body = rd.Solid(
+        box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3), order=1
+    )
     with pytest.raises(rd.DeviceError, match=r"cannot call rd\.opaque"):
         rd.simulate(body, dt=0.01, frames=1, device="cuda")

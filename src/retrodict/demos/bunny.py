@@ -3,6 +3,7 @@
 This is the inverse simulation of YASPS's third example, with its start, bounds, loss and Adam.
 Each round is a run with friction and self-contact, and one exact backward replay. A run that is
 stopped carries on from its checkpoint. `retrodict demo bunny --mesh FILE` drops your own mesh.
+Like that example, it has linear tetrahedra and implicit Euler steps: `order=1`, `method="euler"`.
 """
 
 from pathlib import Path

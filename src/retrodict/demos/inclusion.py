@@ -3,7 +3,8 @@
 The block is pushed in four ways. Its surface displacements are simulated, with noise, and then one
 Young's modulus for each tetrahedron is fitted to them. The adjoint gives all those derivatives for
 one more linear solve per push. Surface data cannot fix every modulus, so a penalty on total
-variation chooses the simplest field that fits. The data and the fit use linear tetrahedra (`order=1`).
+variation chooses the simplest field that fits. The data and the fit both use linear
+tetrahedra (`order=1`).
 """
 
 from pathlib import Path

@@ -1,6 +1,7 @@
 """The velocity with which a soft block, after it has bounced and slid, ends on a target.
 
-The adjoint carries the miss back through every frame, with its contact and friction.
+The adjoint carries the miss back through every frame, with its contact and friction. For speed, the
+elements and the steps are of first order.
 """
 
 from pathlib import Path

@@ -195,8 +195,8 @@ def _damping(given: ArrayLike | None) -> Any:
     pair = numbers((0, 0) if given is None else given, "damping")
     if pair.shape != (2,) or not np.all((pair >= 0) & (pair < np.inf)):
         raise DataError(
-            f"`damping` is Rayleigh's (α, β), each zero or positive, not {present(pair)!s:.60}. For "
-            "the ratio ζ at the angular frequency ω, give (2ζω, 0) or (0, 2ζ/ω)."
+            f"`damping` is Rayleigh's (α, β), each zero or positive, not {present(pair)!s:.60}. "
+            "For the ratio ζ at the angular frequency ω, give (2ζω, 0) or (0, 2ζ/ω)."
         )
     return pair
 
