@@ -92,6 +92,16 @@ def test_a_sheet_of_mooney_rivlin_rubber_in_plane_stress():
     close(np.hstack(rd.value_and_grad(measured)([0.3, 0.1])), [slopes @ (0.3, 0.1), *slopes], 1e-4)
 
 
+@pytest.mark.slow
+def test_a_clamped_strip_is_stretched_to_five_times_its_length_in_one_call():
+    def pulled(cell_type):
+        mesh = rd.Mesh.box((40, 20, 4), (6, 3, 1), cell_type)
+        grips = {"fixed": ["xmin", "xmax"], "displacement": mesh.points * (4, 0, 0)}
+        return force(rd.equilibrium(rd.Solid(mesh, 1, 0.4999, 0, "neo-hookean", **grips)))
+
+    close([pulled("tetra"), pulled("hexahedron")], 80 / 3 * (5 - 1 / 25), 0.02)
+
+
 def reinforced(F, mu, lam, fibre, stiffness):
     log_J, squared = np.log(np.linalg.det(F)), np.sum((F @ fibre) ** 2)
     matrix = mu / 2 * (np.sum(F * F) - 3) - mu * log_J + lam / 2 * log_J**2

@@ -22,6 +22,9 @@ from .line_search import LineSearch
 _MAX_ITERATIONS = 200  # For one load.
 _BUDGET = 500  # Iterations on loads that failed.
 _MAX_BLIND = 12  # Steps for one load that no line search checks.
+# Steps on an indefinite Hessian, before a smaller load is tried. With multipliers no energy has to
+# fall, so a long detour may end on a spurious branch.
+_DETOURS = 1
 _MIN_INCREMENT = 2.0**-8
 _ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
 _TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
@@ -47,7 +50,7 @@ class DampedNewton:
         self.x, self.stable = potential.start, True
         self._system: KrylovSystem | None = None
         self._trusted: _Trusted | None = None
-        self._trusting, self._blind = False, 0
+        self._trusting, self._blind, self._detours = False, 0, _MAX_ITERATIONS
         if self.balance.constrained.all():
             self.x = np.where(self.balance.fixed, goal, self.x)
             if not np.isfinite(potential.energy(self.x)):
@@ -80,6 +83,8 @@ class DampedNewton:
             self._trusted, self._trusting = None, not self.balance.detections
             # Where small increments fail too, the path of equilibria ends, and only descent helps.
             self._blind, before = _MAX_BLIND * (load - reached > 1 / 64), self.stats.iterations
+            wary = self._blind and self.balance.multipliers is not None
+            self._detours = _DETOURS if wary and not self.balance.detections else _MAX_ITERATIONS
             prescribed = goal if load == 1 else start + load * (goal - start)
             try:
                 self.x = self._converge(self.x, prescribed)
@@ -180,6 +185,9 @@ class DampedNewton:
             if self._blind == 0 or line.change(line.bound) == np.inf:
                 raise NoConvergence("Newton's method did not converge under the follower forces")
             return line.at(line.bound)
+        self._detours -= not step.definite
+        if self._detours < 0:
+            raise NoConvergence("the Hessian is not definite")
         may_trust = self._trusting and self._trusted is None and step.definite and line.bound == 1
         if may_trust and not small and line.change(1.0) < np.inf and not line.accepts(1.0, slope):
             self._trusted = _Trusted(line, slope, self.stats.iterations)
