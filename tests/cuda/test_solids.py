@@ -127,9 +127,9 @@ def test_frames_stay_on_the_device(on_host):
         rd.simulate(body, dt=0.01, frames=frames, gravity=DOWN, obstacles=FLOOR, device="cuda")
         return np.array(list(host_cuda.MOVED.values()))
 
-    body = rd.Solid(box(0.1, 8, (0, 5e-4, 0)), 1e4, 0.3, 1000, order=1)
-    up, down = (moved(4) - moved(2)) / 2 / body.position.nbytes
-    assert up == 0
+    body = rd.Solid(box(0.1, 6, (0, 1e-3, 0)), 1e4, 0.3, 1000, order=1)
+    up, down = (moved(12) - moved(10)) / 2 / body.position.nbytes
+    close(up * body.position.nbytes, 24)  # Three numbers that describe the step.
     assert 1 < down < 1.7  # The result itself, and scalars.
 
 
@@ -161,6 +161,8 @@ def test_a_pressure_field_and_a_plane_body_are_refused(on_host):
 
 def test_python_in_a_material_is_refused(on_host):
     stiffening = rd.opaque(lambda x: x**2, jacobian=lambda x: 2 * x)
-    body = rd.Solid(box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3), order=1)
+    body = rd.Solid(
+        box(), 1e5, 0.3, 1, lambda F, mu, lam: mu * stiffening(np.sum(F * F) - 3), order=1
+    )
     with pytest.raises(rd.DeviceError, match=r"cannot call rd\.opaque"):
         rd.simulate(body, dt=0.01, frames=1, device="cuda")

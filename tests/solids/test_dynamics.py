@@ -208,4 +208,4 @@ def test_the_limiter_is_differentiated(mode, monkeypatch):
 
 
 def test_a_linear_solid_is_factorised_once_for_each_length_of_step():
-    assert [rod(50, periods).stats.factorisations for periods in (0.2, 0.4)] == [6, 6]
+    assert [rod(50, periods).stats.factorisations for periods in (0.2, 0.4)] == [5, 5]

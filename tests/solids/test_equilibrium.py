@@ -367,7 +367,9 @@ def test_second_derivatives_through_contact_pressure_and_shape(mode, order):
 
     def loss(p):
         mesh = cube.with_points(cube.points * np.array([p[0], 1, 1]))
-        body = rd.Solid(mesh, 1e4 * p[1], 0.3, 1000, order=order, fixed=sideways, pressure={"xmax": 300 * p[2]})
+        body = rd.Solid(
+            mesh, 1e4 * p[1], 0.3, 1000, order=order, fixed=sideways, pressure={"xmax": 300 * p[2]}
+        )
         state = rd.equilibrium(body, gravity=(0, -9.8, 0), obstacles=[floor])
         return 100 * state.x[:, 1].sum() + np.sum(state.reactions**2)
 

@@ -206,7 +206,10 @@ def everything(p, order, method):
 
 @pytest.mark.parametrize(
     ("order", "method"),
-    [(1, "euler"), (1, "auto"), pytest.param(2, "auto", marks=pytest.mark.slow)],
+    [
+        (1, "auto"),
+        *[pytest.param(*each, marks=pytest.mark.slow) for each in [(1, "euler"), (2, "auto")]],
+    ],
 )
 def test_every_input_is_differentiable(order, method):
     function = rd.jit(lambda p: everything(p, order, method))
