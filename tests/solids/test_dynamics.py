@@ -209,3 +209,15 @@ def test_the_limiter_is_differentiated(mode, monkeypatch):
 
 def test_a_linear_solid_is_factorised_once_for_each_length_of_step():
     assert [rod(50, periods).stats.factorisations for periods in (0.2, 0.4)] == [5, 5]
+
+
+@pytest.mark.parametrize("method", ["auto", "euler"])
+def test_a_stiff_body_spins_as_a_softer_one_does(method):
+    mesh = box(0.01, 1, (0, -0.005, 0))
+    options = {"order": 1, "velocity": np.cross((0, 0, 2 * np.pi), mesh.points)}
+    rubber, steel = (
+        rd.simulate(rd.Solid(mesh, young, 0.3, 7800, **options), dt=0.04, frames=8, method=method)
+        for young in (1e7, 2e11)
+    )
+    close(steel.u, rubber.u, 0, 1e-6)
+    assert steel.stats.most_iterations < 40

@@ -16,6 +16,7 @@ TOLERANCE = 1e-11  # The error that is left, relative to the distance travelled.
 _ROUNDING = 4 * float(np.finfo(float).eps)
 _STEADY = 1e-2  # A change of stiffness, over one step, that leaves Newton's model good.
 _FORCES = 1e-6  # The residual that is left, relative to the forces of contact.
+_PRESTRESS = 1e-2  # The stiffness of a stress that is left, relative to inertia.
 _DEGENERATE = 10  # Steps of linear convergence, which show a minimum that has no curvature.
 STALL = 3  # Steps that do not halve the residual.
 
@@ -36,7 +37,7 @@ class ConvergenceTest:
         self._relative = np.ones(count)
         self._size = self._residual = self._least = np.full(count, np.inf)
         self._stalled = self._gaining = np.zeros(count, int)
-        self._asked = 0
+        self._asked = self._small_steps = 0
         self._was_quiet: Mask = np.zeros(count, bool)
         self._diagonal = np.full_like(potential.start, np.nan)
 
@@ -72,6 +73,7 @@ class ConvergenceTest:
         # Near a barrier, a step that is tiny next to the distance travelled may span the gap.
         done = self._is_short(x, step) & (steady | (self._gaining >= _DEGENERATE) | (size == 0))
         self.small = bool(((self._relative <= 1e-6) | last_digits).all())
+        self._small_steps = (self._small_steps + 1) * self.small
         self.settled = bool(done.all())
         # A component is quiet if its residual is no more than the rounding of x would cause.
         quiet = ~done & components.all(np.abs(b) <= components.spread(digit) * diagonal)
@@ -85,6 +87,11 @@ class ConvergenceTest:
             return bool(done.all())
         if self.balance.detections and not self.small:
             return False  # The rounding of positions has been allowed for, and no other is hidden.
+        condition = self.potential.condition
+        if condition and (size > max(_ROUNDING * condition, 1e-9) * self._extent)[~done].any():
+            return False  # Rounding cannot move it so far against its inertia. It is still turning.
+        if condition and self._small_steps > 2 * STALL:
+            return True  # A stiff body that has turned keeps more rounding than x shows.
         return not (~done & self._resolves(x, b, stiffness, step.newton)).any()
 
     def has_settled_contact(self, end: Floats, stiffness: Stiffness) -> bool:
@@ -124,7 +131,9 @@ class ConvergenceTest:
         self._relative = relative = np.where(self._size > 0, self._size / length, 0.0)
         self.relative = float(relative.max())
         error = relative * np.maximum(np.fmin(relative / before, 1) ** 2, 0.1 * step.error)
-        return (relative <= 1e-6) & (error <= TOLERANCE) & (step.downhill is None)
+        # The stress that a step removes resists rotation, and hides what inertia still asks of it.
+        short = (relative <= 1e-6) & (self._size * self.potential.condition <= _PRESTRESS * extent)
+        return short & (error <= TOLERANCE) & (step.downhill is None)
 
     def _resolves(self, x: Floats, b: Floats, stiffness: Stiffness, step: Floats) -> Mask:
         """Whether the forces follow the Hessian over some small fraction of the step.

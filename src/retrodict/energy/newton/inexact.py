@@ -49,6 +49,7 @@ class InexactNewton(Directions):
         """Whether to iterate. The condition number is estimated as the diagonal over inertia's."""
         diagonal = stiffness.diagonal()
         self._condition = abs(float(diagonal @ self._weights)) / self.weight
+        self.potential.condition = 0.0 if self.balance.jacobian.constant else self._condition
         self._waiting -= 1
         suits = self._remote or (self._suits and self._condition < _WORST_CONDITION)
         return suits and stiffness.is_symmetric and self._waiting < 0

@@ -140,6 +140,7 @@ class Potential:
 
     scale = 0.0  # A distance to measure errors by, where the unknown travels less far.
     extent = 0.0  # If it is known, one size for all components.
+    condition = 0.0  # In a nonlinear time step, the ratio of stiffness to inertia.
     _others: Sequence[Floats]
     _constant_hessian: BlockSparse | None = None  # It is kept until a number that it reads changes.
 

@@ -24,7 +24,6 @@ _BUDGET = 500  # Iterations on loads that failed.
 _MAX_BLIND = 12  # Steps for one load that no line search checks.
 _MIN_INCREMENT = 2.0**-8
 _ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
-_TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
 _WAIT = 2  # Steps for the free entries, after a collision has stopped the fixed ones.
 _UNDEFINED = "the prescribed values make the energy infinite or undefined"
 
@@ -39,6 +38,8 @@ class _Trusted(NamedTuple):
 
 class DampedNewton:
     """One solve. Afterwards it has `x` and `stable`, and solves with the Hessian there."""
+
+    patience = 3  # Steps, in which a rise of the energy must be made good.
 
     def __init__(self, directions: Directions, goal: Floats) -> None:
         """Fixed entries go from the start to their values in `goal`."""
@@ -196,7 +197,7 @@ class DampedNewton:
         if step.blind or line.is_bettered_by(x, slope):
             self._trusted = None
             return False
-        return done or not step.definite or self.stats.iterations > iteration + _TRUSTED
+        return done or not step.definite or self.stats.iterations > iteration + self.patience
 
     def _take_back(self) -> Floats:
         assert self._trusted is not None

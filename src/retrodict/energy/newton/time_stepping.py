@@ -68,13 +68,14 @@ class Solve(NamedTuple):
 class _TimeStep(DampedNewton):
     """One step, under its whole load. `failure` says why it did not converge, if it did not."""
 
-    failure = ""
+    failure, patience = "", 8  # A stiff body needs several steps to undo the stretch of a turn.
 
     def __init__(self, directions: InexactNewton, goal: Floats, guess: Floats, limit: int) -> None:
         self._guess, self._limit = guess, limit
         super().__init__(directions, goal)
 
     def _step_loads(self, goal: Floats) -> None:
+        self._trusting = True  # Else a stiff body turns by hundreds of tiny steps.
         try:
             self.x = self._converge(self._start(goal), goal, self._limit)
         except NoConvergence as cause:
