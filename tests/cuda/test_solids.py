@@ -127,9 +127,9 @@ def test_frames_stay_on_the_device(on_host):
         rd.simulate(body, dt=0.01, frames=frames, gravity=DOWN, obstacles=FLOOR, device="cuda")
         return np.array(list(host_cuda.MOVED.values()))
 
-    body = rd.Solid(box(0.1, 8, (0, 5e-4, 0)), 1e4, 0.3, 1000, order=1)
-    up, down = (moved(4) - moved(2)) / 2 / body.position.nbytes
-    assert up == 0
+    body = rd.Solid(box(0.1, 6, (0, 1e-3, 0)), 1e4, 0.3, 1000, order=1)
+    up, down = (moved(12) - moved(10)) / 2 / body.position.nbytes
+    close(up * body.position.nbytes, 24)  # Three numbers that describe the step.
     assert 1 < down < 1.7  # The result itself, and scalars.
 
 
