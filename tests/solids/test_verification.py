@@ -53,7 +53,8 @@ def test_cooks_membrane(cell_type):
 
 
 @pytest.mark.parametrize(
-    ("cell_type", "cells"), [("tetra", (8, 12, 4)), ("hexahedron20", (6, 8, 4))]
+    ("cell_type", "cells"),
+    [("tetra", (8, 12, 4)), ("hexahedron", (8, 12, 4)), ("hexahedron20", (6, 8, 4))],
 )
 def test_nafems_le10(cell_type, cells):
     stress = rd.value_and_grad(lambda p: thick_plate(cell_type, cells, 210e3 * p[0], p[1]))
