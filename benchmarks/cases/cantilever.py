@@ -27,7 +27,7 @@ Cells = tuple[int, int, int]
 Result = tuple[float, np.ndarray]
 QUADRATIC = [(n, 1, 1) for n in range(4, 25)] + [(n, 2, 2) for n in range(10, 41, 2)]
 BRICKS = [(n, k, k) for k in (2, 3, 4, 5, 6, 8) for n in (20 * k, 25 * k, 30 * k)]
-TETRAHEDRA = [(16 * k, k, k) for k in range(12, 25, 2)]
+TETRAHEDRA = [(160, 10, 10)]  # It falls short, since 1% takes minutes and many GB.
 LARGE = [(46, 16, 16), (24, 23, 22)]
 
 
@@ -88,13 +88,14 @@ def best_times(*calls: Call) -> np.ndarray:
 
 
 def coarsest(row: Row, setup: Callable[[Cells], Call], ladder: list[Cells]) -> Row:
-    """`row` with the time on the first mesh of the ladder that is accurate enough."""
+    """`row` with the time on the first mesh of the ladder that is accurate enough, or its last."""
     print(f"Timing {row.name}", file=sys.stderr)
     for cells in ladder:
         if (missed := error((call := setup(cells))())) <= REQUIRED:
-            setting = "×".join(map(str, cells)) + " cells"
-            return replace(row, setting=setting, seconds=best_times(call)[0], error=missed)
-    return replace(row, setting=f"no mesh reaches {REQUIRED:.0%}")
+            break
+    short = ", which fall short: the time is a lower bound" * bool(missed > REQUIRED)
+    setting = f"{'×'.join(map(str, cells))} cells{short}"
+    return replace(row, setting=setting, seconds=best_times(call)[0], error=missed)
 
 
 def adjoints_share(cells: Cells) -> tuple[float, float]:
