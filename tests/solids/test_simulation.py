@@ -206,10 +206,7 @@ def everything(p, order, method):
 
 @pytest.mark.parametrize(
     ("order", "method"),
-    [
-        (1, "auto"),
-        *[pytest.param(*each, marks=pytest.mark.slow) for each in [(1, "euler"), (2, "auto")]],
-    ],
+    [(1, "euler"), *[pytest.param(order, "auto", marks=pytest.mark.slow) for order in (1, 2)]],
 )
 def test_every_input_is_differentiable(order, method):
     function = rd.jit(lambda p: everything(p, order, method))
