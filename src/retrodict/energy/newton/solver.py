@@ -22,9 +22,11 @@ from .line_search import LineSearch
 _MAX_ITERATIONS = 200  # For one load.
 _BUDGET = 500  # Iterations on loads that failed.
 _MAX_BLIND = 12  # Steps for one load that no line search checks.
+# Steps on an indefinite Hessian, before a smaller load is tried. With multipliers no energy has to
+# fall, so a long detour may end on a spurious branch.
+_DETOURS = 1
 _MIN_INCREMENT = 2.0**-8
 _ESCAPE = 1e6  # A body that has gone this many times its size, and curves down, has no minimum.
-_TRUSTED = 3  # Steps, in which a rise of the energy must be made good.
 _WAIT = 2  # Steps for the free entries, after a collision has stopped the fixed ones.
 _UNDEFINED = "the prescribed values make the energy infinite or undefined"
 
@@ -40,6 +42,8 @@ class _Trusted(NamedTuple):
 class DampedNewton:
     """One solve. Afterwards it has `x` and `stable`, and solves with the Hessian there."""
 
+    patience = 3  # Steps, in which a rise of the energy must be made good.
+
     def __init__(self, directions: Directions, goal: Floats) -> None:
         """Fixed entries go from the start to their values in `goal`."""
         self._directions, potential = directions, directions.potential
@@ -47,7 +51,7 @@ class DampedNewton:
         self.x, self.stable = potential.start, True
         self._system: KrylovSystem | None = None
         self._trusted: _Trusted | None = None
-        self._trusting, self._blind = False, 0
+        self._trusting, self._blind, self._detours = False, 0, _MAX_ITERATIONS
         if self.balance.constrained.all():
             self.x = np.where(self.balance.fixed, goal, self.x)
             if not np.isfinite(potential.energy(self.x)):
@@ -64,7 +68,7 @@ class DampedNewton:
         if self._system is None:
             exact = self.potential.stiffness(self.potential.hessian(self.x))
             inverse = self._directions.inverse if self.stable else None
-            self._system = KrylovSystem(exact.matrix, inverse, exact.is_symmetric, TOLERANCE)
+            self._system = self._directions.system(exact, inverse, TOLERANCE)
         if (x := self._system.solve(b, transposed)) is None:
             raise SolveError(
                 "the Hessian is singular at this equilibrium, so it has no derivative: some part "
@@ -80,6 +84,8 @@ class DampedNewton:
             self._trusted, self._trusting = None, not self.balance.detections
             # Where small increments fail too, the path of equilibria ends, and only descent helps.
             self._blind, before = _MAX_BLIND * (load - reached > 1 / 64), self.stats.iterations
+            wary = self._blind and self.balance.multipliers is not None
+            self._detours = _DETOURS if wary and not self.balance.detections else _MAX_ITERATIONS
             prescribed = goal if load == 1 else start + load * (goal - start)
             try:
                 self.x = self._converge(self.x, prescribed)
@@ -171,15 +177,18 @@ class DampedNewton:
 
     def _advance(self, x: Floats, step: NewtonStep, b: Floats, small: bool) -> Floats:
         """The next iterate: by a full step, blind or on trust, or else by the line search."""
-        line, slope = LineSearch(self.potential, x, step.newton), -float(b @ step.newton)
-        start = self.potential.start
-        if not step.definite and np.abs(x - start).max() > _ESCAPE * np.ptp(start) > 0:
+        line, start = LineSearch(self.potential, x, step.newton), self.potential.start
+        slope, size = line.initial_slope(b), np.ptp(self.balance.positions(start))
+        if not step.definite and np.abs(x - start).max() > _ESCAPE * size > 0:
             raise NoConvergence("the energy falls without end")
         if step.blind:
             self._blind -= 1
             if self._blind == 0 or line.change(line.bound) == np.inf:
                 raise NoConvergence("Newton's method did not converge under the follower forces")
             return line.at(line.bound)
+        self._detours -= not step.definite
+        if self._detours < 0:
+            raise NoConvergence("the Hessian is not definite")
         may_trust = self._trusting and self._trusted is None and step.definite and line.bound == 1
         if may_trust and not small and line.change(1.0) < np.inf and not line.accepts(1.0, slope):
             self._trusted = _Trusted(line, slope, self.stats.iterations)
@@ -196,7 +205,7 @@ class DampedNewton:
         if step.blind or line.is_bettered_by(x, slope):
             self._trusted = None
             return False
-        return done or not step.definite or self.stats.iterations > iteration + _TRUSTED
+        return done or not step.definite or self.stats.iterations > iteration + self.patience
 
     def _take_back(self) -> Floats:
         assert self._trusted is not None

@@ -1,7 +1,8 @@
 """Lagged, smoothed Coulomb friction (Li et al. 2020, §5), for one pair or one vertex on a plane.
 
 The normal force N, the normal and the closest points are those of x₁, a step earlier. A slip u is
-measured in δ, the slip in one step at the slip speed, so its energy is μ N δ f₀(|u|).
+measured in δ, the slip in one step at the slip speed, so its energy is μ N δ f₀(|u|). Both x
+and x₁ are measured from each point's origin.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,8 @@ class LaggedFriction(NamedTuple):
     slip: Callable[[Floats], Floats]  # u, from the element's positions.
 
 
-Where = Callable[..., LaggedFriction]  # `on_plane` or `in_pair`.
+Where = Callable[..., LaggedFriction]  # `on_plane` or `in_pair`, perhaps within `second_order`.
+_SLIDING = 10  # A slip below this has no direction that is worth following.
 
 
 def _lagged(
@@ -38,23 +40,45 @@ def _lagged(
     return LaggedFriction(mu * N * delta, lambda x: (moved(x) - (moved(x) @ d) / s * d) / delta)
 
 
-def on_plane(x1: Floats, plane: Floats, *constants: float) -> LaggedFriction:
-    return _lagged((x1 @ plane[:3] - plane[3]) * plane[:3], lambda x: x - x1, *constants)
+def on_plane(x1: Floats, origin: Floats, plane: Floats, *constants: float) -> LaggedFriction:
+    height = (origin + x1) @ plane[:3] - plane[3]
+    return _lagged(height * plane[:3], lambda x: x - x1, *constants)
 
 
 def in_pair(
-    x1: Floats, X: Floats, obstacle: Floats, kind: Floats, *constants: float
+    x1: Floats, origin: Floats, X: Floats, obstacle: Floats, kind: Floats, *constants: float
 ) -> LaggedFriction:
     """Edges that are almost parallel have no friction."""
-    d, alpha, beta = gap(placed(x1, obstacle), kind)
+    points = placed(origin + x1, obstacle)
+    d, alpha, beta = gap(points, kind)
 
     def moved(x: Floats) -> Floats:
         r, v, u = spans((x - x1) * obstacle[:, 3:], kind[0])
         return r - alpha * v - beta * u
 
     strength, slip = _lagged(d, moved, *constants)
-    parallel = crossing(placed(x1, obstacle), placed(X, obstacle), kind[0]) < 1
+    parallel = crossing(points, placed(X, obstacle), kind[0]) < 1
     return LaggedFriction(np.where(parallel, 0, strength), slip)
+
+
+def second_order(
+    where: Where, x1: Floats, x2: Floats, step: Floats, *lagged: Floats
+) -> LaggedFriction:
+    """With the slip since x₁, whatever is lagged. `step` is a row of `Multistep.rates`.
+
+    The slip over a step points the way that the pair moved in its middle. Stretching the part that
+    is across the slip before turns the force to the way at its end. Unlike a velocity that is
+    extrapolated, that leaves a pair which stops at rest at once.
+    """
+    (strength, moved), (length, _, lead) = where(*lagged), step
+    last = (moved(x1) - moved(x2)) / length
+    stretch = (np.sqrt(1 + lead) - 1) / (last @ last + _SLIDING**2)
+
+    def slip(x: Floats) -> Floats:
+        u = (moved(x) - moved(x1)) / length
+        return u + stretch * ((last @ last) * u - (last @ u) * last)
+
+    return LaggedFriction(length * strength, slip)
 
 
 def _length(u: Floats) -> Floats:

@@ -20,7 +20,8 @@ class CollisionMesh(NamedTuple):
     """A body or an obstacle."""
 
     name: str
-    rows: Indices  # For each of its vertices, the row among the positions of all.
+    rows: Indices  # For each of its nodes, the row among the positions of all.
+    vertices: int  # How many of those are its mesh's vertices, which come first.
     triangles: Indices  # Of rows.
     solid: bool  # Whether it fills what its triangles enclose.
     static: bool  # Whether nothing moves it. Two such parts pass through each other.
@@ -35,8 +36,9 @@ def check_start(
         if len(below := exposed[column <= rounding]):
             where = "behind" if column.min() < -rounding else "on"
             which = "the plane" if heights.shape[1] == 1 else f"plane {plane}"
+            named = _named(parts, below)
             raise DataError(
-                f"At the start, {_named(parts, below)} {'lie' if len(below) > 1 else 'lies'} "
+                f"At the start, {named} {'lie' if named.startswith('vertices') else 'lies'} "
                 f"{where} {which}; the least height is {column.min():.3g}. {_CURE} The normal "
                 "points to the side that is free."
             )
@@ -68,7 +70,10 @@ def _named(parts: Sequence[CollisionMesh], rows: np.ndarray) -> str:
     """Those that are in the same part as the first, by their numbers within it."""
     part = _part_of(parts, rows[0])
     own = np.flatnonzero(np.isin(part.rows, rows))
-    return f"{some('vertex', own)} of {part.name}"
+    vertices = own[own < part.vertices]
+    return (
+        f"{some('vertex', vertices) if len(vertices) else 'a node between vertices'} of {part.name}"
+    )
 
 
 def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> None:
@@ -76,7 +81,9 @@ def _check_enclosures(parts: Sequence[CollisionMesh], bvh: BVH, x: Floats) -> No
     corners = bvh.triangles
     links = np.ones(2 * len(corners)), (corners[:, :2].ravel(), corners[:, 1:].ravel())
     sheets = connected_components(coo_array(links, (len(x), len(x))), directed=False)[1]
-    probes = bvh.vertices[np.unique(sheets[bvh.vertices], return_index=True)[1]]
+    rows = np.concatenate([part.rows for part in parts])  # Vertices come before other nodes.
+    rows = rows[np.isin(rows, bvh.vertices)]
+    probes = rows[np.unique(sheets[rows], return_index=True)[1]]
     for part in (part for part in parts if part.solid):
         shell = x[part.triangles]
         boxed = (x[probes] > shell.min(axis=(0, 1))) & (x[probes] < shell.max(axis=(0, 1)))
