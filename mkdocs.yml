@@ -40,7 +40,9 @@ nav:
       - frameworks.md
   - Meshes:
       - solids.md
+      - materials.md
       - contact.md
+      - vibration.md
       - energies.md
       - adjoint-by-hand.md
   - physika.md

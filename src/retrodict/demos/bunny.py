@@ -3,6 +3,7 @@
 This is the inverse simulation of YASPS's third example, with its start, bounds, loss and Adam.
 Each round is a run with friction and self-contact, and one exact backward replay. A run that is
 stopped carries on from its checkpoint. `retrodict demo bunny --mesh FILE` drops your own mesh.
+Like that example, it has linear tetrahedra and implicit Euler steps: `order=1`, `method="euler"`.
 """
 
 from pathlib import Path
@@ -56,9 +57,12 @@ def placed(mesh: rd.Mesh, size: float = SIZE) -> rd.Mesh:
 
 
 def drop(material: dict[str, Any], mesh: rd.Mesh, frames: int, **options: Any) -> Any:
-    body = rd.Solid(mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum())
+    body = rd.Solid(
+        mesh, material["young"], material["poisson"], MASS / mesh.volumes.sum(), order=1
+    )
     return rd.simulate(
         body,
+        method="euler",
         dt=0.01,
         frames=frames,
         gravity=(0, -9.8, 0),

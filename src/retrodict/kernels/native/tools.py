@@ -28,6 +28,7 @@ _TYPES = {
     "int": types.int64,
     "float": types.float64,
     "Doubles": types.CPointer(types.float64),
+    "Singles": types.CPointer(types.float32),
     "Integers": types.CPointer(types.int64),
     "ShortIntegers": types.CPointer(types.int32),
 }
@@ -121,6 +122,17 @@ def invoke(typing: TypingContext, handle: types.Type, pointers: types.Type) -> _
         return _call(builder, array)
 
     return types.int64(types.int64, pointers), generate
+
+
+@intrinsic
+def reference(typing: TypingContext, value: types.Type) -> _Intrinsic:
+    """A pointer to a copy of a number, as Fortran takes it. An integer gets 32 bits."""
+    kind = types.float64 if isinstance(value, types.Float) else types.int32
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, x: _Values) -> Value:
+        return cgutils.alloca_once_value(builder, context.cast(builder, x[0], value, kind))
+
+    return types.CPointer(kind)(value), generate
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """`rd.Contact`: the constants of contact, and its energies on pairs that follow the positions."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
@@ -11,8 +12,9 @@ from ...energy.energy import Energy
 from ...energy.fields import DynamicConnectivity, Field, Gathered
 from ...energy.terms import EnergyTerm, PrimalDual
 from ...errors import DataError, MeshError, warn
-from ...graph.graph import Floats, Indices
-from ...trace.array import has_traced
+from ...graph.graph import Floats
+from ...trace.array import concrete, has_traced
+from ...trace.library.routines import Routine
 from ..checks import DoubtfulModel, positive, present, some
 from ..mesh.mesh import Mesh
 from . import friction
@@ -24,23 +26,18 @@ from .native.state import APART
 from .obstacles import Plane, listed
 
 _WATER = 1000.0  # Its density.
+_SHRINK, _MOST_SHRINKS = 0.95, 90  # To a hundredth.
+_CLEAR = 0.997  # At this share of its distance, a barrier pushes too little to matter.
 
 
-class ContactBody(NamedTuple):
-    """A mesh that takes part in contact."""
-
-    name: str
-    mesh: Mesh
-    rows: Indices  # For each of its vertices, the row in the fields of positions.
-    static: bool = False  # Whether nothing moves it.
-
-
-class Positions(NamedTuple):
-    """Of all members' vertices, stacked."""
+class Displacements(NamedTuple):
+    """Of all members' nodes, stacked."""
 
     now: Field
-    previous: Field | None
-    rest: Field
+    previous: Field | None  # Where friction takes its normal forces from.
+    origin: Field  # What they are measured from.
+    rest: Field  # The positions at rest.
+    earlier: tuple[Field, ...] = ()  # For friction of second order: its x₁, x₂ and `step`.
 
 
 class Contact:
@@ -110,44 +107,56 @@ class Contact:
         if (stiffness := self.stiffness) is None:
             sides = mesh.points[mesh.triangles[:, 0]] - mesh.points[mesh.triangles[:, 1]]
             stiffness = _WATER * np.mean(sides**2 * 3) ** 1.5 / (dt * self.distance) ** 2
-        members = [ContactBody("the mesh", mesh, np.arange(len(mesh.points)))]
-        positions = Positions(position, previous, Field(mesh.points))
+        members = [_whole("the mesh", mesh, 0, static=False)]
+        fields = Displacements(
+            position, previous, Field(np.zeros(position._shape)), Field(mesh.points)
+        )
         kappa = dt**2 * stiffness
-        return Energy._of(contact_terms(self, members, listed(obstacles), positions, kappa, dt))
+        return Energy._of(contact_terms(self, members, listed(obstacles), fields, kappa, dt))
 
 
 def contact_terms(
     contact: Contact,
-    members: Sequence[ContactBody],
+    members: Sequence[CollisionMesh],
     obstacles: Sequence[Plane | Mesh],
-    positions: Positions,
+    fields: Displacements,
     stiffness: float,
     dt: float,
+    start: Floats | None = None,
 ) -> list[EnergyTerm]:
-    """The barrier terms and, if there are previous positions, the friction terms."""
-    x, x1, X = positions
-    still, first = [], x._shape[0]  # The vertices of obstacles are numbered after the bodies'.
+    """The barrier terms and, if there are previous positions, the friction terms.
+
+    If the displacement at the `start` of a motion is given, a default barrier is fitted to it.
+    """
+    x, x1, origin, X, earlier = fields
+    parts, rows = list(members), list[Floats]()
     for number, mesh in enumerate(obstacles):
-        if isinstance(mesh, Mesh):
-            own = first + np.arange(len(mesh.points))
-            still.append(ContactBody(f"obstacle {number}", mesh, own, static=True))
-            first += len(mesh.points)
+        if isinstance(mesh, Mesh):  # Its vertices are numbered after the bodies' nodes.
+            first = x._shape[0] + sum(map(len, rows))
+            parts.append(_whole(f"obstacle {number}", mesh, first, static=True))
+            rows.append(np.pad(mesh.points, ((0, 0), (0, 1))))
     planes = [np.append(o.normal, o.normal @ o.point) for o in obstacles if isinstance(o, Plane)]
-    rows = [np.pad(each.mesh.points, ((0, 0), (0, 1))) for each in still]
     # Row 0 stands for no obstacle and for no plane.
     obstacle = Field(np.concatenate([[[0, 0, 0, 1.0]], *rows]))
     plane = Field(np.stack([np.array([0, 1.0, 0, 0]), *planes]))
     distance, kappa = Field(contact.distance, shared=True), Field(stiffness, shared=True)
     kinds = Field(KINDS)
-    points = np.concatenate([present(x.value), present(obstacle.value)[1:, :3]])
-    parts, bvh, exposed = _collision_meshes([*members, *still], points, contact.self_contact)
+    still = present(obstacle.value)[1:, :3]
+    rest = np.concatenate([present(X.value), still])
+    points = np.concatenate([present(origin.value) + present(x.value), still])
     for part in parts:
-        if contact.self_contact and not part.static:
-            _warn_if_fine(part, present(X.value), float(present(contact.distance)))
+        _check_triangles(part.name, rest[part.triangles])
+    bvh, exposed = _hierarchy(parts, points, contact.self_contact)
+    touching = [part for part in parts if contact.self_contact and not part.static]
+    swollen = [_warn_if_fine(part, rest, float(present(contact.distance))) for part in touching]
+    if start is not None and contact.stiffness is None and not any(swollen):
+        arrays = start, obstacle.value, plane.value, distance.value, origin.value
+        share = _share_of_distance(CollisionDetector(parts, bvh, exposed), arrays)
+        distance.value, kappa.value = share * contact.distance, stiffness / share**2
     finder = CollisionDetector(parts, bvh, exposed)
 
     def found(at: Field, name: str, shape: tuple[int, ...] = ()) -> DynamicConnectivity:
-        return DynamicConnectivity(finder, (at, obstacle, plane, distance), name, shape)
+        return DynamicConnectivity(finder, (at, obstacle, plane, distance, origin), name, shape)
 
     def on_planes(at: Field, *fields: Field) -> list[Gathered]:
         return [*[field[found(at, "vertex")] for field in fields], plane[found(at, "plane")]]
@@ -158,21 +167,53 @@ def contact_terms(
 
     terms = []
     if planes or bvh is None:
-        terms.append(EnergyTerm(plane_barrier, (*on_planes(x, x), distance, kappa), "clamp"))
+        terms.append(
+            EnergyTerm(plane_barrier, (*on_planes(x, x, origin), distance, kappa), "clamp")
+        )
     if bvh is not None:
-        terms.append(EnergyTerm(pair_barrier, (*in_pairs(x, x, X), distance, kappa), "clamp"))
+        terms.append(
+            EnergyTerm(pair_barrier, (*in_pairs(x, x, origin, X), distance, kappa), "clamp")
+        )
     if x1 is not None and (has_traced(contact.friction) or contact.friction > 0):
         slip = (Field(value, shared=True) for value in (contact.friction, contact.slip_speed * dt))
         constants = distance, kappa, *slip
         if planes:
-            terms.append(_friction(friction.on_plane, *on_planes(x1, x, x1), *constants))
+            gathered = on_planes(x1, x, x1, origin)
+            terms.append(_friction(friction.on_plane, earlier, *gathered, *constants))
         if bvh is not None:
-            terms.append(_friction(friction.in_pair, *in_pairs(x1, x, x1, X), *constants))
+            gathered = in_pairs(x1, x, x1, origin, X)
+            terms.append(_friction(friction.in_pair, earlier, *gathered, *constants))
     return terms
 
 
-def _friction(where: friction.Where, x: Gathered, *lagged: Field | Gathered) -> EnergyTerm:
+def _share_of_distance(finder: CollisionDetector, arrays: Sequence[Floats]) -> float:
+    """How much of the contact distance leaves a start outside the barrier, which would launch it.
+
+    It is a power of a constant, so that it has no derivative, nor a kink where several gaps tie.
+    """
+
+    def power(*given: Floats) -> int:
+        *shapes, distance, origin = (np.ravel(array) for array in given)
+
+        def is_clear(k: int) -> bool:
+            tables = finder.tables([*shapes, _CLEAR * _SHRINK**k * distance, origin])
+            return not any(len(table.indices) for table in tables.values())
+
+        return 0 if is_clear(0) else bisect_left(range(_MOST_SHRINKS), True, key=is_clear)
+
+    traced = any(map(has_traced, arrays))
+    return _SHRINK ** float(
+        concrete(Routine(power, None)((), *arrays)) if traced else power(*arrays)
+    )
+
+
+def _friction(
+    where: friction.Where, earlier: Sequence[Field], x: Gathered, *lagged: Field | Gathered
+) -> EnergyTerm:
     """It is convex in x, and so needs no projection."""
+    if earlier:
+        (x1, x2, step), where = earlier, partial(friction.second_order, where)
+        lagged = x1[x.connectivity], x2[x.connectivity], step, *lagged
     anchor, dual = Field(np.zeros(x.field._shape)), Field(np.zeros((1, 3)))
 
     def term(function: Callable[..., Floats | float], *arguments: Field | Gathered) -> EnergyTerm:
@@ -185,28 +226,31 @@ def _friction(where: friction.Where, x: Gathered, *lagged: Field | Gathered) -> 
     return replace(term(friction.friction, x, *lagged), primal_dual=primal_dual)
 
 
-def _collision_meshes(
-    members: Sequence[ContactBody], points: np.ndarray, self_contact: bool
-) -> tuple[list[CollisionMesh], BVH | None, np.ndarray]:
-    """The parts, their triangles if any two can touch, and the vertices that planes can touch."""
-    parts, groups = [], []
-    for number, (name, mesh, rows, static) in enumerate(members, 1):
-        solid = bool(len(mesh.tets))
-        triangles = mesh.topology.surface if solid else mesh.triangles
-        _check_triangles(name, present(mesh.points)[triangles])
-        parts.append(CollisionMesh(name, rows, rows[triangles], solid, static))
-        groups.append(0 if static else APART if self_contact else number)
+def _whole(name: str, mesh: Mesh, first: int, static: bool) -> CollisionMesh:
+    """A mesh whose vertices are the rows from `first` on."""
+    if mesh.points.shape[1] != 3:
+        raise MeshError(f"Contact is in space, so the points of {name} must be shaped (n, 3).")
+    solid, count = bool(len(mesh.cells)) and mesh.dimension == 3, len(mesh.points)
+    triangles = mesh.skin(mesh.cells, mesh.element)[0] if solid else mesh.triangles
+    return CollisionMesh(name, first + np.arange(count), count, first + triangles, solid, static)
+
+
+def _hierarchy(
+    parts: Sequence[CollisionMesh], points: np.ndarray, self_contact: bool
+) -> tuple[BVH | None, np.ndarray]:
+    """Over the parts' triangles, if any two can touch; and the nodes that planes can touch."""
+    groups = [0 if p.static else APART if self_contact else k for k, p in enumerate(parts, 1)]
     moving = [part.triangles.ravel() for part in parts if not part.static]
     exposed = np.unique(np.concatenate([np.empty(0, int), *moving]))
     if APART not in groups and len(set(groups)) == 1:
-        return parts, None, exposed
+        return None, exposed
     triangles = np.concatenate([part.triangles for part in parts])
     each = np.repeat(groups, [len(part.triangles) for part in parts])
-    return parts, BVH(points, triangles, each), exposed
+    return BVH(points, triangles, each), exposed
 
 
-def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> None:
-    """If a body at rest repels itself, along its surface or through its own thickness."""
+def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> bool:
+    """Whether a body at rest repels itself, along its surface or through its own thickness."""
     bvh = BVH(rest, part.triangles, np.full(len(part.triangles), APART))
     size = f"edges of {part.name}, which are about {bvh.edge:.3g} long"
     if distance <= bvh.edge / 2:
@@ -215,18 +259,19 @@ def _warn_if_fine(part: CollisionMesh, rest: np.ndarray, distance: float) -> Non
         p, a, b, c = rest[pairs.T]
         behind = np.unique(pairs[np.sum((p - a) * np.cross(b - a, c - a), axis=1) < 0, 0])
         if not part.solid or len(behind) < len(bvh.vertices) / 4:
-            return
+            return False
         size = f"thickness of {part.name}"
     warn(
         f"The contact distance, {distance:.3g}, is not small beside the {size}, so it swells "
         "by repelling itself. Give rd.Contact a smaller `distance`, or self_contact=False.",
         DoubtfulModel,
     )
+    return True
 
 
 def _check_triangles(name: str, corners: np.ndarray) -> None:
     if not len(corners):
-        raise MeshError(f"There are no triangles in {name}. Give rd.Mesh its tets or triangles.")
+        raise MeshError(f"There are no triangles in {name}. Give rd.Mesh its cells or triangles.")
     lengths = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2)
     if len(collapsed := np.flatnonzero(lengths.min(axis=1) == 0)):
         raise MeshError(
