@@ -272,6 +272,26 @@ def test_a_shaking_table_throws_a_ball_again_and_again(mode, e):
 
 
 @both_modes
+@pytest.mark.parametrize("push", [1.3, 3])
+def test_a_ball_stays_in_a_groove_until_it_is_pushed_up_one_side(mode, push):
+    cos, sin = np.sqrt(0.75), 0.5
+
+    def place(p):
+        def wall(n):
+            hit = lambda t, y: np.append(y[:2], y[2:] - (1 + p[0]) * (n @ y[2:]) * n)  # noqa: E731
+            return rd.Event(lambda t, y: n @ y[:2], hit, -1)
+
+        rate = lambda t, y: [y[2], y[3], p[1] * max(t - 8, 0), -10]  # noqa: E731
+        walls = [wall(np.array([side * sin, cos])) for side in (1, -1)]
+        return final(rate, 12, [0.3, 1, 0, 0], events=walls)[:2]
+
+    def exact(p):
+        return p[1] * cos * max(4 - 10 * sin / cos / p[1], 0) ** 3 / 6 * np.array([cos, sin])
+
+    check(place, exact, [0.2, push], mode)
+
+
+@both_modes
 def test_friction_that_is_coupled_by_a_mass_matrix(mode):
     """The limit of ever steeper smooth friction."""
     inverse = np.linalg.inv([[2, 0.9, 0.3], [0.9, 1, 0.2], [0.3, 0.2, 1]])

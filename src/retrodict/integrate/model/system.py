@@ -119,7 +119,7 @@ class System:
             self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
-        self.rounded = rounded_numbers(self.latched, equations.parameters)
+        self.rounded = rounded_numbers(self.latched, equations.parameters, self.holds)
         bits = motions(self.latched, moving)
         guards = np.concatenate(self.latched.outputs[2:4])
         self.guards_read_state = bool((bits[guards] & STATE).any())

@@ -4,6 +4,7 @@ States that move are. So are the constants that it adds to something, for they h
 1 − exp(y) is a staircase near y = 0, whose stairs no rounding error of y reveals. A flag, an index
 or whatever else is compared must stay exact. A difference of saturated values, tanh a − tanh b, has
 such stairs and no constant, so it is given one: the size of the direction of time, which is 1.
+So is a balance of the forces that hold a state on surfaces, in a model that `holds`.
 """
 
 import itertools
@@ -42,7 +43,7 @@ def with_shaken_limits(latched: Function, direction: int) -> Function:
     return define(body, *map(len, latched.inputs))
 
 
-def rounded_numbers(latched: Function, parameters: int) -> Indices:
+def rounded_numbers(latched: Function, parameters: int, holds: bool) -> Indices:
     """For each state whether it moves, and then the places of those constants in p."""
     added, exact = np.zeros((2, len(latched.values)), bool)
     for block in reversed(latched.blocks):
@@ -56,7 +57,7 @@ def rounded_numbers(latched: Function, parameters: int) -> Indices:
             exact[slots] = True
     places = np.flatnonzero((added & ~exact)[latched.inputs[-1][:parameters]])
     direction = latched.inputs[-1][parameters]
-    if any(
+    if holds or any(
         block.op is ops.ABS and np.any(block.operands[0] == direction) for block in latched.blocks
     ):
         places = np.append(places, parameters)

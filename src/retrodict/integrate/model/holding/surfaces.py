@@ -83,6 +83,13 @@ def _combined(graph: Graph, weights: Indices, rows: Indices) -> Indices:
     return sum_last(graph, ops.times(graph, weights[:, None], rows).T)
 
 
+def _sizes(graph: Graph, rows: Indices) -> Indices:
+    """The 1-norm of each column."""
+    sizes = rows.copy()
+    sizes[rows != ZERO] = graph.apply(ABS, rows[rows != ZERO])
+    return sum_last(graph, sizes.T)
+
+
 class Surfaces:
     """All that may hold a model: its switches, and then its contacts.
 
@@ -248,8 +255,12 @@ class Surfaces:
         jumps = ops.choose(graph, balance.live[:, None], balance.jumps, ZERO)
         return _combined(graph, weights, jumps)
 
-    def _mixed(self, graph: Graph, balance: _Balance) -> Indices:
-        vector = ops.plus(graph, balance.base, self._moved(graph, balance, balance.multipliers))
+    def _mixed(self, graph: Graph, p: Indices, balance: _Balance) -> Indices:
+        # Forces that balance leave rounding. It shows when noise is measured, as in terms.py.
+        error = ABS(Term(graph, p.item(self.memory))) - 1
+        weights = Term(graph, graph.constants(2 * np.cos(2.4 * np.arange(len(balance.live)))))
+        shaken = Term(graph, balance.multipliers) * (1 + error * weights)
+        vector = ops.plus(graph, balance.base, self._moved(graph, balance, shaken.slots))
         levels = self._levels(1)
         for j, read in enumerate(_reads(levels, np.concatenate(levels.inputs[:2]), False).T):
             if read.sum() == 1 and not read[0]:  # One state sticks, and its mixture is rounding.
@@ -276,9 +287,7 @@ class Surfaces:
             far[cells] = ops.plus(graph, p[cells], p[cells + 1])
             corners = [(chosen, self._beyond(graph, p, chosen)) for chosen in self._corners()]
             jumps = balance.jumps[:first]
-            sizes = jumps.copy()
-            sizes[jumps != ZERO] = graph.apply(ABS, jumps[jumps != ZERO])
-            sizes = sum_last(graph, sizes.T)
+            sizes = _sizes(graph, jumps)
             allowed = 1e-8 * Term(graph, sizes) + 1e-13 * ABS(Term(graph, balance.base))
             allowed += 1e-13 * Term(graph, sum_last(graph, sizes[None]))
             for chosen, corner in [(list(range(first)), far), *corners]:
@@ -316,7 +325,7 @@ class Surfaces:
         """The rate, and then the algebraic variables."""
 
         def body(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
-            return [self._mixed(graph, self._balance(graph, t, x, p, order))]
+            return [self._mixed(graph, p, self._balance(graph, t, x, p, order))]
 
         return self._defined(body, "mixed", order).inline(graph, t, x, p)[0]
 
