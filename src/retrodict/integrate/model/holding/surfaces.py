@@ -65,6 +65,7 @@ class _Balance(NamedTuple):
     jumps: Indices  # Each dⱼ.
     matrix: Indices
     drift: Indices  # r.
+    imposed: Indices  # The part of r that is from time, and from states that no surface pushes.
     factors: Indices
     multipliers: Indices
 
@@ -88,6 +89,32 @@ def _sizes(graph: Graph, rows: Indices) -> Indices:
     sizes = rows.copy()
     sizes[rows != ZERO] = graph.apply(ABS, rows[rows != ZERO])
     return sum_last(graph, sizes.T)
+
+
+def _factors(graph: Graph, live: Indices, matrix: Indices) -> Indices:
+    """Those of a matrix whose rows and columns that are not live are the identity's."""
+    unit = np.eye(len(live), dtype=np.intp)
+    columns = ops.choose(graph, live[None], matrix, unit)
+    return factorised(graph, ops.choose(graph, live[:, None], columns, unit))
+
+
+def _cancelling(graph: Graph, live: Indices, factors: Indices, errors: Indices) -> Indices:
+    return solved(graph, factors, ops.choose(graph, live, ops.negative(graph, errors), ZERO))
+
+
+def _locked(graph: Graph, live: Indices, pattern: np.ndarray) -> Indices:
+    """Whether the live rows of any matrix of this pattern determine each unknown.
+
+    They do if nothing is left there of a random vector, once it is projected on their null space.
+    """
+    random = np.random.default_rng(0)
+    rows, probe = random.normal(size=pattern.shape) * pattern, 1 + random.random(pattern.shape[1])
+    gram, along, slots = (
+        np.where(x == 0, ZERO, graph.constants(x)) for x in (rows @ rows.T, rows @ probe, rows)
+    )
+    weights = _cancelling(graph, live, _factors(graph, live, gram), along)
+    left = Term(graph, graph.constants(probe)) + Term(graph, _combined(graph, weights, slots))
+    return np.asarray(LT(ABS(left), 1e-8).slots)
 
 
 class Surfaces:
@@ -241,14 +268,16 @@ class Surfaces:
         def levels(t: Indices, x: Indices) -> Indices:
             return self._levels(order + 1).inline(graph, t, x, p)[0]
 
-        seeds = np.column_stack([np.append(ONE, 0 * active), np.vstack([base, jumps])[:, :n]])
+        vectors = np.vstack([base, np.where(jumps.any(axis=0), ZERO, base), jumps])[:, :n]
+        seeds = np.column_stack([np.append([ONE, ONE], 0 * active), vectors])
         slopes = ops.times(graph, signs, directional(graph, levels, (t, x), seeds))
-        drift, matrix, unit = slopes[0], slopes[1:].T, np.eye(len(active), dtype=np.intp)
+        (drift, imposed), matrix = slopes[:2], slopes[2:].T
         live = ops.choose(graph, active, LT(0, Term(graph, matrix.diagonal())).slots, ZERO)
-        masked = ops.choose(graph, live[:, None], ops.choose(graph, live[None], matrix, unit), unit)
-        factors = factorised(graph, masked)
-        found = solved(graph, factors, ops.choose(graph, live, ops.negative(graph, drift), ZERO))
-        return _Balance(active, live, sound, signs, base, jumps, matrix, drift, factors, found)
+        factors = _factors(graph, live, matrix)
+        found = _cancelling(graph, live, factors, drift)
+        return _Balance(
+            active, live, sound, signs, base, jumps, matrix, drift, imposed, factors, found
+        )
 
     def _moved(self, graph: Graph, balance: _Balance, weights: Indices) -> Indices:
         """Σ weightsⱼ dⱼ."""
@@ -262,7 +291,15 @@ class Surfaces:
         shaken = Term(graph, balance.multipliers) * (1 + error * weights)
         vector = ops.plus(graph, balance.base, self._moved(graph, balance, shaken.slots))
         levels = self._levels(1)
-        for j, read in enumerate(_reads(levels, np.concatenate(levels.inputs[:2]), False).T):
+        reads = _reads(levels, np.concatenate(levels.inputs[:2]), False).T
+        bound = reads[:, 1:] & balance.jumps[:, : self.model.n].any(axis=0)
+        if (bound.sum(axis=1) > 1).any():  # Where the surfaces dictate a rate, no force enters it.
+            states = np.flatnonzero(bound.any(axis=0))
+            weights = _cancelling(graph, balance.live, balance.factors, balance.imposed)
+            locked = _locked(graph, balance.live, bound[:, states])
+            dictated = self._moved(graph, balance, weights)[states]
+            vector[states] = ops.choose(graph, locked, dictated, vector[states])
+        for j, read in enumerate(reads):
             if read.sum() == 1 and not read[0]:  # One state sticks, and its mixture is rounding.
                 i = read.argmax() - 1
                 vector[i] = ops.choose(graph, balance.live.item(j), ZERO, vector.item(i))
@@ -367,9 +404,9 @@ class Surfaces:
         balance, first = self._balance(graph, t, x, p, 1), len(self.switches)
 
         def undoing(errors: Indices) -> Indices:
-            side = ops.negative(graph, ops.times(graph, balance.signs, errors))
-            side = ops.choose(graph, balance.live, side, ZERO)
-            return self._moved(graph, balance, solved(graph, balance.factors, side))
+            errors = ops.times(graph, balance.signs, errors)
+            weights = _cancelling(graph, balance.live, balance.factors, errors)
+            return self._moved(graph, balance, weights)
 
         def of_state(function: Function) -> Callable[[Indices], Indices]:
             return lambda x: function.inline(graph, t, x, p)[0]
