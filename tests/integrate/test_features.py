@@ -314,3 +314,24 @@ def test_odeint_ends_a_step_at_each_critical_time(times):
     pulses = rd.opaque(lambda t: np.exp(-((100 * (t - np.array([20, 50]))) ** 2)).sum())
     y = rd.odeint(lambda y, t: 100 * pulses(t), 0, times, tcrit=[50, 20, 200, 0])
     close(abs(y[-1]), 2 * np.sqrt(np.pi))
+
+
+@pytest.mark.parametrize("K", [1e-9, 1e-13])
+@pytest.mark.parametrize(
+    "law",
+    [lambda y, K: y / (K + y), lambda y, K: 2 * y / np.sum([K, y, K, y])],
+)
+def test_saturated_elimination_stops_at_zero(K, law):
+    # y′ = −v y / (K + y) from 4 leaves ∫y dt = (8 + 4K) / v.
+    def area(v):
+        sol = rd.solve_ivp(lambda t, y: [-v * law(y[0], K), y[0]], (0, 10), [4, 0])
+        return sol.y[1, -1]
+
+    np.testing.assert_allclose(area(1.0), 8 + 4 * K, 1e-7)
+    np.testing.assert_allclose(rd.grad(area)(1.0), -8 - 4 * K, 1e-6)
+
+
+def test_saturation_written_with_a_reciprocal():
+    spent = rd.Event(lambda t, y: y[0] - 1e-20, terminal=True)
+    sol = rd.solve_ivp(lambda t, y: -1 / (1 + 1e-9 / y), (0, 10), [4], events=spent)
+    np.testing.assert_allclose(sol.t_events[0] - 4, [1e-9 * np.log(4e20)], 1e-2)

@@ -93,7 +93,7 @@ class Solid:
             )
         if (
             isinstance(order, bool)
-            or not isinstance(order, int | np.integer)
+            or not isinstance(order, int | float | np.number)
             or order not in (1, 2)
         ):
             raise DataError(f"`order` must be 1 or 2, not {order!r:.60}.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ....graph import operations as ops
 from ....graph.function import Function, extract, needed_blocks
-from ....graph.graph import ONE, ZERO, Graph, Indices, joined, spread
+from ....graph.graph import CONSTANT, ONE, ZERO, Graph, Indices, joined, spread
 from ....graph.operations import Term
 from ....graph.structure import Sum, sum_runs
 from ..expressions import CURVED, LAYERED, OPAQUE, QUOTIENT, Expressions, Mask
@@ -89,6 +89,7 @@ class _Search:
             self._saturations,
             self._powers,
             self._sums,
+            self._hyperbolas,
             self._quotients,
             self._kinks,
             self._phases,
@@ -229,7 +230,6 @@ class _Search:
 
         # Squares are the parts of a distance, and count together. Steeper terms count singly.
         inverted = slots.of(ops.DIV)[terms] & ~moving[slots.a[terms]]
-        nonlinear &= ~(inverted & (slots.passes[slots.b[terms]] == 0))
         root, power = slots.powers[0][terms], slots.powers[1][terms]
         alone = np.bincount(owners, moving[terms])[owners] == 1
         single = nonlinear & (alone | inverted | (power > 2) | slots.of(ops.POW, ops.EXP)[root])
@@ -237,6 +237,17 @@ class _Search:
             self._window(terms[single], graph.apply(ops.DIV, k[single], constant[owners[single]]))
         if len(rest := np.unique(owners[nonlinear & ~single])):
             self.add(Kind.WINDOW, sums[rest], self.term(sums[rest]) / Term(graph, constant[rest]))
+
+    def _hyperbolas(self) -> None:
+        """Divisors K + y, as in Michaelis–Menten kinetics, whose rate is flat until y nears K."""
+        slots = self.slots
+        sums = slots.factors(slots.b[slots.of(ops.DIV)]) & slots.of(ops.ADD, ops.SUB, Sum)
+        if not len(sums := self._off_grid(np.flatnonzero(sums & (slots.passes == 0)))):
+            return
+        origin = [np.full(len(given), ZERO) for given in self.inputs[:-1]]
+        (K,) = replace(slots.function, outputs=(sums,)).inline(self.graph, *origin, self.inputs[-1])
+        if (kept := self.graph.levels[K] > CONSTANT).any():
+            self.add(Kind.WINDOW, sums[kept], self.term(sums[kept]) / Term(self.graph, K[kept]))
 
     def _quotients(self) -> None:
         """Those that stay bounded where their divisor vanishes: v/‖v‖, and sin(x)/x."""
