@@ -287,8 +287,8 @@ class Surfaces:
     def _mixed(self, graph: Graph, p: Indices, balance: _Balance) -> Indices:
         # Forces that balance leave rounding. It shows when noise is measured, as in terms.py.
         error = ABS(Term(graph, p.item(self.memory))) - 1
-        weights = Term(graph, graph.constants(2 * np.cos(2.4 * np.arange(len(balance.live)))))
-        shaken = Term(graph, balance.multipliers) * (1 + error * weights)
+        turns = Term(graph, graph.constants(2 * np.cos(2.4 * np.arange(len(balance.live)))))
+        shaken = Term(graph, balance.multipliers) * (1 + error * turns)
         vector = ops.plus(graph, balance.base, self._moved(graph, balance, shaken.slots))
         levels = self._levels(1)
         reads = _reads(levels, np.concatenate(levels.inputs[:2]), False).T
