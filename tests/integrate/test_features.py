@@ -217,7 +217,7 @@ def test_a_feature_narrower_than_rounding_does_not_stall_the_solve():
     "rate",
     [
         lambda t, y: [y[1], -np.sin(y[0])],
-        lambda t, y: [-y[0] / (0.1 + y[0]), y[0] * y[1]],
+        lambda t, y: [-y[0] / (y[0] + y[1]), y[0] * y[1]],
         lambda t, y: [y[1], -y[0] / (y[0] ** 2 + y[1] ** 2) ** 1.5],
     ],
 )

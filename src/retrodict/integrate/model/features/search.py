@@ -241,8 +241,8 @@ class _Search:
     def _hyperbolas(self) -> None:
         """Divisors K + y, as in Michaelis–Menten kinetics, whose rate is flat until y nears K."""
         slots = self.slots
-        sums = slots.factors(slots.b[slots.of(ops.DIV)]) & slots.of(ops.ADD, ops.SUB, Sum)
-        if not len(sums := self._off_grid(np.flatnonzero(sums & (slots.passes == 0)))):
+        divide = slots.factors(slots.b[slots.of(ops.DIV)]) & slots.of(ops.ADD, ops.SUB, Sum)
+        if not len(sums := self._off_grid(np.flatnonzero(divide & (slots.passes == 0)))):
             return
         origin = [np.full(len(given), ZERO) for given in self.inputs[:-1]]
         (K,) = replace(slots.function, outputs=(sums,)).inline(self.graph, *origin, self.inputs[-1])
