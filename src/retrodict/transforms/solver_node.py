@@ -125,6 +125,10 @@ class SolverNode(Node, Generic[T]):
         seeds = cotangents[:, : self.size - self.statuses]
         return self._apply(partial(self.adjoint, wanted=wanted), graph, block, seeds, len(wanted))
 
+    def derivative(self, rule: Callable[[Floats], Floats], size: int, columns: Indices) -> Node:
+        """The node that applies a rule to the inputs and rows of seeds, which have these columns."""
+        return _FirstDerivative(rule, size, self.first_order_only)
+
     def _apply(
         self,
         rule: Callable[[Floats, Seeds], Floats],
@@ -142,7 +146,7 @@ class SolverNode(Node, Generic[T]):
             def evaluate(flat: Floats) -> Floats:
                 return rule(flat[:inputs], Seeds(flat[inputs:].reshape(count, -1), columns, given))
 
-            node = _FirstDerivative(evaluate, count * width, self.first_order_only)
+            node = self.derivative(evaluate, count * width, columns)
             slots = node(graph, block.operands[0], seeds[np.ix_(rows, columns)])
             derivatives[rows] = slots.reshape(count, width)
         return derivatives

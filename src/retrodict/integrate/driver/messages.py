@@ -21,12 +21,13 @@ def _guard(plan: SolvePlan, index: int) -> str:
 
 def _undefined(plan: SolvePlan, arena: Arena[SolverState]) -> str:
     progress = arena.state.progress
-    if progress.culprit:
+    y, rate = _values(arena, "y"), _values(arena, "rate")
+    own, others = np.split(np.isfinite(rate), [plan.system.own])
+    if progress.culprit or (own.all() and not others.all()):
         return (
             "the derivatives become infinite or undefined there, as those of a root do at zero. "
             "Move the parameters off that point, or smooth the model there"
         )
-    y, rate = _values(arena, "y"), _values(arena, "rate")
     if plan.options.dt and progress.steps and np.abs(y).max() > 1e10:
         return "the solution overflows. It may blow up, or dt may be too long to be stable"
     which = np.flatnonzero(~np.isfinite(rate))
@@ -77,6 +78,19 @@ def _algebraic(plan: SolvePlan, arena: Arena[SolverState]) -> str | None:
     return None
 
 
+def _first_order_only(plan: SolvePlan, arena: Arena[SolverState]) -> str:
+    guard = plan.system.guards[arena.state.progress.culprit]
+    place = "an event or a switch comes as a square-root flow runs dry"
+    if arena.state.events.motion:
+        place = "the solution starts to slide along a switch"
+    elif guard.kind == codes.COMPARISON and guard.terminal:
+        place = "the model jumps at a pole, as arctan(y / x) does at x = 0"
+    return (
+        f"{place}, and second derivatives are not available through that. Take differences of the "
+        "gradient instead"
+    )
+
+
 def _exhausted(plan: SolvePlan) -> str:
     options = plan.options
     stiff = not (plan.methods[-1].traits.stiff or options.dt)
@@ -111,10 +125,7 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
             f"the guard or the condition of {culprit} is NaN there, or just beyond. Look for a "
             "threshold that is NaN, or a root or logarithm of a negative number"
         ),
-        codes.AT_POLE: lambda: (
-            "the model jumps there, as arctan(y / x) does at x = 0, and second derivatives are not "
-            "available through a jump. Take differences of the gradient instead"
-        ),
+        codes.FIRST_ORDER_ONLY: lambda: _first_order_only(plan, arena),
         codes.HIDDEN_JUMP: lambda: (
             "a smooth formula jumps there within rounding, as v / np.linalg.norm(v) does at v = 0, "
             "and the derivatives would miss that. Write it with np.sign or np.where, or widen it"
@@ -125,7 +136,8 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
         ),
     }
     cause = _algebraic(plan, arena) or causes[progress.status]()
-    y = np.array2string(_values(arena, "y"), 10**4, precision=6, threshold=12, separator=", ")
+    state = _values(arena, "y")[: plan.system.own]
+    y = np.array2string(state, 10**4, precision=6, threshold=12, separator=", ")
     return f"The solve failed at t = {progress.t:.9g}, in the state y = {y}: {cause}."
 
 

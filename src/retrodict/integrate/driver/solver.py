@@ -42,6 +42,8 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
     length = -(-system.n * plan.lanes // width) * width
     return Sizes(
         n=system.n,
+        own=system.own,
+        shifts=system.shifts,
         observed=system.observed,
         lanes=plan.lanes,
         directions=plan.directions,

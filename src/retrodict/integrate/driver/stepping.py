@@ -8,6 +8,7 @@ import math
 
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
+from ..events.shifts import shift
 from ..native import codes, solution
 from ..native.formulas import (
     COINCIDENT,
@@ -84,6 +85,8 @@ def begin(solver: SolverState) -> None:
         call(solver, codes.CROSS, 0, ())
     if solver.settings.layers and progress.status == codes.RUNNING:
         tend_layers(solver)
+    if solver.size.shifts and progress.status == codes.RUNNING:
+        shift(solver, codes.START, solver.span.times)
     _restart(solver)
     if events.hit and progress.status == codes.UNDEFINED:  # The model need only hold after those.
         progress.status = codes.RUNNING

@@ -4,5 +4,6 @@ Read `location.py` first, which finds the first crossing in a step, and then `cr
 carries it out. `resets` applies resets and settles what they set off, `filippov` starts and ends
 sliding, `one_sided` takes limits at a discontinuity, `timing` says how crossings move, and `ends`
 has the start and the end of the span. `guards` and `speeds` serve them all. Those are native loops,
-which a GPU runs too. `saltation` (how derivatives jump) and `bernstein` (bounds) are graphs.
+which a GPU runs too. So is `shifts`, for second derivatives. `saltation` (how derivatives jump) and
+`bernstein` (bounds) are graphs.
 """

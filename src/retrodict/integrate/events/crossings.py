@@ -18,8 +18,16 @@ from .ends import close_switches, start_guards
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
 from .resets import cross, decide_firing, may_stick, settle, take_sides
+from .shifts import arrive, depart, renew_velocity
 from .speeds import guard_error, guard_speed, update_rate
-from .timing import ends_either_way, has_parting_ties, is_due_now, move_together, time_crossing
+from .timing import (
+    ends_either_way,
+    has_parting_ties,
+    is_due_now,
+    move_together,
+    note_motion,
+    time_crossing,
+)
 
 _MAX_CRAMPED = 500
 
@@ -52,12 +60,14 @@ def cross_guards(solver: SolverState) -> None:
             decide_firing(solver, guard)
             pending += 1
     copy(guards.before, guards.value, size.guards)
+    if size.shifts and not (solver.method.stiff or is_astray(solver, codes.PENDING)):
+        renew_velocity(solver)
 
     # Crossings that a change of the parameters would part have an order, which may matter.
     first, other, conditional, events.crowded = next_pending(solver, 1), -1, 0, pending > 1
     for guard in range(size.guards if size.lanes > 1 else 0):
         if is_pending(guards.mark[guard]) and pending > 1:
-            time_crossing(solver, guard, at(solver.jump.times, guard * size.lanes))
+            note_motion(solver, guard, at(solver.jump.times, guard * size.lanes))
             other = other if move_together(solver, first, guard) else guard
             conditional |= solver.facts.conditional[guard]
         if is_pending(guards.mark[guard]) and has_parting_ties(solver, guard):
@@ -154,10 +164,13 @@ def _grazes(solver: SolverState, guard: int, speed: float) -> bool:
 
 @loop
 def _differs_from_rehearsal(solver: SolverState) -> bool:
-    work = solver.work
-    for i in range(solver.size.n * solver.size.lanes):
-        y = work.y[i]
-        if abs(y - solver.jump.y_rehearsed[i]) > 100 * negligible(solver, i) + 1e-6 * abs(y):
+    work, size, largest = solver.work, solver.size, 0.0
+    first = size.own * size.lanes  # Derivatives that are states may be all that errors leave of 0.
+    for i in range(first, size.n * size.lanes):
+        largest = max(largest, abs(work.y[i]))
+    for i in range(size.n * size.lanes):
+        y, least = work.y[i], 100 * negligible(solver, i) + 1e-7 * largest * (i >= first)
+        if abs(y - solver.jump.y_rehearsed[i]) > least + 1e-6 * abs(y):
             return True
     return False
 
@@ -232,8 +245,10 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
         if aside:
             step_back(solver, t)
             time[0] = t
+        if speed and size.shifts:
+            arrive(solver, leader, time)
 
-        guard = leader
+        guard, ended = leader, solver.events.terminal
         while guard >= 0 and move_together(solver, leader, guard):
             cross(solver, guard, time)
             if _comes_again(solver, guard, order):
@@ -242,9 +257,11 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
             guard = next_pending(solver, order) if solver.progress.status == codes.RUNNING else -1
         settle(solver, time)
 
+        aside = speed != 0 and is_astray(solver, codes.CROSSED)
+        aside = aside and step_aside(solver, jump.rate_before, codes.CROSSED)
+        if size.shifts and solver.progress.status == codes.RUNNING:
+            depart(solver, leader, time, solver.events.terminal != ended, aside)
         if speed:
-            aside = is_astray(solver, codes.CROSSED)
-            aside = aside and step_aside(solver, jump.rate_before, codes.CROSSED)
             record(solver, codes.LEFT, leader)
             update_rate(solver)
             flow(solver, time, y, rate, -1.0)

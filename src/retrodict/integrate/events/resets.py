@@ -62,7 +62,7 @@ def cross(solver: SolverState, guard: int, time: Doubles) -> None:
         set_side(solver, guard, guards.heading[guard])
         solver.events.kinked |= solver.facts.kink[guard]
         if solver.facts.terminal[guard]:
-            fail(solver, codes.AT_POLE, guard)
+            fail(solver, codes.FIRST_ORDER_ONLY, guard)
     elif kind == codes.EXIT:
         stop_sliding(solver, guards.free[guard] >= 0)
     elif kind != codes.EVENT:

@@ -13,7 +13,7 @@ from .guards import sign_of
 def update_rate(solver: SolverState) -> None:
     rate, events = solver.work.rate, solver.events
     evaluate_rate(solver, solver.progress.t, solver.work.y, rate)
-    for i in range(solver.size.n):
+    for i in range(solver.size.own):
         events.rate_scale = max(events.rate_scale, abs(rate[i * solver.size.lanes]))
 
 

@@ -9,6 +9,7 @@ from ..native.host import call
 from ..native.records import SolverState
 from ..native.solution import pointer_to, window
 from .guards import cell_of, is_pending, is_switch, update_guards
+from .shifts import signature
 from .speeds import guard_sensitivity, guard_speed, update_rate
 
 
@@ -42,6 +43,13 @@ def time_crossing(solver: SolverState, guard: int, time: Doubles) -> float:
 
 
 @loop
+def note_motion(solver: SolverState, guard: int, time: Doubles) -> None:
+    """As `time_crossing`, for a comparison. The value stands for derivatives that are states."""
+    moves = time_crossing(solver, guard, time) != 0
+    time[0] = signature(solver, guard, time) if moves and solver.size.shifts else 0.0
+
+
+@loop
 def move_together(solver: SolverState, a: int, b: int) -> bool:
     times, lanes = solver.jump.times, solver.size.lanes
     return a == b or _shift_alike(solver, at(times, a * lanes), at(times, b * lanes))
@@ -49,7 +57,7 @@ def move_together(solver: SolverState, a: int, b: int) -> bool:
 
 @loop
 def _shift_alike(solver: SolverState, a: Doubles, b: Doubles) -> bool:
-    for lane in range(1, solver.size.lanes):
+    for lane in range(solver.size.lanes):
         if abs(a[lane] - b[lane]) > 1e-7 * (abs(a[lane]) + abs(b[lane])):
             return False
     return True
@@ -70,7 +78,7 @@ def has_parting_ties(solver: SolverState, guard: int) -> bool:
             break
         guards.ties[guard] += 1
     for tie in range(guards.ties[guard] + 1 if guards.ties[guard] else 0):  # From the last.
-        time_crossing(solver, guard, solver.jump.time)
+        note_motion(solver, guard, solver.jump.time)
         parts |= tie > 0 and not _shift_alike(solver, first, solver.jump.time)
         copy(first, solver.jump.time, solver.size.lanes)
         cell[0] -= tie < guards.ties[guard]

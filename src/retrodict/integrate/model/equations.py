@@ -45,12 +45,13 @@ class Equations:
     constraint: ModelFunction | None = None
     events: tuple[EventFunctions, ...] = ()
     fractional: bool = False  # Whether an exponent was between 0 and 1 when they were traced.
-    with_derivatives: bool = False  # Whether the states include some, which no pole may pass.
+    # With variational equations, how many of the first rates and constraints are the model's own.
+    own: tuple[int, int] | None = None
 
     @cached_property
     def key(self) -> Hashable:
         parts = [part and part.key for part in (self.rate, self.constraint, *self.events)]
-        return self.fractional, self.with_derivatives, *parts
+        return self.fractional, self.own, *parts
 
     def __hash__(self) -> int:
         return hash(self.key)

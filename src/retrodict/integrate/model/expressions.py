@@ -11,7 +11,7 @@ from ...graph import operations as ops
 from ...graph.dependence import flow
 from ...graph.derivatives import COPY
 from ...graph.function import Function
-from ...graph.graph import Block, Floats, Indices, Slots, spread
+from ...graph.graph import Block, Floats, Indices, Slots, joined, spread
 from ...graph.structure import TAKE, Node, Sum
 from ...trace.library.numpy.products import Product
 
@@ -25,9 +25,12 @@ _LINEAR = ops.ADD, ops.SUB, ops.NEG, ops.SELECT, ops.FROZEN, COPY
 _POWERS = {ops.NEG: 1.0, ops.ABS: 1.0, ops.SQRT: 0.5, ops.POW15: 1.5, ops.CBRT: 1 / 3}
 
 
-def leading_to(function: Function, targets: Callable[[Block], tuple[Slots, ...]]) -> Mask:
-    """A mask of the slots that some block's `targets` depend on."""
+def leading_to(
+    function: Function, targets: Callable[[Block], tuple[Slots, ...]], *ends: Indices
+) -> Mask:
+    """A mask of the slots that some block's `targets` depend on, or any of the `ends`."""
     mask = np.zeros(len(function.values), bool)
+    mask[joined(ends)] = True
     for block in reversed(function.blocks):
         for slots in targets(block):
             mask[slots] = True

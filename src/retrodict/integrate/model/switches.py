@@ -62,10 +62,21 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
     return flow(function, bits)
 
 
-def latch(function: Function, moving: np.ndarray, first_cell: int) -> Latched:
-    """Latch a function from (t, y, p) to (rate, constraint, ...), where `moving` masks y."""
+def latch(
+    function: Function, moving: np.ndarray, first_cell: int, own: tuple[int, int] | None = None
+) -> Latched:
+    """Latch a function from (t, y, p) to (rate, constraint, ...), where `moving` masks y.
+
+    With `own`, the rates and constraints after so many are variational equations. They jump at the
+    model's kinks, so all of those are latched, and still count as kinks.
+    """
     function = with_open_jumps(function, motions(function, moving) > 0)
-    return _Latcher(function, motions(function, moving), first_cell).result()
+    latcher = _Latcher(function, motions(function, moving), first_cell)
+    if own is not None:
+        rate, constraint, *guards = function.outputs
+        ends = rate[: own[0]], constraint[: own[1]], *guards
+        latcher.slopes, latcher.passed[:] = ~leading_to(function, lambda _: (), *ends), False
+    return latcher.result()
 
 
 def _divisors(slots: Expressions) -> np.ndarray:
@@ -91,6 +102,7 @@ class _Latcher:
         self.nodes: dict[int, Slots] = {}
         self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
         self.kink = self.pole = False
+        self.slopes = np.zeros(len(bits), bool)  # What only variational equations read.
         self.gaps: list[Indices] = []
         self.knots: list[Indices] = []
         kinks = [block.span for block in function.blocks if block.op in KINKS]
@@ -226,6 +238,7 @@ class _Latcher:
         else:
             return self.graph.repeat(block, operands)
         results = spread(self.graph.repeat(block, operands), (block.size,))
+        smooth |= self.slopes[block.span]
         for i in np.flatnonzero(bits):
             self.kink, self.pole = bool(smooth[i]), op is BEFORE_POLE
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots

@@ -70,6 +70,8 @@ class System:
     def __init__(self, equations: Equations) -> None:
         self.equations = equations
         self.n = len(equations.rate.function.outputs[0])
+        self.own = equations.own[0] if equations.own else self.n
+        self.shifts = False  # See sensitivity/variational.py.
         self.observed = len(equations.rate.function.inputs[1])
         self.verified: set[object] = set()  # Users' functions that are known to match it.
         self.guessed = np.empty(0, np.intp)  # The algebraic variables that the memory ends with.
@@ -92,14 +94,14 @@ class System:
         by_state = motions(function, moving) & STATE > 0
         function = with_layers(function, by_state, self.n, equations.fractional)
         first_cell = len(function.inputs[-1]) - equations.parameters
-        latched, held, switches = latch(function, moving, first_cell)
+        latched, held, switches = latch(function, moving, first_cell, equations.own)
         self.latched = with_shaken_limits(latched, equations.parameters)
         self.features = find_features(held, motions(held, moving) > 0)
         self.inner_size = int(stored(self.features).sum()) if self.features else 0
-        self.smooth = not events and all(guard.kink or guard.terminal for guard in switches)
-        self.guards += [
-            g if equations.with_derivatives else g._replace(terminal=0) for g in switches
-        ]
+        # For each guard, whether the states or their rates jump there. Tangents pass no pole.
+        jumps = [not (g.terminal or (g.kink and not equations.own)) for g in switches]
+        self.jumps = np.array([True] * len(events) + jumps, bool)
+        self.guards += [g if equations.own else g._replace(terminal=0) for g in switches]
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
         self.guards += [GuardFacts(codes.EXIT)] * self.slides
         self.guard_table = np.array(self.guards, np.int64).T.copy()
@@ -343,7 +345,8 @@ class System:
         else:
             maker = compiled_on_duals(function, lanes, active, plain)
         maker = scattering(maker, function) if sparse else maker
-        return self.prepare(maker, function, 0 if by_guard else index, lanes, kind == codes.RESET)
+        resets = kind == codes.RESET and index < len(self.guards)
+        return self.prepare(maker, function, 0 if by_guard else index, lanes, resets)
 
     def on_duals(
         self, kind: int, index: int, lanes: int, active: Indices, seeds: Indices | None
@@ -355,17 +358,6 @@ class System:
         if lanes == 1 or kind not in _PLAIN_INPUTS:
             return function
         return on_duals(function, lanes, active, _PLAIN_INPUTS[kind], seeds)
-
-    def augmented(self, lanes: int, active: Indices) -> "System":
-        """The system whose states are these states with their derivatives."""
-
-        def unlatched(graph: Graph, t: Indices, x: Indices, p: Indices) -> list[Indices]:
-            return [self._inline(graph, self.equations.rate, t, x, p)]
-
-        function = on_duals(define(unlatched, 1, self.n, self.size), lanes, active, (0,))
-        count = len(function.inputs[-1])
-        rate = ModelFunction(function, np.arange(count))
-        return system(Equations(count, rate, with_derivatives=True))
 
 
 _PULLED = {

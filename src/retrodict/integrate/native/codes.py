@@ -43,7 +43,7 @@ LISTEN = -3  # Nothing, but Python can then notice Ctrl-C.
 # Statuses. From UNDEFINED on, the solve has failed.
 RUNNING, RAISED, PAUSED, FINISHED, TERMINATED = range(5)
 UNDEFINED, STALLED, EXHAUSTED, ZENO, CYCLING = range(5, 10)
-NAN_GUARD, AT_POLE, HIDDEN_JUMP, SLIDES_TWICE = range(10, 14)
+NAN_GUARD, FIRST_ORDER_ONLY, HIDDEN_JUMP, SLIDES_TWICE = range(10, 14)
 
 # Reasons to doubt a derivative.
 GRAZING, SIMULTANEOUS, DOUBTS = range(3)
@@ -73,7 +73,12 @@ TAPE, STEP_LOG, EVENT_LOG, LOGS = range(4)
     ARRIVED, LEFT,  # Between these two, derivatives are those at a crossing's moving time.
     BEFORE_RESET, AFTER_RESET,  # Of an event that fires, whether or not it has a reset.
     ENDED,  # The event that is about to fire ends the solve.
-) = range(7)  # fmt: skip
+    SHIFTED,  # One of the resets below.
+) = range(8)  # fmt: skip
+
+# The further resets of a variational system, counted on from the guards. The first three depart: from
+# any crossing, from one that ends the solve, and from the start. Each guard has one of the last.
+DEPART, END, START, ARRIVE = range(4)
 
 # The last outputs of a solve.
 REACHED, STATUS, EVENT_COUNT, NFEV, NJEV, STEP_COUNT, SUMMARY = range(7)

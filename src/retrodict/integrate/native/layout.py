@@ -61,7 +61,10 @@ def array_lengths(size: Sizes, samples: int) -> dict[str, dict[str, int]]:
         },
         "logs": {"addresses": codes.LOGS, "capacities": codes.LOGS},
         "adjoint": {"times": 1 + samples, "parameters": size.actives, "result": 1},
-        "host": {"request": 2, "kernels": codes.KERNELS * (guards + 2), "callees": codes.CALLEES},
+        "host": {
+            "request": 2, "kernels": codes.KERNELS * (guards + 2) * (1 + size.shifts),
+            "callees": codes.CALLEES,
+        },
     }  # fmt: skip
 
 

@@ -14,6 +14,8 @@ from ...kernels.native.context import CallContext
 @structure
 class Sizes(Structure):
     n: int  # States.
+    own: int  # The first of them that are the model's own. A variational system has others.
+    shifts: int  # Whether those jump with times that move. See events/shifts.py.
     observed: int  # Outputs at each sample: the states, then any algebraic variables.
     lanes: int
     directions: int  # The lanes after the first that are in use.

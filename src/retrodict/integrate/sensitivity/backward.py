@@ -169,10 +169,12 @@ def _pull_jump(solver: SolverState, header: TapeRecord) -> None:
         _add(solver, work.adjoint, work.spare)
     elif kind == codes.ENDED:
         adjoint.crossing_time += adjoint.ending
-    elif kind == codes.BEFORE_RESET and solver.facts.acts[header.guard]:
+    elif kind == codes.SHIFTED or (kind == codes.BEFORE_RESET and solver.facts.acts[header.guard]):
         given = (pointer_to(solver, t), work.y, work.adjoint, totals, p)
         call(solver, codes.RESET_PULL, header.guard, (*given, result, work.adjoint, totals))
         adjoint.crossing_time += result[0]
+        if header.guard == size.guards + codes.START:
+            adjoint.times[0] += result[0]
     if codes.BEFORE_RESET <= kind <= codes.AFTER_RESET and header.event < solver.logs.event_rows:
         after, table = kind == codes.AFTER_RESET, solver.span.samples * size.observed + 1
         row = at(adjoint.outputs, table + header.event * event_size(solver))
