@@ -128,6 +128,21 @@ def test_a_switch_that_a_kink_sets_off():
     agrees(solved, lambda p: (p[1] / p[0]) ** 2 / 2, [1.3, 0.9])
 
 
+SIGNS = {
+    "quotient": lambda t, v: -t * v / -abs(v),
+    "inverse": lambda t, v: abs(v) * t**2 / (t * v),
+    "root": lambda t, v: t * v / np.sqrt(v * v),
+}
+
+
+@pytest.mark.parametrize("name", SIGNS)
+def test_a_sign_that_is_written_as_a_quotient(name):
+    def solved(p):
+        return final(lambda t, y: [-p[0], SIGNS[name](1 + t, y[0])], 2, [p[1], 0])[1]
+
+    agrees(solved, lambda p: (1 + p[1] / p[0]) ** 2 - 5, [1.3, 1.05])
+
+
 def test_a_side_that_has_no_value_beyond_its_switch():
     def solved(p):
         return final(lambda t, y: [p[1] + (t - p[0]) ** 2.5 if t > p[0] else 0], 2, [0])[0]
@@ -147,7 +162,7 @@ def test_more_knots_than_a_solve_stops_at():
 
     def end(a):
         rate = lambda t, y: [a, np.interp(y[0] - knots, [-9, 0, 9], [0, 0, 9]).sum()]  # noqa: E731
-        return final(rate, 1, [0, 0])[1]
+        return final(rate, 1, [0, 1])[1]
 
     close(rd.hessian(end)(1.0), np.sum(knots**2))
 
@@ -171,7 +186,9 @@ def test_events_that_coincide_and_part_in_only_one_of_the_two_directions(modes):
     def heights(e, h0):
         first = rd.Event(lambda t, y: y[0], lambda t, y: y * np.array([1, 1, -e, 1]), -1)
         second = rd.Event(lambda t, y: y[1], lambda t, y: y * np.array([1, 1, 1, -e]), -1)
-        return final(lambda t, y: [*y[2:], -10, -10], 1.5, [5, h0, 0, 0], events=[first, second])[:2]
+        return final(lambda t, y: [*y[2:], -10, -10], 1.5, [5, h0, 0, 0], events=[first, second])[
+            :2
+        ]
 
     outer, inner = modes
     close(rd.jacobian(rd.jacobian(heights, 1, inner), 0, outer)(0.8, 5.0), [0, -0.5], atol=1e-8)
@@ -225,6 +242,14 @@ def test_an_ideal_diode():
     agrees(solved, lambda p: p[0] ** 2 / (2 * p[1]), [1.2, 3])
 
 
+def test_a_kink_in_a_dae_gives_no_warning():
+    def solved(p):
+        f, g = (lambda t, x, z: [-p[0], z[0]]), (lambda t, x, z: z - abs(x[0]))
+        return rd.solve_dae(f, g, (0, 2), [p[1], 0], [1]).x[1, -1]
+
+    agrees(solved, lambda p: (p[1] ** 2 + (2 * p[0] - p[1]) ** 2) / (2 * p[0]), [1.3, 1.05])
+
+
 def test_a_pendulum_of_index_3():
     def cartesian(p):
         g, length = p
@@ -253,7 +278,7 @@ def test_a_singular_mass_matrix():
 
 def test_an_outer_adjoint_wants_more_than_the_inner_one_of_a_large_model():
     def loss(a, b):
-        return np.sum(final(lambda t, y: -a * np.sin(y) ** 0 * y - b * y, 1, np.ones(3000)) ** 2)
+        return np.sum(final(lambda t, y: -a * y - b * y, 1, np.ones(3000)) ** 2)
 
     mixed = rd.grad(rd.grad(loss, 0, "adjoint"), 1, "adjoint")
     close(mixed(0.3, 0.2), 12000 / np.e)
@@ -266,6 +291,32 @@ def test_sliding_is_refused_by_name():
     close(rd.hessian(distance)(0.5), 0, atol=1e-9)
     with pytest.raises(rd.SolveError, match=r"t = 1\.5,.*slide.*second derivatives"):
         rd.hessian(distance)(2.0)
+
+
+def test_a_switch_at_which_a_divisor_vanishes_is_refused():
+    def end(c):
+        return final(lambda t, y: [np.sin(t - c) / (t - c) if t > c else 0], 2, [0])[0]
+
+    with pytest.raises(rd.SolveError, match=r"divisor is zero.*second derivatives"):
+        rd.hessian(end)(0.7)
+
+
+def test_a_tank_that_runs_dry():
+    def outflow(t, y, k):
+        return [-k * np.sqrt(np.maximum(y[0], 0)), y[0]]
+
+    def emptied(k):
+        empty = rd.Event(lambda t, y, k: y[0], terminal=True)
+        return rd.solve_ivp(outflow, (0, 3), [1, 0], args=(k,), events=empty).t[-1]
+
+    def by_a_valve(k):
+        f, g = (lambda t, x, z: -k * z), (lambda t, x, z: z * abs(z) - x)
+        return rd.solve_dae(f, g, (0, 3), [1], [1]).x[0, -1]
+
+    close(rd.hessian(lambda k: final(outflow, 3, [1, 0], args=(k,))[1])(1.0), 4 / 3)
+    for refused in emptied, by_a_valve:
+        with pytest.raises(rd.SolveError, match=r"runs dry.*second derivatives"):
+            rd.hessian(refused)(1.0)
 
 
 def test_third_derivatives_are_refused_where_times_move():

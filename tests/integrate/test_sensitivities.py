@@ -193,6 +193,7 @@ def test_second_derivatives():
         x, expected = np.array([a, 0.5]), np.array([[0, -2], [-2, 4 * a]]) / math.e
         close(rd.hessian(end)(x), expected, atol=1e-9)
         close(rd.jacobian(rd.grad(end), mode="adjoint")(x), expected, atol=1e-9)
+        close(rd.jacobian(rd.grad(end, mode="adjoint"))(x), expected, atol=1e-9)
     close(rd.grad(rd.grad(rd.grad(lambda k: end([1.0, k]))))(0.5), -8 / math.e)
 
 
@@ -201,13 +202,6 @@ def test_second_derivatives_across_a_kink():
         return final(lambda t, y: [1, max(y[0] - c, 0)], 2, [0, 0])[1]
 
     close(rd.hessian(end)(0.7), 1)
-
-
-def test_second_derivatives_that_are_not_available_raise():
-    with pytest.raises(rd.TraceError, match=r"rd\.hessian"):
-        rd.grad(rd.grad(lambda k: final(decay, 1, [1], args=(k,))[0], mode="adjoint"))(1.0)
-    with pytest.raises(rd.TraceError, match="second derivatives"):
-        rd.hessian(lambda a: final(lambda t, y: [t > a], 2, [0])[0])(1.0)
 
 
 def test_checkpoints_change_nothing(monkeypatch):

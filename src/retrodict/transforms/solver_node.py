@@ -126,7 +126,7 @@ class SolverNode(Node, Generic[T]):
         return self._apply(partial(self.adjoint, wanted=wanted), graph, block, seeds, len(wanted))
 
     def derivative(self, rule: Callable[[Floats], Floats], size: int, columns: Indices) -> Node:
-        """The node that applies a rule to the inputs and rows of seeds, which have these columns."""
+        """The node that applies a rule to the inputs and rows of seeds with these columns."""
         return _FirstDerivative(rule, size, self.first_order_only)
 
     def _apply(

@@ -80,11 +80,11 @@ def _algebraic(plan: SolvePlan, arena: Arena[SolverState]) -> str | None:
 
 def _first_order_only(plan: SolvePlan, arena: Arena[SolverState]) -> str:
     guard = plan.system.guards[arena.state.progress.culprit]
-    place = "an event or a switch comes as a square-root flow runs dry"
+    place = "a square-root flow runs dry or turns round"
     if arena.state.events.motion:
         place = "the solution starts to slide along a switch"
     elif guard.kind == codes.COMPARISON and guard.terminal:
-        place = "the model jumps at a pole, as arctan(y / x) does at x = 0"
+        place = "the model jumps where a divisor is zero, as arctan(y / x) does at x = 0"
     return (
         f"{place}, and second derivatives are not available through that. Take differences of the "
         "gradient instead"

@@ -8,7 +8,7 @@ import math
 
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
-from ..events.shifts import shift
+from ..events.shifts import refuse_dry_valves, shift
 from ..native import codes, solution
 from ..native.formulas import (
     COINCIDENT,
@@ -146,6 +146,7 @@ def advance(solver: SolverState) -> None:
         if progress.status != codes.RUNNING:
             break
         if settings.layers and tend_layers(solver):
+            refuse_dry_valves(solver)
             _restart(solver)
         budget -= 1
         progress.steps += 1

@@ -155,6 +155,8 @@ def _detect_zeno(solver: SolverState, guard: int) -> None:
 def _grazes(solver: SolverState, guard: int, speed: float) -> bool:
     """Whether the guard goes so little past zero that the solver's error could undo that."""
     guards, back = solver.guards, 1e-3 * solver.step.h
+    if solver.size.own < solver.size.n and abs(back) < 100 * window(solver, solver.progress.t):
+        return False  # The step only hops over a kink, whose slope has the guard.
     error, scale = guard_error(solver, 1.0, solver.settings.rtol), guards.scale[guard]
     noise = 0.01 * abs(speed * back) + guard_error(solver, 0.0, 1e-15)
     bend = max(abs(guards.earlier[guard] - guards.before[guard] + speed * back) - noise, 0.0)

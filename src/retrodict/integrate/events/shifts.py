@@ -40,10 +40,19 @@ def signature(solver: SolverState, guard: int, time: Doubles) -> float:
 
 @loop
 def arrive(solver: SolverState, guard: int, time: Doubles) -> None:
-    """A root's derivatives are right to first order only, where its layer is open."""
-    if solver.events.arriving or solver.facts.layer[guard]:
-        fail(solver, codes.FIRST_ORDER_ONLY, guard)
+    """Where the layer of a root is open, the shift is right but its own derivatives are not."""
     shift(solver, codes.ARRIVE + guard, time)
+    moves = solver.work.y[(solver.size.n - 1) * solver.size.lanes] != 0
+    if moves and (solver.events.arriving or solver.facts.layer[guard]):
+        fail(solver, codes.FIRST_ORDER_ONLY, guard)
+
+
+@loop
+def refuse_dry_valves(solver: SolverState) -> None:
+    """A valve's equation has a layer, but that of its tangent is singular without flow."""
+    size = solver.size
+    if solver.events.arriving and size.own < size.n < size.observed:
+        fail(solver, codes.FIRST_ORDER_ONLY, 0)
 
 
 @loop

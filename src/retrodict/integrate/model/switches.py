@@ -22,6 +22,7 @@ from .domains import past_edges
 from .expressions import KINKS, Expressions, leading_to
 from .hidden_jumps import BEFORE_POLE, with_open_jumps
 from .layers.layer import KINK
+from .quotients import at_zero_divisors
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
@@ -76,16 +77,24 @@ def latch(
         rate, constraint, *guards = function.outputs
         ends = rate[: own[0]], constraint[: own[1]], *guards
         latcher.slopes, latcher.passed[:] = ~leading_to(function, lambda _: (), *ends), False
+        latcher.singular = at_zero_divisors(function, latcher.bits > 0)
     return latcher.result()
 
 
-def _divisors(slots: Expressions) -> np.ndarray:
-    """A mask of the factors of divisors, and of what has the formula of one: abs(u − c)/(u − c)."""
-    function, quotients = slots.function, slots.of(ops.DIV)
+def _quotients(slots: Expressions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Three masks, each with what has the same formula, as in abs(u − c)/(u − c).
+
+    They are the factors of divisors; each x in x/|x|, |x|/x or max(x, 0)/x; and what x may enter.
+    """
+    function, quotients = slots.function, slots.of(ops.DIV) & slots.moving[slots.b]
     if not quotients.any():
-        return quotients
+        return quotients, quotients, quotients
     hashes = formulas(function, np.arange(len(function.values), dtype=np.uint64))
-    return np.isin(hashes, hashes[slots.factors(slots.b[quotients])])
+    divisors = np.isin(hashes, hashes[slots.factors(slots.b[quotients])])
+    a, b, ramps = slots.a, slots.b, slots.of(ops.MAX, ops.MIN)
+    first = slots.of(ops.ABS) & (divisors | divisors[a]) | ramps & divisors[a] & (b == ZERO)
+    signed = np.isin(hashes, hashes[np.append(a[first], b[ramps & divisors[b] & (a == ZERO)])])
+    return divisors, signed, slots.factors(np.flatnonzero(quotients))
 
 
 class _Latcher:
@@ -102,7 +111,8 @@ class _Latcher:
         self.nodes: dict[int, Slots] = {}
         self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
         self.kink = self.pole = False
-        self.slopes = np.zeros(len(bits), bool)  # What only variational equations read.
+        # What only variational equations read, and the switches that they cannot pass.
+        self.slopes, self.singular = np.zeros((2, len(bits)), bool)
         self.gaps: list[Indices] = []
         self.knots: list[Indices] = []
         kinks = [block.span for block in function.blocks if block.op in KINKS]
@@ -116,9 +126,9 @@ class _Latcher:
         self.dividing = leading_to(
             function, lambda block: block.operands[1:] * (block.op is ops.DIV)
         )
-        self.divisors = np.zeros(len(bits), bool)
+        self.divisors = self.signed = self.fractions = np.zeros(len(bits), bool)
         if kinks:
-            self.divisors = _divisors(Expressions(function, bits > 0))
+            self.divisors, self.signed, self.fractions = _quotients(Expressions(function, bits > 0))
 
     def _compared(self, block: Block) -> tuple[Slots, ...]:
         if not getattr(block.op, "jumps", isinstance(block.op, Search)):
@@ -214,6 +224,8 @@ class _Latcher:
             else:
                 self._leave(block, operands, self.passed[block.span])
             return results
+        if (op is ops.MUL or op is ops.DIV or op is ops.NEG) and self.fractions[block.span].any():
+            return self.graph.repeat(block, self._with_signs(block, operands))
         if isinstance(op, Search):
             bits = self.bits[block.operands[1]] | np.bitwise_or.reduce(self.bits[block.operands[0]])
             rule, rows = self._search, [(operands[0], x) for x in operands[1].tolist()]
@@ -240,9 +252,27 @@ class _Latcher:
         results = spread(self.graph.repeat(block, operands), (block.size,))
         smooth |= self.slopes[block.span]
         for i in np.flatnonzero(bits):
-            self.kink, self.pole = bool(smooth[i]), op is BEFORE_POLE
+            self.kink = bool(smooth[i])
+            self.pole = op is BEFORE_POLE or bool(self.singular[block.start + i])
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
+
+    def _with_signs(self, block: Block, operands: tuple[Slots, ...]) -> tuple[Slots, ...]:
+        """The operands, with each x of an x/|x| kept off zero."""
+        changed = list(operands)
+        for k, own in enumerate(spread(slots, (block.size,)) for slots in block.operands):
+            if len(rows := np.flatnonzero(self.signed[own] & self.fractions[block.span])):
+                self.kink = self.pole = False
+                slots = spread(operands[k], own.shape)
+                for i in rows:
+                    x = Term(self.graph, slots.item(i))
+                    slots[i] = self._off_zero(self.bits[own[i]] == TIME, x).slots
+                changed[k] = slots if block.size > 1 else slots.item()
+        return tuple(changed)
+
+    def _off_zero(self, time_only: bool, x: Term) -> Term:
+        """A crossing may be found exactly, where the quotient is 0/0. It is then on its side."""
+        return ops.SELECT(x, x, -1e-100 * self._side(time_only, x, Term(self.graph, ZERO)))
 
     def _leave(self, block: Block, operands: tuple[Slots, ...], left: np.ndarray) -> None:
         """Note the kinks of a block that are left to step size control."""
@@ -296,13 +326,18 @@ class _Latcher:
         return ops.EQ(self._side(time_only, a, b), 0)
 
     def _max(self, time_only: bool, a: Term, b: Term) -> Term:
-        return ops.SELECT(self._less(time_only, a, b), b, a)
+        return ops.SELECT(self._less(time_only, a, b), *self._ramp(time_only, b, a))
 
     def _min(self, time_only: bool, a: Term, b: Term) -> Term:
-        return ops.SELECT(self._less(time_only, a, b), a, b)
+        return ops.SELECT(self._less(time_only, a, b), *self._ramp(time_only, a, b))
+
+    def _ramp(self, time_only: bool, *sides: Term) -> list[Term]:
+        return [x if self.kink or x.slots == ZERO else self._off_zero(time_only, x) for x in sides]
 
     def _abs(self, time_only: bool, x: Term) -> Term:
-        return ops.SELECT(self._less(time_only, x, Term(self.graph, ZERO)), -x, x)
+        negative = self._less(time_only, x, Term(self.graph, ZERO))
+        x = x if self.kink else self._off_zero(time_only, x)
+        return ops.SELECT(negative, -x, x)
 
     def _atan2(self, time_only: bool, y: Term, x: Term) -> Term:
         """The angle, carried on across the cut along the negative x axis."""

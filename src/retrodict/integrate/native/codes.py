@@ -76,8 +76,8 @@ TAPE, STEP_LOG, EVENT_LOG, LOGS = range(4)
     SHIFTED,  # One of the resets below.
 ) = range(8)  # fmt: skip
 
-# The further resets of a variational system, counted on from the guards. The first three depart: from
-# any crossing, from one that ends the solve, and from the start. Each guard has one of the last.
+# A variational system's further resets, counted on from the guards. Three depart: from a crossing,
+# from one that ends the solve, and from the start. Each guard has one of the last.
 DEPART, END, START, ARRIVE = range(4)
 
 # The last outputs of a solve.

@@ -57,7 +57,7 @@ def with_lanes(
 
 
 def _places(plan: SolvePlan) -> tuple[Indices, Indices]:
-    """Among a plan's inputs, those of the plan without lanes; and the starts of the dual numbers."""
+    """Among a plan's inputs, those of the plan without lanes; and where dual numbers start."""
     first = 1 + plan.samples + plan.system.n
     duals = plan.lanes * np.arange(first + len(plan.active))
     duals[first:] += plan.system.size

@@ -101,4 +101,4 @@ def _options(options: Options, layout: Layout) -> Options:
         fields = np.arange(layout.n, dtype=float)
         fields[: rows * n] = (options.fields + n * np.arange(rows)[:, None]).ravel()
     auxiliary = options.auxiliary + (rows - 1) * (layout.base.observed - n)
-    return replace(options, atol=atol, fields=fields, auxiliary=auxiliary)
+    return replace(options, atol=atol, fields=fields, invariants=None, auxiliary=auxiliary)

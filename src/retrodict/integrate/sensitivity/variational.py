@@ -1,17 +1,18 @@
 """A model with its variational equations, as a larger model that can be differentiated again.
 
-Its states are x and, for each direction, a tangent ẋ with ẋ′ = f_x ẋ + f_z ż + f_p ṗ. Its algebraic
-variables are each ż, with 0 = g_x ẋ + g_z ż + g_p ṗ, and then z. Resets act on the tangents by their
-own derivatives, and guards read x and z alone.
+Its states are x and, for each direction, a tangent ẋ with ẋ′ = f_x ẋ + f_z ż + f_p ṗ. Its
+algebraic variables are each ż, with 0 = g_x ẋ + g_z ż + g_p ṗ, and then z. Resets act on the
+tangents by their own derivatives, and guards read x and z alone.
 
 Where times move, the tangents jump by the saltation matrix (see events/saltation.py), in two parts:
 
-    arrive    σ = −(g_x ẋ + g_p ṗ) / (g_t + g_x v)    ẋ ← ẋ + v σ
+    arrive    σ = −(h_x ẋ + h_p ṗ) / (h_t + h_x v)    ẋ ← ẋ + v σ
     depart    v ← f(t, x)                             ẋ ← ẋ − v σ    σ ← 0
 
-Between them, ẋ is the tangent at the crossing's moving time, whose own tangent is the *shift* σ. Both
-σ and the velocity v = x′ are states too. v is the tangent in the direction of time, and is integrated
-as one: the derivatives of a stiff f would multiply the solution's error by the stiffness.
+Here h is the guard. In between, ẋ is the tangent at the crossing's moving time, whose own tangent
+is the *shift* σ. Both σ and the velocity v = x′ are states too. v is the tangent in the direction
+of time, and is integrated as one: derivatives of a stiff f would multiply the solution's error by
+the stiffness.
 """
 
 from dataclasses import replace
@@ -26,14 +27,16 @@ from ...graph.function import Function, define, substituted
 from ...graph.graph import CONSTANT, ONE, ZERO, Block, Graph, Indices, Slots, joined
 from ...graph.operations import Term
 from ...graph.structure import sum_last
-from ..model.equations import Equations, EventFunctions, ModelFunction
+from ..model.equations import Equations, ModelFunction
 from ..model.layers.layer import UNDER
+from ..model.quotients import with_signs
 from ..model.system import System
 from ..native import codes
 
 # What a derivative tests a slope for overflow with. None of these is latched.
 _UNLATCHED = {op: replace(op, name=f"unlatched_{op.name}") for op in (ops.ABS, ops.MAX)}
 _HUGE = 1e150
+_GUARD, _RATE, _CONSTRAINT, _RESET = range(4)
 
 
 def has_moving_jumps(system: System, active: Indices) -> bool:
@@ -67,25 +70,33 @@ class Layout:
 
     def equations(self) -> Equations:
         base = self.base.equations
+        own = base.own or (self.base.n, self.base.observed - self.base.n)
         events = [
-            EventFunctions(e.facts, *map(self._lifted, (e.guard, e.reset, e.when), _OF_EVENTS))
+            replace(
+                e,
+                guard=self._lifted(e.guard, _GUARD),
+                reset=e.reset and self._lifted(e.reset, _RESET),
+                when=e.when and self._lifted(e.when, _GUARD),
+            )
             for e in base.events
         ]
-        own = base.own or (self.base.n, self.base.observed - self.base.n)
-        flows = self._lifted(base.rate, _RATE), self._lifted(base.constraint, _CONSTRAINT)
-        count = base.parameters + self.seeds.size
-        return Equations(count, *flows, tuple(events), base.fractional, own)
+        return replace(
+            base,
+            parameters=base.parameters + self.seeds.size,
+            rate=self._lifted(base.rate, _RATE),
+            constraint=base.constraint and self._lifted(base.constraint, _CONSTRAINT),
+            events=tuple(events),
+            own=own,
+        )
 
-    def _lifted(self, part: ModelFunction | None, role: int) -> ModelFunction:
-        """One of the model's functions as the larger model's. None stays None."""
-        if part is None:
-            return part  # type: ignore[return-value]
+    def _lifted(self, part: ModelFunction, role: int) -> ModelFunction:
+        """One of the model's functions as the larger model's."""
         varied = np.flatnonzero(np.isin(part.columns, self.active))
         seeds = self.seeds[:, self.active.searchsorted(part.columns[varied])]
 
         def body(graph: Graph, t: Indices, y: Indices, *rest: Indices) -> list[Indices]:
             (p, tangents), rows = np.split(rest[-1], [len(part.columns)]), y[self.variables]
-            (values,) = part.function.inline(graph, t, rows[0], *rest[:-1], p)
+            (values,) = with_signs(part.function).inline(graph, t, rows[0], *rest[:-1], p)
             if role == _GUARD:
                 return [values]
             start, inputs = len(graph.blocks), joined([t, rows[0], p[varied]])
@@ -107,10 +118,6 @@ class Layout:
         time = np.append(y[self.shift] if shifted else np.full(len(seeds), ZERO), ONE)
         seeds = np.vstack([seeds, np.full(seeds.shape[1], ZERO)])
         return np.column_stack([time[: len(places)], y[places], seeds[: len(places)]])
-
-
-_GUARD, _RATE, _CONSTRAINT, _RESET = range(4)
-_OF_EVENTS = _GUARD, _RESET, _GUARD
 
 
 def _unlatched(graph: Graph, start: int, tangents: Indices) -> Indices:
