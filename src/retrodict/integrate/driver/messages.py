@@ -80,7 +80,7 @@ def _algebraic(plan: SolvePlan, arena: Arena[SolverState]) -> str | None:
 
 def _first_order_only(plan: SolvePlan, arena: Arena[SolverState]) -> str:
     guard = plan.system.guards[arena.state.progress.culprit]
-    place = "a square-root flow runs dry or turns round"
+    place = "the model's slope is unbounded, as where a square-root flow starts or runs dry"
     if arena.state.events.motion:
         place = "the solution starts to slide along a switch"
     elif guard.kind == codes.COMPARISON and guard.terminal:

@@ -146,8 +146,8 @@ def advance(solver: SolverState) -> None:
         if progress.status != codes.RUNNING:
             break
         if settings.layers and tend_layers(solver):
-            refuse_dry_valves(solver)
             _restart(solver)
+            refuse_dry_valves(solver)
         budget -= 1
         progress.steps += 1
         t_new = step_end(t, control.h, settings.max_step, span.direction, span.start, span.end)

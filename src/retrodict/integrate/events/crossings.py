@@ -18,7 +18,7 @@ from .ends import close_switches, start_guards
 from .guards import cell_of, doubt, is_pending, is_switch, next_pending, update_guards
 from .one_sided import is_astray, step_aside, step_back
 from .resets import cross, decide_firing, may_stick, settle, take_sides
-from .shifts import arrive, depart, renew_velocity
+from .shifts import arrive, depart, refuse_steep_side, renew_velocity
 from .speeds import guard_error, guard_speed, update_rate
 from .timing import (
     ends_either_way,
@@ -241,6 +241,7 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
             thin = solver.events.arriving or solver.facts.layer[leader]  # See driver/layers.py.
             grazes = not thin and _grazes(solver, leader, speed)
         if speed:
+            refuse_steep_side(solver, leader, time, -1.0)
             record(solver, codes.ARRIVED, leader)
             flow(solver, time, y, rate, 1.0)
             copy(jump.rate_before, rate, size.length)
@@ -266,6 +267,7 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
         if speed:
             record(solver, codes.LEFT, leader)
             update_rate(solver)
+            refuse_steep_side(solver, leader, time, 1.0)
             flow(solver, time, y, rate, -1.0)
             if aside:
                 step_back(solver, t)

@@ -5,12 +5,12 @@ resets, they are differentiated like any other, and that gives second derivative
 """
 
 from ...kernels.kernel import Doubles
-from ...kernels.native.tools import fill, loop
+from ...kernels.native.tools import copy, fill, loop
 from ..native import codes
 from ..native.host import call
 from ..native.logs import record
 from ..native.records import SolverState
-from ..native.solution import fail
+from ..native.solution import evaluate_rate, fail, window
 
 
 @loop
@@ -43,8 +43,44 @@ def arrive(solver: SolverState, guard: int, time: Doubles) -> None:
     """Where the layer of a root is open, the shift is right but its own derivatives are not."""
     shift(solver, codes.ARRIVE + guard, time)
     moves = solver.work.y[(solver.size.n - 1) * solver.size.lanes] != 0
-    if moves and (solver.events.arriving or solver.facts.layer[guard]):
+    if moves and solver.events.arriving:
         fail(solver, codes.FIRST_ORDER_ONLY, guard)
+
+
+@loop
+def _rate_beside(solver: SolverState, distance: float, rate: Doubles) -> None:
+    work, size = solver.work, solver.size
+    copy(work.y_point, work.y, size.length)
+    for i in range(0, size.own * size.lanes, size.lanes):
+        work.y_point[i] += distance * work.rate[i]
+    evaluate_rate(solver, solver.progress.t + distance, work.y_point, rate)
+
+
+@loop
+def refuse_steep_side(solver: SolverState, guard: int, time: Doubles, sign: float) -> None:
+    """The tangents' `rate` must be a limit, before a crossing that moves (sign −1) or after it.
+
+    That of (t − lag)ⁿ is none for n < 1, and for n near 1 is not reached within rounding. It then
+    changes at once by a part of what it is further off.
+    """
+    work, size, span, t = solver.work, solver.size, solver.span, solver.progress.t
+    moves, age = False, abs(t - span.start)
+    for lane in range(1, size.lanes if size.own < size.n and not solver.events.terminal else 0):
+        moves |= time[lane] != 0
+    if moves and solver.facts.layer[guard]:
+        fail(solver, codes.FIRST_ORDER_ONLY, guard)
+    scale = max(abs(solver.step.h), 1e-3 * age) if age else min(abs(span.end - t), 1.0)
+    near, far, largest = max(1e-12 * scale, 4 * window(solver, t)), 1e-3 * scale, 0.0
+    if not (moves and far < (abs(span.end - t) if sign > 0 else age)):
+        return
+    _rate_beside(solver, sign * span.direction * far, work.defect)
+    _rate_beside(solver, sign * span.direction * near, work.slope)
+    for i in range(0, size.n * size.lanes, size.lanes):
+        largest = max(largest, abs(work.defect[i]))
+    for i in range(size.own * size.lanes, size.n * size.lanes, size.lanes):
+        usual = abs(work.defect[i]) + abs(work.y[i]) / max(scale, age) + 1e-6 * largest
+        if abs(work.slope[i] - work.rate[i]) > (3e-4 + 100 * near / far) * usual:
+            fail(solver, codes.FIRST_ORDER_ONLY, guard)
 
 
 @loop
