@@ -31,9 +31,13 @@ if TYPE_CHECKING:
     from .optimize.param import Param
     from .solids.contact.energies import Contact
     from .solids.contact.obstacles import Plane
+    from .solids.dynamics.modes import modes
+    from .solids.dynamics.simulation import simulate
     from .solids.equilibrium import equilibrium
+    from .solids.materials.hyperelastic import Hyperelastic
+    from .solids.materials.inelastic import Plastic, Viscoelastic
+    from .solids.materials.rubber import MooneyRivlin, Ogden
     from .solids.mesh.mesh import Mesh
-    from .solids.simulation import simulate
     from .solids.solid import Solid
     from .transforms.control_flow.scan import scan
     from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
@@ -52,13 +56,18 @@ __all__ = [
     "Field",
     "FitResult",
     "GradientWarning",
+    "Hyperelastic",
     "Mesh",
     "MeshError",
+    "MooneyRivlin",
+    "Ogden",
     "Param",
     "Plane",
+    "Plastic",
     "Solid",
     "SolveError",
     "TraceError",
+    "Viscoelastic",
     "check_grad",
     "equilibrium",
     "fit",
@@ -69,6 +78,7 @@ __all__ = [
     "jvp",
     "linear_solve",
     "minimize",
+    "modes",
     "odeint",
     "opaque",
     "physika",
@@ -114,9 +124,13 @@ _HOMES = {
     "interop.torch": ("to_torch",),
     "solids.contact.energies": ("Contact",),
     "solids.contact.obstacles": ("Plane",),
+    "solids.dynamics.modes": ("modes",),
+    "solids.dynamics.simulation": ("simulate",),
     "solids.equilibrium": ("equilibrium",),
+    "solids.materials.hyperelastic": ("Hyperelastic",),
+    "solids.materials.inelastic": ("Plastic", "Viscoelastic"),
+    "solids.materials.rubber": ("MooneyRivlin", "Ogden"),
     "solids.mesh.mesh": ("Mesh",),
-    "solids.simulation": ("simulate",),
     "solids.solid": ("Solid",),
     "transforms.taylor_test": ("check_grad",),
     "transforms.control_flow.scan": ("scan",),

@@ -152,24 +152,29 @@ def test_minimize_stops_at_a_thin_wall():
     assert 0.499 < total.minimize(position)[:, 0].max() < 0.5
 
 
-def indent(young, depth, cells=3):
-    sample = rd.Solid(box((0.1, 0.05, 0.1), cells), young, 0.3, 0, fixed="ymin")
+def indent(young, depth, order):
+    mesh = rd.Mesh.box((0.1, 0.05, 0.1), 4 - order, "tetra10" if order == 2 else "tetra")
+    mesh.points -= (0.05, 0, 0.05)
+    sample = rd.Solid(mesh, young, 0.3, 0, order=order, fixed="ymin")
     tip = box(0.03, 1, (0.003, 0.07, 0.002), (0.5, 0.2, 0.6))
     punch = rd.Solid(tip, 1e9, 0.3, 0, fixed=np.ones(8, bool), displacement=(0, -depth, 0))
     return rd.equilibrium([sample, punch], contact=rd.Contact(5e-4))
 
 
 @both_modes
-def test_indentation(mode):
-    state = indent(1e5, 0.015)
+@pytest.mark.parametrize("order", [1, 2])
+def test_indentation(mode, order):
+    state = indent(1e5, 0.015, order)
     force = -state.reactions[-8:, 1].sum()
     assert force > 1
     assert state.stable
     close(state.reactions.sum(axis=0), 0, atol=1e-7 * force)
-    assert not intersecting_frames(joined(*[body.mesh for body in state.bodies]), [state.x])
+    sample, punch = (body.mesh for body in state.bodies)
+    skin = np.vstack([sample.triangles, len(sample.points) + punch.triangles])
+    assert not intersecting_frames(rd.Mesh(state.x, triangles=skin), [state.x])
 
     def load(p):
-        return indent(1e5 * p[0], 0.015 * p[1]).reactions[-8:, 1].sum()
+        return indent(1e5 * p[0], 0.015 * p[1], order).reactions[-8:, 1].sum()
 
     close(rd.grad(load, mode=mode)(np.ones(2)), differences(load, np.ones(2), 1e-5), 1e-5)
 
@@ -181,9 +186,32 @@ def test_a_guided_block_comes_to_rest_on_a_plane():
         return rd.equilibrium(block, gravity=DOWN, obstacles=[FLOOR]).x[:, 1]
 
     heights = rest(1000.0)
-    assert 0 < heights.min() < 1e-3
-    close(0.1 - np.diff(heights.reshape(3, 3, 3).mean(axis=(0, 2))).sum(), 9800 * 0.01 / 2e5, 0.1)
-    close(rd.jacobian(rest)(1000.0), differences(rest, 1000.0, 0.1), 1e-5)
+    assert 0 < heights.min() < 1e-6
+    close(0.1 - np.diff(heights.reshape(3, 3, 3).mean(axis=(0, 2))).sum(), 9800 * 0.01 / 2e5, 0.01)
+    close(rd.jacobian(rest)(1000.0), differences(rest, 1000.0, 0.1), 1e-5, 1e-15)
+
+
+def test_a_replay_closes_the_gap_of_a_static_contact():
+    def force(depth):
+        rollers = {"xmin": "x", "zmin": "z", "ymax": "y"}
+        block = rd.Solid(
+            box(at=(0, 1e-4, 0)), 1e9, 0, 0, "linear", fixed=rollers, displacement=(0, -depth, 0)
+        )
+        return -rd.equilibrium(block, obstacles=[FLOOR]).reactions[:, 1].sum()
+
+    replayed = rd.jit(rd.value_and_grad(force))
+    for depth in (2e-4, 2.1e-4, 1e-2):
+        close(replayed(depth), (1e8 * (depth - 1e-4), 1e8), 2e-3)
+    close(replayed(5e-5)[0], 0, 0, 1e-2)
+
+
+@pytest.mark.parametrize("offset", [0, 5e6])
+def test_steel_rests_with_the_stress_of_its_weight(offset):
+    floor, rollers = rd.Plane((0, offset, 0), (0, 1, 0)), {"xmin": "x", "zmin": "z"}
+    block = rd.Solid(box(cells=2, at=(offset, offset + 0.002, 0)), 2e11, 0.3, 7800, fixed=rollers)
+    state = rd.equilibrium(block, gravity=DOWN, obstacles=[floor])
+    close(state.stress[13, 1, 1], -7800 * 9.8 * 0.05, 0.01)
+    close(state.u[:, 1], -0.002, 1e-5)
 
 
 def solid(mesh, **options):

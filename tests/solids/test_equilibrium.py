@@ -68,18 +68,23 @@ def test_pressure_acts_on_the_deformed_area(p):
 
 
 def test_pressure_turns_with_the_surface():
-    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, fixed="xmin", pressure={"zmax": 300}))
+    body = rd.Solid(BAR, E, NU, 1, order=1, fixed="xmin", pressure={"zmax": 300})
+    state = rd.equilibrium(body)
     a, b, c = state.x[BAR.faces["zmax"].T]
     area = np.cross(b - a, c - a).sum(axis=0) / 2
     assert area[0] > 0.2
     close(state.reactions.sum(axis=0), 300 * area, 1e-9, 1e-8)
 
 
-def test_reactions_balance_forces_and_their_moments():
+@pytest.mark.parametrize(("order", "material"), [(1, "stable-neo-hookean"), (2, "linear")])
+def test_reactions_balance_forces_and_their_moments(order, material):
     forces = np.random.default_rng(0).normal(size=(COUNT, 3)) * 10
-    state = rd.equilibrium(rd.Solid(BAR, E, NU, 1, fixed="xmin", forces=forces))
+    state = rd.equilibrium(
+        rd.Solid(BAR, E, NU, 1, material, order=order, fixed="xmin", forces=forces)
+    )
+    arms = BAR.points if material == "linear" else state.x
     close((state.reactions + forces).sum(axis=0), 0, atol=1e-8)
-    close(np.cross(state.x, state.reactions + forces).sum(axis=0), 0, atol=1e-8)
+    close(np.cross(arms, state.reactions + forces).sum(axis=0), 0, atol=1e-8)
 
 
 def two_bodies(young=2 * E):
@@ -107,7 +112,7 @@ def test_the_starting_shape_chooses_the_buckle_and_places_the_supports():
     column = rd.Mesh.box((1.0, 0.2, 0.1), (10, 2, 1))
     for side in (-1, 1):
         start = column.points + (0, 7, 0) + column.points[:, :1] ** 2 * (0, 0, 0.2 * side)
-        body = rd.Solid(column, 1e6, 0.3, 1000, fixed="xmin", position=start)
+        body = rd.Solid(column, 1e6, 0.3, 1000, order=1, fixed="xmin", position=start)
         state = rd.equilibrium(body, gravity=(-70, 0, 0))
         assert side * (state.x[63, 2] - 0.1) > 0.2
         close(state.x[:6], start[:6], 1e-15)
@@ -124,18 +129,21 @@ def test_no_load_and_no_freedom():
 RANDOM = np.random.default_rng(1)
 INPUTS = {
     "points": BAR.points + RANDOM.uniform(-0.03, 0.03, (COUNT, 3)) + 0.1,
-    "young": RANDOM.uniform(E, 2 * E, 36),
-    "poisson": RANDOM.uniform(0.1, 0.4, 36),
+    "young": RANDOM.uniform(4 * E, 8 * E, 36),
+    "poisson": RANDOM.uniform(0.1, 0.38, 36),
     "density": RANDOM.uniform(5, 10, 36),
     "gravity": np.array([1.0, -2.0, -9.0]),
     "forces": RANDOM.normal(size=(COUNT, 3)) * 5,
     "displacement": RANDOM.normal(size=(COUNT, 3)) * 0.02,
     "top": 80.0,
     "side": RANDOM.uniform(-90, -50, 6),
+    "shear": np.array([30.0, 20.0, -10.0]),
 }
 
 
-def respond(points, young, poisson, density, gravity, forces, displacement, top, side, **options):
+def respond(
+    points, young, poisson, density, gravity, forces, displacement, top, side, shear, **options
+):
     body = rd.Solid(
         rd.Mesh(points, BAR.tets, faces=BAR.faces),
         young,
@@ -145,6 +153,7 @@ def respond(points, young, poisson, density, gravity, forces, displacement, top,
         displacement=displacement,
         forces=forces,
         pressure={"zmax": top, "ymin": side},
+        traction={"xmax": shear},
         **options,
     )
     state = rd.equilibrium(body, gravity=gravity)
@@ -153,7 +162,13 @@ def respond(points, young, poisson, density, gravity, forces, displacement, top,
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_taylor(name):
-    check = rd.check_grad(lambda value: respond(**INPUTS | {name: value}), INPUTS[name])
+    check = rd.check_grad(lambda value: respond(**INPUTS | {name: value}, order=1), INPUTS[name])
+    assert check.ok, str(check)
+    assert check.error < 1e-7
+
+
+def test_taylor_at_order_2():
+    check = rd.check_grad(lambda inputs: respond(**inputs), INPUTS)
     assert check.ok, str(check)
     assert check.error < 1e-7
 
@@ -165,7 +180,7 @@ def test_taylor_for_the_start_and_for_a_number_inside_a_users_material():
             I1 = np.trace(F.T @ F) - 3
             return mu / 2 * I1 + stiffening * I1**2 - mu * np.log(J) + lam / 2 * (J - 1) ** 2
 
-        return respond(**INPUTS | {"displacement": None}, material=psi, position=start)
+        return respond(**INPUTS | {"displacement": None}, material=psi, order=1, position=start)
 
     check = rd.check_grad(response, INPUTS["points"], 2000.0)
     assert check.ok, str(check)
@@ -310,7 +325,7 @@ def test_the_file_for_paraview(tmp_path):
     state.write(tmp_path / "new" / "bar.vtu")
     grid = meshio.read(tmp_path / "new" / "bar.vtu")
     close(grid.points, state.x, 0)
-    close(grid.point_data["displacement"], state.x - BAR.points, 0)
+    close(grid.point_data["displacement"], state.u, 0)
     close(grid.point_data["reactions"], state.reactions, 0)
     stress = state.reactions[BAR.groups["xmax"], 0].sum() / state.x[-1, 1:].prod()
     close(grid.cell_data["von_mises"][0], stress, 1e-9)
@@ -345,13 +360,16 @@ def test_plot(tmp_path):
 
 
 @both_modes
-def test_second_derivatives_through_contact_pressure_and_shape(mode):
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_second_derivatives_through_contact_pressure_and_shape(mode, order):
     cube, floor = rd.Mesh.box(0.1, 1), rd.Plane((0, -5e-4, 0), (0, 1, 0))
     sideways = np.tile([True, False, True], (8, 1)) & (cube.points[:, 1:2] > 0)
 
     def loss(p):
         mesh = cube.with_points(cube.points * np.array([p[0], 1, 1]))
-        body = rd.Solid(mesh, 1e4 * p[1], 0.3, 1000, fixed=sideways, pressure={"xmax": 300 * p[2]})
+        body = rd.Solid(
+            mesh, 1e4 * p[1], 0.3, 1000, order=order, fixed=sideways, pressure={"xmax": 300 * p[2]}
+        )
         state = rd.equilibrium(body, gravity=(0, -9.8, 0), obstacles=[floor])
         return 100 * state.x[:, 1].sum() + np.sum(state.reactions**2)
 

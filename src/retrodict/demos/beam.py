@@ -3,6 +3,8 @@
 Both methods give the same gradient from one factorisation. The direct method then takes a solve for
 each parameter, and the adjoint one solve in all. Only E/ρ affects the shape, so the search keeps ρ.
 The target is where the tip hangs with E = 2 MPa and ν = 0.4.
+
+The elements are linear (`order=1`), as in the reference values. The real beam would sag far more.
 """
 
 from pathlib import Path
@@ -19,7 +21,7 @@ TARGET = np.array([0.999064695365, 0.125005924552, -0.019165423297])
 
 
 def hang(E: Any, density: Any, nu: Any) -> Any:
-    beam = rd.Solid(MESH, E, nu, density, material="neo-hookean", fixed="xmin")
+    beam = rd.Solid(MESH, E, nu, density, material="neo-hookean", order=1, fixed="xmin")
     return rd.equilibrium(beam, gravity=(0, 0, -9.81))
 
 

@@ -3,7 +3,8 @@
 The block is pushed in four ways. Its surface displacements are simulated, with noise, and then one
 Young's modulus for each tetrahedron is fitted to them. The adjoint gives all those derivatives for
 one more linear solve per push. Surface data cannot fix every modulus, so a penalty on total
-variation chooses the simplest field that fits.
+variation chooses the simplest field that fits. The data and the fit both use linear
+tetrahedra (`order=1`).
 """
 
 from pathlib import Path
@@ -28,7 +29,9 @@ TRUTH = np.where(INSIDE, 5 * SOFT, SOFT)
 
 
 def push(young: Any, pressure: dict[str, float]) -> Any:
-    return rd.equilibrium(rd.Solid(MESH, young, 0.35, 1000, fixed="zmin", pressure=pressure))
+    return rd.equilibrium(
+        rd.Solid(MESH, young, 0.35, 1000, order=1, fixed="zmin", pressure=pressure)
+    )
 
 
 def surfaces(young: Any) -> np.ndarray:

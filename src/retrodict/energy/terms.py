@@ -4,6 +4,7 @@ Each call of a method of `rd.Energy` traces every term's function for one elemen
 fields' values of that moment.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -53,7 +54,8 @@ class EnergyTerm:
     conservative: bool = True
     load: bool = False
     primal_dual: PrimalDual | None = None
-    labels: Indices | None = None  # What messages call its elements, if reordered.
+    labels: Indices | None = None  # What messages call its elements or points.
+    shape: tuple[int, ...] = ()  # Of its function's result, where that is no energy.
 
     @property
     def name(self) -> str:
@@ -78,11 +80,17 @@ class EnergyTerm:
 class TracedEnergy:
     """The terms as an assembly, and its arrays. Those of `fields` come first, in order.
 
+    Next come those of the `optional` fields, which the terms need not read.
+
     If `primal_dual`, terms come with their primal-dual models for a solve for the first field.
     """
 
     def __init__(
-        self, terms: Sequence[EnergyTerm], *fields: Field, primal_dual: bool = False
+        self,
+        terms: Sequence[EnergyTerm],
+        *fields: Field,
+        primal_dual: bool = False,
+        optional: Sequence[Field] = (),
     ) -> None:
         used = [field for term in terms for field in term.fields.values()]
         used += [field for term in terms if term.dynamic for field in term.dynamic.fields]
@@ -95,7 +103,8 @@ class TracedEnergy:
                     f"this energy does not depend on {field!r:.60}. Pass one of the rd.Field "
                     "objects that it was built from."
                 )
-        self.numbers = {field: i for i, field in enumerate(dict.fromkeys([*fields, *used]))}
+        ordered = dict.fromkeys([*fields, *optional, *used])
+        self.numbers = {field: i for i, field in enumerate(ordered)}
         self.operands: list[Operand] = [field.read() for field in self.numbers]
         self._nested = active() is not None
         with recording() as tape:
@@ -125,15 +134,13 @@ class TracedEnergy:
 
     def _dual(self, tape: Tape, given: PrimalDual) -> TracedDual:
         model = self._traced(tape, given.model)
-        update = self._traced(tape, given.update, given.dual.row_shape)
+        update = self._traced(tape, replace(given.update, shape=given.dual.row_shape))
         assert model is not None
         assert update is not None
         update = replace(update, outputs=(RowAccess(0, given.dual.width),))
         return TracedDual(model, update, self.numbers[given.anchor], self.numbers[given.dual])
 
-    def _traced(
-        self, tape: Tape, term: EnergyTerm, shape: tuple[int, ...] = ()
-    ) -> AssemblyTerm | None:
+    def _traced(self, tape: Tape, term: EnergyTerm) -> AssemblyTerm | None:
         """Trace a term, or give None if it has no elements.
 
         Whatever else its function reads joins the operands, as arrays that all elements share.
@@ -144,7 +151,7 @@ class TracedEnergy:
         if count == 0:
             return None
         examples = [self._example(tape, term, i, access) for i, access in inputs.items()]
-        shape = shape if term.conservative else examples[0].shape
+        shape = term.shape if term.conservative else examples[0].shape
 
         def body(*symbols: Traced) -> Traced:
             given = dict(zip(inputs, symbols, strict=True))
@@ -171,12 +178,13 @@ class TracedEnergy:
         """How each field among the arguments is read, and the number of elements."""
         accesses, counts = {}, {}
         for i, field in term.fields.items():
-            table, dynamic = None, ""
+            table, dynamic, basis = None, "", None
             if isinstance(argument := term.arguments[i], Gathered):
                 if isinstance(argument.connectivity, DynamicConnectivity):
                     dynamic = argument.connectivity.name
                 table, rows = argument.connectivity.read(), field._shape[0]
-                counts[i] = len(table.indices)
+                basis = argument.basis
+                counts[i] = len(table.indices) * (basis.points if basis else 1)
                 if table.rows > rows:
                     element, corner = np.argwhere(table.indices >= rows)[0]
                     raise MeshError(
@@ -186,7 +194,8 @@ class TracedEnergy:
                     )
             elif not field.shared:
                 counts[i] = field._shape[0]
-            accesses[i] = RowAccess(self.numbers[field], field.width, table, field.shared, dynamic)
+            array = self.numbers[field]
+            accesses[i] = RowAccess(array, field.width, table, field.shared, dynamic, basis)
         if len(set(counts.values())) > 1:
             each = ", ".join(f"argument {i + 1} has {count}" for i, count in counts.items())
             raise DataError(
@@ -198,10 +207,13 @@ class TracedEnergy:
     def _example(self, tape: Tape, term: EnergyTerm, i: int, access: RowAccess) -> Floats:
         """The first element's argument."""
         shape, argument = term.fields[i].row_shape, term.arguments[i]
-        if isinstance(argument, Gathered):
-            shape = argument.connectivity._shape + shape
         rows = self.operands[access.array].reshape(-1, access.width)[access.rows(1)[0]]
-        return (tape.graph.value(rows) if is_slots(rows) else rows).reshape(shape)
+        values = tape.graph.value(rows) if is_slots(rows) else rows
+        if access.basis is not None:
+            values, shape = access.basis.table[0] @ values, access.basis.shape + shape
+        elif isinstance(argument, Gathered):
+            shape = argument.connectivity._shape + shape
+        return values.reshape(shape)
 
 
 def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...]) -> Traced:
@@ -214,6 +226,16 @@ def _checked(term: EnergyTerm, result: ArrayLike | None, shape: tuple[int, ...])
         f"{term.name} returns {given} for one element",
         f"Return {wanted}. A plain array is given whole to each element; rd.Field(array), by rows",
     )
+
+
+def element_values(
+    function: Callable[..., ArrayLike], *arguments: Field | Gathered, shape: tuple[int, ...] = ()
+) -> Any:
+    """The array of this shape that a function gives for each element, or each quadrature point."""
+    traced, width = TracedEnergy([EnergyTerm(function, arguments, shape=shape)]), math.prod(shape)
+    term = replace(traced.assembly.terms[0], outputs=(RowAccess(0, width),))
+    assembly = Assembly((term,), traced.assembly.sizes, (term.count * width,))
+    return traced.evaluate(assembly, (term.count, *shape))
 
 
 def results_of(node: Node, layout: OperandLayout, operands: Sequence[Operand]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.graph import Floats
 from ...linalg.cuda.blocks import BlockJacobi
+from ...linalg.factoriser import Factoriser
 from ...linalg.gauss_seidel import GaussSeidel
 from ...linalg.krylov import KrylovResult
 from ...linalg.system import KrylovSystem
@@ -21,26 +22,35 @@ from .potential import Potential
 
 _TIGHTEST, _LOOSEST, _FOR_DERIVATIVES = 1e-5, 3e-2, 1e-8  # Relative residuals.
 _WORST_CONDITION = 3e4
+_SLOW = 50  # Iterations, beyond which it is worth asking what a factorisation would cost.
+_SWEEP_WORK = 20  # The operations of one that take as long as an iteration, for each entry.
 _FEWEST = 100  # Below this many unknowns, a factorisation is as quick as Python's part of CG.
 
 
 class InexactNewton(Directions):
     """Tries Gauss-Seidel first. Each time that is too slow, it waits twice as long to try again."""
 
+    weight = 1.0  # The present step's factor on the inertia.
+
     def __init__(self, potential: Potential, stats: Stats, inertia: Floats) -> None:
         """`inertia` is its part of the Hessian's diagonal."""
         super().__init__(potential, stats)
         self._inertia, self._extra = inertia, 0.0
         self._suits = self.balance.width == 3 and len(self.balance.fixed) >= _FEWEST
+        self._suits &= not self._saddle
+        if self._suits and self.balance.jacobian.constant and not self._remote:
+            self._suits = not self._factoriser.exact  # One factorisation serves all steps.
         self._waiting, self._wait = 0, 4
         self._residual, self._condition = np.inf, 1.0
-        free = ~self.balance.constrained
+        free = ~self.balance.constrained & (inertia > 0)
         self._weights = free / np.where(free, inertia * float(free.sum()), 1.0)
 
     def _may_iterate(self, stiffness: Stiffness) -> bool:
         """Whether to iterate. The condition number is estimated as the diagonal over inertia's."""
         diagonal = stiffness.diagonal()
-        self._condition, self._waiting = abs(float(diagonal @ self._weights)), self._waiting - 1
+        self._condition = abs(float(diagonal @ self._weights)) / self.weight
+        self.potential.condition = 0.0 if self.balance.jacobian.constant else self._condition
+        self._waiting -= 1
         suits = self._remote or (self._suits and self._condition < _WORST_CONDITION)
         return suits and stiffness.is_symmetric and self._waiting < 0
 
@@ -54,11 +64,23 @@ class InexactNewton(Directions):
         # A residual understates the error in rigid motions by the root of the condition number.
         found = matrix.solve(b, max(rtol / max(self._condition**0.5 / 10, 1), 1e-14))
         self.stats.cg_iterations += found.iterations
-        if found.converged:
+        if found.converged and not self._is_dear(found.iterations):
             self.stats.solver, self._wait = "pcg", max(self._wait - 1, 4)
         elif found.negative_curvature is None:
             self._waiting, self._wait = self._wait, 2 * self._wait
         return found
+
+    def _is_dear(self, iterations: int) -> bool:
+        """Whether a factorisation costs less. Pairs in contact would need an analysis each time."""
+        pattern = self.potential.sparsity.pattern
+        if iterations < _SLOW or pattern is not self.balance.jacobian.pattern:
+            return False
+        work, factoriser = _SWEEP_WORK * iterations * 9 * len(pattern.neighbours), self._factoriser
+        return (
+            isinstance(factoriser, Factoriser)
+            and factoriser.exact
+            and factoriser.analysis.work < work
+        )
 
     def step(
         self, x: Floats, stiffness: Stiffness, b: Floats, rtol: float, near: bool, blind: bool
@@ -87,7 +109,7 @@ class InexactNewton(Directions):
         entries += self.potential.projection(x)
         diagonal, least = entries[sparsity.diagonal], max(self._extra / 4, 0.03)
         for extra in (0, *[least * 4**k for k in range(20)]):
-            entries[sparsity.diagonal] = diagonal + extra * self._inertia
+            entries[sparsity.diagonal] = diagonal + extra * self.weight * self._inertia
             found = self._pcg(self._prepared(matrix), b, _LOOSEST)
             if found.negative_curvature is None:
                 self._extra = extra or self._extra
@@ -113,7 +135,7 @@ class InexactNewton(Directions):
                 if prepared and (found := self._pcg(prepared, b, _FOR_DERIVATIVES)).converged:
                     return found.x
                 inverse = self._factorise_exact(x, stiffness.symmetric)
-                system = KrylovSystem(stiffness.matrix, inverse, stiffness.is_symmetric, TOLERANCE)
+                system = self.system(stiffness, inverse, TOLERANCE)
             return system.solve(b, transposed)
 
         return solve
