@@ -83,6 +83,7 @@ def settings_of(plan: SolvePlan) -> Settings:
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         layers=any(guard.layer for guard in system.guards) and not options.dt,
+        own_layers=system.own_layers,
         implicit=traits.stiff or traits.external,
         guards_read_state=system.guards_read_state,
         auxiliary=options.auxiliary,

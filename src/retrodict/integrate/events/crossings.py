@@ -267,8 +267,8 @@ def _carry_out(solver: SolverState, order: int, apart: bool) -> None:
         if speed:
             record(solver, codes.LEFT, leader)
             update_rate(solver)
-            refuse_steep_side(solver, leader, time, 1.0)
             flow(solver, time, y, rate, -1.0)
+            refuse_steep_side(solver, leader, time, 1.0)
             if aside:
                 step_back(solver, t)
             for i in range(0, size.n * size.lanes, size.lanes):

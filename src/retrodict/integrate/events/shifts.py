@@ -43,7 +43,7 @@ def arrive(solver: SolverState, guard: int, time: Doubles) -> None:
     """Where the layer of a root is open, the shift is right but its own derivatives are not."""
     shift(solver, codes.ARRIVE + guard, time)
     moves = solver.work.y[(solver.size.n - 1) * solver.size.lanes] != 0
-    if moves and solver.events.arriving:
+    if moves and solver.events.arriving and solver.settings.own_layers:
         fail(solver, codes.FIRST_ORDER_ONLY, guard)
 
 
@@ -61,33 +61,37 @@ def refuse_steep_side(solver: SolverState, guard: int, time: Doubles, sign: floa
     """The tangents' `rate` must be a limit, before a crossing that moves (sign −1) or after it.
 
     That of (t − lag)ⁿ is none for n < 1, and for n near 1 is not reached within rounding. It then
-    changes at once by a part of what it is further off.
+    changes at once by a part of what it is further off. For n < 2 its derivatives are unbounded,
+    which the steps can follow in time or in a layer, but not in the state alone.
     """
     work, size, span, t = solver.work, solver.size, solver.span, solver.progress.t
     moves, age = False, abs(t - span.start)
     for lane in range(1, size.lanes if size.own < size.n and not solver.events.terminal else 0):
         moves |= time[lane] != 0
-    if moves and solver.facts.layer[guard]:
+    if moves and solver.facts.layer[guard] and solver.settings.own_layers:
         fail(solver, codes.FIRST_ORDER_ONLY, guard)
     scale = max(abs(solver.step.h), 1e-3 * age) if age else min(abs(span.end - t), 1.0)
-    near, far, largest = max(1e-12 * scale, 4 * window(solver, t)), 1e-3 * scale, 0.0
+    near, far = max(1e-12 * scale, 4 * window(solver, t)), 1e-3 * scale
     if not (moves and far < (abs(span.end - t) if sign > 0 else age)):
         return
     _rate_beside(solver, sign * span.direction * far, work.defect)
     _rate_beside(solver, sign * span.direction * near, work.slope)
-    for i in range(0, size.n * size.lanes, size.lanes):
-        largest = max(largest, abs(work.defect[i]))
-    for i in range(size.own * size.lanes, size.n * size.lanes, size.lanes):
-        usual = abs(work.defect[i]) + abs(work.y[i]) / max(scale, age) + 1e-6 * largest
-        if abs(work.slope[i] - work.rate[i]) > (3e-4 + 100 * near / far) * usual:
-            fail(solver, codes.FIRST_ORDER_ONLY, guard)
+    followed = solver.facts.time_only[guard] or solver.facts.layer[guard]
+    for lane in range(1 if followed or solver.facts.kind[guard] == codes.TIMED else size.lanes):
+        largest, limit = 0.0, 30.0 if lane else 3e-4 + 100 * near / far
+        for i in range(lane, size.n * size.lanes, size.lanes):
+            largest = max(largest, abs(work.defect[i]))
+        for i in range(size.own * size.lanes + lane, size.n * size.lanes, size.lanes):
+            usual = abs(work.defect[i]) + abs(work.y[i]) / max(scale, age) + 1e-6 * largest
+            if abs(work.slope[i] - (0.0 if lane else work.rate[i])) > limit * usual:
+                fail(solver, codes.FIRST_ORDER_ONLY, guard)
 
 
 @loop
 def refuse_dry_valves(solver: SolverState) -> None:
     """A valve's equation has a layer, but that of its tangent is singular without flow."""
     size = solver.size
-    if solver.events.arriving and size.own < size.n < size.observed:
+    if solver.events.arriving and solver.settings.own_layers and size.n < size.observed:
         fail(solver, codes.FIRST_ORDER_ONLY, 0)
 
 

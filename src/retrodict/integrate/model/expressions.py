@@ -40,17 +40,6 @@ def leading_to(
     return mask
 
 
-def shaping_values(function: Function, own: tuple[int, int] | None) -> Mask:
-    """Of a function to (rate, constraint, ...), the slots that not only variational equations read.
-
-    Those come after so many `own` rates and constraints, if there are any.
-    """
-    if own is None:
-        return np.ones(len(function.values), bool)
-    rate, constraint, *guards = function.outputs
-    return leading_to(function, lambda _: (), rate[: own[0]], constraint[: own[1]], *guards)
-
-
 class Expressions:
     """Each slot's operation, with `a` and `b` its first and last operands if it is elementwise.
 

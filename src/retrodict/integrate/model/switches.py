@@ -19,7 +19,7 @@ from ...graph.structure import KNOTS, SEARCH, Node, Search, Sum, take
 from ..native import codes
 from .continuity import continuous
 from .domains import past_edges
-from .expressions import KINKS, Expressions, leading_to, shaping_values
+from .expressions import KINKS, Expressions, leading_to
 from .hidden_jumps import BEFORE_POLE, with_open_jumps
 from .layers.layer import KINK
 from .quotients import at_zero_divisors
@@ -74,7 +74,9 @@ def latch(
     function = with_open_jumps(function, motions(function, moving) > 0)
     latcher = _Latcher(function, motions(function, moving), first_cell)
     if own is not None:
-        latcher.slopes, latcher.passed[:] = ~shaping_values(function, own), False
+        rate, constraint, *guards = function.outputs
+        ends = rate[: own[0]], constraint[: own[1]], *guards
+        latcher.slopes, latcher.passed[:] = ~leading_to(function, lambda _: (), *ends), False
         latcher.singular = at_zero_divisors(function, latcher.bits > 0)
     return latcher.result()
 

@@ -30,7 +30,7 @@ from ...kernels.interpreter import interpret
 from ..events.saltation import crossing_time, directional, flow
 from ..native import codes
 from .equations import Equations, ModelFunction
-from .expressions import KINKS, shaping_values
+from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import inner_values, stored, sweep_function
 from .layers.rewriting import with_layers
@@ -73,7 +73,7 @@ class System:
         self.equations = equations
         self.n = len(equations.rate.function.outputs[0])
         self.own = equations.own[0] if equations.own else self.n
-        self.shifts = False  # See sensitivity/variational.py.
+        self.shifts = self.own_layers = False  # See sensitivity/variational.py.
         self.observed = len(equations.rate.function.inputs[1])
         self.verified: set[object] = set()  # Users' functions that are known to match it.
         self.guessed = np.empty(0, np.intp)  # The algebraic variables that the memory ends with.
@@ -93,7 +93,7 @@ class System:
         moving = np.ones(self.observed, bool)
         moving[: self.n] = function.outputs[0] != ZERO
         self.unlatched = function
-        by_state = (motions(function, moving) & STATE > 0) & shaping_values(function, equations.own)
+        by_state = motions(function, moving) & STATE > 0
         function = with_layers(function, by_state, self.n, equations.fractional)
         first_cell = len(function.inputs[-1]) - equations.parameters
         latched, held, switches = latch(function, moving, first_cell, equations.own)

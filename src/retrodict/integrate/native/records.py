@@ -59,6 +59,7 @@ class Settings(Structure):
     sparse: int  # Whether the stiff method's matrix is.
     guards_read_state: int
     layers: int  # Whether the model has square-root flows whose layers may open.
+    own_layers: int  # Whether a variational system has any that are not its tangents' alone.
     implicit: int  # Whether the first method can be stiff.
     resolves_algebraic: int  # Whether the steps must also follow the algebraic variables,
     auxiliary: int  # but for so many at the front.

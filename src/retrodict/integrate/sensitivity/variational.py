@@ -136,6 +136,7 @@ class VariationalSystem(System):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout.equations())
         self.layout, self.shifts = layout, layout.moving
+        self.own_layers = any(guard.layer for guard in layout.base.guards)
 
     def function(self, kind: int, index: int = 0, order: int = 1) -> Function:
         if kind != codes.RESET or (stage := index - len(self.guards)) < 0:
