@@ -301,6 +301,35 @@ def test_a_switch_at_which_a_divisor_vanishes_is_refused():
         rd.hessian(end)(0.7)
 
 
+CONTACTS = {
+    "clamp": lambda depth: np.maximum(depth, 0) ** 1.5,
+    "branch": lambda depth: depth**1.5 if depth > 0 else 0,
+}
+
+
+@pytest.mark.parametrize("name", CONTACTS)
+def test_hertzian_contact(name):
+    def flight(p, rtol=1e-8):
+        rate = lambda t, y: [y[1], 300 * p[0] * CONTACTS[name](-y[0]) - 10]  # noqa: E731
+        return final(rate, 1, [p[1], 0], rtol=rtol)[0]
+
+    point, gradient = np.array([1.3, 1.05]), rd.grad(lambda p: flight(p, 1e-12))
+    close(rd.hessian(flight)(point), differences(gradient, point, 1e-4), 1e-5)
+
+
+STEEP = {
+    "power of time": lambda t, y, c: (t - c) ** 0.7 if t > c else 0,
+    "power of the state": lambda t, y, c: np.maximum(y - c, 0) ** 1.6,
+    "weir": lambda t, y, c: np.sqrt(np.maximum(y - c, 0)),
+}
+
+
+@pytest.mark.parametrize("name", STEEP)
+def test_a_side_that_is_too_steep_is_refused(name):
+    with pytest.raises(rd.SolveError, match=r"unbounded.*second derivatives"):
+        rd.hessian(lambda c: final(lambda t, y: 1 - STEEP[name](t, y[0], c), 2, [0])[0])(0.7)
+
+
 def test_a_tank_that_runs_dry():
     def outflow(t, y, k):
         return [-k * np.sqrt(np.maximum(y[0], 0)), y[0]]

@@ -60,7 +60,7 @@ def cross_guards(solver: SolverState) -> None:
             decide_firing(solver, guard)
             pending += 1
     copy(guards.before, guards.value, size.guards)
-    if size.shifts and not (solver.method.stiff or is_astray(solver, codes.PENDING)):
+    if size.shifts:
         renew_velocity(solver)
 
     # Crossings that a change of the parameters would part have an order, which may matter.

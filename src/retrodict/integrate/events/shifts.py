@@ -11,6 +11,7 @@ from ..native.host import call
 from ..native.logs import record
 from ..native.records import SolverState
 from ..native.solution import evaluate_rate, fail, window
+from .one_sided import is_astray
 
 
 @loop
@@ -22,7 +23,12 @@ def shift(solver: SolverState, stage: int, time: Doubles) -> None:
 
 @loop
 def renew_velocity(solver: SolverState) -> None:
-    """Rid it of the error of its integration, so that a rate that does not jump cancels exactly."""
+    """Rid it of the error of its integration, so that a rate that does not jump cancels exactly.
+
+    The rate's own derivatives are worse if it is stiff, and do not see the layers of the tangents.
+    """
+    if solver.method.stiff or solver.settings.layers or is_astray(solver, codes.PENDING):
+        return
     time = solver.jump.time
     fill(time, 0.0, solver.size.lanes)
     time[0] = solver.progress.t

@@ -105,6 +105,7 @@ class Layout:
             if self.moving and role != _RESET:
                 pushed.append(forward(graph, 0, inputs, given[-1:], values, Steep.DROP)[1])
             found = np.append(values, _unlatched(graph, start, np.concatenate(pushed, axis=None)))
+            found = _past_contact(graph, found)
             others = {_RATE: np.full(self.n, ZERO), _RESET: y[: self.n]}.get(role, found)
             return [np.append(found, others[len(found) :])]
 
@@ -128,6 +129,17 @@ def _unlatched(graph: Graph, start: int, tangents: Indices) -> Indices:
         return usual if op is None else graph.repeat(block._replace(op=op), operands)
 
     return substituted(graph, start, tangents, change)
+
+
+def _past_contact(graph: Graph, slots: Indices) -> Indices:
+    """The slope of x√x is a root, whose layer reaches just past zero. There x√x needs a value."""
+
+    def change(block: Block, operands: tuple[Slots, ...], usual: Indices) -> Indices:
+        if block.op is not ops.POW15:
+            return usual
+        return ops.SELECT(UNDER(Term(graph, operands[0]), 0), 0, Term(graph, usual)).slots
+
+    return substituted(graph, 0, slots, change)
 
 
 class VariationalSystem(System):
