@@ -87,6 +87,20 @@ def test_doses_that_move(count):
     agrees(solved, exact, [0.8, 0.5, 2])
 
 
+def test_a_replayed_product_with_the_hessian_by_many_inputs():
+    def solved(times):
+        doses = rd.Event.at(times, lambda t, y: y + 1)
+        return final(lambda t, y: -y, 2, [0], events=doses)[0] ** 2
+
+    def exact(times):
+        return np.exp(times - 2).sum() ** 2
+
+    product = rd.jit(lambda p, v: rd.jvp(rd.grad(solved, mode="adjoint"), (p,), (v,))[1])
+    for last in 1.5, 1.9:
+        times, v = np.linspace(0.1, last, 18), np.cos(np.arange(18))
+        close(product(times, v), rd.hessian(exact)(times) @ v)
+
+
 def test_a_measured_input():
     def solved(p):
         return final(lambda t, y: p[0] ** 2 * np.interp(t, [0, 1, 2], [0, 1, 0]) + 0 * y, 2, [0])[0]
@@ -157,6 +171,7 @@ def test_a_kink_is_found_whatever_the_size_of_the_derivatives():
     close(rd.hessian(end)(1e-12), 1e24)
 
 
+@pytest.mark.slow
 def test_more_knots_than_a_solve_stops_at():
     knots = np.linspace(0.1, 0.9, 120)
 

@@ -194,7 +194,7 @@ class _Probed(SolverNode["DiscreteAdjoint | TrapezoidalAdjoint"]):
     def pull(self, graph: Graph, block: Block, cotangents: Indices, wanted: np.ndarray) -> Indices:
         """An outer derivative may want inputs that the probes of this one do not move."""
         inputs, chosen = block.operands[0][self.plain], wanted[self.plain]
-        if self.probes_in(block.operands[0]).any(axis=0)[chosen].all():
+        if self.probes_in(block.operands[0])[:, chosen].any(axis=0).all():
             return self.swept(graph, block, cotangents)
         rows, pulled = (
             np.full((3, len(inputs)), ZERO),
@@ -291,7 +291,7 @@ class _Pullback(Node):
         (inputs, c), (probes, moved) = self._split(block.operands[0]), self._split(wanted)
         plain, pulled = self.solve.plain, np.full((len(cotangents), wanted.shape[1]), ZERO)
         d = cotangents.reshape(-1, self.width)[:, plain]  # A row for each pair of rows.
-        d[:, ~self.solve.probes_in(block.operands[0]).any(axis=0)] = ZERO
+        d = np.where(self.solve.probes_in(block.operands[0]).any(axis=0), d, ZERO)
         if moved.any():
             given = block._replace(operands=(inputs,))
             by_c = self.solve.of.linearise(graph, given, d)[1][:, self.columns]
