@@ -39,8 +39,8 @@ def renew_velocity(solver: SolverState) -> None:
 def signature(solver: SolverState, guard: int, time: Doubles) -> float:
     """A number that is the same for crossings whose times have the same derivatives."""
     size, arrived = solver.size, solver.jump.origin
-    pointers = (time, solver.work.y, solver.model.p, arrived)
-    call(solver, codes.RESET, size.guards + codes.ARRIVE + guard, pointers)
+    index = size.guards + codes.ARRIVE + guard
+    call(solver, codes.RESET, index, (time, solver.work.y, solver.model.p, arrived))
     return arrived[(size.n - 1) * size.lanes]
 
 
