@@ -81,8 +81,8 @@ def _algebraic(plan: SolvePlan, arena: Arena[SolverState]) -> str | None:
 def _first_order_only(plan: SolvePlan, arena: Arena[SolverState]) -> str:
     guard = plan.system.guards[arena.state.progress.culprit]
     place = "the model's slope is unbounded, as where a square-root flow starts or runs dry"
-    if arena.state.events.motion:
-        place = "the solution starts to slide along a switch"
+    if arena.state.events.motion or arena.state.progress.status == codes.ZENO:
+        place = "the solution starts to slide along a switch, or its events accumulate"
     elif guard.kind == codes.COMPARISON and guard.terminal:
         place = "the model jumps where a divisor is zero, as arctan(y / x) does at x = 0"
     return (
@@ -136,6 +136,8 @@ def outcome(plan: SolvePlan, arena: Arena[SolverState]) -> str:
         ),
     }
     cause = _algebraic(plan, arena) or causes[progress.status]()
+    if progress.status == codes.ZENO and plan.system.equations.own:
+        cause = _first_order_only(plan, arena)
     state = _values(arena, "y")[: plan.system.own]
     y = np.array2string(state, 10**4, precision=6, threshold=12, separator=", ")
     return f"The solve failed at t = {progress.t:.9g}, in the state y = {y}: {cause}."
