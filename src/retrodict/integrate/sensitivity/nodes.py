@@ -306,5 +306,5 @@ class _Pullback(Node):
 
 def _alike(graph: Graph, rows: Indices) -> Indices:
     """Directions with the same structural zeros, so that one compiled system serves them all."""
-    gaps = (rows == ZERO) & rows.any(axis=0) & rows.any(axis=1)[:, None]
+    gaps = (rows == ZERO) & rows.any(axis=0) & rows.any(axis=1, keepdims=True)
     return np.where(gaps, graph.source(0.0, CONSTANT), rows)
