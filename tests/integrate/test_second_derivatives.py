@@ -308,6 +308,12 @@ def test_sliding_is_refused_by_name():
         rd.hessian(distance)(2.0)
 
 
+@pytest.mark.parametrize("e", [0, 0.5])
+def test_a_bounce_that_comes_to_rest_is_refused_by_name(e):
+    with pytest.raises(rd.SolveError, match=r"accumulate.*second derivatives"):
+        rd.hessian(height)(np.array([e, 0.3, 0.5]))
+
+
 def test_a_switch_at_which_a_divisor_vanishes_is_refused():
     def end(c):
         return final(lambda t, y: [np.sin(t - c) / (t - c) if t > c else 0], 2, [0])[0]

@@ -33,6 +33,8 @@ from .equations import Equations, ModelFunction
 from .expressions import KINKS
 from .features.search import find_features
 from .features.sweep import inner_values, stored, sweep_function
+from .holding.contacts import is_bounce
+from .holding.surfaces import Surfaces
 from .layers.rewriting import with_layers
 from .pullbacks import gradient, pullback, scattered_pullback
 from .switches import MAX_KINKS, STATE, GuardFacts, latch, motions
@@ -80,7 +82,10 @@ class System:
         self._kept: dict[Hashable, Any] = {}
         self.sparse = self.n > MAX_DENSE
         events = equations.events
-        self.guards = [event.facts._replace(cell=1 + i) for i, event in enumerate(events)]
+        self.guards = [
+            e.facts._replace(cell=1 + i, bounces=is_bounce(equations, e))
+            for i, e in enumerate(events)
+        ]
 
         def joint(graph: Graph, t: Indices, y: Indices, p: Indices) -> list[Indices]:
             parts = [equations.rate, equations.constraint]
@@ -105,7 +110,10 @@ class System:
         self.jumps = np.array([True] * len(events) + jumps, bool)
         self.guards += [g if equations.own else g._replace(terminal=0) for g in switches]
         self.slides = any(not (guard.time_only or guard.kink) for guard in switches)
-        self.guards += [GuardFacts(codes.EXIT)] * self.slides
+        rests = any(guard.bounces for guard in self.guards)
+        self.holds = self.slides or rests
+        self.guards += [GuardFacts(codes.EXIT, acts=rests)] * self.holds
+        self.several = len(self.guards) if self.holds else -1  # The motion of `surfaces`.
         self.guard_table = np.array(self.guards, np.int64).T.copy()
         self.size = self.latched_size = len(self.latched.inputs[-1])  # Of p: all, and that part.
         self.algebra: AlgebraicVariables | None = None
@@ -113,7 +121,7 @@ class System:
             self.algebra = self._algebra(len(function.inputs[-1]) - 1 if switches else None)
             self.size, self.guessed = self.algebra.size, self.algebra.torn - self.n
 
-        self.rounded = rounded_numbers(self.latched, equations.parameters)
+        self.rounded = rounded_numbers(self.latched, equations.parameters, self.holds)
         bits = motions(self.latched, moving)
         guards = np.concatenate(self.latched.outputs[2:4])
         self.guards_read_state = bool((bits[guards] & STATE).any())
@@ -157,6 +165,10 @@ class System:
         parts += [part for e in equations.events for part in (e.guard, e.reset, e.when)]
         return [part.columns[t] for part in parts if part for t in long_tables(part.function)]
 
+    @cached_property
+    def surfaces(self) -> Surfaces:
+        return Surfaces(self, self.guessed + self.n)
+
     def varies_table(self, active: Indices) -> bool:
         """`active` has all of a long table, or none of it."""
         return any(table[0] in active for table in self.tables)
@@ -182,7 +194,7 @@ class System:
         algebra, inputs = self.algebra, len(function.inputs)
         if algebra is None or not (resets or algebra.is_read_by(function)):
             return maker
-        if motion:  # Sliding needs z on both sides.
+        if motion and motion != self.several:  # Sliding needs z on both sides.
             maker = algebra.wrap(maker, inputs, lanes, view=self._beyond)
         return algebra.wrap(maker, inputs, lanes, resets)
 
@@ -227,7 +239,10 @@ class System:
         """The rate, the guards and the free cells. Sliding ends when one side turns away."""
         rate, guards, free = self.parts(graph, t, x, p, order)
         leaving, side = np.array([graph.number(np.inf)]), np.array([ZERO])
-        if motion:
+        if motion == self.several:
+            rate = self.surfaces.vector(graph, t, x, p, order)[: self.n]
+            leaving, side = self.surfaces.leaving(graph, t, x, p)
+        elif motion:
             sliding = self._sliding(graph, t, x, p, motion, order)
             direction = Term(graph, p.item(self.equations.parameters))
             rate = sliding.mixed(*sliding.rates)
@@ -236,7 +251,7 @@ class System:
                 rate[read[1:]] = ZERO
             leaving = ops.MIN(direction * sliding.minus, -(direction * sliding.plus)).slots
             side = (direction * (sliding.plus + sliding.minus)).slots
-        if self.slides:
+        if self.holds:
             guards, free = np.concatenate([guards, leaving]), np.concatenate([free, side])
         return rate, guards, free
 
@@ -257,6 +272,10 @@ class System:
             return gradient(self.guard(index))
         if kind in (codes.INNER, codes.SWEEP):
             return self.kept((kind, index), lambda: self._of_features(kind, index))
+        if (kind, index) == (codes.ENABLED, self.several):
+            return define(self.surfaces.loads, 1, self.n, self.size)
+        if (kind, index) == (codes.RESET, self.several - 1):
+            return define(self.surfaces.projected, 1, self.n, self.size)
         order += kind in (codes.DRIFT, codes.JACOBIAN, codes.CURVATURE)
         event = self.equations.events[index] if kind in (codes.ENABLED, codes.RESET) else None
 
@@ -287,7 +306,9 @@ class System:
                 given = p[: len(self.unlatched.inputs[-1])]
                 return [undecided(graph, self.unlatched, t, y, given).slots]
             if event is None:
-                if index:
+                if index == self.several:
+                    y[self.n :] = self.surfaces.vector(graph, t, x, p, order)[self.n :]
+                elif index:
                     sliding = self._sliding(graph, t, x, p, index, order)
                     beyond = self.complete(graph, t, x, sliding.beyond, order)
                     y[self.n :] = sliding.mixed(y[self.n :], beyond[self.n :])
