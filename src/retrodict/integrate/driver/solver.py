@@ -42,6 +42,8 @@ def sizes_of(plan: SolvePlan, width: int) -> Sizes:
     length = -(-system.n * plan.lanes // width) * width
     return Sizes(
         n=system.n,
+        own=system.own,
+        shifts=system.shifts,
         observed=system.observed,
         lanes=plan.lanes,
         directions=plan.directions,
@@ -81,6 +83,7 @@ def settings_of(plan: SolvePlan) -> Settings:
         subdivides=not (options.dt or options.trapezoidal),
         sparse=system.sparse,
         layers=any(guard.layer for guard in system.guards) and not options.dt,
+        own_layers=system.own_layers,
         implicit=traits.stiff or traits.external,
         guards_read_state=system.guards_read_state,
         auxiliary=options.auxiliary,

@@ -8,6 +8,7 @@ import math
 
 from ...kernels.kernel import Doubles, Integers
 from ...kernels.native.tools import at, clock, copy, doubles, fill, invoke, loop
+from ..events.shifts import refuse_dry_valves, shift
 from ..native import codes, solution
 from ..native.formulas import (
     COINCIDENT,
@@ -84,6 +85,8 @@ def begin(solver: SolverState) -> None:
         call(solver, codes.CROSS, 0, ())
     if solver.settings.layers and progress.status == codes.RUNNING:
         tend_layers(solver)
+    if solver.size.shifts and progress.status == codes.RUNNING:
+        shift(solver, codes.START, solver.span.times)
     _restart(solver)
     if events.hit and progress.status == codes.UNDEFINED:  # The model need only hold after those.
         progress.status = codes.RUNNING
@@ -144,6 +147,7 @@ def advance(solver: SolverState) -> None:
             break
         if settings.layers and tend_layers(solver):
             _restart(solver)
+            refuse_dry_valves(solver)
         budget -= 1
         progress.steps += 1
         t_new = step_end(t, control.h, settings.max_step, span.direction, span.start, span.end)

@@ -22,6 +22,7 @@ from .domains import past_edges
 from .expressions import KINKS, Expressions, leading_to
 from .hidden_jumps import BEFORE_POLE, with_open_jumps
 from .layers.layer import KINK
+from .quotients import at_zero_divisors
 
 TIME, STATE = 1, 2  # Bits: what a slot moves with between events.
 
@@ -63,10 +64,22 @@ def motions(function: Function, moving: np.ndarray) -> np.ndarray:
     return flow(function, bits)
 
 
-def latch(function: Function, moving: np.ndarray, first_cell: int) -> Latched:
-    """Latch a function from (t, y, p) to (rate, constraint, ...), where `moving` masks y."""
+def latch(
+    function: Function, moving: np.ndarray, first_cell: int, own: tuple[int, int] | None = None
+) -> Latched:
+    """Latch a function from (t, y, p) to (rate, constraint, ...), where `moving` masks y.
+
+    With `own`, the rates and constraints after so many are variational equations. They jump at the
+    model's kinks, so all of those are latched, and still count as kinks.
+    """
     function = with_open_jumps(function, motions(function, moving) > 0)
-    return _Latcher(function, motions(function, moving), first_cell).result()
+    latcher = _Latcher(function, motions(function, moving), first_cell)
+    if own is not None:
+        rate, constraint, *guards = function.outputs
+        ends = rate[: own[0]], constraint[: own[1]], *guards
+        latcher.slopes, latcher.passed[:] = ~leading_to(function, lambda _: (), *ends), False
+        latcher.singular = at_zero_divisors(function, latcher.bits > 0)
+    return latcher.result()
 
 
 def _quotients(slots: Expressions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -99,6 +112,8 @@ class _Latcher:
         self.nodes: dict[int, Slots] = {}
         self.rows: dict[tuple[int, int], int] = {}  # Each comparison's guard.
         self.kink = self.pole = False
+        # What only variational equations read, and the switches that they cannot pass.
+        self.slopes, self.singular = np.zeros((2, len(bits)), bool)
         self.gaps: list[Indices] = []
         self.knots: list[Indices] = []
         kinks = [block.span for block in function.blocks if block.op in KINKS]
@@ -236,8 +251,10 @@ class _Latcher:
         else:
             return self.graph.repeat(block, operands)
         results = spread(self.graph.repeat(block, operands), (block.size,))
+        smooth |= self.slopes[block.span]
         for i in np.flatnonzero(bits):
-            self.kink, self.pole = bool(smooth[i]), op is BEFORE_POLE
+            self.kink = bool(smooth[i])
+            self.pole = op is BEFORE_POLE or bool(self.singular[block.start + i])
             results[i] = rule(bits[i] == TIME, *[Term(self.graph, x) for x in rows[i]]).slots
         return results
 
