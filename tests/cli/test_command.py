@@ -166,7 +166,7 @@ def test_a_faulty_model_gets_one_message(source, message):
         ("fit model.py data.csv --fix a=1,5", 2, "is not a number"),
         ("fit model.py data.csv --fix a=1 --fix a=2", 2, "given twice"),
         ("fit model.py data.csv --out data.csv", 2, "is a file"),
-        ("demo nothing", 2, "try balls, beam, "),
+        ("demo nothing", 2, "try amplifier, balls, "),
     ],
 )
 def test_exit_status(arguments, status, message):

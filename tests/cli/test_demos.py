@@ -117,7 +117,12 @@ def test_dosing(demo, tmp_path):
 
 def test_lynx_hare(demo):
     printed = demo("lynx_hare")
-    for text in ("The fit is poor", "SSE 594.7446", "SSE of logarithms 2.018661", "of 20 starts"):
+    for text in (
+        "the SSE is 594.7446",
+        "SSE 594.7446",
+        "SSE of logarithms 2.018661",
+        "of 20 starts",
+    ):
         assert text in printed
 
 

@@ -20,11 +20,11 @@ def spring(t, w=1.0, x0=0.5):
 
 def test_starts_are_seeded_counted_and_within_bounds():
     start = {"w": rd.Param(1.0, 0.1, 5)}
-    assert abs(rd.fit(spring, WAVE, start=start).params["w"] - 2.5) > 0.5
     result, again, other = (rd.fit(spring, WAVE, start=start, starts=16, seed=s) for s in (0, 0, 1))
     assert (result.success, result.warnings) == (True, [])
     assert result.params["w"] == pytest.approx(2.5, abs=0.01)
     assert result.agreeing == np.count_nonzero(result.starts < result.nll + 1e-3) > 1
+    assert result.agreeing < 16
     assert f"{result.agreeing} of 16 starts agree" in result.summary()
     assert result.to_json() == again.to_json() != other.to_json()
 

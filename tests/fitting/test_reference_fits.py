@@ -9,6 +9,7 @@ import pytest
 
 import retrodict as rd
 from retrodict.demos import pinene, theophylline
+from retrodict.fitting.estimation.local_search import LocalSearch
 
 DATA = Path(__file__).parents[1] / "data"
 PINENE = Path(pinene.__file__).with_suffix(".csv")
@@ -82,8 +83,10 @@ def test_pinene_takes_few_evaluations():
     assert rd.fit(pinene.model, PINENE).nfev <= 9
 
 
-def test_a_wrong_minimum_is_called_poor():
+def test_a_wrong_minimum_is_left_or_else_called_poor(monkeypatch):
     start = {"alpha": 2.0, "beta": 0.1, "gamma": 1.0, "delta": 0.03, "hare0": 30, "lynx0": 20}
+    assert rd.fit(lynx_hare, PELTS, start=start).sse == pytest.approx(594.7445608, rel=1e-6)
+    monkeypatch.setattr(LocalSearch, "_is_lost", lambda *_: False)
     result = rd.fit(lynx_hare, PELTS, start=start)
     assert result.sse > 10 * OPTIMA["lynx_hare"]["sse"]
     assert any("The fit is poor" in warning for warning in result.warnings)
@@ -112,7 +115,7 @@ def test_many_starts_leave_a_wrong_minimum():
     start = {"alpha": 2.0, "beta": 0.1, "gamma": 1.0, "delta": 0.03, "hare0": 30, "lynx0": 20}
     result = rd.fit(lynx_hare, PELTS, start=start, starts=20)
     assert result.sse == pytest.approx(594.7445608, rel=1e-6)
-    assert result.starts[0] > result.nll + 10
+    assert result.starts[np.isfinite(result.starts)].max() > result.nll + 10
 
 
 def test_theophylline_with_a_shared_rate():

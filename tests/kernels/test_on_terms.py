@@ -12,6 +12,7 @@ from retrodict.integrate.native import formulas
 from retrodict.kernels.native.on_terms import on_terms
 
 FORMULAS = [x for x in vars(formulas).values() if inspect.isfunction(x)]
+FORMULAS.remove(formulas.jitter)  # It is on integers, which no graph has.
 
 
 @pytest.mark.parametrize("exponent", [1 / 2, 1 / 5, 1 / 8])
@@ -27,7 +28,8 @@ def test_terms_and_numbers_agree(formula, exponent):
 
     function = define(body, len(names))
     for row in np.random.default_rng(0).choice([-1, 0, 1e-3, 0.5, 1, 7], (60, len(names))):
-        close(function(row)[0], float(formula(*given(row.tolist()))), 1e-14)
+        if formula is not formulas.strictness or row.all():  # Its divisors are never zero.
+            close(function(row)[0], float(formula(*given(row.tolist()))), 1e-14)
 
 
 def looping(x):

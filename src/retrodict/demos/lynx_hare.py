@@ -33,8 +33,9 @@ def model(
 
 
 def main(out: Path) -> None:
-    trapped = rd.fit(model, DATA, start={"alpha": 2, "beta": 0.1, "delta": 0.03, "lynx0": 20})
-    print(f"From one bad start, the SSE is {trapped.sse:.7g}.", *trapped.warnings, sep="\n")
+    # This start is out of phase with the cycles, so the fit begins again on the first years.
+    single = rd.fit(model, DATA, start={"alpha": 2, "beta": 0.1, "delta": 0.03, "lynx0": 20})
+    print(f"From one bad start, the SSE is {single.sse:.7g}.", *single.warnings, sep="\n")
 
     normal = rd.fit(model, DATA, starts=20)
     print(f"\nFrom twenty starts:\n{normal}")
