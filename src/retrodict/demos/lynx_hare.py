@@ -1,4 +1,4 @@
-"""Predator and prey in the fur trade's records: wrong minima, many starts, and two kinds of noise.
+"""Predator and prey in the fur trade's records: a bad start, many starts, and two kinds of noise.
 
 lynx_hare.csv holds the Hudson's Bay Company's pelts, in thousands, from Howard (2009) by way of
 B. Carpenter's Stan case study.
