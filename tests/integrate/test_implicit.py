@@ -235,6 +235,7 @@ def test_a_replay_notices_that_the_rank_has_changed():
     [
         (r"shape \(2, 2\)", lambda: rd.solve_ivp(lambda t, y: y, (0, 1), [1, 1], mass=[1, 1])),
         ("singular", lambda: rd.solve_implicit(lambda t, y, v: [v[0], y[0]], (0, 1), [0, 1])),
+        ("nothing to integrate", lambda: rd.solve_implicit(lambda t, y, v: y - t, (0, 1), [0])),
         ("yp0 has 1", lambda: rd.solve_implicit(lambda t, y, v: v, (0, 1), [0, 1], [0])),
         ("returns 1 number", lambda: rd.solve_implicit(lambda t, y, v: v[0], (0, 1), [0, 1])),
         (

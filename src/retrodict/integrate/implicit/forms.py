@@ -93,6 +93,8 @@ def semi_explicit(
             _REDUCTIONS[key] = Reduction(G.function, charges.explicit)
         reduction, p = _REDUCTIONS[key], lift(G.p).slots
         states, guesses = reduction.structure.states, reduction.guesses
+        if not len(states):
+            raise DataError("no equation reads y′, so there is nothing to integrate. Use fsolve.")
         guess: Any = np.concatenate([charges.from_variables(x) for x in (y0, rates0)])
         if reduction.structure.c.any():
             _check_start(tape, reduction, joined([t0.flat_slots, guess.slots, p]), name)
