@@ -3,15 +3,15 @@
     Ξ = ∂R/∂x + (f⁺ − ∂R/∂x f⁻ − ∂R/∂t) ∇gᵀ / (∂g/∂t + ∇g·f⁻)
 
 R is the reset, g the guard, and f⁻ and f⁺ the rates before and after. No code forms that matrix.
-The jump is a graph, whose value is R(t, x) and whose derivatives are those of the exact jump:
+The jump is a graph, whose value is R(t, x) and whose Jacobian is that of the exact jump:
 
     τ = crossing_time(g, t, x, f⁻)      the time at which the guard is zero
     x = flow(τ, x, f⁻, +1)              the state at τ
     x = R(τ, x)
     x = flow(τ, x, f⁺, −1)              the state back at the fixed time t
 
-The shift δ = τ − t has the value zero, so a Taylor series in δ up to the k-th power is exact for k
-derivatives. In the place of f, each function takes that `series`: x′, x″ and so on, k terms in all.
+The shift δ = τ − t has the value zero, so the Euler step x + δf is exact for first derivatives.
+Second ones apply the same jump to the variational system (`sensitivity/variational.py`).
 
 Which resets come between the two flows is known only as the solve runs, so the three functions are
 separate kernels. Forward mode runs them on dual numbers, on a CPU or a GPU, and the adjoint runs
@@ -26,7 +26,6 @@ from ...graph.derivatives import Steep, forward, independent
 from ...graph.graph import ONE, Graph, Indices
 from ...graph.operations import FROZEN, Op, Term
 
-Series = Sequence[Indices]
 OfState = Callable[[Indices, Indices], Indices]  # A function of (t, x).
 
 # δ·v, which is zero where δ is, even if v is undefined. Being `steep`, so are its derivatives.
@@ -56,41 +55,19 @@ def _along(graph: Graph, function: OfState, t: Indices, x: Indices, rate: Indice
     return directional(graph, function, (t, x), np.append(ONE, rate)[None])[0]
 
 
-def taylor_series(graph: Graph, rate: OfState, t: Indices, x: Indices, order: int) -> list[Indices]:
-    """x′, x″ and so on, for x′ = rate(t, x). To first order that is the rate alone."""
-
-    def derivative(k: int) -> OfState:
-        return (lambda t, x: _along(graph, derivative(k - 1), t, x, rate(t, x))) if k else rate
-
-    return [derivative(k)(t, x) for k in range(order)]
-
-
-def _moved(x: Indices, series: Series, delta: Term) -> Indices:
-    """x + δ(x′ + δ/2 (x″ + …)). The last term's own derivatives would count one order higher."""
-    graph = delta.graph
-    total = FROZEN(Term(graph, series[-1]))
-    for k in reversed(range(1, len(series))):
-        total = Term(graph, series[k - 1]) + _SCALED(delta * (1 / (k + 1)), total)
-    return (Term(graph, x) + _SCALED(delta, total)).slots
-
-
-def crossing_time(graph: Graph, guard: OfState, t: Indices, x: Indices, series: Series) -> Indices:
+def crossing_time(graph: Graph, guard: OfState, t: Indices, x: Indices, rate: Indices) -> Indices:
     """The time τ at which a guard has the value that it has now, as the state and p change.
 
-    It is Newton's method on g(t + δ, x(t + δ)), with the guard's speed held fixed. The residual
-    g − frozen(g) has the value zero, and each iteration makes one more derivative right.
+    It is one step of Newton's method, whose residual g − frozen(g) has the value zero.
     """
-    fixed = [graph.apply(FROZEN, slots) for slots in (t, x, series[0])]
+    fixed = [graph.apply(FROZEN, slots) for slots in (t, x, rate)]
     speed = FROZEN(Term(graph, _along(graph, guard, *fixed)))
     g = Term(graph, guard(t, x))
-    delta = (FROZEN(g) - g) / speed
-    for _ in series[1:]:
-        g = Term(graph, guard((Term(graph, t) + delta).slots, _moved(x, series, delta)))
-        delta = delta + (FROZEN(g) - g) / speed
-    return (Term(graph, t) + delta).slots
+    return (Term(graph, t) + (FROZEN(g) - g) / speed).slots
 
 
-def flow(graph: Graph, time: Indices, x: Indices, series: Series, sign: Indices) -> Indices:
+def flow(graph: Graph, time: Indices, x: Indices, rate: Indices, sign: Indices) -> Indices:
     """The state at a moving time, from that at its fixed value; for the sign −1, the reverse."""
     tau = Term(graph, time)
-    return _moved(x, series, Term(graph, sign) * (tau - FROZEN(tau)))
+    delta = Term(graph, sign) * (tau - FROZEN(tau))
+    return (Term(graph, x) + _SCALED(delta, FROZEN(Term(graph, rate)))).slots

@@ -294,7 +294,7 @@ class System:
                 def guard(t: Indices, x: Indices) -> Indices:
                     return self.guard(index).inline(graph, t, x, p)[0]
 
-                return [crossing_time(graph, guard, t, x, rest[:1])]
+                return [crossing_time(graph, guard, t, x, rest[0])]
             if kind == codes.DRIFT:
                 return [directional(graph, lambda t: rate(t, x), (t,), identity(1))]
             if kind == codes.JACOBIAN:
@@ -405,7 +405,7 @@ def system(equations: Equations) -> System:
 
 def flow_function() -> Function:
     """(time, x, rate, sign) to the moved x, for one state of any model."""
-    return define(lambda graph, t, x, rate, sign: [flow(graph, t, x, [rate], sign)], 1, 1, 1, 1)
+    return define(lambda graph, t, x, rate, sign: [flow(graph, t, x, rate, sign)], 1, 1, 1, 1)
 
 
 @cache
