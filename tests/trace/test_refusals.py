@@ -33,7 +33,7 @@ def newton(y):
 
 def swallowed(y):
     try:
-        return optimize.fminbound(lambda x: (x - y[0]) ** 2, -5, 5)
+        return optimize.least_squares(lambda x: x - y[0], 0.3).x
     except Exception:
         return 0.0
 
@@ -61,7 +61,7 @@ def through_a_traced_row(y):
 
 
 ANYWHERE = [
-    (swallowed, "`fminbound` cannot take.*rd.opaque"),
+    (swallowed, "`least_squares` cannot take.*rd.opaque"),
     (complex_into_real, "dtype=complex"),
     (lambda y: ndimage.gaussian_filter1d(y, 1.0), "`gaussian_filter1d` cannot take.*rd.opaque"),
     (lambda y: np.linalg.eigvals(np.outer(y, y)), "`eigvals` cannot take"),
@@ -95,6 +95,11 @@ def test_refused_in_a_model(model, f, message):
     with pytest.raises(rd.TraceError, match=message) as caught:
         model(f)
     assert re.match(r".*(test_refusals|conftest)\.py:\d+: ", str(caught.value))
+
+
+def test_a_minimisers_iterations_are_not_differentiated():
+    with pytest.raises(rd.TraceError, match="`fminbound` cannot take"):
+        rd.grad(lambda k: optimize.fminbound(lambda x: abs(x - k), -5, 5))(1.0)
 
 
 @pytest.mark.parametrize(("f", "message"), ANYWHERE)
