@@ -50,6 +50,7 @@ _WHOLE = {"numpy", "scipy", "pandas", "sklearn", "collections", "functools"}
 _TRANSPARENT = _WHOLE | {"builtins", "types", "datetime", "array"}
 _SETTINGS = int, float, ModuleType  # What is watched in a library's module.
 _MEMOISED = type(lru_cache(len))  # What it has stored cannot be seen.
+_FROZEN = tuple(f"__create_fn__.<locals>.__{x}attr__" for x in ("set", "del"))  # A dataclass's.
 _VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 
 
@@ -223,6 +224,8 @@ class Snapshot:
 
     def _function(self, function: FunctionType) -> None:
         code = function.__code__
+        if code.co_filename == "<string>" and code.co_qualname.startswith(_FROZEN):
+            return
         if is_library(code.co_filename):
             wrapped = getattr(function, "__wrapped__", None)
             self._queue += [wrapped] if wrapped else function.__closure__ or ()
