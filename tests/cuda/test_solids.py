@@ -63,6 +63,7 @@ def test_bodies_in_contact(cupy, mode, gradient):
     close(*slopes, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_second_derivative_of_an_equilibrium(cupy):
     def sag(g, device):
         beam = rd.Solid(rd.Mesh.box((1, 0.2, 0.2), (3, 1, 1)), 1e6, 0.3, 1000, fixed="xmin")

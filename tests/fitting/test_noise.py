@@ -134,6 +134,7 @@ def test_a_sigma_that_would_shrink_onto_one_measurement_is_kept_positive():
     assert result.nll == pytest.approx(rd.fit(decay, data).nll)
 
 
+@pytest.mark.slow
 def test_a_term_that_enters_sigma_as_a_square_may_vanish():
     def sigma(prediction, a=0.1, b=0.2):
         return np.sqrt(a**2 + (b * prediction) ** 2)

@@ -46,6 +46,7 @@ def finish(process):
     return gradients[0], used_numba == "True", err
 
 
+@pytest.mark.slow
 def test_cache_shared_by_processes_then_corrupted(tmp_path):
     racing = [finish(process) for process in [start(GRADIENT, tmp_path) for _ in range(2)]]
     expected = racing[0][0]
