@@ -1,11 +1,11 @@
 import threading
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 
 import retrodict as rd
-from retrodict.runtime.parallel import checkpoint, in_order, thread_count
+from retrodict.runtime.parallel import _blas, checkpoint, in_order, serial_blas, thread_count
 
 
 @pytest.fixture(autouse=True)
@@ -72,3 +72,12 @@ def test_an_abandoned_task_ends_in_mid_solve():
 def test_a_client_must_be_one():
     with pytest.raises(rd.DataError, match=r"dask\.distributed\.Client"):
         list(in_order(abs, [1], client="cluster"))
+
+
+def test_any_thread_can_hold_blas_to_one_thread():
+    def most():
+        with serial_blas():
+            return max((library["num_threads"] for library in _blas().info()), default=1)
+
+    with ThreadPoolExecutor(1) as other:
+        assert [most(), other.submit(most).result(), most()] == [1, 1, 1]

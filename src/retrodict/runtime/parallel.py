@@ -140,13 +140,22 @@ _LOCK = threading.Lock()
 _LIMITS: list[Any] = []  # One entry for each caller inside; the first restores the setting.
 
 
+def _release_blas() -> None:
+    """From threadpoolctl 3.8, a thread that sets OpenBLAS's limit is the only one that then can."""
+    for library in _blas().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     with _LOCK:
         _LIMITS.append(None if _LIMITS else _blas().limit(limits=1))
+        _release_blas()
     try:
         yield
     finally:
         with _LOCK:
             if (limit := _LIMITS.pop()) is not None:
                 limit.restore_original_limits()
+                _release_blas()
